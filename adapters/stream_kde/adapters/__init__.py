@@ -1,0 +1,1 @@
+"""Everything that touches the world: brokers, files, disks, terminals and pages."""

@@ -1,0 +1,1 @@
+"""Seeded signals with known densities and dynamics."""
