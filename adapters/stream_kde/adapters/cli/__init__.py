@@ -1,0 +1,36 @@
+"""The `stream-kde` command. Each command has a module, and imports what is heavy when it runs."""
+
+import logging
+from importlib import import_module
+from pkgutil import iter_modules
+
+import click
+
+from stream_kde.adapters.errors import UserError
+
+
+class _Commands(click.Group):
+    """Finds the command `name` in the module `name` of this package."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name for module in iter_modules(__path__) if module.name != "options"]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="stream-kde")
+def main() -> None:
+    """The live distribution of every MQTT sensor, and how often it is worth sampling."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("stream_kde").setLevel(logging.INFO)

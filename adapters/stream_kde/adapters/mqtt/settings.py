@@ -1,0 +1,99 @@
+"""The `[broker]` section of the settings."""
+
+import os
+from pathlib import Path
+from typing import Annotated, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+
+PASSWORD_VARIABLE = "STREAM_KDE_PASSWORD"
+_DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
+
+
+class Address(NamedTuple):
+    """Where a broker listens. It holds no credentials, so it is safe to log."""
+
+    scheme: str
+    host: str
+    port: int
+    path: str
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.scheme}://{host}:{self.port}{self.path}"
+
+    @property
+    def secure(self) -> bool:
+        return self.scheme in ("mqtts", "wss")
+
+    @property
+    def websocket(self) -> bool:
+        return self.scheme in ("ws", "wss")
+
+
+class BrokerSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How to reach the broker, and which topic filters to subscribe to."""
+
+    url: str = "mqtt://localhost:1883"
+    topics: tuple[str, ...] = ()
+    username: str | None = None
+    password_file: str | None = None
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    keepalive: Annotated[int, msgspec.Meta(ge=1, le=65535)] = 30
+
+    def __post_init__(self) -> None:
+        if not self.address.secure and (self.ca_file or self.cert_file or self.key_file):
+            raise ValueError("certificates need a broker address that starts mqtts:// or wss://")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file")
+        if self.password_file and not self.user:
+            raise ValueError("password_file needs a username")
+        for topic in self.topics:
+            _check_filter(topic)
+
+    @property
+    def address(self) -> Address:
+        # No message here repeats the URL, which may hold a password.
+        try:
+            parts = urlsplit(self.url if "://" in self.url else f"mqtt://{self.url}")
+            port = parts.port
+        except ValueError:
+            raise ValueError("the broker address should look like mqtt://HOST:PORT") from None
+        if parts.password is not None:
+            raise ValueError(
+                "the broker address holds a password, which other users could see; "
+                f"put it in {PASSWORD_VARIABLE} or a password file"
+            )
+        if parts.scheme not in _DEFAULT_PORTS or not parts.hostname:
+            raise ValueError(
+                "the broker address needs mqtt://, mqtts://, ws:// or wss:// and a host"
+            )
+        path = (parts.path or "/mqtt") if parts.scheme.startswith("ws") else ""
+        return Address(parts.scheme, parts.hostname, port or _DEFAULT_PORTS[parts.scheme], path)
+
+    @property
+    def user(self) -> str | None:
+        return self.username or unquote(urlsplit(self.url).username or "") or None
+
+    def password(self) -> str | None:
+        """Read at each connection, so that it is never part of the settings and can be rotated."""
+        if self.password_file:
+            return Path(self.password_file).read_text(encoding="utf-8-sig").rstrip("\r\n")
+        return os.environ.get(PASSWORD_VARIABLE)
+
+
+def _check_filter(topic: str) -> None:
+    levels = topic.split("/")
+    if levels[0] == "$share":
+        raise ValueError(
+            f"{topic!r} is a shared subscription, which would split each series between "
+            "consumers; give each process its own topic filter"
+        )
+    inside_a_level = any(len(level) > 1 and ("+" in level or "#" in level) for level in levels)
+    if not topic or "\0" in topic or inside_a_level or "#" in levels[:-1]:
+        raise ValueError(
+            f"{topic!r} is not a topic filter: + stands for one whole level, # for the last ones"
+        )

@@ -1,0 +1,1 @@
+"""The long-running service: its journal, its saved state and its reports."""
