@@ -1,0 +1,23 @@
+"""What goes into the pipeline: raw messages, and readings that need no decoding."""
+
+import msgspec
+
+# One number, or one number an axis for a joint series.
+Value = float | tuple[float, ...]
+
+
+class Message(msgspec.Struct, frozen=True, gc=False):
+    """An MQTT message and its arrival time, in seconds since the epoch."""
+
+    topic: str
+    payload: bytes
+    received: float
+    retain: bool = False
+
+
+class Reading(msgspec.Struct, frozen=True, gc=False):
+    """A value of a series at a time in seconds. NaN starts a gap."""
+
+    series: str
+    value: Value
+    time: float
