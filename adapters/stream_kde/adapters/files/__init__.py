@@ -1,0 +1,1 @@
+"""Files as loggers save them: reading, replaying and recording."""
