@@ -97,7 +97,8 @@ class Cyclic:
         turns = math.tau * steps + self._WANDER * np.sqrt(steps) * shocks
         phases = np.cumsum(np.append(self._phase, turns))
         self._phase = phases[-1]
-        return np.sin(phases[1:]) + self._NOISE * self._noise.walk(steps)
+        values: Floats = np.sin(phases[1:]) + self._NOISE * self._noise.walk(steps)
+        return values
 
     def pdf(self, x: ArrayLike) -> Floats:
         levels = np.sin(np.linspace(0, math.tau, 128, endpoint=False))
