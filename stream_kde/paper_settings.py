@@ -1,0 +1,119 @@
+"""The constants that the paper leaves to its user, and the lanes that follow from them."""
+
+import math
+from typing import Literal
+
+import msgspec
+
+from stream_kde import schedule
+
+# The preliminary estimate of the bias needs a kernel of order r + 2, and kernels stop at 12.
+MAX_R = 10
+MAX_GAMMAS = 64
+MAX_POINTS = 4096
+
+Scheme = Literal["known", "adaptive order", "adaptive cadence", "doubly adaptive"]
+
+
+class PaperSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Settings of the paper calibration. Which of `r` and `gamma` are given picks the scheme.
+
+    >>> PaperSettings(n=105, r=2).scheme
+    'adaptive cadence'
+    """
+
+    n: int = 1000
+    """Readings that each lane takes in the learning period."""
+    r: int | None = None
+    """r₀, if it is known."""
+    gamma: float | None = None
+    """γ₀ if it is known, or an upper bound on it, or inf for the fixed design."""
+    at: tuple[float | tuple[float, ...], ...] = ()
+    """The points x at which to apply the rules, in the signal's units."""
+    scale: float | tuple[float, ...] = 1.0
+    """The paper's unit of value in the signal's units, for all axes or for each."""
+    time_unit: float = 1.0
+    """The paper's unit of time in seconds."""
+    a: float = 2.01
+    """The margin of the threshold η̂, above 2."""
+    c: float = 1.0
+    """The constant of the bandwidth."""
+    zeta: float = 1.0
+    """ζ, the threshold on γ."""
+    p: int = 2
+    """How many times the logarithm is taken in ln_p."""
+    delta: float = 1.0
+    """δ, the cadence of the fixed design, in the paper's unit of time."""
+    r_max: int | None = None
+    """r_n, the largest order tried. By default it grows with n."""
+    gamma_step: float = 0.5
+    """τ_n, the spacing of the grid of γ."""
+    ordered: bool = False
+    """Raise each cadence to the longest among smaller γ, as the theory supposes it to be."""
+
+    def __post_init__(self) -> None:
+        for name, least, most in (
+            ("n", 2, 10**12),
+            ("p", 2, 9),
+            ("r", 1, MAX_R),
+            ("r_max", 1, MAX_R),
+        ):
+            value = getattr(self, name)
+            if value is not None and not (least <= value <= most and value == int(value)):
+                raise ValueError(
+                    f"{name} must be a whole number from {least} to {most}, not {value}"
+                )
+        for name in ("scale", "time_unit", "c", "zeta", "delta", "gamma_step"):
+            if not all(0 < value < math.inf for value in _axes(getattr(self, name))):
+                raise ValueError(f"{name} must be positive and finite, not {getattr(self, name)}")
+        if not 2 < self.a < math.inf:
+            raise ValueError(f"a must be finite and above 2, not {self.a}")
+        if self.gamma is not None and not self.gamma > 0:
+            raise ValueError(f"gamma must be positive, not {self.gamma}")
+        if len(self.at) > MAX_POINTS:
+            raise ValueError(f"at may hold {MAX_POINTS} points, not {len(self.at)}")
+        if not all(math.isfinite(value) for point in self.points for value in point):
+            raise ValueError("at must hold finite numbers")
+        sizes = {len(point) for point in self.points}
+        if not isinstance(self.scale, int | float):
+            sizes.add(len(self.scale))
+        if len(sizes) > 1 or 0 in sizes:
+            raise ValueError("at and scale must have one number for each axis")
+
+    @property
+    def points(self) -> list[tuple[float, ...]]:
+        """`at`, with every point as a tuple."""
+        return [_axes(point) for point in self.at]
+
+    @property
+    def scheme(self) -> Scheme:
+        if self.r is None:
+            return "doubly adaptive" if self.gamma is None else "adaptive order"
+        return "adaptive cadence" if self.gamma is None else "known"
+
+    @property
+    def orders(self) -> tuple[int, ...]:
+        """Δ_n, or r₀ alone."""
+        if self.r is not None:
+            return (self.r,)
+        return tuple(range(1, self.r_max + 1)) if self.r_max else schedule.order_grid(self.n)
+
+    def gammas(self, d: int) -> tuple[float, ...]:
+        """Γ_n, or γ₀ alone."""
+        return self._gamma_grid(d) if self.gamma is None else (self.gamma,)
+
+    def cadence(self, r: int, gamma: float, d: int) -> float:
+        """δ_h(r, γ) in seconds."""
+        smaller = [low for low in self._gamma_grid(d) if low < gamma] if self.ordered else []
+        constants = d, self.c, self.p, self.delta
+        cadences = schedule.ordered_cadences(self.n, r, [*smaller, gamma], *constants)
+        return cadences[-1] * self.time_unit
+
+    def _gamma_grid(self, d: int) -> tuple[float, ...]:
+        if (d - 1) / self.gamma_step > MAX_GAMMAS:
+            raise ValueError(f"gamma_step must be at least {(d - 1) / MAX_GAMMAS:g} for {d} axes")
+        return schedule.gamma_grid(d, self.gamma_step)
+
+
+def _axes(value: float | tuple[float, ...]) -> tuple[float, ...]:
+    return (value,) if isinstance(value, int | float) else tuple(value)
