@@ -37,6 +37,23 @@ class Polyline:
         on_atom &= (passed == nearest) | ends_on_atom
         return np.where(on_atom, self.places[nearest], between)
 
+    def outline(self, points: int) -> tuple[Floats, Floats]:
+        """At most `points` nodes and their heights, dropping first those that add least area."""
+        if points < 2:
+            raise ValueError(f"a curve needs at least 2 points, not {points}")
+        nodes, heights = self.nodes.copy(), self.heights.copy()
+        while nodes.size > points:
+            across, up = np.diff(nodes), np.diff(heights)
+            areas = np.abs(across[:-1] * up[1:] - across[1:] * up[:-1])
+            # Only one of two neighbours may go in a round: each one's area counts on the other.
+            lesser = np.arange(0, areas.size, 2)
+            lesser += areas[np.minimum(lesser + 1, areas.size - 1)] < areas[lesser]
+            lesser = lesser[np.diff(lesser, prepend=-2) > 1]
+            count = min(nodes.size - points, lesser.size // 2 + 1)
+            dropped = lesser[np.argsort(areas[lesser], kind="stable")[:count]] + 1
+            nodes, heights = np.delete(nodes, dropped), np.delete(heights, dropped)
+        return nodes, heights
+
     @cached_property
     def _jumps(self) -> Floats:
         return np.concatenate([[0.0], np.cumsum(self.masses)])

@@ -1,0 +1,28 @@
+"""Circular values are fitted on a line two turns long, which is then folded back into one."""
+
+import numpy as np
+
+from stream_kde.arrays import Floats
+from stream_kde.density.pieces import Piece
+
+
+def unroll(knots: Floats, blocks: Floats, low: float, high: float) -> Piece:
+    """Repeat the knots for half a turn beyond each end."""
+    turn = high - low
+    line = np.concatenate([knots - turn, knots, knots + turn])
+    kept = np.flatnonzero((line >= low - turn / 2) & (line <= high + turn / 2))
+    # Knots at both `low` and `high` are the same direction.
+    places, starts = np.unique(np.sort(line[kept]), return_index=True)
+    columns = kept[np.argsort(line[kept], kind="stable")] % knots.size
+    return Piece(places, np.add.reduceat(blocks[:, columns], starts, axis=1), -np.inf, np.inf)
+
+
+def fold(nodes: Floats, heights: Floats, low: float, high: float) -> tuple[Floats, Floats]:
+    """Fade from each turn of the line into the next, so that the ends meet exactly."""
+    turn, fade = high - low, (high - low) / 8
+    near = nodes[(nodes > low - fade) & (nodes < high + fade)]
+    inside = np.where(near < low, near + turn, np.where(near > high, near - turn, near))
+    folded = np.unique(np.concatenate([[low], inside, [high]]))
+    copies = folded + turn * np.array([[-1], [0], [1]])
+    weights = np.interp(copies, [low - fade, low + fade, high - fade, high + fade], [0, 1, 1, 0])
+    return folded, np.sum(weights * np.interp(copies, nodes, heights, 0.0, 0.0), axis=0)

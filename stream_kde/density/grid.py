@@ -1,0 +1,141 @@
+"""Move a piece's mass from its knots to a grid whose spacing follows the local scale."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_kde.arrays import Floats
+from stream_kde.density.pieces import Piece
+from stream_kde.jit import compiled, vectorised
+
+NODES = 192
+# The share of nodes placed by equal mass. The square root of the density places the rest.
+BY_MASS = 0.2
+# A knot spreads halfway to its neighbour, unless that gap is this many times its other one.
+LOPSIDED = 3.5
+
+
+class Grid(NamedTuple):
+    """Nodes as offsets from the first knot, the widths of their cells, and (cell, block) mass."""
+
+    nodes: Floats
+    widths: Floats
+    cells: Floats
+
+
+def lay_grid(piece: Piece, step: float, readings: int) -> Grid:
+    """Grid a piece of two or more knots that holds at least `readings` readings."""
+    origin = piece.knots[0]
+    knots, low, high = piece.knots - origin, piece.low - origin, piece.high - origin
+    mass = piece.blocks.sum(axis=0)
+    starts, stops = _spans(knots, step, low, high)
+
+    # The density stops where the readings do, which keeps a true edge sharp. Few readings say
+    # little of where that is, so leave as much room beyond them as the outermost take up.
+    borders = np.concatenate([starts[:1], (knots[:-1] + knots[1:]) / 2, stops[-1:]])
+    below = np.concatenate([[0.0], np.cumsum(mass)])
+    below /= below[-1]
+    outermost = min(0.5, 12 / readings**1.5)
+    inner_low, inner_high = np.interp([outermost, 1 - outermost], below, borders)
+    borders[0] = max(2 * borders[0] - inner_low, low)
+    borders[-1] = min(2 * borders[-1] - inner_high, high)
+
+    nodes = _place_nodes(borders, below, rounds=min(6 + 4 * (NODES // knots.size) ** 2, 400))
+    edges = np.concatenate([nodes[:1], (nodes[:-1] + nodes[1:]) / 2, nodes[-1:]])
+    cells = _deposit(piece.blocks, mass, starts, stops, edges)
+    return Grid(nodes, edges[1:] - edges[:-1], cells)
+
+
+@compiled
+def _spans(knots: Floats, step: float, low: float, high: float) -> tuple[Floats, Floats]:
+    """The stretch of values that each knot stands for: at least its quantisation step."""
+    last = knots.size - 1
+    starts, stops = np.empty(knots.size), np.empty(knots.size)
+    for i in range(knots.size):
+        before = knots[i] - knots[i - 1] if i > 0 else step or knots[1] - knots[0]
+        after = knots[i + 1] - knots[i] if i < last else step or before
+        if before > LOPSIDED * after:
+            before = after
+        elif after > LOPSIDED * before:
+            after = before
+        starts[i] = max(knots[i] - max(before, step) / 2, low)
+        stops[i] = min(knots[i] + max(after, step) / 2, high)
+    return starts, stops
+
+
+@compiled
+def _place_nodes(borders: Floats, below: Floats, rounds: int) -> Floats:
+    """Space the nodes by the mass `below` the borders, then even them out over `rounds`."""
+    roots = np.zeros(borders.size)
+    for i in range(1, borders.size):
+        roots[i] = roots[i - 1] + np.sqrt((below[i] - below[i - 1]) * (borders[i] - borders[i - 1]))
+    measure = np.empty(borders.size)
+    for i in range(borders.size):
+        measure[i] = BY_MASS * below[i] + (1 - BY_MASS) * roots[i] / roots[-1]
+
+    nodes = np.empty(NODES)
+    nodes[0], nodes[-1] = borders[0], borders[-1]
+    i = 1
+    for node in range(1, NODES - 1):
+        target = node / (NODES - 1)
+        while measure[i] < target:
+            i += 1
+        part = (target - measure[i - 1]) / (measure[i] - measure[i - 1])
+        nodes[node] = borders[i - 1] + part * (borders[i] - borders[i - 1])
+
+    for _ in range(rounds):
+        previous = nodes[0]
+        for node in range(1, NODES - 1):
+            previous, nodes[node] = nodes[node], (previous + 2 * nodes[node] + nodes[node + 1]) / 4
+    return nodes
+
+
+@vectorised
+def _deposit(blocks: Floats, mass: Floats, starts: Floats, stops: Floats, edges: Floats) -> Floats:
+    """Share each knot's mass among the cells that its span covers.
+
+    Within a span the density is the parabola that joins its neighbours' and keeps the knot's
+    mass, so coarse levels make a smooth curve instead of a comb or a staircase.
+    """
+    cells = np.zeros((edges.size - 1, blocks.shape[0]))
+    ends = _end_heights(mass, starts, stops, edges[0], edges[-1])
+    cell = 0
+    for i in range(mass.size):
+        width = stops[i] - starts[i]
+        first, last = ends[i, 0], ends[i, 1]
+        while cell > 0 and edges[cell] > starts[i]:
+            cell -= 1
+        given = 0.0
+        while True:
+            t = min(max((edges[cell + 1] - starts[i]) / width, 0.0), 1.0)
+            reached = t * t * (3 - 2 * t) + t * (1 - t) * (first * (1 - t) - last * t)
+            share = max(reached - given, 0.0)
+            for block in range(blocks.shape[0]):
+                cells[cell, block] += share * blocks[block, i]
+            if t == 1.0 or cell == edges.size - 2:
+                break
+            given = reached
+            cell += 1
+    return cells
+
+
+@compiled
+def _end_heights(mass: Floats, starts: Floats, stops: Floats, low: float, high: float) -> Floats:
+    """Each span's density at its start and stop, over its mean, for parabolas that join smoothly.
+
+    A span falls to zero toward a gap, but not toward the limits `low` and `high`.
+    """
+    means, ends = np.empty(mass.size), np.zeros((mass.size, 2))
+    for i in range(mass.size):
+        means[i] = mass[i] / (stops[i] - starts[i])
+    ends[0, 0], ends[-1, 1] = starts[0] <= low, stops[-1] >= high
+    for _ in range(4):  # each sweep divides the error by four
+        for i in range(mass.size - 1):
+            left, right = stops[i] - starts[i], stops[i + 1] - starts[i + 1]
+            if starts[i + 1] - stops[i] < 0.1 * min(left, right):
+                pull = right * means[i] * (3 - ends[i, 0])
+                pull += left * means[i + 1] * (3 - ends[i + 1, 1])
+                # Past three times its mean, a parabola would dip below zero.
+                height = min(pull / (2 * (left + right)), 3 * means[i], 3 * means[i + 1])
+                ends[i, 1], ends[i + 1, 0] = height / means[i], height / means[i + 1]
+    return ends

@@ -1,0 +1,63 @@
+"""Cut the knots apart at wide empty gaps, so that a far value costs the rest no resolution."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_kde.arrays import Flags, Floats
+from stream_kde.jit import compiled
+
+# A gap is a break when it is this many times the mean of the nearest gaps on one side. The
+# ratio is not round, so that evenly spaced levels do not tie with it and leave it to rounding.
+BREAK_RATIO = 47.3
+NEAREST_GAPS = 16
+# How far into a break a piece may spread.
+ROOM = 1 / 3
+
+
+class Piece(NamedTuple):
+    """Knots with mass, their columns of the blocks, and the limits of their density."""
+
+    knots: Floats
+    blocks: Floats
+    low: float
+    high: float
+
+
+def split(whole: Piece) -> list[Piece]:
+    """The stretches of `whole` between breaks, in order."""
+    knots = whole.knots
+    starts = (np.flatnonzero(_breaks(knots)) + 1).tolist()
+    pieces = []
+    for start, stop in pairwise([0, *starts, knots.size]):
+        low, high = whole.low, whole.high
+        if start > 0:
+            low = knots[start] - ROOM * (knots[start] - knots[start - 1])
+        if stop < knots.size:
+            high = knots[stop - 1] + ROOM * (knots[stop] - knots[stop - 1])
+        blocks = np.ascontiguousarray(whole.blocks[:, start:stop])
+        pieces.append(Piece(knots[start:stop], blocks, low, high))
+    return pieces
+
+
+@compiled
+def _breaks(knots: Floats) -> Flags:
+    """Mark the gaps. A break can hide a smaller one beside it, so look until none is new."""
+    breaks = np.zeros(knots.size - 1, np.bool_)
+    found = True
+    while found:
+        found = False
+        for gap in range(breaks.size):
+            first = last = gap
+            while first > 0 and gap - first < NEAREST_GAPS and not breaks[first - 1]:
+                first -= 1
+            while last + 1 < breaks.size and last - gap < NEAREST_GAPS and not breaks[last + 1]:
+                last += 1
+            limit = (knots[gap + 1] - knots[gap]) / BREAK_RATIO
+            # Two readings that happen to lie close together set no scale.
+            below = gap - first > 1 and knots[gap] - knots[first] < limit * (gap - first)
+            above = last - gap > 1 and knots[last + 1] - knots[gap + 1] < limit * (last - gap)
+            if (below or above) and not breaks[gap]:
+                breaks[gap] = found = True
+    return breaks

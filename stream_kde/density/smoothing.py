@@ -1,0 +1,74 @@
+"""The smooth density of one piece: the average of the fits whose risk is near the least."""
+
+import numpy as np
+
+from stream_kde.arrays import Floats
+from stream_kde.density.grid import lay_grid
+from stream_kde.density.ladder import BANDWIDTHS, climb
+from stream_kde.density.pieces import Piece
+from stream_kde.density.spread import deviations, enough_blocks
+
+# A fit's weight falls by e for each such share of the variance by which its risk is worse.
+TEMPERATURE = 0.2
+# How far smoothing may move the cdf at the median, on a short record and on a long one.
+LEEWAY = (0.003, 0.02)
+LONG_RECORD = 100  # effective readings
+# Bands use fits this many rungs rougher than the density's, whose bias is small beside their noise.
+UNDERSMOOTHING = 2
+
+
+class Smoothed:
+    """A density of mass 1 for a piece of two or more knots: `heights` at `nodes`."""
+
+    def __init__(self, piece: Piece, step: float) -> None:
+        # Each block that visits a knot took a reading there, or next to it.
+        readings = int(np.count_nonzero(piece.blocks))
+        piece = piece._replace(blocks=enough_blocks(piece.blocks))
+        offsets, self._widths, cells = lay_grid(piece, step, readings)
+        seconds = cells.sum(axis=0)
+        mass, noise = cells.sum(axis=1) / seconds.sum(), deviations(cells, seconds)
+
+        span = offsets[-1] - offsets[0]
+        self._fits, self._variances, risks, optimism = climb(
+            offsets / span, self._widths / span, mass, noise, _leeway(mass, noise, readings)
+        )
+        # A kernel narrower than the readings' spacing shows only where each one fell.
+        risks[: min(np.searchsorted(BANDWIDTHS, mass.size / readings), risks.size - 1)] = np.inf
+        best = risks.argmin()
+        weights = np.exp((risks[best] - risks) / (TEMPERATURE * max(optimism[best], 1e-15)))
+        self._weights = weights / weights.sum()
+        self.nodes: Floats = piece.knots[0] + offsets
+        self.heights: Floats = self._weights @ self._fits / self._widths
+
+    def uncertainty(self) -> tuple[Floats, Floats]:
+        """The undersmoothed heights that bands surround, and their relative variance."""
+        rungs = np.maximum(np.arange(self._weights.size) - UNDERSMOOTHING, 0)
+        heights = self._weights @ self._fits[rungs] / self._widths
+        return heights, self._weights @ self._variances[rungs]
+
+
+class Lone:
+    """A triangle of mass 1 for a knot far from any other."""
+
+    def __init__(self, piece: Piece, reach: float) -> None:
+        value = piece.knots[0]
+        reach = max(reach, 4 * np.spacing(abs(value)))
+        nodes = np.clip([value - reach, value, value + reach], piece.low, piece.high)
+        self.nodes: Floats = np.unique(nodes)
+        self.heights: Floats = (self.nodes == value) * 2 / (nodes[-1] - nodes[0])
+
+    def uncertainty(self) -> tuple[Floats, Floats]:
+        return self.heights, np.zeros_like(self.heights)
+
+
+def _leeway(mass: Floats, noise: Floats, readings: int) -> Floats:
+    """How far the fitted cdf may stray from the readings' after each cell.
+
+    A record of few correlation times has so much variance that the risk would accept almost any
+    smooth curve, but its owner wants to see where the time was spent.
+    """
+    below, wander = np.cumsum(mass), np.cumsum(noise, axis=0)
+    binomial = np.abs(below * (1 - below))
+    effective = binomial.sum() / (np.vdot(wander, wander) + 1e-20)
+    share = LEEWAY[0] + (LEEWAY[1] - LEEWAY[0]) * min(effective / LONG_RECORD, 1.0) ** 2
+    return np.asarray(2 * share * np.sqrt(binomial) + share / 10 + 4 / readings)
