@@ -1,0 +1,64 @@
+"""Which device a record is about, where several share a topic."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from stream_kde.adapters.decoding.scalars import is_gap, to_number
+from stream_kde.adapters.decoding.vocabulary import plain
+
+Device = tuple[tuple[str, str], ...]
+
+# These are labels only as text: `"sensor": 21.5` is a measurement.
+_NAMES = ("model", "name", "device", "sensor", "node", "host", "station", "metric", "devicename")
+_IDENTIFIERS = ("deviceid", "sensorid", "nodeid", "stationid", "entityid", "deveui", "mac")
+_ORDER = (*_NAMES, *_IDENTIFIERS, "channel", "id", "tags")
+# A bare `id` as often numbers the message. Those are counters, hashes, UUIDs and long tokens.
+_MESSAGE_ID = re.compile(r"[0-9a-f-]*|.{20,}|(?:m|msg|message|evt|event|req)[-_]?\d+", re.I | re.S)
+
+
+def dig(record: Any, dotted: str) -> Any:
+    """The value under a key or a dotted path of keys, or None."""
+    if dotted in record:
+        return record[dotted]
+    for key in dotted.split("."):
+        record = record.get(key) if isinstance(record, dict) else None
+    return record
+
+
+def may_label(keys: tuple[str, ...], identity: Sequence[str] | None) -> bool:
+    """Whether an object with these keys could name its device."""
+    return bool(_label_keys(keys) if identity is None else identity)
+
+
+def device_of(record: dict[str, Any], identity: Sequence[str] | None) -> Device:
+    """The labels of a record: the fields in `identity` or, failing that, the usual ones."""
+    if identity is not None:
+        found = [(key, dig(record, key)) for key in identity]
+    else:
+        keys = _label_keys(tuple(record))
+        found = [(key, record[key]) for key, kind in keys if _is_label(kind, record[key], record)]
+    labels = []
+    for key, label in found:
+        if isinstance(label, dict):
+            labels += [(f"{key}.{tag}", label[tag]) for tag in sorted(label)]
+        else:
+            labels.append((key, label))
+    return tuple((key, str(label)) for key, label in labels if isinstance(label, str | int | float))
+
+
+@lru_cache(maxsize=64)
+def _label_keys(keys: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    ranked = sorted((_ORDER.index(plain(key)), key) for key in keys if plain(key) in _ORDER)
+    return tuple((key, _ORDER[rank]) for rank, key in ranked)
+
+
+def _is_label(kind: str, label: object, record: dict[str, Any]) -> bool:
+    if kind in _IDENTIFIERS or (kind in ("channel", "id") and "model" in record):
+        return isinstance(label, str | int)
+    if kind == "tags":
+        return isinstance(label, dict)
+    if not isinstance(label, str) or to_number(label) == to_number(label) or is_gap(label):
+        return False
+    return kind != "id" or not _MESSAGE_ID.fullmatch(label)

@@ -1,0 +1,141 @@
+"""The settings file: one section for each adapter, and a table for each topic pattern."""
+
+import tomllib
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import msgspec
+from msgspec import structs
+
+from stream_kde.adapters.errors import UserError
+from stream_kde.adapters.files.settings import FileSettings
+from stream_kde.adapters.mqtt.settings import BrokerSettings
+from stream_kde.adapters.names import matches, topic_of
+from stream_kde.adapters.service.settings import ServiceSettings
+from stream_kde.paper_settings import PaperSettings
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+Positive = Annotated[float, msgspec.Meta(gt=0, le=1e15)]
+Fields = tuple[str, ...]
+
+
+class SettingsError(UserError, ValueError):
+    """The settings cannot be read, or ask for something impossible."""
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Past these, a message or a new series is refused and counted."""
+
+    series: Count = 20_000
+    payload_bytes: Count = 1 << 20
+    depth: Annotated[int, msgspec.Meta(ge=1, le=100)] = 16
+    fields: Count = 1_000
+    name_length: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1_000
+
+
+class TopicSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How to read a topic's messages and estimate its series. None leaves a key as it was."""
+
+    ignore: bool | None = None
+    include: Fields | None = None
+    exclude: Fields | None = None
+    identity: Fields | None = None
+    joint: tuple[Annotated[Fields, msgspec.Meta(min_length=2)], ...] | None = None
+    time: str | None = None
+    timezone: str | None = None
+    clock: Literal["auto", "arrival", "device"] | None = None
+    step: str | Positive | None = None
+    rate: str | Positive | None = None
+    booleans: bool | None = None
+    units: bool | None = None
+    decimal_comma: bool | None = None
+    missing: tuple[float, ...] | None = None
+
+    n: Count | None = None
+    window: Positive | None = None
+    inflation: Positive | None = None
+    max_hold: Positive | None = None
+    bounds: tuple[float, float] | None = None
+    circular: tuple[float, float] | None = None
+    at: tuple[tuple[float, ...], ...] | None = None
+    period: Positive | None = None
+    error: Positive | None = None
+    paper: PaperSettings | None = None
+
+    def __post_init__(self) -> None:
+        if self.timezone is not None:
+            try:
+                ZoneInfo(self.timezone)
+            except (ZoneInfoNotFoundError, ValueError, OSError):
+                raise ValueError(
+                    f"timezone {self.timezone!r} is unknown; it should look like 'Europe/Paris'"
+                ) from None
+
+    def given(self) -> dict[str, Any]:
+        """The keys that are set."""
+        return {key: value for key, value in structs.asdict(self).items() if value is not None}
+
+
+# Commands and descriptions of devices hold numbers, but no readings.
+_BUILT_IN = dict.fromkeys(
+    (
+        "homeassistant/+/+/config",
+        "homeassistant/+/+/+/config",
+        "zigbee2mqtt/bridge/#",
+        "zigbee2mqtt/+/set/#",
+        "tasmota/discovery/#",
+        "cmnd/#",
+    ),
+    TopicSettings(ignore=True),
+)
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The whole file. `Settings()` is every default."""
+
+    broker: BrokerSettings = msgspec.field(default_factory=BrokerSettings)
+    service: ServiceSettings = msgspec.field(default_factory=ServiceSettings)
+    file: FileSettings = msgspec.field(default_factory=FileSettings)
+    limits: Limits = Limits()
+    topic: dict[str, TopicSettings] = {}
+    override: TopicSettings = TopicSettings()
+
+    def for_topic(self, topic: str) -> TopicSettings:
+        """Every table whose pattern covers the topic, later ones winning."""
+        return self._merged((topic,))
+
+    def for_series(self, series: str) -> TopicSettings:
+        """The same for a series: a pattern may cover its topic or its whole name."""
+        return self._merged({series, unquote(topic_of(series))})
+
+    def overridden(self, **keys: Any) -> "Settings":
+        """These settings with `keys` laid over every topic's. None means not given."""
+        override = _laid_over(self.override, [TopicSettings(**keys)])
+        return structs.replace(self, override=override)
+
+    def _merged(self, names: Iterable[str]) -> TopicSettings:
+        tables = [
+            table
+            for pattern, table in (*_BUILT_IN.items(), *self.topic.items())
+            if any(matches(pattern, name) for name in names)
+        ]
+        return _laid_over(tables[0], [*tables[1:], self.override]) if tables else self.override
+
+
+def _laid_over(base: TopicSettings, tables: Iterable[TopicSettings]) -> TopicSettings:
+    for table in tables:
+        base = structs.replace(base, **table.given())
+    return base
+
+
+def load_settings(path: str | PathLike[str]) -> Settings:
+    """Read a TOML file. Any fault in it is a SettingsError that names the file and the key."""
+    try:
+        plain = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        return msgspec.convert(plain, Settings)
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        raise SettingsError(f"{path}: {error}") from None

@@ -1,0 +1,70 @@
+"""Counts of what was left out, by reason, and a log of it that cannot flood."""
+
+import logging
+from collections import Counter
+
+log = logging.getLogger("stream_kde.pipeline")
+
+# Expected on any working broker.
+_ROUTINE = {
+    "own_output": "it is this program's own output",
+    "ignored": "its topic is ignored",
+    "retained": "a retained message is of unknown age",
+    "empty": "the payload is empty",
+    "no_readings": "it holds no measurement",
+    "missing": "the value is missing or a fault code, which starts a gap",
+    "duplicate": "the same time and value came before",
+    "late": "it is older than the newest reading",
+}
+_FAULTS = {
+    "malformed": "it is neither a number nor valid JSON",
+    "not_a_number": "the text is not a plain number; see the settings units and decimal_comma",
+    "too_large": "it is over limits.payload_bytes",
+    "too_deep": "it is nested deeper than limits.depth",
+    "too_many_fields": "it has more fields than limits.fields",
+    "name_too_long": "the series' name is over limits.name_length",
+    "too_many_series": "there are limits.series series already",
+    "long_array": "a long array needs the setting step or rate",
+    "unsupported_senml": "it uses a SenML extension that must be understood",
+    "incomplete": "it lacks a field of a joint series",
+    "bad_time": "the time is not finite",
+    "failed": "the series raised an error",
+}
+# The reading is kept, but the user should know how it was timed.
+_NOTES = {
+    "zoneless_time": "times without a zone are read as UTC; set timezone if they are local",
+    "clock_unset": "the device's clock is not set, so the arrival time is used",
+    "clock_unreadable": "the time is neither ISO 8601 nor an epoch, so the arrival time is used",
+    "clock_ahead": "the device's clock is over a day ahead, so the arrival time is used",
+    "clock_stuck": "the device's clock stands still, so the arrival time is used",
+    "clock_stepped_back": "the clock stepped back; readings continue from where it was",
+    "backlog_spread": "a burst of untimed readings is taken as a backlog at the usual spacing",
+}
+REASONS = _ROUTINE | _FAULTS | _NOTES
+_LOGGED = frozenset(10**power for power in range(15))
+
+
+class Tally:
+    """`skipped` counts what was left out, and `notes` what was kept on an assumption."""
+
+    def __init__(self) -> None:
+        self.skipped: Counter[str] = Counter()
+        self.notes: Counter[str] = Counter()
+        self._events: dict[str, int] = {}
+
+    def count(
+        self, reason: str, where: str, number: int = 1, error: Exception | None = None
+    ) -> None:
+        """Count, and log a reason's 1st, 10th, 100th... occurrence in this process."""
+        if reason in _NOTES:
+            self.notes[reason] += 1
+        else:
+            self.skipped[reason] += number
+        events = self._events[reason] = self._events.get(reason, 0) + 1
+        if events in _LOGGED:
+            level = logging.DEBUG if reason in _ROUTINE else logging.WARNING
+            action = "" if reason in _NOTES else "skipped: "
+            text = REASONS.get(reason, reason)
+            log.log(
+                level, "%r: %s%s (%d so far)", where[:200], action, text, events, exc_info=error
+            )
