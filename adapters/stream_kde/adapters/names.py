@@ -7,6 +7,7 @@ those marks, or may not stand in a topic, is percent-encoded, so two sources nev
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 OUTPUT_PREFIX = "stream_kde"
 MAIN_FIELD = "value"
@@ -49,13 +50,14 @@ def report_topic(series: str) -> str:
 
 def matches(pattern: str, topic: str) -> bool:
     """Whether an MQTT filter, with `+` for one level and `#` for the rest, covers a topic."""
-    wanted, levels = pattern.split("/"), topic.split("/")
-    if wanted[-1] == "#":
-        wanted.pop()
-        del levels[len(wanted) :]
-    return len(wanted) == len(levels) and all(
-        want in ("+", level) for want, level in zip(wanted, levels, strict=True)
-    )
+    return _compiled(pattern).fullmatch(f"/{topic}") is not None
+
+
+@lru_cache(maxsize=16_384)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    wildcards = {"+": "/[^/]*", "#": "(?:/.*)?"}
+    levels = (wildcards.get(level, f"/{re.escape(level)}") for level in pattern.split("/"))
+    return re.compile("".join(levels), re.DOTALL)
 
 
 def _escape(special: re.Pattern[str], text: str) -> str:

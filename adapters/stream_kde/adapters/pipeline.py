@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_kde.adapters.decoding.availability import offline_source
-from stream_kde.adapters.decoding.decoder import Decoder, Found
+from stream_kde.adapters.decoding.decoder import Decoder
 from stream_kde.adapters.decoding.payload import RefusedError
-from stream_kde.adapters.readings import Message, Reading, Value
+from stream_kde.adapters.readings import Found, Message, Reading, Value
 from stream_kde.adapters.report import Report, Snapshot
 from stream_kde.adapters.saved import pack, unpack
 from stream_kde.adapters.series import Series, new_estimator, unusable
@@ -302,6 +302,6 @@ def _check_estimators(settings: Settings) -> None:
     for pattern, table in (*settings.topic.items(), ("#", settings.override)):
         if table.given():
             try:
-                new_estimator(settings.for_topic(pattern))
+                new_estimator(settings.for_series(pattern))
             except ValueError as error:
                 raise SettingsError(f"settings for {pattern!r}: {error}") from None

@@ -4,6 +4,8 @@ import msgspec
 
 # One number, or one number an axis for a joint series.
 Value = float | tuple[float, ...]
+# What the decoder finds: series, value (NaN for a gap), and the device's time if it is usable.
+Found = tuple[str, Value, float | None]
 
 
 class Message(msgspec.Struct, frozen=True, gc=False):

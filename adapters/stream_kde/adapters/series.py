@@ -12,7 +12,7 @@ from stream_kde.adapters.readings import Value
 from stream_kde.adapters.report import Snapshot
 from stream_kde.adapters.saved import pack, unpack
 from stream_kde.adapters.settings import TopicSettings
-from stream_kde.adapters.timeline import FUTURE, Sink, Timeline, TimelineState
+from stream_kde.adapters.timing.timeline import FUTURE, Sink, Timeline, TimelineState
 from stream_kde.arrays import Flags, Floats
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ class Series:
             skipped=dict(self._skipped),
             timed=state.timed,
             clock_steps=state.steps_back,
-            end=self.timeline.end,
+            end=state.stamp if state.timed else state.received,
         )
 
     def to_bytes(self) -> bytes:

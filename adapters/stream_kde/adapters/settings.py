@@ -37,8 +37,8 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     name_length: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 1_000
 
 
-class TopicSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """How to read a topic's messages and estimate its series. None leaves a key as it was."""
+class _Decoding(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The keys that are about whole messages."""
 
     ignore: bool | None = None
     include: Fields | None = None
@@ -53,8 +53,12 @@ class TopicSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     booleans: bool | None = None
     units: bool | None = None
     decimal_comma: bool | None = None
-    missing: tuple[float, ...] | None = None
 
+
+class TopicSettings(_Decoding, frozen=True, kw_only=True):
+    """How to read a topic's messages and estimate its series. None leaves a key as it was."""
+
+    missing: tuple[float, ...] | None = None
     n: Count | None = None
     window: Positive | None = None
     inflation: Positive | None = None
@@ -80,17 +84,15 @@ class TopicSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
         return {key: value for key, value in structs.asdict(self).items() if value is not None}
 
 
+_IGNORED = TopicSettings(ignore=True)
 # Commands and descriptions of devices hold numbers, but no readings.
-_BUILT_IN = dict.fromkeys(
-    (
-        "homeassistant/+/+/config",
-        "homeassistant/+/+/+/config",
-        "zigbee2mqtt/bridge/#",
-        "zigbee2mqtt/+/set/#",
-        "tasmota/discovery/#",
-        "cmnd/#",
-    ),
-    TopicSettings(ignore=True),
+_NOT_READINGS = (
+    "homeassistant/+/+/config",
+    "homeassistant/+/+/+/config",
+    "zigbee2mqtt/bridge/#",
+    "zigbee2mqtt/+/set/#",
+    "tasmota/discovery/#",
+    "cmnd/#",
 )
 
 
@@ -104,26 +106,45 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     topic: dict[str, TopicSettings] = {}
     override: TopicSettings = TopicSettings()
 
+    def __post_init__(self) -> None:
+        for pattern, table in self.topic.items():
+            levels = pattern.split("/")
+            if "*" in levels or "#" in levels[:-1]:
+                raise ValueError(
+                    f"[topic.{pattern!r}] would match nothing: + stands for one level, "
+                    "and a final # for the rest"
+                )
+            if _is_series_pattern(pattern) and (
+                keys := table.given().keys() & _Decoding.__struct_fields__
+            ):
+                raise ValueError(
+                    f"[topic.{pattern!r}] names a field, but {min(keys)} applies to whole topics"
+                )
+
     def for_topic(self, topic: str) -> TopicSettings:
         """Every table whose pattern covers the topic, later ones winning."""
-        return self._merged((topic,))
+        return self._merged(topic, None)
 
     def for_series(self, series: str) -> TopicSettings:
-        """The same for a series: a pattern may cover its topic or its whole name."""
-        return self._merged({series, unquote(topic_of(series))})
+        """The same for a series, with the tables whose patterns name fields or devices."""
+        return self._merged(unquote(topic_of(series)), series)
 
     def overridden(self, **keys: Any) -> "Settings":
         """These settings with `keys` laid over every topic's. None means not given."""
         override = _laid_over(self.override, [TopicSettings(**keys)])
         return structs.replace(self, override=override)
 
-    def _merged(self, names: Iterable[str]) -> TopicSettings:
-        tables = [
-            table
-            for pattern, table in (*_BUILT_IN.items(), *self.topic.items())
-            if any(matches(pattern, name) for name in names)
-        ]
+    def _merged(self, topic: str, series: str | None) -> TopicSettings:
+        tables = [_IGNORED] if any(matches(pattern, topic) for pattern in _NOT_READINGS) else []
+        for pattern, table in self.topic.items():
+            name = series if _is_series_pattern(pattern) else topic
+            if name is not None and matches(pattern, name):
+                tables.append(table)
         return _laid_over(tables[0], [*tables[1:], self.override]) if tables else self.override
+
+
+def _is_series_pattern(pattern: str) -> bool:
+    return topic_of(pattern) != pattern
 
 
 def _laid_over(base: TopicSettings, tables: Iterable[TopicSettings]) -> TopicSettings:
@@ -134,8 +155,16 @@ def _laid_over(base: TopicSettings, tables: Iterable[TopicSettings]) -> TopicSet
 
 def load_settings(path: str | PathLike[str]) -> Settings:
     """Read a TOML file. Any fault in it is a SettingsError that names the file and the key."""
+    where = str(path)
     try:
         plain = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        # msgspec's own message would not say which of these tables is at fault.
+        for pattern, table in plain["topic"].items() if type(plain.get("topic")) is dict else ():
+            where = f"{path}, [topic.{pattern!r}]"
+            msgspec.convert(table, TopicSettings)
+        where = str(path)
         return msgspec.convert(plain, Settings)
+    except UnicodeDecodeError:
+        raise SettingsError(f"{path} is not UTF-8, as TOML must be; save it as UTF-8") from None
     except (OSError, ValueError, msgspec.ValidationError) as error:
-        raise SettingsError(f"{path}: {error}") from None
+        raise SettingsError(f"{where}: {error}") from None

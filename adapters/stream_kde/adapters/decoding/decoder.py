@@ -10,22 +10,21 @@ from typing import Any
 
 from stream_kde.adapters.decoding import senml
 from stream_kde.adapters.decoding.fields import Field, Layout, Topic
+from stream_kde.adapters.decoding.joint import joined
 from stream_kde.adapters.decoding.labels import Device, device_of, dig
 from stream_kde.adapters.decoding.payload import RefusedError, parse
 from stream_kde.adapters.decoding.scalars import (
     EARLIEST_SET_CLOCK,
     is_gap,
     resembles_number,
+    ticks_per_second,
     to_number,
     to_time,
 )
 from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS
 from stream_kde.adapters.names import MAIN_FIELD, OUTPUT_PREFIX
-from stream_kde.adapters.readings import Message, Value
+from stream_kde.adapters.readings import Found, Message
 from stream_kde.adapters.settings import Settings
-
-# Series, value (NaN for a gap), and the device's time if it gave a usable one.
-Found = tuple[str, Value, float | None]
 
 MAX_CHANNELS = 64
 # The tree of fields is a cache, emptied when it holds this many for each series allowed.
@@ -48,7 +47,7 @@ class Decoder:
         self._most_cached = max(_CACHED_PER_SERIES * settings.limits.series, 10_000)
         self._found: list[Found] = []
         self._received = 0.0
-        self._shapes: dict[Hashable, int] = {}
+        self._shapes: set[Hashable] = set()
         self._keys = 0
         self.batched = False
         """Whether the last message may have held several readings of one series."""
@@ -66,17 +65,18 @@ class Decoder:
         if not 0 < len(message.payload) <= self._limits.payload_bytes:
             raise RefusedError("too_large" if message.payload else "empty")
         document = parse(message.payload)
-        self._found = found = []
+        found: list[Found] = []
+        self._found = found
         self._received, self.batched = message.received, False
         if self._keys:
-            self._shapes, self._keys = {}, 0
+            self._shapes, self._keys = set(), 0
         if type(document) is dict:
             self._object(root, document, None, 1, True)
         elif type(document) is list and senml.is_pack(document):
             self._pack(root, document)
         else:
             self._value(root, document, None, 0)
-        return self._joined(root.topic, found) if settings.joint else found
+        return joined(root.topic.axes, found, self._count) if settings.joint else found
 
     def _open(self, topic: str) -> Field:
         if topic.startswith(f"{OUTPUT_PREFIX}/"):
@@ -114,7 +114,7 @@ class Decoder:
     def _meet(self, shape: Hashable, keys: int) -> None:
         """Hold a message to the limit on fields. The records of a batch count once."""
         if shape not in self._shapes:
-            self._shapes[shape] = keys
+            self._shapes.add(shape)
             self._keys += max(keys, 1)
             if self._keys > self._limits.fields:
                 raise RefusedError("too_many_fields")
@@ -137,6 +137,9 @@ class Decoder:
             if type(raw) is float and EARLIEST_SET_CLOCK < raw < 1e11:
                 time = raw
                 break
+            if type(raw) is int and EARLIEST_SET_CLOCK < raw < 1e20:
+                time = raw / ticks_per_second(raw)
+                break
             if type(raw) is list:
                 times = times or raw
             elif (own := self._time(field.topic, raw, key in DOUBTFUL_CLOCKS)) is not None:
@@ -156,10 +159,10 @@ class Decoder:
                 self._value(child, raw, time, depth)
 
     def _value(self, field: Field, raw: Any, time: float | None, depth: int) -> None:
-        if type(raw) is dict or type(raw) is list:
+        if isinstance(raw, (dict, list)):
             if depth >= self._limits.depth:
                 raise RefusedError("too_deep")
-            if type(raw) is dict:
+            if isinstance(raw, dict):
                 self._object(field, raw, time, depth + 1, False)
             else:
                 self._array(field, raw, time, depth + 1)
@@ -198,10 +201,13 @@ class Decoder:
         keys = tuple(item)
         layout = field.layouts.get(keys) or self._lay_out(field, keys)
         self._meet(id(layout), len(keys))
+        topic = field.topic
         return any(
-            key not in DOUBTFUL_CLOCKS or self._holds_times(field.topic, [item[key]])
+            self._holds_times(topic, [item[key]])
+            if key in DOUBTFUL_CLOCKS
+            else dig(item, key) is not None
             for key in layout.clocks
-        ) or (layout.labelled and bool(device_of(item, field.topic.settings.identity)))
+        ) or (layout.labelled and bool(device_of(item, topic.settings.identity)))
 
     def _block(
         self,
@@ -248,9 +254,8 @@ class Decoder:
             return None
         time, zoneless = to_time(raw, topic.zone)
         if doubtful and topic.settings.time is None:
-            if not time >= EARLIEST_SET_CLOCK or (
-                isinstance(raw, str) and raw[7:8] == "-" and len(raw) <= 10
-            ):
+            bare_date = isinstance(raw, str) and raw[7:8] == "-" and len(raw) <= len("2000-01-01")
+            if bare_date or not time >= EARLIEST_SET_CLOCK:
                 return None
         elif time != time:
             self._count("clock_unreadable", topic.name)
@@ -261,26 +266,6 @@ class Decoder:
         if zoneless:
             self._count("zoneless_time", topic.name)
         return time
-
-    def _joined(self, topic: Topic, found: list[Found]) -> list[Found]:
-        """Replace the members of each joint series by its readings."""
-        joined: list[Found] = []
-        partial: dict[tuple[str, float | None], dict[int, Any]] = {}
-        for name, value, time in found:
-            if name not in topic.axes:
-                joined.append((name, value, time))
-            for series, position, dimensions in topic.axes.get(name, ()):
-                members = partial.setdefault((series, time), {})
-                members[position] = value
-                if len(members) == dimensions:
-                    point = tuple(members[axis] for axis in range(dimensions))
-                    joined.append(
-                        (series, math.nan if any(map(math.isnan, point)) else point, time)
-                    )
-                    del partial[series, time]
-        for series, _ in partial:
-            self._count("incomplete", series)
-        return joined
 
 
 def _step(topic: Topic, record: dict[str, Any]) -> float:

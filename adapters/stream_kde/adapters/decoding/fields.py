@@ -8,8 +8,9 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from stream_kde.adapters.decoding.joint import Axis
 from stream_kde.adapters.decoding.labels import Device, may_label
-from stream_kde.adapters.decoding.vocabulary import Role, clock_rank, role_of
+from stream_kde.adapters.decoding.vocabulary import HEADER_CLOCKS, Role, clock_rank, role_of
 from stream_kde.adapters.names import MAIN_FIELD, series_name, source_name
 from stream_kde.adapters.settings import TopicSettings
 
@@ -17,14 +18,6 @@ from stream_kde.adapters.settings import TopicSettings
 def selects(patterns: Iterable[str], field: str) -> bool:
     """Whether a dotted field name is one of these names or matches one as a glob."""
     return any(field == pattern or fnmatchcase(field, pattern) for pattern in patterns)
-
-
-class Axis(NamedTuple):
-    """A field's place in a joint series."""
-
-    series: str
-    position: int
-    dimensions: int
 
 
 class Topic:
@@ -127,6 +120,7 @@ class Field:
         else:
             ranked = [(rank, key) for key in keys if (rank := clock_rank(key)) is not None]
             clocks = tuple(key for _, key in sorted(ranked))
+            clocks += tuple(key for key in HEADER_CLOCKS if key.partition(".")[0] in keys)
         implicit_block = "t0" in keys and "dt" in keys
         children = ((key, self.child(key)) for key in keys if not (implicit_block and key == "dt"))
         return Layout(

@@ -1,5 +1,6 @@
 """Which device a record is about, where several share a topic."""
 
+import math
 import re
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,6 +15,8 @@ Device = tuple[tuple[str, str], ...]
 _NAMES = ("model", "name", "device", "sensor", "node", "host", "station", "metric", "devicename")
 _IDENTIFIERS = ("deviceid", "sensorid", "nodeid", "stationid", "entityid", "deveui", "mac")
 _ORDER = (*_NAMES, *_IDENTIFIERS, "channel", "id", "tags")
+_SCALARS = (str, int, float, bool)
+_LONGEST_NAME = 200
 # A bare `id` as often numbers the message. Those are counters, hashes, UUIDs and long tokens.
 _MESSAGE_ID = re.compile(r"[0-9a-f-]*|.{20,}|(?:m|msg|message|evt|event|req)[-_]?\d+", re.I | re.S)
 
@@ -42,10 +45,14 @@ def device_of(record: dict[str, Any], identity: Sequence[str] | None) -> Device:
     labels = []
     for key, label in found:
         if isinstance(label, dict):
-            labels += [(f"{key}.{tag}", label[tag]) for tag in sorted(label)]
-        else:
-            labels.append((key, label))
-    return tuple((key, str(label)) for key, label in labels if isinstance(label, str | int | float))
+            labels += [
+                (f"{key}.{tag}", str(label[tag]))
+                for tag in sorted(label)
+                if type(label[tag]) in _SCALARS
+            ]
+        elif type(label) in _SCALARS:
+            labels.append((key, str(label)))
+    return tuple(labels)
 
 
 @lru_cache(maxsize=64)
@@ -56,9 +63,14 @@ def _label_keys(keys: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
 
 def _is_label(kind: str, label: object, record: dict[str, Any]) -> bool:
     if kind in _IDENTIFIERS or (kind in ("channel", "id") and "model" in record):
-        return isinstance(label, str | int)
+        return isinstance(label, (str, int))
     if kind == "tags":
         return isinstance(label, dict)
-    if not isinstance(label, str) or to_number(label) == to_number(label) or is_gap(label):
+    return isinstance(label, str) and len(label) <= _LONGEST_NAME and _is_name(kind, label)
+
+
+@lru_cache(maxsize=4096)
+def _is_name(kind: str, text: str) -> bool:
+    if not math.isnan(to_number(text)) or is_gap(text):
         return False
-    return kind != "id" or not _MESSAGE_ID.fullmatch(label)
+    return kind != "id" or not _MESSAGE_ID.fullmatch(text)

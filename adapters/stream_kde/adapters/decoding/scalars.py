@@ -37,7 +37,7 @@ def to_number(
             raw = float(match[1])
         elif booleans:
             return _SWITCH.get(text.lower(), math.nan)
-    if isinstance(raw, int | float) and -1e308 < raw < 1e308:
+    if isinstance(raw, (int, float)) and -1e308 < raw < 1e308:
         return float(raw)
     return math.nan
 

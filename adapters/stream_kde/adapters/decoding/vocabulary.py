@@ -20,17 +20,22 @@ _CLOCKS = (
 # Often a temperature or a bare date, so a clock only if it holds a full time.
 DOUBTFUL_CLOCKS = ("t", "T", "Ts", "date", "Date", "tst")
 
-# A key is judged by its last word: `device_id`, `fCnt`, `rx_metadata`.
+# For an object that keeps its time beside its readings, not above them.
+HEADER_CLOCKS = tuple(
+    f"{header}.{clock}" for header in ("header", "meta", "metadata") for clock in _CLOCKS[:3]
+)
+
+# A key is judged by its last word, as in `device_id` and `rxInfo`, or whole.
 _OTHER_WORDS = frozenset(
     {"id", "ids", "uid", "uuid", "eui", "mac", "addr", "address", "serial", "sn", "imei", "iccid"}
-    | {"seq", "sequence", "port", "channel", "version", "ver", "firmware", "fw", "model", "crc"}
-    | {"ts", "timestamp", "uptime", "millis", "epoch"}
+    | {"seq", "sequence", "version", "firmware", "crc", "ts", "timestamp", "uptime", "epoch"}
     | {"meta", "metadata", "info", "tags", "settings", "config"}
 )
 _OTHER_KEYS = frozenset(
-    {"fcnt", "dr", "seqno", "seqnum", "serialnumber", "sequencenumber", "uptimesec", "uptimems"}
-    | {"deveui", "devaddr", "deviceid", "sensorid", "nodeid", "msgid", "messageid", "name"}
-    | {"stationid", "entityid"}
+    {"name", "model", "channel", "port", "fport", "fcnt", "dr", "ver", "fw", "header", "millis"}
+    | {"seqno", "seqnum", "serialnumber", "sequencenumber", "uptimesec", "uptimems", "uptimes"}
+    | {"deveui", "devaddr", "deviceid", "sensorid", "nodeid", "stationid", "entityid"}
+    | {"msgid", "messageid"}
 )
 _TIME_WORDS = frozenset({"t", "time", "date", "at", "seen", "updated", "changed", "since", "tst"})
 
@@ -55,6 +60,11 @@ def role_of(key: str) -> Role:
         return Role.MEASUREMENT_OR_TIME
     words = _WORD.findall(key)
     last = words[-1].lower() if words else ""
-    if last in _OTHER_WORDS or plain(key) in _OTHER_KEYS or plain(key) in _CLOCKS:
+    # `rxInfo` describes the radio, but a bare `info` may hold anything.
+    if (
+        (last in _OTHER_WORDS and key != "info")
+        or plain(key) in _OTHER_KEYS
+        or plain(key) in _CLOCKS
+    ):
         return Role.OTHER
     return Role.MEASUREMENT_OR_TIME if last in _TIME_WORDS else Role.MEASUREMENT

@@ -1,0 +1,1 @@
+"""When each reading of a series counts as having happened."""
