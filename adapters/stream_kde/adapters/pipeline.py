@@ -109,7 +109,7 @@ class Pipeline:
                     series.timeline.add(value, time, received)
             except Exception as error:
                 self.count("failed", name, error=error)
-        if not used:
+        if not (used or self._decoder.faulty):
             self._take_no_readings(message)
 
     def add(self, reading: Reading) -> None:

@@ -15,6 +15,7 @@ from stream_kde.adapters.decoding.labels import Device, device_of, dig
 from stream_kde.adapters.decoding.payload import RefusedError, parse
 from stream_kde.adapters.decoding.scalars import (
     EARLIEST_SET_CLOCK,
+    FARTHEST_TIME,
     is_gap,
     resembles_number,
     ticks_per_second,
@@ -51,6 +52,8 @@ class Decoder:
         self._keys = 0
         self.batched = False
         """Whether the last message may have held several readings of one series."""
+        self.faulty = False
+        """Whether part of it was counted as left out."""
 
     def decode(self, message: Message) -> list[Found]:
         """A message's readings. RefusedError says why a message is left out whole."""
@@ -67,16 +70,22 @@ class Decoder:
         document = parse(message.payload)
         found: list[Found] = []
         self._found = found
-        self._received, self.batched = message.received, False
+        self._received, self.batched, self.faulty = message.received, False, False
         if self._keys:
             self._shapes, self._keys = set(), 0
         if type(document) is dict:
             self._object(root, document, None, 1, True)
-        elif type(document) is list and senml.is_pack(document):
+        elif type(document) is not list:
+            self._value(root, document, None, 0)
+        elif senml.is_pack(document):
             self._pack(root, document)
         else:
-            self._value(root, document, None, 0)
-        return joined(root.topic.axes, found, self._count) if settings.joint else found
+            self._block(root, document, {}, None, None, 0)
+        return joined(root.topic.axes, found, self._leave_out) if settings.joint else found
+
+    def _leave_out(self, reason: str, where: str) -> None:
+        self.faulty = True
+        self._count(reason, where)
 
     def _open(self, topic: str) -> Field:
         if topic.startswith(f"{OUTPUT_PREFIX}/"):
@@ -134,7 +143,7 @@ class Decoder:
         times = None
         for key in layout.clocks:
             raw = record[key] if key in record else dig(record, key)
-            if type(raw) is float and EARLIEST_SET_CLOCK < raw < 1e11:
+            if type(raw) is float and EARLIEST_SET_CLOCK < raw < FARTHEST_TIME:
                 time = raw
                 break
             if type(raw) is int and EARLIEST_SET_CLOCK < raw < 1e20:
@@ -173,7 +182,7 @@ class Decoder:
                 if not (field.may_be_time and value >= EARLIEST_SET_CLOCK):
                     self._found.append((field.series, value, time))
             elif resembles_number(raw):
-                self._count("not_a_number", field.series)
+                self._leave_out("not_a_number", field.series)
 
     def _array(self, field: Field, items: list[Any], time: float | None, depth: int) -> None:
         topic, channels = field.topic, []
@@ -187,7 +196,7 @@ class Decoder:
             else:
                 channels.append((position, item))
                 if len(channels) > MAX_CHANNELS:
-                    self._count("long_array", field.series)
+                    self._leave_out("long_array", field.series)
                     return
         if channels:
             self._meet(field, len(channels))
@@ -224,7 +233,7 @@ class Decoder:
         times: list[float | None]
         if listed and len(listed) == len(items) and self._holds_times(topic, listed):
             times = [self._time(topic, raw) for raw in listed]
-        elif 0 < step < 1e9:
+        elif 0 < step < 1e9 and items and not isinstance(items[0], dict):
             if start is None:
                 start = self._received - step * (len(items) - 1)
             times = [start + step * position for position in range(len(items))]

@@ -6,6 +6,8 @@ from datetime import UTC, datetime, tzinfo
 
 # 2001-09-09. Clocks that were never set start at 1970, 1980 or 2000, or count from power-on.
 EARLIEST_SET_CLOCK = 1e9
+# Times farther from 1970 than this are noise, and would cost a float its fractions of a second.
+FARTHEST_TIME = 1e11
 # In lower case: text that says there is no value just now.
 GAP_WORDS = frozenset(
     {"unavailable", "unknown", "offline", "error", "none", "null", "n/a", "na", "", "-", "--"}
@@ -75,7 +77,7 @@ def to_time(raw: object, zone: tzinfo | None = None) -> tuple[float, bool]:
         except (ValueError, OverflowError):
             return math.nan, False
     number = to_number(raw)
+    if not -FARTHEST_TIME < number < FARTHEST_TIME * 1e9:
+        return math.nan, False
     # Dividing the integer keeps the digits of an epoch in nanoseconds.
-    return (raw if type(raw) is int and number == number else number) / ticks_per_second(
-        number
-    ), False
+    return (raw if type(raw) is int else number) / ticks_per_second(number), False

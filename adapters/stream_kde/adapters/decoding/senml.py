@@ -1,11 +1,10 @@
 """SenML packs (RFC 8428)."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
 from stream_kde.adapters.decoding.payload import RefusedError
-from stream_kde.adapters.decoding.scalars import to_number
+from stream_kde.adapters.decoding.scalars import FARTHEST_TIME, to_number
 
 _VERSION = 10
 _EARLIEST_ABSOLUTE_TIME = 2**28
@@ -33,7 +32,9 @@ def resolve(pack: list[dict[str, Any]], now: float) -> Iterator[tuple[str, Any, 
             raise RefusedError("unsupported_senml")
         name = record.get("n", "")
         time = to_number(base["bt"]) + to_number(record.get("t", 0))
-        if not (isinstance(name, str) and isinstance(base["bn"], str) and math.isfinite(time)):
+        if not (
+            isinstance(name, str) and isinstance(base["bn"], str) and abs(time) < FARTHEST_TIME
+        ):
             raise RefusedError("malformed")
         if time < _EARLIEST_ABSOLUTE_TIME:
             time += now

@@ -222,7 +222,7 @@ class Timeline:
 
     def _step_back(self, stamp: float) -> None:
         state = self.state
-        self._close_cut(math.inf)
+        state.cut, state.cut_certain = None, False  # closing up the step leaves no room for a gap
         # Not the median: where blocks are remembered by their ends, half the steps span blocks.
         steps = np.sort(state.recent.steps())
         spacing = float(steps[len(steps) // 4]) if len(steps) else 0.0
@@ -239,7 +239,7 @@ class Timeline:
         steps = state.recent.steps()
         unfilled = len(steps) > 0 and stamp - state.stamp > _UNFILLED * steps.max()
         if unfilled or (state.cut_certain and state.cut < stamp):
-            start = state.cut if state.cut < stamp < math.inf else state.stamp
+            start = state.cut if state.cut + state.offset < stamp else state.stamp
             self._sink.mark_gap(start + state.offset)
         state.cut, state.cut_certain = None, False
 
