@@ -5,10 +5,13 @@ escape codes out.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+from rich.columns import Columns
 from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
@@ -60,6 +63,27 @@ def say(text: str, console: Console, style: str = "") -> None:
     console.print(_encodable(Text(printable(text), style), console), soft_wrap=True)
 
 
+def show_lines(reports: Iterable[Report], console: Console | None = None) -> None:
+    """Print a line for each report, to follow series as they change."""
+    console = console or Console()
+    for report in reports:
+        median = _value(report.quantiles.get("0.5"), report.quantiles)
+        say(
+            f"{report.series}  {report.status}  {report.readings:,} readings, median {median}; "
+            + advice(report),
+            console,
+        )
+
+
+def progress_bar(share: Callable[[], float]) -> Live:
+    """A context that draws `share()`, from 0 to 1, on standard error and then clears it."""
+    return Live(
+        get_renderable=lambda: Columns([ProgressBar(1, share(), 40), f"{share():.0%}"]),
+        console=Console(stderr=True),
+        transient=True,
+    )
+
+
 def describe(report: Report, width: int = 80, *, blocks: bool = True) -> Text:
     """One report in full. Without `blocks`, the plot is drawn in ASCII."""
     lines = [
@@ -96,7 +120,10 @@ def table(
             Text(printable(report.series)),
             _status(report),
             Text(f"{report.readings:,}"),
-            *(Text(_value(report.quantiles.get(p), marginal)) for p in ("0.05", "0.5", "0.95")),
+            *(
+                Text(_value(report.quantiles.get(p), report.quantiles))
+                for p in ("0.05", "0.5", "0.95")
+            ),
             Text(duration(report.spacing) if report.spacing else "-"),
             Text(_would_do(report)),
         ]
@@ -170,14 +197,16 @@ def _distribution(marginal: Marginal, width: int, blocks: bool) -> list[Text]:
     rows, low, high = _plot(marginal, width, _PLOT_HEIGHT, _BARS if blocks else _ASCII_BARS)
     lines = [Text(f"  {row.rstrip()}", "cyan") for row in rows]
     if rows:
-        left, middle, right = (_value(x, marginal) for x in (low, (low + high) / 2, high))
+        left, middle, right = (_value(x, marginal.quantiles) for x in (low, (low + high) / 2, high))
         room = width - 2 * max(len(left), len(right))
         middle = middle.center(room) if room > len(middle) + 1 else " "
         lines.append(Text(f"  {left.ljust((width - room) // 2)}{middle}", "dim"))
         lines[-1].append(right.rjust((width - room) // 2))
     if marginal.quantiles.get("0.5") is not None:
         named = ((name, marginal.quantiles.get(p)) for p, name in _QUANTILES.items())
-        lines.append(Text("  " + "   ".join(f"{name} {_value(x, marginal)}" for name, x in named)))
+        lines.append(
+            Text("  " + "   ".join(f"{name} {_value(x, marginal.quantiles)}" for name, x in named))
+        )
     if marginal.atoms:
         atoms = sorted(marginal.atoms, key=lambda atom: -atom.mass)
         shares = [f"{atom.value:.10g} for {_rounded(100 * atom.mass)}%" for atom in atoms]
@@ -229,11 +258,11 @@ def _atom_masses(atoms: list[Atom], edges: Floats) -> Floats:
     return masses
 
 
-def _value(value: float | None, marginal: Marginal) -> str:
+def _value(value: float | None, quantiles: dict[str, float | None]) -> str:
     """A value with the digits that its spread calls for: 101325.02, but 73.9."""
     if value is None:
         return "-"
-    spread = (marginal.quantiles.get("0.95") or 0.0) - (marginal.quantiles.get("0.05") or 0.0)
+    spread = (quantiles.get("0.95") or 0.0) - (quantiles.get("0.05") or 0.0)
     if not 0 < spread < math.inf:
         return f"{value:.10g}"
     decimals = 2 - math.floor(math.log10(spread))

@@ -1,0 +1,44 @@
+"""`stream-kde record`: save live traffic for `replay`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from stream_kde.adapters.cli.options import BROKER, TOPIC, with_settings
+
+if TYPE_CHECKING:
+    from stream_kde.adapters.settings import Settings
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    default="-",
+    metavar="FILE",
+    help="Write here, or add to an earlier recording.  [default: standard output]",
+)
+@click.option(
+    "--duration",
+    type=click.FloatRange(0, 1e9, min_open=True),
+    metavar="SECONDS",
+    help="Stop after this long.",
+)
+@click.option("--count", type=click.IntRange(1), metavar="N", help="Stop after this many messages.")
+@with_settings(TOPIC, *BROKER)
+def record(*, settings: "Settings", output: str, duration: float | None, count: int | None) -> None:
+    """Save live messages, as `mosquitto_sub -F %j` does, until Ctrl-C."""
+    import signal
+    from contextlib import suppress
+
+    from stream_kde.adapters.files.record import Recorder, open_log
+    from stream_kde.adapters.mqtt.connection import run_loop
+
+    if not settings.broker.topics:
+        raise click.UsageError("give at least one --topic, such as --topic 'sensors/#'")
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    with open_log(output) as file:
+        recorder = Recorder(file, count)
+        with suppress(KeyboardInterrupt):
+            run_loop(recorder.run(settings.broker, duration))
+    click.echo(f"Recorded {recorder.messages:,} messages.", err=True)

@@ -1,0 +1,156 @@
+"""`stream-kde replay`: estimate from a file, or publish it."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from stream_kde.adapters.cli.options import BROKER, Decorator, setting, with_settings
+from stream_kde.adapters.errors import UserError
+from stream_kde.adapters.files.settings import DateOrder, TimeUnit
+
+if TYPE_CHECKING:
+    from stream_kde.adapters.files.recording import Recording
+    from stream_kde.adapters.pipeline import Pipeline
+    from stream_kde.adapters.report import Report
+    from stream_kde.adapters.settings import Settings
+
+_POSITIVE = click.FloatRange(1e-9)
+_BYTES_WORTH_A_BAR = 10 << 20
+
+
+def _file(flag: str, metavar: str | None, text: str, **attributes: Any) -> Decorator:
+    key = flag.partition("/")[0].lstrip("-").replace("-", "_")
+    return setting(flag, f"file.{key}", metavar=metavar, help=text, **attributes)
+
+
+# For every command that reads a file.
+FILE = click.argument("path", metavar="FILE", type=click.Path(dir_okay=False, allow_dash=True))
+FILE_FLAGS = (
+    _file("--time", "COLUMN", "The time. Repeat it for a date and a time.", multiple=True),
+    _file("--value", "COLUMN", "A column to estimate; may be repeated.", multiple=True),
+    _file("--by", "COLUMN", "A column that tells series apart; may be repeated.", multiple=True),
+    _file("--joint", "A,B", "Columns to estimate together; may be repeated.", multiple=True),
+    _file("--missing", "VALUE", "A fault code, such as -999; may be repeated.", multiple=True),
+    _file("--rate", "HZ", "Rows a second, for a file with no time.", type=_POSITIVE),
+    _file("--date-order", None, "Of day, month and year.", type=click.Choice(get_args(DateOrder))),
+    _file("--time-format", "FORMAT", "For unusual times, such as '%j %Y %H%M'."),
+    _file("--time-unit", None, "Of times that are numbers.", type=click.Choice(get_args(TimeUnit))),
+    _file("--timezone", "ZONE", "Of times that have none, such as Europe/Paris.  [default: UTC]"),
+    _file("--decimal", None, "The decimal mark.", type=click.Choice([".", ","])),
+    _file("--delimiter", "CHARACTER", "What separates cells: ' ' for any run of spaces."),
+    _file("--skip", "LINES", "Lines to pass over at the start.", type=click.IntRange(0)),
+    _file("--encoding", "NAME", "Such as cp1252."),
+    _file("--sort/--no-sort", None, "Sort rows by time, or keep the file's order."),
+    _file("--name", "TOPIC", "What series' names start with.  [default: the file's name]"),
+)
+
+
+@click.command()
+@FILE
+@click.option("--json", "as_json", is_flag=True, help="Print each series' report as a JSON line.")
+@click.option("--full", is_flag=True, help="Describe every series, however many there are.")
+@click.option(
+    "--every", type=_POSITIVE, metavar="SECONDS", help="Also report this often, in recorded time."
+)
+@click.option(
+    "--speed", type=_POSITIVE, metavar="TIMES", help="Play at this many times the recorded pace."
+)
+@click.option("--publish", is_flag=True, help="Send it to the broker instead; --broker implies it.")
+@click.option("--prefix", default="replay", show_default=True, help="Of topics; '' for none.")
+@with_settings(*FILE_FLAGS, *BROKER)
+def replay(
+    *,
+    settings: "Settings",
+    path: str,
+    as_json: bool,
+    full: bool,
+    every: float | None,
+    speed: float | None,
+    publish: bool,
+    prefix: str,
+) -> None:
+    """Estimate from a file of readings, or publish it.
+
+    FILE is CSV or another text table, JSON Lines, Parquet, or a log from `record` or
+    `mosquitto_sub -F %j`. It may be compressed, and `-` is standard input.
+    """
+    publish = publish or click.get_current_context().params["broker__url"] is not None
+    if publish and (as_json or every or full):
+        raise click.UsageError(
+            "publishing makes no reports, so --json, --full and --every are idle"
+        )
+    if publish:
+        _publish(path, settings, speed, prefix)
+        return
+    from stream_kde.adapters.files.replay import feed
+    from stream_kde.adapters.pipeline import Pipeline
+
+    with reading(path, settings, bar=every is None) as recording:
+        pipeline = Pipeline(recording.settings)
+        for running in feed(recording, pipeline, speed=speed, every=every):
+            _print_running(running, as_json)
+    reports = list(pipeline.reports())
+    _tell(_pipeline_losses(pipeline))
+    if not reports:
+        raise UserError("the file holds no readings")
+    if as_json:
+        _print_running(reports, as_json)
+    else:
+        from stream_kde.adapters.terminal import show
+
+        show(reports, full=full)
+
+
+@contextmanager
+def reading(path: str, settings: "Settings", *, bar: bool = True) -> Iterator["Recording"]:
+    """Open a file for a command: show progress, then say what was understood and skipped."""
+    from stream_kde.adapters.files.recording import open_recording
+
+    with open_recording(path, settings) as recording:
+        account = recording.account
+        if bar and sys.stderr.isatty() and recording.size > _BYTES_WORTH_A_BAR:
+            from stream_kde.adapters.terminal import progress_bar
+
+            with progress_bar(lambda: account.progress):
+                yield recording
+        else:
+            yield recording
+        _tell([f"Read {account.rows:,} rows.", *account.notes, *account.losses()])
+
+
+def _publish(path: str, settings: "Settings", speed: float | None, prefix: str) -> None:
+    from stream_kde.adapters.files.publish import publish_recording
+    from stream_kde.adapters.mqtt.connection import run_loop
+
+    with reading(path, settings) as recording:
+        sent = run_loop(publish_recording(recording, speed, prefix))
+    under = f" under {prefix.rstrip('/')}/" if prefix else ""
+    _tell([f"Published {sent:,} messages to {settings.broker.address}{under}."])
+
+
+def _print_running(reports: Sequence["Report"], as_json: bool) -> None:
+    if as_json:
+        for report in reports:
+            click.echo(report.to_json())
+    else:
+        from stream_kde.adapters.terminal import show_lines
+
+        show_lines(reports)
+
+
+def _pipeline_losses(pipeline: "Pipeline") -> list[str]:
+    from stream_kde.adapters.tally import REASONS
+
+    return [
+        f"Skipped {number:,} because {REASONS.get(reason, reason)}."
+        for reason, number in pipeline.skipped.items()
+    ]
+
+
+def _tell(sentences: Sequence[str]) -> None:
+    """On standard error, which leaves standard output to the reports. Quotes come escaped."""
+    for sentence in sentences:
+        click.secho(sentence, err=True, dim=True)

@@ -1,0 +1,100 @@
+"""What kind of thing a cell holds, and the way from Arrow's columns to NumPy's.
+
+Arrow's own `to_numpy`, `array` and `scalar` import pandas wherever it is installed, which takes
+longer than reading most files, so the readers go through these functions instead.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable
+from enum import Enum
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from stream_kde.arrays import Floats
+
+Cells: TypeAlias = Any  # A pyarrow.Array, which has no type information.
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = (
+    r"(?:[a-z]{3,9},? )?"
+    rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d{{1,4}}[-/ ]?{_MONTH}[-/, ]*\d{{2,4}}"
+    rf"|{_MONTH}[-/ ]\d\d?[-/, ]+\d{{2,4}}|\d{{8}}(?=[T_ -]\d\d))"
+)
+_CLOCK = r"\d\d?:\d\d"
+_THOUSANDS = r"(?:[., ']\d{3})*"
+NUMBER = re.compile(rf"[+-]?(?:\d+{_THOUSANDS}(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?", re.I | re.A)
+UNIT = re.compile(r"(?<=\d) ?((?:[^\W\d_]|[%°])[^\s\d]{0,8}[23]?)$")
+
+
+class Kind(Enum):
+    BLANK = "blank"
+    NUMBER = "number"
+    MOMENT = "date and time"
+    DATE = "date"
+    TIME_OF_DAY = "time of day"
+    TEXT = "text"
+
+
+_PATTERNS = {
+    Kind.NUMBER: NUMBER,
+    Kind.MOMENT: re.compile(rf"{_DATE}[T_, -]+(?:{_CLOCK}|\d{{4}}|\d\d[.-]\d\d).*", re.I),
+    Kind.DATE: re.compile(_DATE, re.I),
+    Kind.TIME_OF_DAY: re.compile(rf"{_CLOCK}(?::\d\d)?(?:[.,]\d+)? ?(?:[ap]m|z|[+-][\d:]+)?", re.I),
+}
+
+
+def tidy(cell: str) -> str:
+    """A cell without padding, full-width forms or the typographic minus."""
+    return unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip(" \t\r\n\0")
+
+
+def kind_of(cell: str) -> Kind:
+    cell = tidy(cell[:100])
+    if not cell:
+        return Kind.BLANK
+    return next((kind for kind, form in _PATTERNS.items() if form.fullmatch(cell)), Kind.TEXT)
+
+
+def usual_kind(cells: Iterable[str]) -> Kind:
+    """The kind of most cells that hold anything."""
+    kinds = Counter(map(kind_of, cells))
+    del kinds[Kind.BLANK]
+    return kinds.most_common(1)[0][0] if kinds else Kind.BLANK
+
+
+def as_numpy(cells: Cells) -> npt.NDArray[Any]:
+    """A read-only view of numbers or truth values that have no nulls."""
+    if pa.types.is_boolean(cells.type):
+        return as_numpy(cells.cast(pa.uint8())).view(np.bool_)
+    kind = "f" if pa.types.is_floating(cells.type) else str(cells.type)[0]
+    dtype = np.dtype(f"{kind}{cells.type.byte_width}")
+    if not len(cells):
+        return np.empty(0, dtype)
+    return np.frombuffer(cells.buffers()[1], dtype, len(cells), cells.offset * dtype.itemsize)
+
+
+def as_floats(cells: Cells, null: float) -> Floats:
+    """Numbers, or text that is all numbers, with `null` for nulls. Raises `ArrowInvalid`."""
+    numbers = cells.cast(pa.float64(), safe=False)
+    if not numbers.null_count:
+        return as_numpy(numbers)
+    floats = np.full(len(numbers), null)
+    floats[as_numpy(numbers.is_valid())] = as_numpy(numbers.drop_null())
+    return floats
+
+
+def distinct(cells: Cells) -> tuple[list[str], npt.NDArray[np.int32]]:
+    """The different texts, and which of them each cell holds. A null is an empty text."""
+    coded = cells.cast(pa.string()).dictionary_encode(null_encoding="encode")
+    return [text or "" for text in coded.dictionary.to_pylist()], as_numpy(coded.indices)
+
+
+def for_each_text(cells: Cells, convert: Callable[[str], float]) -> Floats:
+    """`convert` of every cell, called once for each different text."""
+    texts, codes = distinct(cells)
+    return np.array([convert(text) for text in texts], dtype=np.float64)[codes]

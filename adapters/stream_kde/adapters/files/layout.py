@@ -1,0 +1,217 @@
+"""The shape of a text table: what separates its cells, and where its names and its data are."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from stream_kde.adapters.files.account import FileError
+from stream_kde.adapters.files.cells import Kind, kind_of, tidy, usual_kind
+
+SPACES = " "
+DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACES: "spaces"}
+MOST_COLUMNS = 10_000
+_HEAD_LINES, _HEAD_BYTES = 1_000, 1 << 19
+_MOST_LINES_IN_A_ROW = 20
+_MOMENTS = (Kind.MOMENT, Kind.DATE, Kind.TIME_OF_DAY)
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    names: tuple[str, ...]
+    units: tuple[str, ...]
+    header: tuple[str, ...]  # As written, or empty if the file has none.
+    first_line: int  # Of the data, counted from 0.
+    short_rows: bool  # Whether this file leaves out the empty cells at the end of a row.
+
+
+def split_rows(lines: Sequence[bytes], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row and the line it starts on. An unclosed quote spoils no line but its own."""
+    number = 0
+    while number < len(lines):
+        line, span = _decoded(lines[number], delimiter), 1
+        if '"' not in line:
+            row = line.split() if delimiter == SPACES else line.split(delimiter)
+        else:
+            ahead = lines[number : number + _MOST_LINES_IN_A_ROW]
+            texts = (_decoded(text, delimiter) + "\n" for text in ahead)
+            reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True)
+            try:
+                row, span = next(reader), reader.line_num
+            except csv.Error:
+                row = [cell.strip('" ') for cell in line.split(delimiter)]
+        if any(cell.strip(" \t\0\x1a") for cell in row):
+            yield number, row
+        number += span
+
+
+def _decoded(line: bytes, delimiter: str) -> str:
+    text = line.decode(errors="replace")
+    return text.replace("\t", " ").strip() if delimiter == SPACES else text
+
+
+def find_layout(block: bytes, delimiter: str | None = None, skip: int = 0) -> Layout:
+    """Work out the layout from the first block of a file, past its first `skip` lines."""
+    head = block.splitlines()[skip : skip + _HEAD_LINES]
+    size = 0
+    head = [
+        line for n, line in enumerate(head) if (size := size + len(line)) < _HEAD_BYTES or n < 9
+    ]
+    delimiter = delimiter or _find_delimiter(head)
+    rows = list(split_rows(head, delimiter))
+    if not rows:
+        raise FileError("the file is empty")
+    start = _find_data([row for _, row in rows])
+    data = [row for _, row in rows[start:] if not row[0].startswith("#")]
+    widths = Counter(map(len, data))
+    width = widths.most_common(1)[0][0]
+    if width > MOST_COLUMNS:
+        raise FileError(f"the file has more than {MOST_COLUMNS:,} columns")
+    above = [row for _, row in rows[:start]]
+    header: list[str] = []
+    names, units = [""] * width, []
+    if (index := _find_header(above, width)) is not None:
+        header = above[index]
+        names = _aligned(header, head[rows[index][0]], data, width, delimiter)
+        units = next((row for row in above[index + 1 :] if len(row) == len(header)), [])
+    short = sum(count for cells, count in widths.items() if cells < len(names))
+    return Layout(
+        delimiter,
+        unique_names(names),
+        tuple(units) if len(units) == len(names) else ("",) * len(names),
+        tuple(header),
+        skip + rows[start][0],
+        short_rows=delimiter != SPACES and short > max(2, len(data) // 20),
+    )
+
+
+def unique_names(names: Sequence[str]) -> tuple[str, ...]:
+    """Names on one line; a blank or repeated one takes its column's number."""
+    taken: dict[str, None] = {}
+    for number, written in enumerate(names, 1):
+        name = " ".join(written.split()) or f"column{number}"
+        while name in taken:
+            name = f"{name}_{number}"
+        taken[name] = None
+    return tuple(taken)
+
+
+def _find_delimiter(head: list[bytes]) -> str:
+    """The first, rarest in text first, that splits most lines and leaves numbers or dates."""
+    lines = [line for line in head if line.strip() and not line.startswith(b"#")][-100:]
+    for delimiter in DELIMITERS:
+        rows = [row for _, row in split_rows(lines, delimiter)]
+        split = [row for row in rows if len(row) > 1]
+        filled = [row for row in split if any(map(_is_data, islice(row, 50)))]
+        if 2 * len(split) > len(rows) and filled and not _is_one_column(lines, delimiter):
+            return delimiter
+    # A character that is in no number keeps `21,5` whole.
+    return "\t" if _is_one_column(lines, ",") else ","
+
+
+def _is_one_column(lines: list[bytes], delimiter: str) -> bool:
+    """Whether the commas are decimal ones, under a header that has none."""
+    return (
+        delimiter == ","
+        and len(lines) > 1
+        and all(re.fullmatch(rb"-?\d+(,\d+)?", line) for line in lines[1:])
+        and b"," not in lines[0]
+    )
+
+
+def _is_data(cell: str) -> bool:
+    return kind_of(cell) not in (Kind.TEXT, Kind.BLANK)
+
+
+def _find_data(rows: list[list[str]]) -> int:
+    """The first row that has a date or a number where the later rows do."""
+    later = [row for row in rows[len(rows) // 2 :][-100:] if any(map(_is_data, row))]
+    later = later or [row for row in rows if any(map(_is_data, row))]
+    if not later:
+        raise FileError("the file has no rows of numbers")
+    width = Counter(map(len, later)).most_common(1)[0][0]
+    later = [row for row in later if len(row) == width]
+    columns = list(islice(zip(*later, strict=True), 200))
+    kinds = {n: usual_kind(filter(_is_data, column)) for n, column in enumerate(columns)}
+    keys = [n for n, kind in kinds.items() if kind in _MOMENTS][:1]
+    if not keys:
+        filled = [sum(map(_is_data, column)) for column in columns]
+        keys = [filled.index(max(filled))]
+    key = keys[0]
+    wanted = _MOMENTS if kinds[key] in _MOMENTS else (Kind.NUMBER,)
+    fits = [len(row) > key and kind_of(row[key]) in wanted for row in rows]
+    # Details above a table, such as `Rate,100`, can look like data, but the header follows them.
+    headers = [
+        n + 1
+        for n, row in enumerate(rows[: min(100, len(rows) // 2)])
+        if len(row) == width > 1
+        and all(kind_of(cell) is Kind.TEXT for cell in row)
+        and sum(fit and _is_data(rows[m][0]) for m, fit in enumerate(fits[:n])) == 0
+    ]
+    first = headers[-1] if headers else 0
+    start = next((n for n in range(first, len(rows)) if fits[n] and len(rows[n]) >= width), None)
+    if start is None:
+        raise FileError("the file has no rows of numbers")
+    while start > first and fits[start - 1] and len(rows[start - 1]) > 1:
+        start -= 1
+    return start
+
+
+def _find_header(above: list[list[str]], width: int) -> int | None:
+    """Of the rows above the data, the first with the most different names."""
+
+    def merit(index: int) -> tuple[bool, bool, int, int]:
+        row = [tidy(cell) for cell in above[index]]
+        names = {cell for cell in row if cell}
+        wordy = not any(kind_of(cell) in _MOMENTS for cell in row)
+        # A block of details ends where the run of full rows before the data begins.
+        near = index >= len(above) - 4 and not row[0].endswith(":")
+        if len(row) > width + 1 and index < len(above) - 1:
+            return False, False, 0, 0
+        has_clock = any(re.search("time|date", name, re.I) for name in names)
+        return near and wordy, has_clock or len(above) < 3, min(len(names), width), -index
+
+    candidates = [
+        index
+        for index, row in enumerate(above)
+        if (len(row) > 1 or width == 1 or index == len(above) - 1)
+        and not (row[0].startswith(("#", "```", "sep=")) and abs(len(row) - width) > (width > 2))
+        and any(kind_of(cell) is Kind.TEXT and cell.strip("-=:| ") for cell in row)
+    ]
+    return max(candidates, key=merit, default=None)
+
+
+def _aligned(
+    header: list[str], line: bytes, data: list[list[str]], width: int, delimiter: str
+) -> list[str]:
+    """The header's names, one for each cell of a row."""
+    names = [header[0].lstrip("#% "), *header[1:]]
+    row = next(row for row in data if len(row) == width)
+    kinds = [kind_of(cell) for cell in row]
+    if delimiter == SPACES:
+        names = [name for name in names if name]
+        # One name may head a date and its time, and names may hold single spaces.
+        pairs = [
+            n for n in range(1, width) if kinds[n - 1 : n + 1] == [Kind.DATE, Kind.TIME_OF_DAY]
+        ]
+        if len(names) > width:
+            names = re.split(r"\s{2,}|\t", line.decode(errors="replace").lstrip("#% ").strip())
+        if len(names) + len(pairs) == width:
+            for n in pairs:
+                names.insert(n, "time of day")
+    elif len(names) >= width:
+        return names
+    if len(names) == width or (len(header) == 1 and width > 2):
+        return names if len(names) == width else [""] * width  # A title names no columns.
+    if not any(cell.strip() for row in data for cell in row[len(names) :]):
+        return names + [""] * (width - len(names))
+    if len(names) == width - 1 and [row[0] for row in data[:2]] in (["0", "1"], ["1", "2"]):
+        return ["", *names]  # R and pandas leave the row numbers without a name.
+    raise FileError(
+        f"the header has {len(names)} names but the rows have {width} cells, as in "
+        f"{delimiter.join(row)[:80]!r}; quote numbers that have decimal commas, name the "
+        "separator with --delimiter, or pass over the header with --skip"
+    )

@@ -1,0 +1,139 @@
+"""A column of cells as numbers, however the locale or the logger wrote them."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_kde.adapters.decoding.scalars import GAP_WORDS, to_number
+from stream_kde.adapters.files.account import FileError
+from stream_kde.adapters.files.cells import (
+    NUMBER,
+    UNIT,
+    Cells,
+    as_floats,
+    as_numpy,
+    for_each_text,
+    tidy,
+)
+from stream_kde.arrays import Floats
+
+# No reading is infinite, so the infinities are free to mark cells that hold none. NaN is a gap.
+BLANK, NOT_A_NUMBER = math.inf, -math.inf
+
+_PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_GROUPED = {
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[ '{other}]\d{{3}})+(?:[{mark}]\d*)?")
+    for mark, other in (".,", ",.")
+}
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """How one column is written.
+
+    Until the `decimal` mark is known, `1.234` has a decimal point, and `1,234` is read only if
+    the format has a `usual` mark.
+    """
+
+    decimal: str | None = None
+    usual: str | None = None
+    unit: str = ""
+    missing: frozenset[str] = frozenset()
+    booleans: bool | None = None
+
+    def read(self, cells: Cells) -> Floats:
+        """A number, NaN for a gap, `BLANK` or `NOT_A_NUMBER` for each cell."""
+        if not pa.types.is_string(cells.type):
+            return self._without_codes(self._cast(cells))
+        plain = cells
+        if self.decimal == ",":
+            # The point becomes a letter, so that `1.234` is left for `number` to judge.
+            plain = pc.replace_substring(pc.replace_substring(cells, ".", "p"), ",", ".")
+        with suppress(pa.ArrowInvalid):
+            # A cast that fails is slow, so the first cells try it out.
+            plain[:50].cast(pa.float64())
+            return self._without_codes(self._cast(plain))
+        plain = pc.ascii_trim_whitespace(plain)
+        matched = pc.match_substring_regex(plain, _PLAIN)
+        easy = pc.and_kleene(matched, matched.is_valid())
+        values, where = np.empty(len(cells)), as_numpy(easy)
+        values[where] = self._cast(plain.filter(easy))
+        values[~where] = for_each_text(cells.filter(pc.invert(easy)), self.number)
+        return self._without_codes(values)
+
+    def number(self, cell: str) -> float:
+        text = tidy(cell[:200])
+        if not text:
+            return BLANK
+        if text in self.missing or text.lower() in GAP_WORDS:
+            return math.nan
+        text = text.removesuffix(self.unit).rstrip()
+        mark = self.decimal or _shows_mark(text) or (self.usual if "," in text else ".")
+        if mark is None:
+            return NOT_A_NUMBER
+        if _GROUPED[mark].fullmatch(text):
+            text = re.sub(rf"[^\d+{mark}-]", "", text)
+        value = to_number(text, booleans=self.booleans, comma=True)
+        return NOT_A_NUMBER if math.isnan(value) else value
+
+    def _cast(self, cells: Cells) -> Floats:
+        values = as_floats(cells, BLANK)
+        if (infinite := np.isinf(values)).any():
+            values = np.where(infinite & as_numpy(cells.is_valid()), math.nan, values)
+        return values
+
+    def _without_codes(self, values: Floats) -> Floats:
+        codes = [code for text in self.missing if (code := to_number(text, comma=True)) == code]
+        return np.where(np.isin(values, codes), math.nan, values) if codes else values
+
+
+def find_unit(sample: Sequence[str]) -> str:
+    """The unit typed after most of a column's numbers, if any."""
+    cells = [tidy(cell[:100]) for cell in sample if any(map(str.isdigit, cell[:3]))]
+    matches = [match for cell in cells if (match := UNIT.search(cell))]
+    units = Counter(m[1] for m in matches if NUMBER.fullmatch(m.string[: m.start()]))
+    return next((unit for unit, count in units.most_common(1) if 2 * count > len(cells)), "")
+
+
+def find_decimal(samples: dict[str, list[str]], usual: str | None) -> dict[str, str | None]:
+    """Each column's decimal mark: the one it shows, else the file's, else the format's."""
+    bare = {
+        name: {UNIT.sub("", tidy(cell[:100])) for cell in cells} for name, cells in samples.items()
+    }
+    shown = {name: _commonest_mark(cells) for name, cells in bare.items()}
+    marks = set(shown.values()) - {None}
+    in_file = marks.pop() if len(marks) == 1 else None
+    found = {}
+    for name, cells in bare.items():
+        doubtful = [cell for cell in sorted(cells) if NUMBER.fullmatch(cell) and "," in cell]
+        found[name] = shown[name] or in_file or (usual if doubtful else None)
+        if doubtful and found[name] is None:
+            raise FileError(
+                f"{doubtful[0]!r} in column {name!r} could have a decimal comma or a thousands "
+                "comma; say which with --decimal , or --decimal ."
+            )
+    return found
+
+
+def _commonest_mark(cells: Iterable[str]) -> str | None:
+    marks = Counter(filter(None, map(_shows_mark, cells)))
+    return marks.most_common(1)[0][0] if marks else None
+
+
+def _shows_mark(cell: str) -> str | None:
+    """The decimal mark, if the number can be read in only one way."""
+    if not NUMBER.fullmatch(cell):
+        return None
+    marks = [
+        mark
+        for mark, other in (".,", ",.")
+        if _GROUPED[mark].fullmatch(cell) or (other not in cell and cell.count(mark) <= 1)
+    ]
+    return marks[0] if len(marks) == 1 else None

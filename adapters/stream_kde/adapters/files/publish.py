@@ -1,0 +1,79 @@
+"""Send a recording to a broker."""
+
+import asyncio
+from collections import deque
+from functools import cache
+
+import aiomqtt
+from msgspec import structs
+
+from stream_kde.adapters.files.playback import paced_messages
+from stream_kde.adapters.files.recording import FilePath, Recording, open_recording
+from stream_kde.adapters.mqtt.connection import BrokerError, connected
+from stream_kde.adapters.names import OUTPUT_PREFIX
+from stream_kde.adapters.settings import Settings
+
+# A log may hold commands, so by default nothing goes out on the topic it came in on.
+PREFIX = "replay"
+_UNACKNOWLEDGED = 200
+
+
+async def publish(
+    path: FilePath,
+    broker: str | None = None,
+    *,
+    speed: float | None = None,
+    prefix: str = PREFIX,
+    settings: Settings | None = None,
+) -> int:
+    """Publish a file at QoS 1 under `prefix`, and return how many messages the broker took."""
+    settings = settings or Settings()
+    if broker is not None:
+        settings = structs.replace(settings, broker=structs.replace(settings.broker, url=broker))
+    with open_recording(path, settings) as recording:
+        return await publish_recording(recording, speed, prefix)
+
+
+async def publish_recording(recording: Recording, speed: float | None, prefix: str) -> int:
+    settings, sent = recording.settings, 0
+    if not _can_publish(prefix or PREFIX):
+        raise BrokerError(f"the prefix {prefix!r} cannot start a topic")
+    start = f"{prefix.rstrip('/')}/" if prefix else ""
+
+    @cache
+    def objection(topic: str) -> str | None:
+        if topic.startswith(f"{OUTPUT_PREFIX}/") or settings.for_topic(topic).ignore:
+            return "messages on ignored topics or of this program's own"
+        return None if _can_publish(start + topic) else "messages whose topic cannot be published"
+
+    pending: deque[asyncio.Task[None]] = deque()
+    try:
+        async with connected(settings.broker) as client:
+            async for message in paced_messages(recording, speed):
+                # Sent again, a retained message of unknown age would pass for a new reading.
+                if reason := "retained messages" if message.retain else objection(message.topic):
+                    recording.account.skip(reason, 1, message.topic)
+                    continue
+                sending = client.publish(start + message.topic, message.payload, qos=1)
+                pending.append(asyncio.create_task(sending))
+                while pending and (pending[0].done() or len(pending) > _UNACKNOWLEDGED):
+                    await pending.popleft()
+                    sent += 1
+            while pending:
+                await pending.popleft()
+                sent += 1
+    except aiomqtt.MqttError as error:
+        address = settings.broker.address
+        raise BrokerError(
+            f"lost the broker at {address} after {sent:,} messages: {error}"
+        ) from None
+    finally:
+        for task in pending:
+            task.cancel()
+        await asyncio.gather(*pending, return_exceptions=True)
+    return sent
+
+
+def _can_publish(topic: str) -> bool:
+    plain = topic.isprintable() and not {"+", "#"} & set(topic) and not topic.startswith("$")
+    return plain and 0 < len(topic.encode()) <= 65_535

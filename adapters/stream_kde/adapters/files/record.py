@@ -1,0 +1,115 @@
+"""Save live traffic as a log that `replay` reads."""
+
+import asyncio
+import logging
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import aiomqtt
+
+from stream_kde.adapters.files.account import FileError
+from stream_kde.adapters.files.log import GAP_TOPIC, is_log, log_line
+from stream_kde.adapters.mqtt.connection import stay_connected, subscribe
+from stream_kde.adapters.mqtt.settings import BrokerSettings
+from stream_kde.adapters.readings import Message
+
+log = logging.getLogger("stream_kde")
+
+
+class Recorder:
+    """Writes each message as it arrives, before it is acknowledged, so none waits in memory."""
+
+    def __init__(self, output: BinaryIO, count: int | None = None) -> None:
+        self.messages = 0
+        self._output, self._count = output, count
+        self._done = asyncio.Event()
+        self._failure: OSError | None = None
+
+    async def run(self, broker: BrokerSettings, duration: float | None = None) -> None:
+        """Record until `stop`, the count, or `duration` seconds from the first subscription."""
+        write, cut = self._write, None
+
+        class Writing(asyncio.Queue[aiomqtt.Message]):
+            def put_nowait(self, item: aiomqtt.Message) -> None:
+                write(Message(item.topic.value, item.payload, time.time(), item.retain), item.qos)
+
+        async def session(client: aiomqtt.Client) -> None:
+            nonlocal cut
+            if cut is not None:
+                write(Message(GAP_TOPIC, b"", cut), 0)
+            try:
+                await subscribe(client, broker.topics)
+                if cut is None and duration is not None:
+                    asyncio.get_running_loop().call_later(duration, self.stop)
+                log.info("Recording %s from %s.", ", ".join(broker.topics), broker.address)
+                await anext(client.messages)  # The queue stays empty: this ends only in a cut.
+            finally:
+                cut = time.time()
+
+        listening = asyncio.create_task(stay_connected(broker, session, queue_type=Writing))
+        listening.add_done_callback(lambda _: self.stop())
+        try:
+            await self._done.wait()
+        finally:
+            listening.cancel()
+            await asyncio.wait([listening])
+        if not listening.cancelled():
+            listening.result()
+        if isinstance(self._failure, BrokenPipeError):
+            raise self._failure
+        if self._failure:
+            raise FileError(f"cannot write the recording: {self._failure.strerror}")
+
+    def stop(self) -> None:
+        self._done.set()
+
+    def _write(self, message: Message, qos: int) -> None:
+        if self._done.is_set():
+            return
+        try:
+            self._output.write(log_line(message, qos))
+            self._output.flush()
+        except OSError as error:
+            self._failure = error
+        else:
+            self.messages += message.topic != GAP_TOPIC
+        if self._failure or self.messages == self._count:
+            self.stop()
+
+
+@contextmanager
+def open_log(path: str) -> Iterator[BinaryIO]:
+    """Standard output for "-", a new file, or the end of an earlier log."""
+    if path == "-":
+        yield sys.stdout.buffer
+        return
+    file = Path(path)
+    if file.suffix.lower() == ".gz":
+        raise FileError("to compress a recording, pipe it through gzip")
+    try:
+        # Traffic can hold secrets, so a new file is its owner's alone.
+        if not file.exists():
+            file.touch(0o600)
+        with file.open("a+b" if file.is_file() else "ab") as output:
+            if file.is_file() and file.stat().st_size:
+                _resume(output, path)
+            yield output
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _resume(output: BinaryIO, path: str) -> None:
+    output.seek(0)
+    if not is_log([output.readline(1 << 24)]):
+        raise FileError(f"{path} exists and is not a recording, so it is left as it is")
+    ended = os.fstat(output.fileno()).st_mtime
+    output.seek(-1, os.SEEK_END)
+    unfinished = output.read(1) != b"\n"
+    output.write(b"\n" * unfinished + log_line(Message(GAP_TOPIC, b"", ended)))

@@ -1,0 +1,124 @@
+"""Open any file of readings, and read it in batches."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
+from os import PathLike
+
+from stream_kde.adapters.decoding.scalars import to_number
+from stream_kde.adapters.files.account import Account, FileError
+from stream_kde.adapters.files.batches import Batch, directions, reversed_batches, sorted_batches
+from stream_kde.adapters.files.documents import JsonLines, decoded, is_comment
+from stream_kde.adapters.files.log import Gap, is_log, read_log
+from stream_kde.adapters.files.sheets import ParquetSheet, TextSheet
+from stream_kde.adapters.files.source import Source
+from stream_kde.adapters.files.table import Table
+from stream_kde.adapters.readings import Message
+from stream_kde.adapters.settings import Settings, SettingsError
+
+FilePath = str | PathLike[str]
+_ROWS_TO_JUDGE_ORDER = 20_000
+
+
+class Recording:
+    """An open file, to be read once. `settings` has the `[file]` section laid over each topic's."""
+
+    def __init__(self, source: Source, settings: Settings, account: Account) -> None:
+        self.settings, self.account, self.size = settings, account, source.size
+        self._source = source
+        self._rows: Table | JsonLines | None = None
+        file = settings.file
+        name = file.name or source.name
+        topic = settings.for_topic(name)
+        if source.magic.startswith(b"PAR1"):
+            self._rows = Table(ParquetSheet(source, account), name, file, topic, account)
+            return
+        # One binary payload must not pass a log off as another encoding.
+        source.encoding = file.encoding or ("utf-8" if source.magic.startswith(b'{"tst"') else None)
+        head = next(source.blocks(), b"")
+        lines = list(
+            islice(
+                (s for line in head[: 1 << 21].splitlines() if not is_comment(s := line.strip())), 5
+            )
+        )
+        if is_log(lines):
+            account.note("A log of MQTT messages, timed as they were live.")
+        elif any(
+            line.startswith((b'{"', b"{ ", b"[{", b"[[")) or line in b"[{" for line in lines[:2]
+        ):
+            self._rows = JsonLines(source, name, settings, account)
+        else:
+            self._rows = Table(TextSheet(source, head, file, account), name, file, topic, account)
+
+    @property
+    def is_log(self) -> bool:
+        return self._rows is None
+
+    def events(self) -> Iterator[Message | Gap]:
+        """A log's messages, and the times at which its recorder was cut off."""
+        return read_log(self._source.blocks(), self.account)
+
+    def batches(self, *, interleaved: bool = False) -> Iterator[Batch]:
+        """Each series' readings, oldest first, though a clock may step back now and then.
+
+        With `interleaved`, a file that lists one series after another is merged by time.
+        """
+        if self._rows is None:
+            messages = (event for event in self.events() if isinstance(event, Message))
+            yield from decoded(messages, self.settings, self.account)
+            return
+        batches, head = self._rows.batches(), []
+        forward = back = 0
+        for batch in batches:
+            head.append(batch)
+            steps = directions(batch)
+            forward, back = forward + steps[0], back + steps[1]
+            if self.account.rows >= _ROWS_TO_JUDGE_ORDER or len(head) == 8:
+                break
+        batches, sort = chain(head, batches), self.settings.file.sort
+        if sort is not False and back > forward:
+            self.account.note("The newest row is first, so the file is read from its end.")
+            batches = reversed_batches(batches)
+        # A few steps back are the clock's, and the pipeline deals with them as it does live.
+        shuffled = min(forward, back) > max(2, (forward + back) / 100)
+        if sort or (sort is None and shuffled):
+            self.account.note("The rows are sorted by time; --no-sort keeps the file's order.")
+        if sort or (sort is None and (shuffled or (interleaved and self._rows.labelled))):
+            batches = sorted_batches(batches)
+        yield from batches
+
+
+@contextmanager
+def open_recording(path: FilePath, settings: Settings | None = None) -> Iterator[Recording]:
+    """Open a file, or standard input if `path` is "-". Raises `FileError` naming the cause."""
+    account = Account()
+    with ExitStack() as stack:
+        yield Recording(Source(path, stack, account), _laid_over(settings or Settings()), account)
+
+
+def read_batches(path: FilePath, settings: Settings | None = None) -> Iterator[Batch]:
+    """A file's readings as lists of `Column(series, values, times)`, in flat memory."""
+    with open_recording(path, settings) as recording:
+        yield from recording.batches()
+
+
+def _laid_over(settings: Settings) -> Settings:
+    """Say in a topic's terms what `[file]` says, so that it holds for messages as for rows."""
+    file = settings.file
+    codes = (to_number(text, comma=True) for text in file.missing)
+    joint = tuple(tuple(name.strip() for name in group.split(",")) for group in file.joint)
+    if any(len(set(group)) < 2 for group in joint):
+        raise FileError("--joint takes two or more columns with commas between, such as u,v")
+    try:
+        return settings.overridden(
+            include=(*file.value, *(name for group in joint for name in group)) or None,
+            identity=tuple(filter(None, file.by)) if file.by else None,
+            joint=joint or None,
+            time=file.time[0] if len(file.time) == 1 else None,
+            timezone=file.timezone,
+            missing=tuple(filter(math.isfinite, codes)) or None,
+            decimal_comma=file.decimal == "," or None,
+        )
+    except ValueError as error:
+        raise SettingsError(str(error)) from None

@@ -1,0 +1,166 @@
+"""Which columns of a table are measurements, and which say whose measurements they are."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+from stream_kde.adapters.decoding.fields import selects
+from stream_kde.adapters.decoding.labels import may_label
+from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK
+from stream_kde.adapters.decoding.vocabulary import Role, plain, role_of
+from stream_kde.adapters.files.account import FileError, listed
+from stream_kde.adapters.files.cells import Cells, Kind, distinct, tidy
+from stream_kde.adapters.files.sample import Sample
+from stream_kde.adapters.files.settings import FileSettings
+from stream_kde.adapters.files.sheets import Block
+from stream_kde.adapters.settings import TopicSettings
+from stream_kde.arrays import Floats
+
+# What long tables call their label, beyond the names that messages use for a device.
+_LABEL_WORDS = frozenset(
+    {"topic", "tag", "tagname", "series", "signal", "variable", "parameter", "quantity", "field"}
+    | {"measurement", "key", "location", "room", "site", "machine", "sensorname", "statisticid"}
+)
+_VALUE_WORDS = frozenset({"value", "state", "payload"})
+_ROW_NUMBER = re.compile(r"column\d+|unnamed.*|index|row|record|sample|n|no\.?|nr\.?|#|i", re.I)
+
+
+@dataclass(frozen=True)
+class Roles:
+    labels: tuple[str, ...]
+    groups: tuple[tuple[str, ...], ...]  # The columns of each series: several if it is joint.
+    spare: tuple[str, ...]  # Text that is not taken for a label, though it could be one.
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for group in self.groups for name in group))
+
+
+def find_roles(
+    sample: Sample,
+    clock: Sequence[str],
+    times: Floats,
+    settings: FileSettings,
+    topic: TopicSettings,
+) -> Roles:
+    """Sort the columns that are not the `clock`. `times` are those of the sample's rows."""
+    joint = [tuple(map(sample.column, group)) for group in topic.joint or ()]
+    asked = list(dict.fromkeys(map(sample.column, settings.value)))
+    members = {name for group in joint for name in group}
+    free = [name for name in sample.names if name not in (*clock, *asked, *members)]
+    texts = [name for name in free if sample.kinds[name] is Kind.TEXT]
+    if topic.identity is not None:
+        labels = [sample.column(name) for name in topic.identity]
+    else:
+        numeric = len(asked) + sum(sample.kinds[name] is Kind.NUMBER for name in free)
+        labels = [name for name in free if _is_label(name, sample, numeric)]
+        for name in texts:
+            if name not in labels and _separates(name, labels, sample.block, times):
+                labels.append(name)
+        labels.sort()  # So that the order of the columns does not change a series' name.
+    if not asked and not settings.joint:
+        asked = [name for name in free if name not in labels and _is_value(name, sample, topic)]
+    if not asked and not joint:
+        raise FileError(
+            f"none of the columns {listed(sample.names)} is clearly a measurement; "
+            "name one with --value"
+        )
+    spare = [name for name in texts if name not in labels and topic.identity is None]
+    return Roles(tuple(labels), (*((name,) for name in asked), *joint), tuple(spare))
+
+
+def label_codes(
+    block: Block, labels: Sequence[str], rows: int
+) -> tuple[list[tuple[str, ...]], npt.NDArray[np.intp]]:
+    """The different combinations of labels in a block, and which of them each row has."""
+    combinations: list[tuple[str, ...]] = [()]
+    codes = np.zeros(rows, np.intp)
+    for name in labels:
+        texts, own = _tidy_codes(block[name])
+        if len(combinations) == 1:
+            pairs, codes = np.arange(len(texts)), own
+        else:
+            pairs, codes = np.unique(codes * len(texts) + own, return_inverse=True)
+        combinations = [
+            (*combinations[pair // len(texts)], texts[pair % len(texts)]) for pair in pairs.tolist()
+        ]
+    return combinations, codes
+
+
+def restarts_time(cells: Cells, codes: npt.NDArray[np.intp], times: Floats) -> bool:
+    """Whether time turns back, within a series, just where this column changes and no more."""
+    steps = np.diff(times)
+    forward, back = steps > 0, steps < 0
+    if back.sum() > forward.sum():
+        back = forward
+    back &= codes[1:] == codes[:-1]
+    if not back.any():
+        return False
+    own = _tidy_codes(cells)[1]
+    changes = (own[1:] != own[:-1]) & (codes[1:] == codes[:-1])
+    return bool((back & changes).sum() > 0.9 * max(back.sum(), changes.sum()))
+
+
+def _tidy_codes(cells: Cells) -> tuple[list[str], npt.NDArray[np.intp]]:
+    written, codes = distinct(cells)
+    numbers: dict[str, int] = {}
+    merged = [numbers.setdefault(tidy(text), len(numbers)) for text in written]
+    return list(numbers), np.array(merged, np.intp)[codes]
+
+
+def _is_label(name: str, sample: Sample, numeric_columns: int) -> bool:
+    """Whether a column is named as a label, and repeats itself as one does."""
+    if not (may_label((name,), None) or plain(name) in _LABEL_WORDS):
+        return False
+    cells, kind = sample.block[name], sample.kinds[name]
+    different = len(cells.unique())
+    if kind is not Kind.NUMBER:
+        named_id = plain(name) in ("id", "key")
+        return kind is Kind.TEXT and (not named_id or different < len(cells))
+    values = sample.values(name)
+    if not np.array_equal(values, np.round(values)) or 2 * different > len(cells):
+        return False
+    # A column of numbers called `sensor` is as often a measurement.
+    return role_of(name) is Role.OTHER or (numeric_columns > 1 and different <= 16)
+
+
+def _separates(name: str, labels: Sequence[str], block: Block, times: Floats) -> bool:
+    """Whether the rows look like several series until this column tells them apart."""
+    codes = label_codes(block, labels, len(times))[1]
+    combinations, finer = label_codes(block, [*labels, name], len(times))
+    if 2 * len(combinations) > len(times):
+        return False
+    before, after = _shared_times(codes, times), _shared_times(finer, times)
+    takes_turns = not labels and int(np.count_nonzero(np.diff(finer))) > 0.9 * len(times)
+    return (
+        (before > 0.3 * len(times) and after < 0.05 * before)
+        or takes_turns
+        or restarts_time(block[name], codes, times)
+    )
+
+
+def _shared_times(codes: npt.NDArray[np.intp], times: Floats) -> int:
+    order = np.lexsort((times, codes))
+    return int(np.count_nonzero((np.diff(codes[order]) == 0) & (np.diff(times[order]) == 0)))
+
+
+def _is_value(name: str, sample: Sample, topic: TopicSettings) -> bool:
+    if selects(topic.exclude or (), name):
+        return False
+    if topic.include is not None:
+        return selects(topic.include, name)
+    role, kind = role_of(re.sub(r"\s*[(\[].*", "", name)), sample.kinds[name]
+    if role is Role.OTHER:
+        return False
+    if kind is Kind.NUMBER:
+        steps = np.abs(np.diff(sample.values(name)))
+        counts_rows = len(steps) > 0 and np.mean(steps == 1) > 0.99 and sample.one_way(name)
+        if counts_rows and (len(steps) >= 100 or _ROW_NUMBER.fullmatch(name)):
+            return plain(name) in _VALUE_WORDS
+        return role is Role.MEASUREMENT or sample.median(name) < EARLIEST_SET_CLOCK
+    # A sensor may be absent for the whole of the sample, and start later.
+    silent = kind is Kind.TEXT and (len(sample.varied[name]) <= 3 or plain(name) in _VALUE_WORDS)
+    return kind is Kind.BLANK or silent

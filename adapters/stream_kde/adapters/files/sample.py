@@ -1,0 +1,96 @@
+"""The first block of a table, and the questions that the reader asks of it."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from stream_kde.adapters.files.account import FileError, listed
+from stream_kde.adapters.files.cells import Kind, tidy, usual_kind
+from stream_kde.adapters.files.numbers import Numbers, find_decimal, find_unit
+from stream_kde.adapters.files.sheets import Block, Sheet
+from stream_kde.arrays import Floats
+
+_CELLS_LOOKED_AT = 300
+
+
+class Sample:
+    """`cells` holds each column's first texts, and `varied` some of all its different ones."""
+
+    def __init__(self, sheet: Sheet, block: Block, decimal: str | None) -> None:
+        self.names, self.block = sheet.names, block
+        self.units = dict(zip(sheet.names, sheet.units, strict=True))
+        self._decimal, self._usual_decimal = decimal, sheet.decimal
+        self.cells: dict[str, list[str]] = {}
+        self.varied: dict[str, list[str]] = {}
+        size = max(20, min(_CELLS_LOOKED_AT, 10_000 // len(self.names)))
+        for name, cells in block.items():
+            self.cells[name] = _texts(cells[:size])
+            different = cells.unique()
+            self.varied[name] = _texts(different[: size // 2]) + _texts(
+                different[max(size // 2, len(different) - size // 2) :]
+            )
+        self.kinds = {name: self._kind(name) for name in self.names}
+        self._numbers: dict[str, Numbers] = {}
+
+    def column(self, asked: str) -> str:
+        """The column that the user means, by name in any case or by number from 1."""
+        folded = tidy(asked).casefold()
+        alike = [name for name in self.names if tidy(name).casefold() == folded]
+        if asked in self.names or len(alike) == 1:
+            return asked if asked in self.names else alike[0]
+        if asked.isdecimal() and 1 <= int(asked) <= len(self.names):
+            return self.names[int(asked) - 1]
+        raise FileError(f"there is no column {asked!r}; the file has {listed(self.names)}")
+
+    def numbers(self, name: str) -> Numbers:
+        """How a column's numbers are written."""
+        if name not in self._numbers:
+            decimal = self._decimal or self._marks.get(name)
+            self._numbers[name] = Numbers(
+                decimal, self._usual_decimal, find_unit(self.varied[name])
+            )
+        return self._numbers[name]
+
+    def stored(self, name: str) -> bool:
+        """Whether a column holds times that need no parsing."""
+        return bool(pa.types.is_temporal(self.block[name].type))
+
+    def constant(self, name: str) -> bool:
+        return len(self.varied[name]) == 1
+
+    def median(self, name: str) -> float:
+        values = self.values(name)
+        return float(np.median(values)) if len(values) else 0.0
+
+    def least(self, name: str) -> float:
+        return float(self.values(name).min(initial=np.inf))
+
+    def one_way(self, name: str) -> bool:
+        """Whether a column's numbers all but always rise, or fall."""
+        steps = np.diff(self.values(name))
+        fewer, more = sorted((np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)))
+        return bool(more > 20 * fewer)
+
+    def values(self, name: str) -> Floats:
+        values = self.numbers(name).read(self.block[name][:5_000])
+        return values[np.isfinite(values)]
+
+    @cached_property
+    def _marks(self) -> dict[str, str | None]:
+        numeric = {n: self.varied[n] for n, kind in self.kinds.items() if kind is Kind.NUMBER}
+        return find_decimal(numeric, self._usual_decimal)
+
+    def _kind(self, name: str) -> Kind:
+        if self.stored(name):
+            return Kind.MOMENT
+        # Judged on different texts, a column that is mostly `MM` or `n/a` is still numbers.
+        unit, cells = find_unit(self.varied[name]), self.varied[name]
+        numbers_first = sorted(cells, key=lambda cell: not any(map(str.isdigit, cell[:3])))
+        return usual_kind(cell.removesuffix(unit) for cell in numbers_first)
+
+
+def _texts(cells: pa.Array) -> list[str]:
+    if pa.types.is_temporal(cells.type):
+        cells = cells.view(pa.int64())
+    return [tidy(text or "") for text in cells.cast(pa.string()).to_pylist()]

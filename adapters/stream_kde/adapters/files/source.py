@@ -1,0 +1,145 @@
+"""From a path or standard input to blocks of whole lines in UTF-8."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any
+
+import charset_normalizer
+
+from stream_kde.adapters.files.account import Account, FileError
+
+BLOCK_BYTES = 2 << 20
+LONGEST_LINE = 16 << 20
+_HEAD_BYTES = 1 << 16
+_COMPRESSED: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh9": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_NOT_READ = {
+    b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard; pipe `zstd -dc` into `-`",
+    b"SQLite format 3": "a database; export a table as CSV",
+}
+
+
+class Source:
+    """A file that can be read more than once. A pipe is first copied to a temporary file."""
+
+    def __init__(self, path: str | PathLike[str], stack: ExitStack, account: Account) -> None:
+        self.name = "stdin" if path == "-" else _stem(Path(path))
+        self._account = account
+        try:
+            file: IO[bytes] = (
+                sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))  # noqa: SIM115
+            )
+            if path == "-" or not file.seekable():
+                pipe, file = file, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+                shutil.copyfileobj(pipe, file)
+        except OSError as error:
+            raise FileError(f"cannot read {path}: {error.strerror}") from None
+        self.file = file
+        self.size = file.seek(0, 2)
+        file.seek(0)
+        self.magic = file.read(16)
+        self.encoding: str | None = None
+        for magic, what in _NOT_READ.items():
+            if self.magic.startswith(magic):
+                raise FileError(f"the file is {what}")
+
+    def blocks(self) -> Iterator[bytes]:
+        """The text from its start, cut at line ends. Starting a pass ends the one before."""
+        rest = b""
+        for data in self._utf8():
+            end = _last_line_end(data)
+            if end:
+                yield b"".join((rest, memoryview(data)[:end]))
+                rest = b""
+            rest += data[end:]
+            if len(rest) > LONGEST_LINE:
+                raise FileError(f"a line is longer than {LONGEST_LINE >> 20} MiB")
+        if rest:
+            yield rest
+
+    def _utf8(self) -> Iterator[bytes]:
+        decoder = None
+        for number, data in enumerate(self._bytes()):
+            if number == 0:
+                self.encoding = _codec(self.encoding or _detect(data[:_HEAD_BYTES]))
+                if self.encoding != "utf-8":
+                    decoder = codecs.getincrementaldecoder(self.encoding)(errors="replace")
+            if decoder:
+                data = decoder.decode(data).encode(errors="replace")
+            yield data if number else data.removeprefix(codecs.BOM_UTF8)
+
+    def _bytes(self) -> Iterator[bytes]:
+        self.file.seek(0)
+        for magic, unpack in _COMPRESSED.items():
+            if self.magic.startswith(magic):
+                yield from self._unpacked(unpack(self.file))
+                return
+        while data := self.file.read(BLOCK_BYTES):
+            self._account.progress = self.file.tell() / max(self.size, 1)
+            yield data
+
+    def _unpacked(self, stream: Any) -> Iterator[bytes]:
+        data = bytearray()
+        try:
+            while piece := stream.read1(_HEAD_BYTES):
+                data += piece
+                if len(data) >= BLOCK_BYTES:
+                    self._account.progress = self.file.tell() / self.size
+                    yield bytes(data)
+                    data.clear()
+        except EOFError:
+            # A logger that lost power leaves such a file, and all but its last line is good.
+            self._account.note("The compressed file is cut short; it is read up to the cut.")
+            del data[_last_line_end(bytes(data)) :]
+        except (OSError, zlib.error, lzma.LZMAError) as error:
+            raise FileError(f"the compressed file is damaged: {error}") from None
+        yield bytes(data)
+
+
+def _last_line_end(data: bytes) -> int:
+    """Where to cut: after the last line, or a few lines earlier if that is inside quotes."""
+    mark = b"\n" if b"\n" in data else b"\r"
+    last = end = data.rfind(mark) + 1
+    for _ in range(20):
+        # An odd number of quotes in a line opens or closes a cell that spans lines.
+        start = data.rfind(mark, 0, max(end - 1, 0)) + 1
+        if data.count(b'"', start, end) % 2 and data.count(b'"', 0, start) % 2 == 0:
+            return start if start and data.count(b'"', start, last) % 2 else last
+        end = start
+    return last
+
+
+def _detect(head: bytes) -> str:
+    whole = head if b"\0" in head else head.rpartition(b"\n")[0] or head
+    match = charset_normalizer.from_bytes(whole).best()
+    return match.encoding if match else "utf-8"
+
+
+def _codec(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise FileError(f"--encoding {encoding!r} is unknown; try cp1252 or utf-16") from None
+    name = codecs.lookup(encoding).name
+    return "utf-8" if name == "ascii" else name
+
+
+def _stem(path: Path) -> str:
+    if path.suffix.lower() in (".gz", ".bz2", ".xz"):
+        path = path.with_suffix("")
+    return path.stem.encode(errors="surrogateescape").decode(errors="replace")

@@ -1,0 +1,207 @@
+"""A table's rows as batches of readings."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import numpy.typing as npt
+from msgspec import structs
+
+from stream_kde.adapters.files.account import Account, FileError, listed
+from stream_kde.adapters.files.batches import Batch, Column
+from stream_kde.adapters.files.cells import Cells, for_each_text, tidy
+from stream_kde.adapters.files.clock import Clock, RowTimes, find_clock
+from stream_kde.adapters.files.numbers import BLANK, NOT_A_NUMBER
+from stream_kde.adapters.files.roles import find_roles, label_codes, restarts_time
+from stream_kde.adapters.files.sample import Sample
+from stream_kde.adapters.files.settings import FileSettings
+from stream_kde.adapters.files.sheets import Block, Sheet
+from stream_kde.adapters.names import series_name, source_name
+from stream_kde.adapters.settings import TopicSettings
+from stream_kde.arrays import Floats
+
+Result = TypeVar("Result")
+_THREADS = min(os.cpu_count() or 1, 4)
+
+
+class _Rows(NamedTuple):
+    """One block, converted. Without a clock, `times` is zeros."""
+
+    block: Block
+    times: Floats
+    values: dict[str, Floats]
+    account: Account
+
+
+class Table:
+    """Chooses the columns from the first block, and converts the rest a few blocks ahead."""
+
+    def __init__(
+        self,
+        sheet: Sheet,
+        name: str,
+        settings: FileSettings,
+        topic: TopicSettings,
+        account: Account,
+    ) -> None:
+        self._sheet, self._name, self._rate, self._account = sheet, name, settings.rate, account
+        sample = take_sample(sheet, settings, topic)
+        self._clock = clock_for(sheet, sample, settings, topic, account)
+        times = RowTimes(self._clock, self._rate).of(self._times(sample.block, Account()))
+        self._roles = roles = find_roles(sample, self._clock.columns, times, settings, topic)
+        missing = frozenset(map(tidy, (*settings.missing, *map(repr, topic.missing or ()))))
+        self._numbers = {
+            name: replace(sample.numbers(name), missing=missing, booleans=topic.booleans)
+            for name in roles.values
+        }
+        needed = (*self._clock.columns, *roles.labels, *roles.values, *roles.spare)
+        self._wanted = list(dict.fromkeys(needed))
+        self.labelled = bool(roles.labels)
+        if roles.labels:
+            account.note(f"A series for each {listed(roles.labels)}.")
+
+    def batches(self) -> Iterator[Batch]:
+        """In the file's order. The account is complete once they have all been taken."""
+        row_times, filled = RowTimes(self._clock, self._rate), set()
+        strays = {name: Account() for name in self._roles.values}
+        for rows in _ahead(self._convert, self._sheet.pieces()):
+            times = row_times.of(rows.times)
+            self._account.add(rows.account)
+            timed = None if np.isfinite(times).all() else np.isfinite(times)
+            for name, values in rows.values.items():
+                if name not in filled and np.isfinite(values).any():
+                    filled.add(name)
+                stray = values == NOT_A_NUMBER
+                reason = f"cells of {name!r} that are not numbers"
+                _skip(
+                    strays[name],
+                    reason,
+                    rows.block[name],
+                    stray if timed is None else stray & timed,
+                )
+            yield list(self._columns(rows, times, timed))
+        self._close_account(filled, strays)
+
+    def _times(self, block: Block, account: Account) -> Floats:
+        if self._clock.columns:
+            return self._clock.read(block, account)
+        return np.zeros(len(next(iter(block.values()))))
+
+    def _convert(self, piece: Any) -> _Rows:
+        account = Account()
+        block = self._sheet.parse(piece, self._wanted, account)
+        times = self._times(block, account)
+        values = {name: numbers.read(block[name]) for name, numbers in self._numbers.items()}
+        account.rows += len(times)
+        if (untimed := np.isnan(times)).any():
+            cells = block[self._clock.columns[0]]
+            empty = untimed & (for_each_text(cells, lambda text: len(tidy(text))) == 0)
+            for column in values.values():
+                empty &= column == BLANK
+            account.rows -= int(empty.sum())
+            _skip(account, "rows with no readable time", cells, untimed & ~empty)
+        return _Rows(block, times, values, account)
+
+    def _columns(
+        self, rows: _Rows, times: Floats, timed: npt.NDArray[np.bool_] | None
+    ) -> Iterator[Column]:
+        sources = self._sources(rows.block, times)
+        for group in self._roles.groups:
+            values = rows.values[group[0]]
+            absent = np.isinf(values)
+            if len(group) > 1:
+                values = np.column_stack([rows.values[name] for name in group])
+                absent = np.isinf(values).any(axis=1)
+                partial = np.count_nonzero(absent & np.isfinite(values).any(axis=1))
+                self._account.skip(f"rows with only some of {listed(group)}", int(partial))
+                values[np.isnan(values).any(axis=1)] = math.nan
+            if timed is not None:
+                absent |= ~timed
+            paths = [(name,) for name in group]
+            for source, own in sources:
+                column = Column(series_name(source, *paths), values, times).part(own)
+                if absent[own].any():
+                    column = column.part(~absent[own])
+                if len(column.times):
+                    yield column
+
+    def _sources(self, block: Block, times: Floats) -> list[tuple[str, Any]]:
+        """The start of each series' name, and its rows."""
+        labels, spare = self._roles.labels, self._roles.spare
+        if not labels and not spare:
+            return [(source_name(self._name), slice(None))]
+        combinations, codes = label_codes(block, labels, len(times))
+        for name in spare:
+            if restarts_time(block[name], codes, times):
+                raise FileError(
+                    f"time starts again where column {name!r} changes, so the file seems to hold "
+                    f"several series; split them with --by {name!r}, or keep them one with --by ''"
+                )
+        order = np.argsort(codes.astype(np.min_scalar_type(len(combinations))), kind="stable")
+        ends = np.cumsum(np.bincount(codes, minlength=len(combinations)))
+        return [
+            (source_name(self._name, zip(labels, texts, strict=True)), own)
+            for texts, own in zip(combinations, np.split(order, ends[:-1]), strict=False)
+        ]
+
+    def _close_account(self, filled: set[str], strays: dict[str, Account]) -> None:
+        used = [name for name in self._roles.values if name in filled]
+        if used:
+            self._account.note(f"Values: {listed(used)}.")
+        taken = {*used, *self._clock.columns, *self._roles.labels}
+        if rest := [name for name in self._sheet.names if name not in taken]:
+            self._account.note(f"Not used: {listed(rest)}; --value or --by takes a column in.")
+        for name in used or self._roles.values:
+            self._account.add(strays[name])
+
+
+def take_sample(sheet: Sheet, settings: FileSettings, topic: TopicSettings) -> Sample:
+    for piece in sheet.pieces():
+        block = sheet.parse(piece, sheet.names, Account())
+        if block and len(block[sheet.names[0]]):
+            return Sample(sheet, block, settings.decimal or ("," if topic.decimal_comma else None))
+    raise FileError("the file has no rows of numbers")
+
+
+def clock_for(
+    sheet: Sheet, sample: Sample, settings: FileSettings, topic: TopicSettings, account: Account
+) -> Clock:
+    """The sheet's clock, which has no columns if the rows come at a given rate."""
+    if settings.rate:
+        account.note(f"Time: {settings.rate:g} rows a second, from 0.")
+        return Clock()
+
+    def scan(names: Sequence[str]) -> Iterator[Block]:
+        later = iter(sheet.pieces())
+        blocks = (sheet.parse(piece, names, Account()) for n, piece in enumerate(later) if n)
+        return chain([sample.block], blocks)
+
+    zone = ZoneInfo(topic.timezone) if topic.timezone else None
+    if not settings.time and topic.time:
+        settings = structs.replace(settings, time=(topic.time,))
+    return find_clock(sample, settings, zone, scan, account)
+
+
+def _skip(account: Account, reason: str, cells: Cells, where: npt.NDArray[np.bool_]) -> None:
+    if count := int(np.count_nonzero(where)):
+        example = cells[int(where.argmax())]
+        account.skip(reason, count, str(example) if example.is_valid else "")
+
+
+def _ahead(work: Callable[[Any], Result], pieces: Iterable[Any]) -> Iterator[Result]:
+    """`map` on threads, with few enough results waiting that memory stays flat."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        waiting: deque[Future[Result]] = deque()
+        for piece in pieces:
+            waiting.append(pool.submit(work, piece))
+            if len(waiting) > 2 * _THREADS:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
