@@ -47,7 +47,7 @@ class Probe(Pipeline):
     def _built(self, name, data=None):
         notebook = Notebook()
         self.fed[name] = notebook.fed
-        with mock.patch.object(series, "new_estimator", lambda _: notebook):
+        with mock.patch.object(series, "new_estimator", return_value=notebook):
             return super()._built(name, data)
 
     def send(self, payload, received=NOW, topic="t", retain=False):

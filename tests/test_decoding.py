@@ -199,6 +199,7 @@ def test_a_clock_that_cannot_be_right_gives_way_to_arrival(stamp, note):
         # Devices that share a topic
         ({"id": 9, "model": "K2", "x": 1}, {}, {"t/@model=K2,id=9/.x": [(1, NOW)]}),
         ({"device_id": 9, "value": 1}, {}, {"t/@device_id=9": [(1, NOW)]}),
+        ({"deviceName": "new", "devEUI": "0a", "value": 1}, {}, {"t/@devEUI=0a": [(1, NOW)]}),
         ({"id": "hall", "value": 1}, {}, {"t/@id=hall": [(1, NOW)]}),
         ({"id": "7f3a09c2", "value": 1}, {}, {"t": [(1, NOW)]}),
         ({"sensor": "4.5"}, {}, {"t/.sensor": [(4.5, NOW)]}),

@@ -18,10 +18,10 @@ from stream_kde.adapters.decoding.decoder import Decoder
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.readings import Found, Message, Reading, Value
 from stream_kde.adapters.report import Report, Snapshot
-from stream_kde.adapters.saved import pack, unpack
 from stream_kde.adapters.series import Series, new_estimator, unusable
 from stream_kde.adapters.settings import Settings, SettingsError
 from stream_kde.adapters.tally import Tally
+from stream_kde.state import decode, encode
 
 # When readings stopped, and whether that is certain (see Timeline.interrupt).
 _Interruption = tuple[float, bool]
@@ -199,11 +199,11 @@ class Pipeline:
     def export_state(self) -> bytes:
         """The counts and the list of series, without the series themselves."""
         series = dict.fromkeys(self._resident) | self._evicted
-        return pack(_Saved(self.messages, self.skipped, self.notes, series))
+        return encode(_Saved(self.messages, self.skipped, self.notes, series))
 
     def import_state(self, data: bytes) -> None:
         """Take up the counts. The series that are not in memory count as evicted."""
-        saved = unpack(data, _Saved)
+        saved = decode(data, _Saved)
         self.messages = saved.messages
         self._tally.skipped, self._tally.notes = Counter(saved.skipped), Counter(saved.notes)
         for name, interruption in saved.series.items():

@@ -152,7 +152,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
             atoms=whole.atoms,
             density=whole.density,
             inflation=[
-                (_rounded(cadence), _rounded(inflation))
+                (float(cadence), round(float(inflation), 3))
                 for cadence, inflation in estimate.inflation
                 if math.isfinite(inflation)
             ],
@@ -187,11 +187,7 @@ def _marginal(distribution: Any, band: Callable[[Any], Any] | None = None) -> Ma
 
 
 def _heights(heights: Any) -> list[float]:
-    return [_rounded(height) for height in np.asarray(heights).tolist()]
-
-
-def _rounded(number: float) -> float:
-    return float(f"{number:.{_HEIGHT_DIGITS}g}")
+    return [float(f"{height:.{_HEIGHT_DIGITS}g}") for height in np.asarray(heights).tolist()]
 
 
 def _finite(number: Any) -> float | None:

@@ -10,10 +10,10 @@ import numpy as np
 import stream_kde
 from stream_kde.adapters.readings import Value
 from stream_kde.adapters.report import Snapshot
-from stream_kde.adapters.saved import pack, unpack
 from stream_kde.adapters.settings import TopicSettings
 from stream_kde.adapters.timing.timeline import FUTURE, Sink, Timeline, TimelineState
 from stream_kde.arrays import Flags, Floats
+from stream_kde.state import StateError, decode, encode
 
 if TYPE_CHECKING:
     from stream_kde.paper import PaperKDE
@@ -79,7 +79,7 @@ class Series:
             from stream_kde import paper
 
             self._paper = paper.PaperKDE(settings.paper, max_hold=settings.max_hold)
-        state = TimelineState() if data is None else self._restore(unpack(data, _Saved))
+        state = TimelineState() if data is None else self._restore(decode(data, _Saved))
         sink = self._estimator if self._paper is None else _Both(self._estimator, self._paper)
         future = math.inf if settings.clock == "device" else FUTURE
         self.timeline = Timeline(sink, self.count, state, future)
@@ -123,30 +123,34 @@ class Series:
     def to_bytes(self) -> bytes:
         paper = None if self._paper is None else self._paper.to_bytes()
         estimator = self._estimator.to_bytes()
-        return pack(_Saved(self.name, estimator, paper, self.timeline.state, self._skipped))
+        return encode(_Saved(self.name, estimator, paper, self.timeline.state, self._skipped))
 
     def _restore(self, saved: _Saved) -> TimelineState:
         if saved.name != self.name:
-            raise stream_kde.StateError(f"the state given for {self.name!r} is of {saved.name!r}")
+            raise StateError(f"the state given for {self.name!r} is of {saved.name!r}")
         estimator = stream_kde.StreamKDE.from_bytes(saved.estimator)
-        changes = [
-            f"{key} was {old!r} and is now {new!r}"
-            for key in _ESTIMATOR_KEYS
-            if (old := getattr(estimator.settings, key))
-            != (new := getattr(self._estimator.settings, key))
-        ]
-        paper = self._paper.from_bytes(saved.paper) if self._paper and saved.paper else None
-        if (self._paper is None) != (saved.paper is None) or (
-            paper and self._paper and paper.settings != self._paper.settings
-        ):
-            changes.append("paper has changed")
+        changes = _changes(estimator.settings, self._estimator.settings)
+        paper = None
+        if self._paper is not None and saved.paper is not None:
+            paper = self._paper.from_bytes(saved.paper)
+            changes += [f"paper.{text}" for text in _changes(paper.settings, self._paper.settings)]
+        elif self._paper is not None or saved.paper is not None:
+            changes.append("paper was " + ("not set" if saved.paper is None else "set"))
         if changes:
-            raise stream_kde.StateError(
+            raise StateError(
                 f"{self.name!r} was saved with other settings: {'; '.join(changes)}. "
                 "Put them back, or reset the series."
             )
         self._estimator, self._paper, self._skipped = estimator, paper, saved.skipped
         return saved.timeline
+
+
+def _changes(old: msgspec.Struct, new: msgspec.Struct) -> list[str]:
+    return [
+        f"{key} was {getattr(old, key)!r} and is now {value!r}"
+        for key, value in msgspec.structs.asdict(new).items()
+        if getattr(old, key) != value
+    ]
 
 
 def unusable(values: Floats, faults: tuple[float, ...]) -> Flags:

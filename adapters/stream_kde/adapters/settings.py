@@ -71,6 +71,10 @@ class TopicSettings(_Decoding, frozen=True, kw_only=True):
     paper: PaperSettings | None = None
 
     def __post_init__(self) -> None:
+        if self.step is not None and self.rate is not None:
+            raise ValueError("give step or rate, not both")
+        if any(len(set(fields)) < len(fields) for fields in self.joint or ()):
+            raise ValueError("joint lists a field twice in one series")
         if self.timezone is not None:
             try:
                 ZoneInfo(self.timezone)
@@ -84,6 +88,7 @@ class TopicSettings(_Decoding, frozen=True, kw_only=True):
         return {key: value for key, value in structs.asdict(self).items() if value is not None}
 
 
+_RIVALS = {"step": "rate", "rate": "step", "bounds": "circular", "circular": "bounds"}
 _IGNORED = TopicSettings(ignore=True)
 # Commands and descriptions of devices hold numbers, but no readings.
 _NOT_READINGS = (
@@ -149,7 +154,10 @@ def _is_series_pattern(pattern: str) -> bool:
 
 def _laid_over(base: TopicSettings, tables: Iterable[TopicSettings]) -> TopicSettings:
     for table in tables:
-        base = structs.replace(base, **table.given())
+        given = table.given()
+        # Of two keys that exclude each other, the later table's wins.
+        rivals = {_RIVALS[key]: None for key in given.keys() & _RIVALS.keys()}
+        base = structs.replace(base, **(rivals | given))
     return base
 
 

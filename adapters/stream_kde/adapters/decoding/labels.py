@@ -41,7 +41,11 @@ def device_of(record: dict[str, Any], identity: Sequence[str] | None) -> Device:
         found = [(key, dig(record, key)) for key in identity]
     else:
         keys = _label_keys(tuple(record))
-        found = [(key, record[key]) for key, kind in keys if _is_label(kind, record[key], record)]
+        keys = tuple((key, kind) for key, kind in keys if _is_label(kind, record[key], record))
+        if len(keys) > 1 and any(kind in _IDENTIFIERS for _, kind in keys):
+            # A device can be renamed, but `name` may as well be that of the quantity.
+            keys = tuple((key, kind) for key, kind in keys if kind != "devicename")
+        found = [(key, record[key]) for key, _ in keys]
     labels = []
     for key, label in found:
         if isinstance(label, dict):

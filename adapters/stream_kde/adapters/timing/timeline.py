@@ -31,7 +31,8 @@ AGREEMENT = 120.0
 READINGS_TO_CONFIRM_STEP = 3
 # A silence this many times the longest recent step has lost readings.
 _UNFILLED = 3.0
-_SHORTEST_STEP = 1e-6
+# Above the rounding of any time that is accepted.
+_SHORTEST_STEP = 1e-4
 _SHORTEST_RUN = 8
 
 
