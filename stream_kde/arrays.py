@@ -1,9 +1,16 @@
 """Names for the array types."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Integers = NDArray[np.int64]
+# Compiled code need not check an unsigned index for counting from the end.
+Indices = NDArray[np.uint32]
 Flags = NDArray[np.bool_]
+# Structured arrays give compiled code named fields that it can change in place.
+Records = NDArray[Any]
+Record = Any

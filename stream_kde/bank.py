@@ -1,0 +1,153 @@
+"""The bank of kernel sums that both calibrations read: blocks of time, and lanes."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from stream_kde import sums
+from stream_kde.arrays import Floats, Records
+from stream_kde.lattice import Lattice
+from stream_kde.placement import Gauge, Placement
+from stream_kde.probes import Probes
+from stream_kde.timeline import Held
+
+_NO_GAUGE = Gauge(
+    Placement(np.empty(0, np.uint32), np.empty((0, 0), np.float32), np.empty(0, np.uint32), 0), 1.0
+)
+
+
+class Blocks(NamedTuple):
+    """Full-rate sums by (block, cell), oldest first, with each block's seconds and readings."""
+
+    sums: Floats
+    seconds: Floats
+    readings: Floats
+
+    def first(self, count: int) -> "Blocks":
+        return Blocks(self.sums[:count], self.seconds[:count], self.readings[:count])
+
+
+class Bank(msgspec.Struct):
+    basis: Lattice | Probes
+    open_block: np.ndarray
+    closed_blocks: np.ndarray
+    open_lanes: np.ndarray
+    closed_lanes: np.ndarray
+    blocks: np.ndarray
+    lanes: np.ndarray
+    progress: np.ndarray
+    gauge: Gauge = _NO_GAUGE
+    pitches: np.ndarray = msgspec.field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def new(cls, basis: Lattice | Probes, lanes: int, window: float | None = None) -> Self:
+        """An empty bank whose lanes are at rest."""
+        progress, records = np.zeros(1, sums.PROGRESS), np.zeros(lanes, sums.LANE)
+        progress["window"], records["cadence"] = window or math.inf, 1.0
+        return cls(
+            basis=basis,
+            open_block=np.zeros(basis.size),
+            closed_blocks=np.zeros((basis.size, sums.BLOCKS), np.float32),
+            open_lanes=np.zeros((basis.size, lanes), np.float32),
+            closed_lanes=np.zeros((basis.size, lanes), np.float32),
+            blocks=np.zeros(sums.BLOCKS + 1, sums.BLOCK),
+            lanes=records,
+            progress=progress,
+        )
+
+    @property
+    def clock(self) -> float:
+        """Seconds observed, forgotten ones included."""
+        return float(self.progress["clock"][0])
+
+    @property
+    def closed(self) -> int:
+        return int(self.progress["closed"][0])
+
+    @property
+    def counts(self) -> Floats:
+        """How many readings each lane's sums hold."""
+        counts: Floats = self.lanes["next"] - self.lanes["first"]
+        return counts
+
+    def lane_sums(self, lane: int) -> Floats:
+        total: Floats = self.closed_lanes[:, lane].astype(np.float64) + self.open_lanes[:, lane]
+        return total
+
+    def totals(self) -> Floats:
+        """The full-rate sums of all that is remembered, in seconds."""
+        in_use = np.zeros(sums.BLOCKS, np.float32)
+        in_use[self.blocks["slot"][: self.closed]] = 1
+        totals: Floats = self.open_block + np.einsum("cs,s->c", self.closed_blocks, in_use)
+        return totals
+
+    def by_block(self) -> Blocks:
+        """The closed blocks, and then the open one unless it is empty."""
+        closed = self.closed
+        blocks: Records = self.blocks[: closed + 1]
+        table = np.empty((closed + 1, self.basis.size))
+        table[:closed], table[closed] = (
+            self.closed_blocks.T[blocks["slot"][:closed]],
+            self.open_block,
+        )
+        seconds = np.append(blocks["clock"][1:], self.clock) - blocks["clock"]
+        return Blocks(table, seconds, blocks["readings"]).first(closed + (seconds[-1] > 0))
+
+    def start_lanes(
+        self,
+        lanes: Sequence[int] | np.ndarray,
+        cadences: Floats,
+        phase: float = 0.5,
+        quota: float = math.inf,
+    ) -> None:
+        """Empty these lanes. Each then takes `quota` readings, the first `phase` cadences on."""
+        self.lanes[lanes] = 0
+        self.lanes["cadence"][lanes], self.lanes["quota"][lanes] = cadences, quota
+        self.lanes["origin"][lanes] = self.clock + phase * cadences
+        self.open_lanes[:, lanes] = self.closed_lanes[:, lanes] = 0
+
+    def absorb(self, held: Held) -> None:
+        refit = isinstance(self.basis, Lattice) and not self.basis.axes["knots"][0]
+        while held.batches:
+            if refit:
+                self._refit(held.part(0, 1))
+            placement, batches = self.basis.place(held, self.progress["window"][0], refit)
+            gauge = self.gauge.placement
+            sums.accumulate(
+                placement.arrays,
+                held.times,
+                held.clocks,
+                held.edges[: batches + 1],
+                (self.open_block, self.closed_blocks, self.open_lanes, self.closed_lanes),
+                self.blocks,
+                self.lanes,
+                self.progress,
+                (gauge.cells, gauge.shares, gauge.offsets, gauge.size, self.gauge.variance),
+            )
+            if batches == held.batches:
+                return
+            held, refit = held.part(batches, held.batches), isinstance(self.basis, Lattice)
+
+    def move_to(self, lattice: Lattice) -> None:
+        """Carry every sum over to other knots."""
+        if isinstance(self.basis, Lattice) and self.clock:
+            move = lattice.carrying(self.basis).move
+            self.open_block, self.closed_blocks = move(self.open_block), move(self.closed_blocks)
+            self.open_lanes, self.closed_lanes = move(self.open_lanes), move(self.closed_lanes)
+        self.basis = lattice
+
+    def calibrate_gauge(self, totals: Floats) -> None:
+        """Lay the gauge over new knots."""
+        if isinstance(self.basis, Lattice):
+            pitches = self.pitches if self.pitches.size else self.basis.first_pitches(totals)
+            self.gauge = self.basis.gauge(totals, pitches)
+
+    def _refit(self, batch: Held) -> None:
+        if not isinstance(self.basis, Lattice):
+            return
+        lattice = self.basis.refitted(self.totals(), batch)
+        self.move_to(lattice)
+        self.calibrate_gauge(lattice.totals_with(self.totals(), batch))

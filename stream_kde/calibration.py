@@ -1,0 +1,161 @@
+"""The measured calibration: everything that the bank says about how often to sample."""
+
+import math
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from stream_kde import kernel_choice, kernels, roughness, selection, status
+from stream_kde.arrays import Floats
+from stream_kde.bank import Bank, Blocks
+from stream_kde.kernel_choice import KernelChoice
+from stream_kde.lattice import Lattice
+from stream_kde.placement import Gauge
+from stream_kde.selection import Knee, Pair
+from stream_kde.settings import Settings
+from stream_kde.status import Dependence, Status
+
+_LEAST_READINGS = 16
+
+
+class Memo(msgspec.Struct):
+    """What is kept between reviews. Only ingestion changes it, never an estimate."""
+
+    increments: np.ndarray
+    batches: int = 0
+    review_due: float = 0.0  # on the observed clock
+    rung: int | None = None
+    settled: bool = False
+
+
+class Calibration:
+    """Each answer is worked out when first asked for, from a bank that no longer changes."""
+
+    def __init__(self, bank: Bank, memo: Memo, settings: Settings) -> None:
+        self.bank, self._memo, self._settings = bank, memo, settings
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return self.bank.by_block()
+
+    @cached_property
+    def totals(self) -> Floats:
+        totals: Floats = self.blocks.sums.sum(axis=0)
+        return totals
+
+    @cached_property
+    def readings(self) -> float:
+        """How many are remembered."""
+        return max(float(self.blocks.readings.sum()), 1.0)
+
+    @cached_property
+    def constant(self) -> bool:
+        return isinstance(self.bank.basis, Lattice) and np.count_nonzero(self.totals) == 1
+
+    @cached_property
+    def measurable(self) -> bool:
+        time_moved = self.blocks.seconds.sum() > 1e-10 * self.readings
+        return time_moved and self.readings >= _LEAST_READINGS and not self.constant
+
+    @cached_property
+    def gamma_hat(self) -> float | None:
+        return roughness.gamma_hat(self._memo.increments)
+
+    @cached_property
+    def choice(self) -> KernelChoice:
+        basis, blocks, settings = self.bank.basis, self._closed, self._settings
+        if isinstance(basis, Lattice):
+            candidates = kernel_choice.lattice_candidates(basis, blocks, basis.atoms(self.totals))
+        else:
+            candidates = kernel_choice.probe_candidates(basis, blocks)
+        observed = float(blocks.seconds.sum())
+        return kernel_choice.choose(
+            candidates, observed, self.spacing, settings.n, settings.inflation
+        )
+
+    @cached_property
+    def spacing(self) -> float:
+        """The mean over the record."""
+        return float(self.blocks.seconds.sum() / self.readings)
+
+    @cached_property
+    def knee(self) -> Knee:
+        return selection.find_knee(
+            self.choice.worth,
+            self.bank.lanes,
+            self.spacing,
+            float(self._closed.seconds.sum()),
+            self._settings.inflation,
+            self._memo.rung,
+        )
+
+    @cached_property
+    def rungs(self) -> dict[Pair, int]:
+        """Without a knee, every pair would read faster than the sensor does."""
+        if self.knee.rung is None:
+            return {}
+        dimensions = len(self._memo.increments)
+        return selection.pair_rungs(self.knee.rung, self.choice, dimensions, self.gamma_hat)
+
+    @cached_property
+    def gamma_star(self) -> float:
+        """The least γ whose cadence, at r*, is not faster than the knee."""
+        passing = (
+            gamma
+            for (order, gamma), rung in self.rungs.items()
+            if order == self.choice.order and rung >= (self.knee.rung or 0)
+        )
+        return min(passing, default=math.inf)
+
+    @cached_property
+    def dependence(self) -> Dependence:
+        basis, blocks = self.bank.basis, self._closed
+        if isinstance(basis, Lattice):
+            marginals = (basis.marginal(blocks.sums, a) for a in range(len(basis.shape)))
+            signals = np.hstack([status.rank_signals(sums) for sums in marginals])
+        else:
+            terms = basis.split(blocks.sums)[0][:, self._probe]
+            terms = terms - np.outer(blocks.seconds / blocks.seconds.sum(), terms.sum(axis=0))
+            left, sizes, _ = np.linalg.svd(terms, full_matrices=False)
+            signals = (left * sizes)[:, :2] / math.sqrt(self.gauge().variance)
+        return status.measure(signals, blocks.seconds)
+
+    @cached_property
+    def verdict(self) -> tuple[Status, str]:
+        if self.constant and self.readings > 1:
+            return Status.CONSTANT, "Every reading has the same value."
+        if not self.measurable:
+            return Status.LEARNING, "Too little has been seen so far to judge."
+        undersampled = self.knee.rung is None
+        return status.judge(self.dependence, self.readings, undersampled, self._memo.settled)
+
+    @property
+    def settled(self) -> bool:
+        return self.verdict[0] in (Status.READY, Status.UNDERSAMPLED)
+
+    @property
+    def shortfall(self) -> float:
+        """The factor by which blocks that are not independent understate a long-run variance."""
+        memory = 0.0 if self.settled else min(max(self.dependence.memory, 0.0), 0.9)
+        return (1 + memory) / (1 - memory)
+
+    def pitches(self) -> Floats:
+        """Of the triangular kernels that have the chosen kernel's ∫K²."""
+        order = self.choice.order
+        return self.choice.bandwidth(order) * (2 / 3) / kernels.squared_norm(order)
+
+    def gauge(self) -> Gauge:
+        basis = self.bank.basis
+        if isinstance(basis, Lattice):
+            return basis.gauge(self.totals, self.pitches())
+        return basis.gauge(self.totals / self.blocks.seconds.sum(), self._probe)
+
+    @property
+    def _probe(self) -> int:
+        return kernel_choice.probe_index(self.choice.order, self.choice.index[self.choice.order])
+
+    @cached_property
+    def _closed(self) -> Blocks:
+        # The open block changes with every reading, and would make the selection flicker.
+        return self.blocks.first(self.bank.closed) if self.bank.closed > 2 else self.blocks

@@ -1,0 +1,101 @@
+"""The paper's estimate f̂ for each grid pair (r, γ)."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stream_kde import kernel_choice, schedule, selection
+from stream_kde.arrays import Floats
+from stream_kde.calibration import Calibration
+from stream_kde.lattice import Lattice
+from stream_kde.probes import Probes
+from stream_kde.selection import Pair
+
+
+@dataclass(frozen=True)
+class KernelEstimate:
+    """The plain kernel formula at one of a calibration's candidate orders and bandwidths."""
+
+    calibration: Calibration
+    order: int
+    index: int
+
+    @property
+    def bandwidths(self) -> Floats:
+        return self.calibration.choice.bandwidth(self.order, self.index)
+
+    def at(self, sums: Floats, xs: ArrayLike) -> Floats:
+        """Σ K_h(x - reading) at each x, from sums whose last index is the cell."""
+        basis, points = self.calibration.bank.basis, np.asarray(xs, dtype=np.float64)
+        dimensions = self.bandwidths.size
+        if dimensions > 1 and points.shape[-1:] != (dimensions,):
+            raise ValueError(f"points must have shape (m, {dimensions}), not {points.shape}")
+        shape = points.shape[:-1] if dimensions > 1 else points.shape
+        points = points.reshape(-1, dimensions)
+        if isinstance(basis, Lattice):
+            values = basis.smooth(sums, self.order, self.bandwidths, points)
+        else:
+            kernel = kernel_choice.probe_index(self.order, self.index)
+            values = basis.densities(sums)[..., kernel, _rows(basis, points)]
+        return values.reshape((*sums.shape[:-1], *shape))
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A pair's lane took `count` readings, `cadence` seconds apart, from `offset` seconds on.
+
+    Those seconds are counted from the first reading and leave outages out. The kernel has order
+    r and reaches `bandwidth` to either side, which is one number for each axis if there are several.
+    """
+
+    cadence: float
+    bandwidth: float | tuple[float, ...]
+    count: int
+    offset: float
+    _kernel: KernelEstimate = field(repr=False, compare=False)
+    _lane: int | None = field(repr=False, compare=False)
+
+    def pdf(self, xs: ArrayLike) -> Floats:
+        """As the formula gives it, so an order above 2 can dip below zero."""
+        calibration = self._kernel.calibration
+        if self._lane is None:
+            return self._kernel.at(calibration.totals / calibration.blocks.seconds.sum(), xs)
+        return self._kernel.at(calibration.bank.lane_sums(self._lane) / self.count, xs)
+
+
+def cells_of(calibration: Calibration) -> dict[Pair, Cell]:
+    """A pair whose own lane is at rest reads from the nearest one that is awake."""
+    bank, choice = calibration.bank, calibration.choice
+    counts, lanes = bank.counts, bank.lanes
+    awake = {rung: lane for rung, lane in selection.awake_rungs(lanes).items() if counts[lane]}
+    every_reading = selection.rung_above(1.05 * calibration.spacing) - 1
+    available = sorted({every_reading, *awake}, reverse=True)
+    sources = {}
+    for rung in {every_reading, *calibration.rungs.values()}:
+        lane = awake.get(min(available, key=lambda other: abs(other - rung)))
+        if lane is None or rung <= every_reading:
+            offset = float(bank.blocks["clock"][0])
+            sources[rung] = calibration.spacing, int(calibration.readings), offset, None
+        else:
+            cadence, origin, _, first = lanes[lane].item()[:4]
+            sources[rung] = cadence, int(counts[lane]), origin + first * cadence, lane
+    cells = {}
+    for order in range(1, kernel_choice.ORDERS[-1] + 1):
+        kernel = KernelEstimate(calibration, order, choice.index[order + order % 2])
+        bandwidths = tuple(kernel.bandwidths.tolist())
+        for gamma in schedule.gamma_grid(len(bandwidths)):
+            cadence, count, offset, lane = sources[
+                calibration.rungs.get((order, gamma), every_reading)
+            ]
+            bandwidth = bandwidths if len(bandwidths) > 1 else bandwidths[0]
+            cells[order, gamma] = Cell(cadence, bandwidth, count, offset, kernel, lane)
+    return cells
+
+
+def _rows(basis: Probes, points: Floats) -> list[int]:
+    rows = {point: row for row, point in enumerate(map(tuple, basis.points.tolist()))}
+    try:
+        return [rows[tuple(point)] for point in points.tolist()]
+    except KeyError as missing:
+        raise ValueError(f"{missing} is not one of the points given in `at`") from None

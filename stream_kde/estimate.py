@@ -1,0 +1,228 @@
+"""A snapshot of everything that an estimator knows."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stream_kde.arrays import Floats
+from stream_kde.calibration import Calibration
+from stream_kde.cells import Cell, cells_of
+from stream_kde.density import Atom, Distribution
+from stream_kde.joint import JointDensity
+from stream_kde.lattice import Lattice
+from stream_kde.learning import State
+from stream_kde.selection import Pair, cadence_of
+from stream_kde.settings import Settings
+from stream_kde.status import Status
+
+
+class Estimate:
+    """The distribution of a signal's values over time, and how often it is worth sampling.
+
+    It never changes. Each answer is worked out when first asked for, and is None while unknown.
+    Times are in seconds, and values in the sensor's units.
+    """
+
+    _state: State
+    _calibration: Calibration | None
+
+    def __init__(self, state: State) -> None:
+        sums = state.finish()
+        calibration = sums and Calibration(sums.bank, sums.memo, state.settings)
+        vars(self).update(_state=state, _calibration=calibration)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("an estimate cannot be changed")
+
+    @property
+    def settings(self) -> Settings:
+        return self._state.settings
+
+    @property
+    def readings(self) -> int:
+        """How many were accepted, those that a window has forgotten included."""
+        return self._state.timeline.readings
+
+    @property
+    def skipped(self) -> dict[str, int]:
+        """How many were not, by reason: nan, infinite, late or out_of_bounds."""
+        return self._state.timeline.skips
+
+    @property
+    def dimensions(self) -> int:
+        return self._state.timeline.dimensions or 1
+
+    @property
+    def start(self) -> float | None:
+        """The time of the oldest reading that is remembered."""
+        return self._calibration and float(self._calibration.bank.blocks["time"][0])
+
+    @property
+    def end(self) -> float | None:
+        return self._state.timeline.newest
+
+    @property
+    def observed(self) -> float:
+        """The seconds that the density describes. Outages are not among them."""
+        if self._calibration is None or self.spacing is None:
+            return 0.0
+        return float(self._calibration.blocks.seconds.sum())
+
+    @property
+    def spacing(self) -> float | None:
+        """The present time between readings."""
+        return self._state.timeline.spacing
+
+    @property
+    def status(self) -> Status:
+        return self._calibration.verdict[0] if self._calibration else Status.LEARNING
+
+    @property
+    def reason(self) -> str:
+        """The status in a sentence."""
+        return self._calibration.verdict[1] if self._calibration else "There are no readings yet."
+
+    @property
+    def delta_star(self) -> float | None:
+        """The shortest cadence whose readings are worth at least half as many independent ones.
+
+        If the present readings are worth that already, it is their spacing, as an upper bound.
+        """
+        return self._measured and self._measured.knee.cadence
+
+    @property
+    def delta_range(self) -> tuple[float, float] | None:
+        """Where the true δ* lies, about 19 times in 20 once the status is ready."""
+        if not (measured := self._measured):
+            return None
+        knee = measured.knee
+        if knee.rung is None:
+            return 0.0, knee.cadence
+        doubt = math.exp(1.96 * math.sqrt(2 / measured.dependence.freedom))
+        return knee.cadence / (doubt * cadence_of(1)), knee.cadence * doubt * measured.shortfall
+
+    @property
+    def r_star(self) -> int | None:
+        """The kernel order with the least risk."""
+        return self._measured and self._measured.choice.order
+
+    @property
+    def gamma_star(self) -> float | None:
+        """The least γ whose cadence passes; infinite for the fixed design."""
+        return self._measured and self._measured.gamma_star
+
+    @property
+    def gamma_hat(self) -> float | None:
+        """The path's roughness, summed over the axes: ½ for a diffusion, 1 for a smooth signal."""
+        return self._measured and self._measured.gamma_hat
+
+    @property
+    def correlation_time(self) -> float | None:
+        """The time that adds as much to the density as one independent reading would."""
+        if not (measured := self._measured):
+            return None
+        return max(measured.choice.worth * measured.shortfall, measured.spacing)
+
+    @property
+    def effective_readings(self) -> float | None:
+        """How many independent readings would give as good a density."""
+        return self.correlation_time and max(self.observed / self.correlation_time, 1.0)
+
+    @cached_property
+    def inflation(self) -> tuple[tuple[float, float], ...]:
+        """Pairs of a cadence and its variance over that of as many independent readings."""
+        if not self._measured:
+            return ()
+        knee = self._measured.knee
+        return tuple(zip(knee.cadences.tolist(), knee.inflation.tolist(), strict=True))
+
+    @cached_property
+    def cells(self) -> Mapping[Pair, Cell]:
+        """The paper's estimate for each (r, γ). The adaptive one is at (r_star, gamma_star)."""
+        return MappingProxyType(cells_of(self._measured) if self._measured else {})
+
+    @property
+    def step(self) -> float | None:
+        """The step to which the values are quantised."""
+        basis = self._calibration and self._calibration.bank.basis
+        return basis.step(0) if isinstance(basis, Lattice) and self.dimensions == 1 else None
+
+    @property
+    def atoms(self) -> tuple[Atom, ...]:
+        """Exact values that hold a share of the time. `pdf` describes the rest."""
+        return self._line.atoms if self._is_line else ()
+
+    def pdf(self, xs: ArrayLike) -> Floats:
+        """The density at values, or at points of shape (m, d)."""
+        return self._line.pdf(xs) if self._is_line else self._joint.pdf(xs)
+
+    def band(self, xs: ArrayLike, level: float = 0.95) -> tuple[Floats, Floats]:
+        """Pointwise limits for the density that allow for dependence."""
+        return self._line.band(xs, level) if self._is_line else self._joint.band(xs, level)
+
+    def cdf(self, xs: ArrayLike) -> Floats:
+        """The share of the time spent at or below each value."""
+        return self._line.cdf(xs)
+
+    def quantile(self, q: ArrayLike) -> Floats:
+        return self._line.quantile(q)
+
+    def quantile_interval(self, q: ArrayLike, level: float = 0.95) -> tuple[Floats, Floats]:
+        return self._line.quantile_interval(q, level)
+
+    def sample(self, size: int, seed: int | None = None) -> Floats:
+        """Independent draws from the distribution, atoms included."""
+        return self._line.sample(size, seed)
+
+    def curve(self, points: int = 200) -> tuple[Floats, Floats]:
+        """Values and the density at them, placed so that a line through them looks right."""
+        return self._line.curve(points)
+
+    def grid(self, points: int = 64) -> tuple[tuple[Floats, ...], Floats]:
+        """Even axes over the bulk of a joint density, and its values indexed by them."""
+        return self._joint.grid(points)
+
+    def marginal(self, axis: int) -> Distribution:
+        """The distribution of one axis alone."""
+        if not 0 <= axis < self.dimensions:
+            raise ValueError(f"axis must be from 0 to {self.dimensions - 1}, not {axis}")
+        calibration, settings = self._calibration, self.settings
+        if calibration is None:
+            return Distribution(np.empty(0), np.empty((1, 0)), np.empty(0, np.bool_))
+        basis = calibration.bank.basis
+        if not isinstance(basis, Lattice):
+            raise ValueError("this estimate exists only at the points given in `at`")
+        used = np.flatnonzero(basis.marginal(calibration.totals, axis))
+        return Distribution(
+            basis.knots[axis, used],
+            basis.marginal(calibration.blocks.sums, axis).take(used, axis=1),
+            basis.axis_atoms(calibration.totals, axis)[used],
+            basis.step(axis),
+            settings.bounds,
+            settings.circular,
+        )
+
+    @property
+    def _measured(self) -> Calibration | None:
+        return self._calibration if self._calibration and self._calibration.measurable else None
+
+    @property
+    def _is_line(self) -> bool:
+        return self.dimensions == 1 and self.settings.at is None
+
+    @cached_property
+    def _line(self) -> Distribution:
+        if self.dimensions > 1:
+            raise ValueError("this is defined for one axis: use marginal(axis)")
+        return self.marginal(0)
+
+    @cached_property
+    def _joint(self) -> JointDensity:
+        if self._calibration is None:
+            raise ValueError("there are no readings yet")
+        return JointDensity(self._calibration)

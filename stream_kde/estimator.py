@@ -1,0 +1,128 @@
+"""The streaming estimator."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stream_kde import settings, state
+from stream_kde.arrays import Floats
+from stream_kde.estimate import Estimate
+from stream_kde.intake import Intake
+from stream_kde.lattice import KNOTS_PER_AXIS
+from stream_kde.learning import State
+from stream_kde.merging import merge
+from stream_kde.probes import MAX_POINTS
+from stream_kde.timeline import HUGE, Held, Timeline
+
+
+class StreamKDE(Intake):
+    """Learns a signal's distribution, and how often it is worth sampling, in bounded memory.
+
+    It needs no range, bandwidth, unit or time scale.
+
+    Args:
+        n: A budget of readings to choose δ* for. Without one, n·δ* is the time observed.
+        window: Seconds to remember. Without one, nothing is forgotten.
+        inflation: The variance, over that of as many independent readings, that δ* allows.
+        max_hold: Seconds of silence after which a sensor counts as out. Learnt if not given.
+        bounds: (low, high) for the values, with None for an open end. Others are skipped.
+        circular: (low, high) for values that wrap around, such as (0, 360).
+        at: Points of shape (m, d) at which to estimate. Needed for more than three axes.
+
+    >>> from stream_kde.simulators import ornstein_uhlenbeck
+    >>> kde = StreamKDE()
+    >>> kde.update_many(ornstein_uhlenbeck(100_000, 0.02, seed=1), 0.02 * np.arange(100_000))
+    >>> estimate = kde.estimate()
+    >>> print(estimate.status, 0.3 < estimate.delta_star < 0.8)
+    ready True
+    """
+
+    def __init__(
+        self,
+        n: int | None = None,
+        window: float | None = None,
+        *,
+        inflation: float = 2.0,
+        max_hold: float | None = None,
+        bounds: settings.Bounds | None = None,
+        circular: tuple[float, float] | None = None,
+        at: ArrayLike | None = None,
+    ) -> None:
+        checked = settings.Settings(
+            n=None if n is None else settings.whole("n", n, 1),
+            window=None if window is None else settings.above("window", window, 0),
+            inflation=settings.above("inflation", inflation, 1),
+            max_hold=None if max_hold is None else settings.above("max_hold", max_hold, 0),
+            bounds=None if bounds is None else settings.interval("bounds", bounds),
+            circular=None if circular is None else settings.closed_interval("circular", circular),
+            at=None if at is None else _points(at),
+        )
+        self._adopt(State(checked, Timeline.new(checked.max_hold, *(checked.bounds or ()))))
+
+    @property
+    def settings(self) -> settings.Settings:
+        return self._state.settings
+
+    def estimate(self) -> Estimate:
+        """A snapshot. Taking one has no effect on later ones."""
+        return Estimate(self._copy())
+
+    def to_bytes(self) -> bytes:
+        """The whole state, versioned and checksummed."""
+        self._flush()
+        return state.encode(self._state)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """An estimator that carries on exactly where a saved one stopped. Raises `StateError`."""
+        return cls.__new__(cls)._adopt(state.decode(data, State))
+
+    def __add__(self, other: "StreamKDE") -> Self:
+        """A new estimator of two separate stretches of time, which carries on from the later."""
+        if not isinstance(other, StreamKDE):
+            return NotImplemented
+        return type(self).__new__(type(self))._adopt(merge(self._copy(), other._copy()))
+
+    def __reduce__(self) -> tuple[object, tuple[bytes]]:
+        return self.from_bytes, (self.to_bytes(),)
+
+    def _adopt(self, whole: State) -> Self:
+        super().__init__(whole.timeline)
+        self._state = whole
+        return self
+
+    def _copy(self) -> State:
+        self._flush()
+        return state.duplicate(self._state)
+
+    def _absorb(self, held: Held) -> None:
+        self._state.absorb(held)
+
+    def _check_dimensions(self, dimensions: int) -> None:
+        super()._check_dimensions(dimensions)
+        chosen = self._state.settings
+        if chosen.at is None and dimensions > max(KNOTS_PER_AXIS):
+            raise ValueError(f"with {dimensions} axes, give the points to estimate at: at=[...]")
+        if chosen.at is not None and dimensions != len(chosen.at[0]):
+            raise ValueError(f"the points in `at` have {len(chosen.at[0])} axes, not {dimensions}")
+        if dimensions > 1 and (chosen.bounds or chosen.circular):
+            raise ValueError("bounds and circular apply to readings of one value")
+
+    def _prepare(self, values: Floats) -> Floats:
+        if (circle := self._state.settings.circular) is None:
+            return values
+        low, high = circle
+        outside = ((values < low) | (values >= high)) & (np.abs(values) <= HUGE)
+        wrapped = values.copy()
+        wrapped[outside] = low + (values[outside] - low) % (high - low)
+        return wrapped
+
+
+def _points(at: ArrayLike) -> settings.Points:
+    points = np.asarray(at, dtype=np.float64)
+    if points.ndim not in (1, 2) or not points.size or not np.isfinite(points).all():
+        raise ValueError("at must hold finite points, of shape (m, d)")
+    if len(points) > MAX_POINTS:
+        raise ValueError(f"at holds {len(points)} points, and the limit is {MAX_POINTS}")
+    return tuple(map(tuple, points.reshape(len(points), -1).tolist()))

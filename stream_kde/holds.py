@@ -1,0 +1,283 @@
+"""How long each reading held, and which silences were outages.
+
+A reading holds until the next one, and readings that share a timestamp share that time. Before an
+outage a reading holds for one usual spacing. A silence is not an outage if any of these is true:
+
+- Silences nearly as long are usual. Their lengths are counted by octave, and the usual ones reach
+  up from the bulk until two octaves in a row are all but empty.
+- It is like the silence before it, or one of three alike in a row: a heartbeat, or a slower rate.
+- The sensor never repeats itself, and has fallen silent at this very value before: it reports on
+  change, and this is where it rests.
+
+A row whose value is NaN marks a gap: it ends the hold of the reading before it and has none.
+"""
+
+import math
+
+import numpy as np
+
+from stream_kde.arrays import Floats, Integers, Record
+from stream_kde.jit import compiled, vectorised
+
+# Decisions are taken a batch at a time, so they see ahead and do not depend on the chunking.
+BATCH = 1024
+# A batch is cut only when the row after it is final, and a trailing gap mark is not.
+LOOKAHEAD = 2
+OCTAVES = 64
+
+RHYTHM = np.dtype(
+    [
+        ("clock", "f8"),  # seconds observed: the sum of all holds
+        ("spacing", "f8"),  # present seconds per reading; 0 while unknown
+        ("unit", "f8"),  # the silence at which the middle octave begins
+        ("tied", "f8"),  # readings at the newest timestamp that were already weighed
+        ("last_hold", "f8"),
+        ("rest_value", "f8"),
+        ("rest_silence", "f8"),
+    ]
+)
+
+_ALIKE = 2.5
+_MARGIN = 4.0
+_REST_MARGIN = 8.0
+_FADE = 0.9
+_RARE, _COMMON = 0.003, 0.1
+_RECENT, _STEADY = 256, 16
+# Until time has moved, readings count equally, and for too little to matter afterwards.
+_INSTANT = 1e-12
+
+
+@compiled
+def weigh(
+    values: Floats,
+    times: Floats,
+    rhythm: Record,
+    octaves: Floats,
+    max_hold: float,
+    final: bool,
+) -> tuple[Floats, Integers, int]:
+    """Weigh every whole batch of rows, or with `final` every row. Gap marks are squeezed out.
+
+    Returns the observed clock at the start of each reading's hold and at the end of the last, the
+    edges of the batches among those readings, and the number of rows used.
+    """
+    state, size = rhythm[0], times.size
+    clocks = np.empty(size + 1)
+    edges = np.zeros(2 * size // BATCH + 3, np.int64)
+    clocks[0] = state["clock"]
+    start = kept = batches = 0
+    while start < size and (final or start + BATCH + LOOKAHEAD <= size):
+        stop, before = _cut(times, start), kept
+        if stop - start == BATCH and stop < size and _regular(values, times, start, max_hold):
+            _weigh_regular(times[start : stop + 1], clocks[kept:], state, octaves)
+            if kept < start:
+                _move_rows(values, times, start, stop, kept)
+            kept += BATCH
+        else:
+            kept = _weigh_irregular(
+                values, times, start, stop, clocks, kept, state, octaves, max_hold
+            )
+        if kept > before:
+            _note_spacing(clocks[before : kept + 1], state)
+            batches += 1
+            edges[batches] = kept
+        start = stop
+    state["clock"] = clocks[kept]
+    return clocks[: kept + 1], edges[: batches + 1], start
+
+
+@compiled
+def _cut(times: Floats, start: int) -> int:
+    """The end of the batch, moved back so as not to part readings that share a timestamp."""
+    stop = start + BATCH
+    if stop >= times.size:
+        return times.size
+    if times[start + BATCH // 2] != times[stop]:
+        while times[stop - 1] == times[stop]:
+            stop -= 1
+    return stop
+
+
+@vectorised
+def _regular(values: Floats, times: Floats, start: int, max_hold: float) -> bool:
+    earlier, later = times[start : start + BATCH], times[start + 1 : start + BATCH + 1]
+    longest = _ALIKE * (later[-1] - earlier[0]) / BATCH
+    if max_hold > 0:
+        longest = min(longest, max_hold)
+    odd = 0
+    for i in range(BATCH):
+        silence = later[i] - earlier[i]
+        odd += (silence <= 0) | (silence > longest)
+    flat = values[start : start + BATCH + 1].reshape(-1)
+    for i in range(flat.size):
+        odd += flat[i] != flat[i]
+    return odd == 0
+
+
+@compiled
+def _weigh_regular(times: Floats, clocks: Floats, state: Record, octaves: Floats) -> None:
+    origin, clock = times[0], clocks[0]
+    for i in range(times.size):
+        clocks[i] = clock + (times[i] - origin)
+    mean = (times[-1] - origin) / BATCH
+    for k in range(OCTAVES):
+        octaves[k] *= _FADE
+    octaves[_octave(mean, state)] += BATCH
+    state["last_hold"], state["tied"] = mean, 0
+
+
+@compiled
+def _weigh_irregular(
+    values: Floats,
+    times: Floats,
+    start: int,
+    stop: int,
+    clocks: Floats,
+    kept: int,
+    state: Record,
+    octaves: Floats,
+    max_hold: float,
+) -> int:
+    # One entry for each timestamp: its last reading's value, its readings and the silence after.
+    levels, counts, silences = (
+        np.empty(stop - start),
+        np.empty(stop - start),
+        np.empty(stop - start),
+    )
+    caps = np.empty(stop - start)
+    for k in range(OCTAVES):
+        octaves[k] *= _FADE
+    stamps, count, out = 0, 0, kept
+    for i in range(start, stop):
+        if math.isnan(values[i, 0]):
+            continue
+        count += 1
+        silence = times[i + 1] - times[i] if i + 1 < times.size else 0.0
+        marked = i + 1 < times.size and math.isnan(values[i + 1, 0])
+        if silence > 0 or marked or i + 1 == stop:
+            levels[stamps], counts[stamps], silences[stamps] = values[i, 0], count, silence
+            caps[stamps] = times[i + 2] - times[i] if marked and i + 2 < times.size else math.inf
+            if silence > 0 and not marked:
+                octaves[_octave(silence, state)] += 1
+            stamps, count = stamps + 1, 0
+        if out < i:
+            _move_rows(values, times, i, i + 1, out)
+        out += 1
+    if stamps == 0:
+        return kept
+    holds = _holds(levels[:stamps], silences[:stamps], state, octaves, max_hold)
+
+    held_time = held_readings = 0.0
+    for k in range(stamps):
+        if holds[k] > 0:
+            holds[k] /= counts[k] + (state["tied"] if k == 0 else 0)
+            held_time += holds[k] * counts[k]
+            held_readings += counts[k]
+    if state["spacing"] > 0 and held_readings < _STEADY:
+        usual = state["spacing"]
+    else:
+        usual = held_time / held_readings if held_readings else max_hold or _INSTANT
+    for k in range(stamps):
+        if holds[k] == 0:
+            holds[k] = min(usual, min(caps[k], max_hold or math.inf) / counts[k])
+        for _ in range(int(counts[k])):
+            clocks[kept + 1] = clocks[kept] + holds[k]
+            kept += 1
+    unfinished = stop < times.size and times[stop] == times[stop - 1]
+    state["tied"] = counts[stamps - 1] + (stamps == 1) * state["tied"] if unfinished else 0
+    return kept
+
+
+@compiled
+def _holds(
+    levels: Floats, silences: Floats, state: Record, octaves: Floats, max_hold: float
+) -> Floats:
+    """Each silence, or 0 where it was an outage."""
+    limit = max_hold or _MARGIN * _longest_usual(octaves, state["unit"])
+    repeats = 0
+    for k in range(levels.size - 1):
+        repeats += silences[k] <= limit and levels[k] == levels[k + 1]
+    on_change = repeats <= 0.02 * levels.size
+    holds = silences.copy()
+    for k in range(holds.size):
+        if holds[k] > limit:
+            alike = holds[k] <= _ALIKE * state["last_hold"] or _one_of_three(silences, k)
+            if max_hold or not (alike or (on_change and _rests(levels, silences, k, limit, state))):
+                holds[k] = 0.0
+        state["last_hold"] = holds[k]
+    return holds
+
+
+@compiled
+def _longest_usual(octaves: Floats, unit: float) -> float:
+    total = 0.0
+    for k in range(OCTAVES):
+        total += octaves[k]
+    if total == 0:
+        return math.inf
+    top, below = 0, 0.0
+    for k in range(OCTAVES):
+        in_bulk = below <= 0.5 * total if total < 4 else below < 0.75 * total
+        common = octaves[k] >= max(3, _COMMON * total)
+        adjoining = k <= top + 2 and octaves[k] >= max(2, _RARE * total)
+        if octaves[k] > 0 and (in_bulk or common or adjoining):
+            top = k
+        below += octaves[k]
+    return math.ldexp(unit, top + 1 - OCTAVES // 2)
+
+
+@compiled
+def _one_of_three(silences: Floats, k: int) -> bool:
+    for first in range(max(k - 2, 0), min(k + 1, silences.size - 2)):
+        a, b, c = silences[first], silences[first + 1], silences[first + 2]
+        if max(a, b, c) <= _ALIKE * min(a, b, c):
+            return True
+    return False
+
+
+@compiled
+def _rests(levels: Floats, silences: Floats, k: int, limit: float, state: Record) -> bool:
+    longest = state["rest_silence"] if state["rest_value"] == levels[k] else 0.0
+    for other in range(levels.size):
+        if other != k and levels[other] == levels[k] and silences[other] > limit:
+            longest = max(longest, silences[other])
+    rests: bool = silences[k] <= _REST_MARGIN * longest
+    if rests or longest == 0:
+        state["rest_value"], state["rest_silence"] = levels[k], silences[k]
+    return rests
+
+
+@compiled
+def _octave(silence: float, state: Record) -> int:
+    if state["unit"] == 0:
+        # Whole multiples of the first silence then never fall on the edge of an octave.
+        state["unit"] = silence / math.sqrt(2)
+    exponent = math.frexp(silence / state["unit"])[1] - 1
+    return min(max(exponent + OCTAVES // 2, 0), OCTAVES - 1)
+
+
+@compiled
+def _note_spacing(clocks: Floats, state: Record) -> None:
+    """Follow a steady sensor's change of rate at once, and average an irregular one's."""
+    readings = clocks.size - 1
+    if readings >= _STEADY:
+        mean = (clocks[-1] - clocks[-1 - _STEADY]) / _STEADY
+        steady = mean > 10 * _INSTANT
+        # The very last hold may be a guess.
+        for i in range(readings - _STEADY, readings - 1):
+            steady &= abs(clocks[i + 1] - clocks[i] - mean) < 0.25 * mean
+        if steady:
+            state["spacing"] = (clocks[-2] - clocks[-1 - _STEADY]) / (_STEADY - 1)
+            return
+    mean = (clocks[-1] - clocks[0]) / readings
+    if mean > 10 * _INSTANT:
+        share = min(readings / _RECENT, 1.0) if state["spacing"] > 0 else 1.0
+        state["spacing"] += share * (mean - state["spacing"])
+
+
+@compiled
+def _move_rows(values: Floats, times: Floats, start: int, stop: int, to: int) -> None:
+    for i in range(stop - start):
+        times[to + i] = times[start + i]
+        for axis in range(values.shape[1]):
+            values[to + i, axis] = values[start + i, axis]

@@ -1,0 +1,150 @@
+"""The ways of giving readings to an estimator, whichever its calibration."""
+
+import math
+from abc import ABC, abstractmethod
+from array import array
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stream_kde.arrays import Floats
+from stream_kde.timeline import Held, Timeline
+
+Time = float | datetime | np.datetime64
+
+# Large enough to hide Python's overhead, small enough for the processor's cache.
+_CHUNK = 1 << 15
+
+
+class Intake(ABC):
+    """Buffers, converts and screens readings, and hands whole batches to `_absorb`."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._values, self._times = array("d"), array("d")
+        # Values wait here until they would complete a batch; 0 sends each down the general path.
+        self._room = 0
+
+    def update(self, x: ArrayLike, t: Time) -> None:
+        """Add one reading: a number, or one for each axis, at `t` seconds or at a datetime.
+
+        A datetime without a zone is taken as UTC, so that differences between them are exact.
+        """
+        values = self._values
+        if len(values) < self._room:
+            try:
+                values.append(x)  # type: ignore[arg-type]
+                self._times.append(t)  # type: ignore[arg-type]
+                return
+            except TypeError:
+                del values[len(self._times) :]
+        self._update_generally(x, t)
+
+    def update_many(self, xs: ArrayLike, ts: Any = None, *, nan_is_gap: bool = False) -> None:
+        """Add readings of shape (m,) or (m, d), at times in seconds or as datetimes.
+
+        Columns of pandas and polars do, and `ts` may be left out if `xs` has a datetime index.
+        With `nan_is_gap`, a NaN value does what `mark_gap` does.
+        """
+        values = np.asarray(xs, dtype=np.float64)
+        times = seconds(_index_of(xs) if ts is None else ts)
+        if values.ndim not in (1, 2) or times.shape != values.shape[:1]:
+            raise ValueError(
+                "readings need values of shape (m,) or (m, d) and times of shape (m,), "
+                f"not {values.shape} and {times.shape}"
+            )
+        if not times.size:
+            return
+        values = values.reshape(times.size, -1)
+        self._check_dimensions(values.shape[1])
+        self._flush()
+        for start in range(0, times.size, _CHUNK):
+            self._push(values[start : start + _CHUNK], times[start : start + _CHUNK], nan_is_gap)
+
+    def mark_gap(self, t: Time) -> None:
+        """Say that the last value stopped holding at `t`, as when its sensor goes offline.
+
+        If `t` is not after the last reading, that reading holds for one usual spacing at most.
+        """
+        if dimensions := self._flush().dimensions:
+            self._push(np.full((1, dimensions), np.nan), seconds([t]), nan_is_gap=True)
+
+    @property
+    def readings(self) -> int:
+        """How many readings were accepted."""
+        return self._flush().readings
+
+    @property
+    def last_time(self) -> float | None:
+        """The time of the newest reading, in seconds."""
+        return self._flush().newest
+
+    @abstractmethod
+    def _absorb(self, held: Held) -> None: ...
+
+    def _check_dimensions(self, dimensions: int) -> None:
+        known = self._timeline.dimensions
+        if dimensions == 0 or known not in (0, dimensions):
+            raise ValueError(f"each reading must hold {known or 'some'} value(s), not {dimensions}")
+
+    def _update_generally(self, x: ArrayLike, t: Time) -> None:
+        values = np.asarray(x, dtype=np.float64)
+        if values.ndim > 1:
+            raise ValueError(f"one reading cannot have shape {values.shape}: use update_many")
+        self._check_dimensions(values.size)
+        self._times.append(_second(t))
+        self._values.frombytes(values.tobytes())
+        if len(self._times) >= self._timeline.room or not self._timeline.dimensions:
+            self._flush()
+
+    def _flush(self) -> Timeline:
+        if self._times:
+            values, times = np.frombuffer(self._values), np.frombuffer(self._times)
+            self._values, self._times = array("d"), array("d")
+            self._push(values.reshape(times.size, -1), times, nan_is_gap=False)
+        return self._timeline
+
+    def _push(self, values: Floats, times: Floats, nan_is_gap: bool) -> None:
+        timeline = self._timeline
+        if held := timeline.push(self._prepare(values), times, nan_is_gap):
+            self._absorb(held)
+        self._room = timeline.room - 1 if timeline.dimensions == 1 else 0
+
+    def _prepare(self, values: Floats) -> Floats:
+        """The values in the form in which they are summed."""
+        return values
+
+
+def seconds(ts: Any) -> Floats:
+    """Times as seconds, from numbers, datetimes or durations. A missing one is NaN."""
+    # A pandas column with a zone would otherwise become slow objects.
+    zoned = getattr(getattr(ts, "dtype", None), "tz", None) is not None
+    times = np.asarray(ts, dtype="datetime64[ns]" if zoned else None)
+    if times.dtype.kind == "M":
+        times = times - np.datetime64(0, "s")
+    if times.dtype.kind == "m":
+        return np.asarray(times / np.timedelta64(1, "s"))
+    if times.dtype.kind == "O":
+        return np.array([_second(t) for t in times.ravel()]).reshape(times.shape)
+    if times.dtype.kind not in "fiu":
+        raise TypeError(f"times must be seconds or datetimes, not {times.dtype}")
+    return times.astype(np.float64, copy=False)
+
+
+def _second(t: Any) -> float:
+    if t is None or t != t:
+        return math.nan
+    if isinstance(t, datetime):
+        return (t if t.tzinfo else t.replace(tzinfo=UTC)).timestamp()
+    if isinstance(t, np.datetime64 | np.timedelta64 | str | bytes):
+        return float(seconds(t))
+    return float(t)
+
+
+def _index_of(xs: Any) -> Any:
+    index = getattr(xs, "index", None)
+    if getattr(getattr(index, "dtype", None), "kind", "") not in ("M", "m"):
+        raise TypeError("give the readings' times, or values that have a datetime index")
+    return index

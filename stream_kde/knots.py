@@ -1,0 +1,106 @@
+"""Where the knots of one axis go.
+
+Knots are readings, so they follow the data whatever its units. Half are spread by mass, which
+resolves narrow modes, and half by the square root of the density, which resolves tails. A heavy
+or a lonely value gets a knot to itself. Empty knots around each cluster leave it room to grow.
+"""
+
+import numpy as np
+
+from stream_kde.arrays import Flags, Floats
+from stream_kde.jit import compiled
+
+_FILLER_SHARE = 0.15
+_FILLED_CLUSTERS = 4
+_NEIGHBOURS = 16
+
+
+def choose(points: Floats, masses: Floats, most: int) -> tuple[Floats, Flags]:
+    """At most `most` knots for sorted distinct points, and which cells between them are void.
+
+    A void cell is too wide to share a reading between its ends. The last knot only closes the
+    range, so that every point has a cell that begins at or below it.
+    """
+    fillers = int(_FILLER_SHARE * most)
+    knots = points[_thin(points, masses, most - fillers - 1)]
+    knots = np.union1d(knots, _fillers(knots, points, masses, fillers))
+    knots = np.append(knots, np.nextafter(knots[-1], np.inf))
+    if points.size <= min(2 * _NEIGHBOURS, most // 8):
+        return knots, np.ones(knots.size - 1, np.bool_)
+    return knots, _voids(knots)
+
+
+def _fillers(knots: Floats, points: Floats, masses: Floats, count: int) -> Floats:
+    """Even knots over each of the heaviest clusters, and half its width to either side."""
+    breaks = np.flatnonzero(_voids(knots))
+    lows, highs = knots[np.append(0, breaks + 1)], knots[np.append(breaks, -1)]
+    weights = np.add.reduceat(masses, points.searchsorted(lows)) * (highs > lows)
+    heaviest = np.argsort(-weights, kind="stable")[: min(_FILLED_CLUSTERS, count // 4)]
+    heaviest = heaviest[weights[heaviest] > 0.02 * weights.max()]
+    each = count // max(heaviest.size, 1)
+    steps = np.arange(each) * (2 / max(each - 1, 1)) - 0.5
+    fillers: Floats = lows[heaviest, None] + (highs - lows)[heaviest, None] * steps
+    return fillers.ravel()
+
+
+def _voids(knots: Floats) -> Flags:
+    """Gaps wider than the run of knots to one side of them, or than the bulk of all knots."""
+    reach = min(_NEIGHBOURS, max(knots.size // 4, 2))
+    far = np.full(reach, np.inf)
+    padded = np.concatenate((-far, knots, far))
+    left, right = knots[:-1] - padded[: -2 * reach - 1], padded[2 * reach + 1 :] - knots[1:]
+    trimmed = knots.size // 10
+    bulk = knots[-1 - trimmed] - knots[trimmed]
+    voids: Flags = knots[1:] - knots[:-1] > np.minimum(np.minimum(left, right), bulk)
+    return voids
+
+
+@compiled
+def _thin(points: Floats, masses: Floats, most: int) -> Flags:
+    size = points.size
+    keep = np.full(size, size <= most)
+    if size <= most:
+        return keep
+    by_mass, by_root = np.empty(size), np.empty(size)
+    for i in range(size):
+        below, above = max(i - 1, 0), min(i + 1, size - 1)
+        by_mass[i] = max(masses[below], masses[i], masses[above])
+        left = (points[i] - points[below]) * (masses[i] + masses[below])
+        right = (points[above] - points[i]) * (masses[i] + masses[above])
+        by_root[i] = np.sqrt(max(left, right))
+    _share_out(by_mass, most / 2)
+    _share_out(by_root, most / 2)
+    for i in range(size):
+        by_mass[i] += by_root[i]
+    _share_out(by_mass, most - 3)
+
+    # The heaviest point of each run is most often an old knot, whose sums then stay as they are.
+    owed, heaviest = 0.0, -1
+    for i in range(size):
+        if by_mass[i] >= 1:
+            keep[i] = True
+            continue
+        if heaviest < 0 or masses[i] > masses[heaviest]:
+            heaviest = i
+        owed += by_mass[i]
+        if owed >= 1:
+            keep[heaviest] = True
+            owed, heaviest = owed - 1, -1
+    keep[0] = keep[-1] = True
+    return keep
+
+
+@compiled
+def _share_out(claims: Floats, total: float) -> None:
+    """Scale the claims to sum to `total`, with none above 1."""
+    scale, full = 0.0, -1
+    while True:
+        rest, now_full = 0.0, 0
+        for claim in claims:
+            now_full += scale * claim >= 1
+            rest += claim if scale * claim < 1 else 0.0
+        if now_full <= full or rest == 0:
+            break
+        scale, full = (total - now_full) / rest, now_full
+    for i in range(claims.size):
+        claims[i] = min(scale * claims[i], 1.0)

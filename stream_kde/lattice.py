@@ -1,0 +1,258 @@
+"""Knots on up to three axes, on which readings are binned linearly.
+
+Sums binned this way are kernel sums that fix no kernel: any order and bandwidth is one convolution
+away. When the knots stop fitting the data they are chosen again, and the sums move with them.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from stream_kde import binning, kernels, knots, levels
+from stream_kde.arrays import Flags, Floats, Indices, Singles
+from stream_kde.placement import Gauge, Placement
+from stream_kde.timeline import Held
+
+KNOTS_PER_AXIS = {1: 640, 2: 64, 3: 32}
+# The newest batch is the best guess at what comes next, so it has this much say at least.
+_NEWEST_SHARE = 0.25
+_NEIGHBOURS = np.arange(2, dtype=np.uint32)
+_SMOOTHED_AT_ONCE = 1 << 20
+
+
+class Lattice(msgspec.Struct, tag=True):
+    knots: np.ndarray  # (d, side), padded with infinity
+    axes: np.ndarray
+    voids: np.ndarray
+    hits: np.ndarray  # readings exactly on each knot
+    blur: np.ndarray  # seconds between knots since they were chosen
+    steps: np.ndarray  # of quantisation; 0 for none
+
+    @classmethod
+    def new(cls, dimensions: int) -> Self:
+        shape = (dimensions, KNOTS_PER_AXIS[dimensions])
+        axes = np.zeros(dimensions, binning.AXIS)
+        axes["credit"] = binning.CREDIT
+        return cls(
+            knots=np.full(shape, np.inf),
+            axes=axes,
+            voids=np.zeros(shape, np.bool_),
+            hits=np.zeros(shape, np.uint32),
+            blur=np.zeros(shape, np.float32),
+            steps=np.zeros(dimensions),
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        dimensions, side = self.knots.shape
+        return (side,) * dimensions
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def axis(self, index: int) -> Floats:
+        return self.knots[index, : self.axes["knots"][index]]
+
+    def marginal(self, sums: Floats, axis: int) -> Floats:
+        """Sums whose last index is the cell, over the knots of one axis."""
+        dimensions = len(self.shape)
+        others = tuple(other - dimensions for other in range(dimensions) if other != axis)
+        cube = sums.reshape(*sums.shape[:-1], *self.shape)
+        return (cube.sum(others) if others else cube)[..., : self.axes["knots"][axis]]
+
+    def atoms(self, totals: Floats) -> Flags:
+        """Which cells are point masses. Only a single axis has any."""
+        atoms = np.zeros(self.size, np.bool_)
+        if len(self.shape) == 1:
+            atoms[: self.axes["knots"][0]] = self.axis_atoms(totals, 0)
+        return atoms
+
+    def axis_atoms(self, totals: Floats, axis: int) -> Flags:
+        masses = self.marginal(totals, axis)
+        used, atoms = np.flatnonzero(masses), np.zeros(masses.size, np.bool_)
+        atoms[used] = levels.find_atoms(
+            self.knots[axis, used], masses[used], self.hits[axis, used], self.step(axis)
+        )
+        return atoms
+
+    def step(self, axis: int) -> float | None:
+        return float(self.steps[axis]) or None
+
+    def smooth(self, sums: Floats, order: int, bandwidths: Floats, points: Floats) -> Floats:
+        """Σ K_h(point - x) at points of shape (m, d), from sums whose last index is the cell."""
+        cube = sums.reshape(-1, self.shape[-1])
+        smoothed = np.empty((sums.size // self.size, len(points)))
+        # In pieces, so that memory does not grow with the number of points times the cells.
+        piece = max(_SMOOTHED_AT_ONCE // max(len(cube), self.shape[-1]), 1)
+        for start in range(0, len(points), piece):
+            *others, last = self.kernel_terms(order, bandwidths, points[start : start + piece].T)
+            partial = cube @ last
+            for terms in reversed(others):
+                partial = (partial.reshape(-1, *terms.shape) * terms).sum(axis=1)
+            smoothed[:, start : start + piece] = partial
+        return smoothed.reshape(*sums.shape[:-1], -1)
+
+    def kernel_terms(self, order: int, bandwidths: Floats, axes: Iterable[Floats]) -> list[Floats]:
+        """For each axis, K_h(value - knot) by (knot, value)."""
+        return [
+            kernels.kernel(order, (values - knots[:, None]) / h) / h
+            for values, knots, h in zip(axes, self.knots, bandwidths, strict=True)
+        ]
+
+    def place(self, held: Held, memory: float, forced: bool) -> tuple[Placement, int]:
+        """The leading batches that fit the knots, and how many those are."""
+        cells, shares, batches = binning.place(
+            np.ascontiguousarray(held.values.T),
+            held.clocks,
+            held.edges,
+            self.knots,
+            self.axes,
+            self.voids,
+            self.hits,
+            self.blur,
+            memory,
+            forced,
+        )
+        return _joined(cells, shares, int(held.edges[batches]), self.knots.shape[1]), batches
+
+    def refitted(self, totals: Floats, batch: Held) -> "Lattice":
+        """Knots that suit both the sums so far and the batch that comes next."""
+        weights = batch.clocks[1:] - batch.clocks[:-1] + 1e-300
+        weights *= max(1.0, _NEWEST_SHARE * totals.sum() / weights.sum())
+        fitted = self._fitted([(self, totals)], batch.values, weights)
+        fitted.axes["credit"] = self.axes["credit"]
+        return fitted
+
+    def merged(self, totals: Floats, other: "Lattice", other_totals: Floats) -> "Lattice":
+        no_readings = np.empty((0, len(self.shape)))
+        return self._fitted([(self, totals), (other, other_totals)], no_readings, np.empty(0))
+
+    def carrying(self, old: "Lattice") -> Placement:
+        """Where each cell of another lattice falls on this one."""
+        located = [self._locate(old.knots[a], a) for a in range(len(self.shape))]
+        return _product(located, self.knots.shape[1])
+
+    def gauge(self, totals: Floats, pitches: Floats) -> Gauge:
+        """Triangular kernels at the given pitch on each axis, for a stream with these sums."""
+        side = self.knots.shape[1]
+        places = []
+        for a, pitch in enumerate(pitches):
+            place = closed_up(self.axis(a), 2 * pitch) / pitch
+            places.append(np.resize(place * min(1.0, side / (place[-1] + 1)), side))
+        reach = int(max(place.max() for place in places)) + 2
+        placement = onto_even(places, reach)
+        shares = totals / totals.sum()
+        mean = placement.move(shares)
+        squares = np.einsum("ik,ik->i", placement.shares, placement.shares)
+        return Gauge(placement, max(float(shares @ squares - mean @ mean), 1e-9))
+
+    def totals_with(self, totals: Floats, batch: Held) -> Floats:
+        """The sums as they will be after a batch that fits."""
+        located = [self._locate(column, a) for a, column in enumerate(batch.values.T)]
+        cells, shares = (np.array(part) for part in zip(*located, strict=True))
+        placement = _joined(cells, shares, len(batch.values), self.knots.shape[1])
+        with_batch: Floats = totals + placement.move(batch.clocks[1:] - batch.clocks[:-1] + 1e-30)
+        return with_batch
+
+    def first_pitches(self, totals: Floats) -> Floats:
+        """A rule of thumb for the gauge, until a kernel has been measured."""
+        axes = range(len(self.shape))
+        return np.array([0.2 * width(self.axis(a), self.marginal(totals, a)) for a in axes])
+
+    def _locate(self, values: Floats, axis: int) -> tuple[Indices, Singles]:
+        cells, shares = np.empty(values.size, np.uint32), np.empty((values.size, 2), np.float32)
+        knots, record = self.knots[axis], self.axes[axis]
+        table = binning.lookup_table(knots, record, values.size)
+        binning.locate(np.ascontiguousarray(values), knots, record, table, cells, shares)
+        return cells, shares
+
+    def _fitted(
+        self, sources: Sequence[tuple["Lattice", Floats]], values: Floats, weights: Floats
+    ) -> "Lattice":
+        fitted = Lattice.new(len(self.shape))
+        for a, column in enumerate(values.T):
+            points, masses, hits = [column], [weights], [np.zeros(column.size)]
+            for lattice, totals in sources:
+                marginal = lattice.marginal(totals, a)
+                used = np.flatnonzero(marginal)
+                points.append(lattice.knots[a, used])
+                masses.append(marginal[used])
+                hits.append(lattice.hits[a, used])
+            distinct, index = np.unique(np.concatenate(points), return_inverse=True)
+            mass, old_hits = (np.bincount(index, np.concatenate(part)) for part in (masses, hits))
+            fitted._set_axis(a, distinct, mass / mass.sum(), old_hits)
+            seen = old_hits + np.bincount(index[: column.size], minlength=distinct.size)
+            fitted.steps[a] = levels.quantisation_step(distinct[seen > 0], seen.max() > 1) or 0.0
+        return fitted
+
+    def _set_axis(self, a: int, points: Floats, shares: Floats, hits: Floats) -> None:
+        chosen, voids = knots.choose(points, shares, self.knots.shape[1])
+        self.knots[a, : chosen.size], self.voids[a, : voids.size] = chosen, voids
+        nearest = np.minimum(points.searchsorted(chosen), points.size - 1)
+        self.hits[a, : chosen.size] = hits[nearest] * (points[nearest] == chosen)
+        first, lower, upper, last = quantiles(points, shares, [0.001, 0.25, 0.75, 0.999])
+        reach = 6 * (upper - lower) or np.inf
+        room = 0.2 * min(last - first, reach)
+        low = max(first - room, lower - reach, chosen[0])
+        high = min(last + room, upper + reach, chosen[-2])
+        self.axes[a] = (chosen.size, low, high, binning.CREDIT)
+
+
+def quantiles(points: Floats, masses: Floats, shares: Sequence[float] | Floats) -> Floats:
+    cumulative = masses.cumsum()
+    index = cumulative.searchsorted(np.multiply(shares, cumulative[-1]))
+    return points[np.minimum(index, points.size - 1)]
+
+
+def width(points: Floats, masses: Floats) -> float:
+    """1/∫f², roughly: 3.5 standard deviations for a normal, whatever lies far away."""
+    marks = quantiles(points, masses, np.linspace(0.02, 0.98, 13))
+    spans = marks[1:] - marks[:-1]
+    spans = np.sort(spans[spans > 0])
+    if not spans.size:
+        used = points[masses > 0]
+        return float(np.ptp(used) if used.size else 0) or 1.0
+    # A span that a point mass has all but swallowed says nothing of the density.
+    return float(12 / np.mean(1 / np.maximum(spans, spans[spans.size // 2] / 8)))
+
+
+def closed_up(points: Floats, widest: float) -> Floats:
+    """Sorted points as distances from the first, with no gap wider than `widest`."""
+    places = np.zeros(points.size)
+    np.cumsum(np.minimum(points[1:] - points[:-1], widest), out=places[1:])
+    return places
+
+
+def onto_even(places: Sequence[Floats], side: int) -> Placement:
+    """Where each cell falls on a grid of whole numbers, given the places of each axis's knots."""
+    return _product([_between_whole_numbers(axis) for axis in places], side)
+
+
+def _between_whole_numbers(places: Floats) -> tuple[Indices, Singles]:
+    cells = places.astype(np.uint32)
+    shares = np.empty((places.size, 2), np.float32)
+    shares[:, 1] = places - cells
+    shares[:, 0] = 1 - shares[:, 1]
+    return cells, shares
+
+
+def _product(axes: Sequence[tuple[Indices, Singles]], side: int) -> Placement:
+    """The placement of every cell of a lattice, from those of each axis's knots."""
+    every = np.indices([len(cells) for cells, _ in axes]).reshape(len(axes), -1)
+    cells = np.array([axis[0][index] for axis, index in zip(axes, every, strict=True)])
+    shares = np.array([axis[1][index] for axis, index in zip(axes, every, strict=True)])
+    return _joined(cells, shares, every.shape[1], side)
+
+
+def _joined(cells: Indices, shares: Singles, count: int, side: int) -> Placement:
+    dimensions = len(cells)
+    if dimensions == 1:
+        return Placement(cells[0, :count], shares[0, :count], _NEIGHBOURS, side)
+    corners = np.array(list(itertools.product((0, 1), repeat=dimensions)))
+    offsets = np.ravel_multi_index(tuple(corners.T), (side,) * dimensions).astype(np.uint32)
+    return Placement(*binning.combine(cells, shares, count, side), offsets, side**dimensions)

@@ -1,0 +1,115 @@
+"""Feeds the bank under the measured calibration, and reviews its lanes as the record grows.
+
+A review falls after a fixed batch, each time the observed time has doubled or half a window has
+passed. It wakes the lanes around the knee and those of the grid pairs, and rests the others.
+"""
+
+import math
+
+import msgspec
+import numpy as np
+
+from stream_kde import kernel_choice, roughness, selection
+from stream_kde.bank import Bank
+from stream_kde.calibration import Calibration, Memo
+from stream_kde.lattice import Lattice
+from stream_kde.settings import Settings
+from stream_kde.timeline import Held, Timeline
+
+LANES = 20
+_BELOW_KNEE, _ABOVE_KNEE = 3, 10
+# γ̂ needs only a sample of the increments: the first batches, and then one in so many.
+_SAMPLED_BATCHES = 32
+
+
+class Sums(msgspec.Struct):
+    bank: Bank
+    memo: Memo
+
+
+class State(msgspec.Struct, tag="measured"):
+    """All that a `StreamKDE` holds. It has no sums until a batch is complete."""
+
+    settings: Settings
+    timeline: Timeline
+    sums: Sums | None = None
+
+    def absorb(self, held: Held) -> None:
+        sums = self._sums_for(held)
+        while (
+            due := held.clocks[held.edges[1:]].searchsorted(sums.memo.review_due)
+        ) < held.batches:
+            self._add(sums, held.part(0, int(due) + 1))
+            self._review(sums)
+            held = held.part(int(due) + 1, held.batches)
+        self._add(sums, held)
+
+    def finish(self) -> Sums | None:
+        """Add the readings that wait for their batch, as if the stream ended here."""
+        if held := self.timeline.finish():
+            self._add(self._sums_for(held), held)
+        return self.sums
+
+    def _sums_for(self, held: Held) -> Sums:
+        if self.sums is None:
+            first, at = held.part(0, 1), self.settings.at
+            dimensions = held.values.shape[1]
+            basis = (
+                kernel_choice.new_probes(np.array(at), first.values)
+                if at
+                else Lattice.new(dimensions)
+            )
+            bank = Bank.new(basis, LANES, self.settings.window)
+            fastest = selection.rung_above(1.5 * first.clocks[-1] / first.times.size)
+            cadences = [selection.cadence_of(fastest + lane) for lane in range(LANES)]
+            bank.start_lanes(np.arange(LANES), np.array(cadences))
+            self.sums = Sums(bank, Memo(np.array([roughness.new_sums()] * dimensions)))
+        return self.sums
+
+    def _add(self, sums: Sums, held: Held) -> None:
+        if not held.batches:
+            return
+        sums.bank.absorb(held)
+        memo, window = sums.memo, self.settings.window
+        for batch in range(held.batches):
+            number = memo.batches + batch
+            if window or number < _SAMPLED_BATCHES or number % (2 * _SAMPLED_BATCHES) == 0:
+                rows = slice(held.edges[batch], held.edges[batch + 1])
+                times = held.times[rows]
+                if window:
+                    memo.increments *= math.exp(-2 * (times[-1] - times[0]) / window)
+                for axis, increments in enumerate(memo.increments):
+                    roughness.add_increments(increments, held.values[rows, axis].copy(), times)
+        memo.batches += held.batches
+
+    def _review(self, sums: Sums) -> None:
+        bank, memo = sums.bank, sums.memo
+        memo.review_due = bank.clock + min(bank.clock, (self.settings.window or math.inf) / 2)
+        calibration = Calibration(bank, memo, self.settings)
+        if not calibration.measurable:
+            return
+        knee, wanted = calibration.knee.rung, set(calibration.rungs.values())
+        settled = calibration.settled
+        bank.gauge, bank.pitches = calibration.gauge(), calibration.pitches()
+        memo.rung, memo.settled = knee, settled
+        fastest = selection.rung_above(1.05 * calibration.spacing)
+        # Readings that are clearly independent need no lane: every pair takes them all.
+        if knee is None and calibration.knee.inflation[0] < (1 + self.settings.inflation) / 2:
+            _keep_awake(bank, [])
+            return
+        knee = fastest if knee is None else knee
+        wanted.update(range(knee - _BELOW_KNEE, knee + _ABOVE_KNEE))
+        wanted = {rung for rung in wanted if rung >= fastest} or {fastest}
+        spare = {rung for rung in selection.awake_rungs(bank.lanes) if rung >= min(wanted) - 1}
+        rungs = sorted(
+            wanted | spare, key=lambda rung: (rung not in wanted, abs(rung - knee), rung)
+        )
+        _keep_awake(bank, rungs[:LANES])
+
+
+def _keep_awake(bank: Bank, rungs: list[int]) -> None:
+    awake = selection.awake_rungs(bank.lanes)
+    bank.lanes["quota"][[lane for rung, lane in awake.items() if rung not in rungs]] = 0
+    if cadences := [selection.cadence_of(rung) for rung in rungs if rung not in awake]:
+        free = np.flatnonzero(bank.lanes["quota"] == 0)
+        bank.start_lanes(free[: len(cadences)], np.array(cadences))

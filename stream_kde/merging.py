@@ -1,0 +1,72 @@
+"""Joins the states of two separate stretches of time."""
+
+import numpy as np
+
+from stream_kde import selection, sums
+from stream_kde.bank import Bank
+from stream_kde.lattice import Lattice
+from stream_kde.learning import State
+
+
+def merge(first: State, second: State) -> State:
+    """The later stretch, carrying on with the earlier one behind it. Both states are used up."""
+    if first.settings != second.settings:
+        raise ValueError("only estimators with the same settings merge")
+    if first.settings.at is not None:
+        raise ValueError("estimates at given points do not merge: each chose its own bandwidths")
+    earlier, later = sorted(
+        (first, second), key=lambda state: (state.timeline.oldest or 0, state.timeline.newest or 0)
+    )
+    before, after = earlier.timeline, later.timeline
+    before.skipped = after.skipped = before.skipped + after.skipped
+    if before.newest is None or after.oldest is None:
+        return earlier if before.readings else later
+    if before.dimensions != after.dimensions:
+        raise ValueError("only estimators with the same number of axes merge")
+    if after.oldest < before.newest:
+        raise ValueError("these estimators overlap in time, so readings would count twice")
+
+    if later.sums is None:
+        values = np.vstack((np.full(after.dimensions, np.nan), after.values))
+        if held := before.push(values, np.append(before.newest, after.times), nan_is_gap=True):
+            earlier.absorb(held)
+        return earlier
+    if history := earlier.finish():
+        _prepend(later.sums.bank, history.bank)
+        after.rhythm["clock"] += history.bank.clock
+        later.sums.memo.increments += history.memo.increments
+        later.sums.memo.review_due = 0.0
+    after.readings, after.oldest = after.readings + before.readings, before.oldest
+    return later
+
+
+def _prepend(bank: Bank, history: Bank) -> None:
+    if not (isinstance(bank.basis, Lattice) and isinstance(history.basis, Lattice)):
+        return
+    lattice = bank.basis.merged(bank.totals(), history.basis, history.totals())
+    bank.move_to(lattice)
+    history.move_to(lattice)
+    bank.calibrate_gauge(bank.totals() + history.totals())
+    bank.blocks["clock"] += history.clock
+    bank.lanes["origin"] += history.clock
+    bank.progress["clock"] += history.clock
+    bank.progress["due"] += history.clock * (bank.progress["due"] > 0)
+
+    earlier = history.by_block().sums
+    columns = np.hstack((earlier.T, bank.closed_blocks), dtype=np.float32).copy(order="C")
+    blocks = np.concatenate((history.blocks[: len(earlier)], bank.blocks))
+    blocks["slot"] = np.append(np.arange(len(earlier)), bank.blocks["slot"] + len(earlier))
+    bank.progress["closed"] += len(earlier)
+    while bank.closed > sums.BLOCKS:
+        sums.merge_shortest(columns, blocks, bank.progress[0])
+    bank.blocks = blocks[: sums.BLOCKS + 1].copy()
+    bank.closed_blocks[:, : bank.closed] = columns[:, blocks["slot"][: bank.closed]]
+    bank.blocks["slot"] = np.arange(sums.BLOCKS + 1)
+
+    theirs = selection.awake_rungs(history.lanes)
+    for rung, lane in selection.awake_rungs(bank.lanes).items():
+        if rung in theirs:
+            bank.closed_lanes[:, lane] += history.lane_sums(theirs[rung])
+            bank.lanes["first"][lane] -= history.counts[theirs[rung]]
+            for field in ("excess", "compared"):
+                bank.lanes[field][lane] += history.lanes[field][theirs[rung]]

@@ -1,0 +1,91 @@
+"""Exact kernel sums at given points, for any number of axes."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from stream_kde import kernels
+from stream_kde.arrays import Floats, Integers, Singles
+from stream_kde.jit import compiled
+from stream_kde.placement import Gauge, Placement
+from stream_kde.timeline import Held
+
+# Each reading is a term of every sum, so beyond this the work per reading is out of hand.
+MAX_POINTS = 1024
+
+
+class Probes(msgspec.Struct, frozen=True, tag=True):
+    """For each kernel, a sum at each point and then the sum of their terms' squares.
+
+    A term is ∏ K((point - x)/h) over the axes, not yet divided by the bandwidths.
+    """
+
+    points: np.ndarray  # (points, d)
+    bandwidths: np.ndarray  # (kernels, d)
+    orders: np.ndarray
+
+    @classmethod
+    def new(cls, points: Floats, orders: Sequence[int], bandwidths: Floats) -> Self:
+        return cls(np.array(points), np.array(bandwidths), np.array(orders, np.int64))
+
+    @property
+    def size(self) -> int:
+        return self.orders.size * (len(self.points) + 1)
+
+    def place(self, held: Held, memory: float, forced: bool) -> tuple[Placement, int]:
+        """The first batch only, because its terms take much room."""
+        values = held.values[: held.edges[1]]
+        polynomials = np.zeros((self.orders.size, kernels.MAX_ORDER // 2 + 2))
+        for row, order in zip(polynomials, self.orders.tolist(), strict=True):
+            row[: (order + 1) // 2 + 2] = kernels.coefficients(order)
+        terms = _terms(values, self.points, self.bandwidths, self.orders, polynomials)
+        cells, offsets = np.zeros(len(values), np.uint32), np.arange(self.size, dtype=np.uint32)
+        return Placement(cells, terms.reshape(len(values), -1), offsets, self.size), 1
+
+    def split(self, sums: Floats) -> tuple[Floats, Floats]:
+        """From sums by cell, those by (kernel, point) and the squares by kernel."""
+        table = sums.reshape(*sums.shape[:-1], self.orders.size, -1)
+        return table[..., :-1], table[..., -1]
+
+    def densities(self, sums: Floats) -> Floats:
+        """Σ K_h(point - x) by (kernel, point)."""
+        densities: Floats = self.split(sums)[0] / self.bandwidths.prod(axis=1)[:, None]
+        return densities
+
+    def gauge(self, means: Floats, kernel: int) -> Gauge:
+        """One kernel's sums at the points, for a stream with these sums per second."""
+        count = len(self.points)
+        cells, shares = np.zeros(self.size, np.uint32), np.zeros((self.size, 1), np.float32)
+        start = kernel * (count + 1)
+        cells[start : start + count], shares[start : start + count] = np.arange(count), 1
+        terms, squares = self.split(means)
+        variance = float(squares[kernel] - terms[kernel] @ terms[kernel])
+        return Gauge(Placement(cells, shares, np.zeros(1, np.uint32), count), max(variance, 1e-12))
+
+
+@compiled
+def _terms(
+    values: Floats, points: Floats, bandwidths: Floats, orders: Integers, polynomials: Floats
+) -> Singles:
+    terms = np.zeros((len(values), orders.size, len(points) + 1), np.float32)
+    for i in range(len(values)):
+        for kernel in range(orders.size):
+            degree = (orders[kernel] + 1) // 2 + 1
+            for point in range(len(points)):
+                term = 1.0
+                for axis in range(values.shape[1]):
+                    square = (
+                        (points[point, axis] - values[i, axis]) / bandwidths[kernel, axis]
+                    ) ** 2
+                    if square >= 1:
+                        term = 0.0
+                        break
+                    factor = polynomials[kernel, degree]
+                    for power in range(degree - 1, -1, -1):
+                        factor = factor * square + polynomials[kernel, power]
+                    term *= factor
+                terms[i, kernel, point] = term
+                terms[i, kernel, -1] += term * term
+    return terms

@@ -1,0 +1,64 @@
+"""The estimator's settings, all of them optional."""
+
+import math
+from numbers import Real
+
+import msgspec
+
+Bounds = tuple[float | None, float | None]
+Points = tuple[tuple[float, ...], ...]
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """What `StreamKDE` was given, checked. Its docstring explains each."""
+
+    n: int | None = None
+    window: float | None = None
+    inflation: float = 2.0
+    max_hold: float | None = None
+    bounds: Bounds | None = None
+    circular: tuple[float, float] | None = None
+    at: Points | None = None
+
+    def __post_init__(self) -> None:
+        if self.bounds is not None and self.circular is not None:
+            raise ValueError("a value has bounds or is circular, not both")
+        if self.at is not None and (self.bounds or self.circular):
+            raise ValueError("bounds and circular do not apply to estimates at given points")
+
+
+def above(name: str, value: object, least: float) -> float:
+    """The setting as a float, if it is a finite number above `least`."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not least < float(value) < math.inf
+    ):
+        raise ValueError(f"{name} must be a finite number above {least:g}, not {value!r}")
+    return float(value)
+
+
+def whole(name: str, value: object, least: int) -> int:
+    """The setting as an int, if it is a whole number above `least`."""
+    number = above(name, value, least)
+    if not number.is_integer():
+        raise ValueError(f"{name} must be a whole number, not {value!r}")
+    return int(number)
+
+
+def interval(name: str, value: object) -> Bounds:
+    """The setting as (low, high), where an end that is None or infinite is open."""
+    match value:
+        case (Real() | None as low, Real() | None as high):
+            start = -math.inf if low is None else float(low)
+            end = math.inf if high is None else float(high)
+            if start < end:
+                return (start if start > -math.inf else None, end if end < math.inf else None)
+    raise ValueError(f"{name} must be (low, high) with low below high, not {value!r}")
+
+
+def closed_interval(name: str, value: object) -> tuple[float, float]:
+    low, high = interval(name, value)
+    if low is None or high is None:
+        raise ValueError(f"{name} needs both of its ends, such as (0, 360), not {value!r}")
+    return low, high

@@ -1,0 +1,66 @@
+"""Saved state: a header of magic, format version and CRC-32, then MessagePack.
+
+Arrays are stored as their type, shape and bytes, so loading runs no code from the data.
+"""
+
+import struct
+import zlib
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+VERSION = 1
+_MAGIC = b"SKDE"
+_HEADER = struct.Struct("<4sII")
+
+State = TypeVar("State")
+
+
+class StateError(ValueError):
+    """Saved state is damaged, or was not written by this release or an earlier one."""
+
+
+def encode(state: msgspec.Struct) -> bytes:
+    body = msgspec.msgpack.encode(state, enc_hook=_pack_array)
+    return _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body)) + body
+
+
+def decode(data: bytes, kind: type[State]) -> State:
+    if len(data) < _HEADER.size or bytes(data[:4]) != _MAGIC:
+        raise StateError("this is not saved stream_kde state")
+    _, version, checksum = _HEADER.unpack_from(data)
+    if version != VERSION:
+        raise StateError(
+            f"the state has format version {version} and this release reads version {VERSION}: "
+            "upgrade stream_kde"
+        )
+    body = memoryview(data)[_HEADER.size :]
+    if zlib.crc32(body) != checksum:
+        raise StateError("the state is damaged: its checksum does not match")
+    try:
+        return msgspec.msgpack.decode(body, type=kind, dec_hook=_unpack_array)
+    except msgspec.MsgspecError as error:
+        raise StateError(f"the state belongs to another kind of estimator: {error}") from error
+
+
+def duplicate(state: State) -> State:
+    """A copy that shares no array that can change."""
+    if isinstance(state, np.ndarray):
+        return state.copy() if state.flags.writeable else state
+    if isinstance(state, msgspec.Struct) and not state.__struct_config__.frozen:
+        return type(state)(*map(duplicate, msgspec.structs.astuple(state)))
+    return state
+
+
+def _pack_array(array: Any) -> Any:
+    if isinstance(array, np.generic):
+        return array.item()
+    return np.lib.format.dtype_to_descr(array.dtype), array.shape, array.tobytes()
+
+
+def _unpack_array(_: type, packed: Any) -> Any:
+    description, shape, content = packed
+    if isinstance(description, list):
+        description = [tuple(field) for field in description]
+    return np.frombuffer(content, description).reshape(shape).copy()

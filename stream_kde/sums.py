@@ -1,0 +1,277 @@
+"""The hot loop: adds placed readings to the open block and to the lanes, and closes blocks.
+
+A block is a stretch of observed time with full-rate sums of its own. A lane takes the held value
+once per cadence. When a block closes, each lane's share of it is compared with the full-rate sums.
+Sums have a row for each cell, and a column for each block's slot or each lane.
+"""
+
+import math
+
+import numpy as np
+
+from stream_kde.arrays import Floats, Indices, Integers, Record, Singles
+from stream_kde.jit import compiled, vectorised
+from stream_kde.placement import Offsets, carry
+
+BLOCKS = 32
+# Entry k describes the k-th oldest block. The one after the closed blocks is open.
+BLOCK = np.dtype(
+    [
+        ("slot", "i8"),
+        ("clock", "f8"),  # when it began, on the observed clock
+        ("time", "f8"),  # and on the readings' own
+        ("readings", "f8"),
+    ]
+)
+PROGRESS = np.dtype(
+    [
+        ("closed", "i8"),
+        ("clock", "f8"),
+        ("due", "f8"),  # the clock at which the open block closes; 0 before it has begun
+        ("window", "f8"),
+    ]
+)
+# Tick k of a lane falls at origin + k·cadence on the observed clock.
+LANE = np.dtype(
+    [
+        ("cadence", "f8"),
+        ("origin", "f8"),
+        ("quota", "f8"),  # how many ticks it takes; 0 for a lane at rest
+        ("first", "f8"),  # the first tick that its sums hold
+        ("opened", "f8"),  # the first tick of the open block
+        ("next", "f8"),
+        ("excess", "f8"),  # Σ seconds·m·‖f̂_lane - f̂_full‖²/C₀ over blocks with m ticks
+        ("compared", "f8"),  # Σ seconds over the same blocks
+    ]
+)
+
+Placed = tuple[Indices, Singles, Offsets]
+Sums = tuple[Floats, Singles, Singles, Singles]  # open block, blocks, open lanes, lanes
+Measure = tuple[Indices, Singles, Indices, int, float]  # a gauge
+
+# A new block is this share of what is remembered, and all then stay within 2× of each other.
+_GROWTH = 1 / 24
+
+
+@compiled
+def accumulate(
+    placed: Placed,
+    times: Floats,
+    clocks: Floats,
+    edges: Integers,
+    sums: Sums,
+    blocks: Record,
+    lanes: Record,
+    progress: Record,
+    gauge: Measure,
+) -> None:
+    state = progress[0]
+    window = state["window"]
+    for batch in range(edges.size - 1):
+        i, stop = edges[batch], edges[batch + 1]
+        shortest = (clocks[stop] - clocks[i]) / BLOCKS if clocks[i] == 0 else 0.0
+        horizon = times[stop - 1] + (clocks[stop] - clocks[stop - 1]) - window
+        if times[i] < horizon:
+            while times[i] + (clocks[i + 1] - clocks[i]) < horizon:
+                i += 1
+            _start_afresh(clocks[i] + max(horizon - times[i], 0.0), sums, blocks, lanes, state)
+            shortest = (clocks[stop] - state["clock"]) / BLOCKS
+        while i < stop:
+            block = blocks[state["closed"]]
+            if state["due"] == 0:
+                block["clock"], block["readings"] = state["clock"], 0
+                block["time"] = times[i] + (state["clock"] - clocks[i])
+                length = max((state["clock"] - blocks[0]["clock"]) * _GROWTH, shortest)
+                length = max(min(length, window / (BLOCKS - 1)), 1e-12 * clocks[stop])
+                state["due"] = state["clock"] + length
+            # Reading `last` holds at `until`. An outage must not stretch a window's block.
+            until = min(state["due"], clocks[stop])
+            last = _holding(clocks, until, i, stop)
+            late = _holding(times, block["time"] + window / 16, i - 1, stop) + 1
+            if late <= last and late < stop:
+                last, until = late, max(clocks[late], state["clock"])
+                state["due"] = until
+            _add_held(placed, clocks, i, last, state["clock"], until, sums[0])
+            _add_ticks(placed, clocks, i, min(last + 1, stop), until, lanes, sums[2])
+            block["readings"] += last - i
+            i, state["clock"] = last, until
+            if until == state["due"]:
+                _close(sums, blocks, lanes, state, gauge)
+        _forget(horizon, sums, blocks, lanes, state)
+
+
+@compiled
+def _holding(marks: Floats, moment: float, low: int, high: int) -> int:
+    """The last index up to `high` whose mark is not after the moment, or else `low`."""
+    high = min(high, marks.size - 1)
+    if marks[high] <= moment:
+        return high
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if marks[middle] <= moment else (low, middle - 1)
+    return low
+
+
+@compiled
+def _add_held(
+    placed: Placed, clocks: Floats, first: int, last: int, since: float, until: float, sums: Floats
+) -> None:
+    cells, shares, offsets = placed
+    for i in range(np.uint32(first), np.uint32(last + (until > clocks[last]))):
+        held = min(clocks[i + np.uint32(1)], until) - max(clocks[i], since)
+        for k in range(len(offsets)):
+            sums[cells[i] + offsets[k]] += held * shares[i, k]
+
+
+@compiled
+def _add_ticks(
+    placed: Placed,
+    clocks: Floats,
+    first: int,
+    stop: int,
+    until: float,
+    lanes: Record,
+    sums: Singles,
+) -> None:
+    cells, shares, offsets = placed
+    rate = (stop - first) / max(clocks[stop] - clocks[first], 1e-300)
+    for column in range(lanes.size):
+        lane = lanes[column]
+        cadence, origin, tick = lane["cadence"], lane["origin"], lane["next"]
+        end = min(np.ceil((until - origin) / cadence), lane["quota"])
+        # The lane jumps to where its reading would be at an even pace, and learns from each miss.
+        shift = first - clocks[first] * rate
+        while tick < end:
+            due = origin + tick * cadence
+            i = np.uint32(min(max(due * rate + shift, first), stop - 1))
+            if not clocks[i] <= due < clocks[i + np.uint32(1)]:
+                while i > first and due < clocks[i]:
+                    i -= np.uint32(1)
+                while i < stop - 1 and due >= clocks[i + np.uint32(1)]:
+                    i += np.uint32(1)
+                shift = i + 0.5 - due * rate if abs(due * rate + shift - i) > 2 else shift
+            ticks = 1.0
+            if clocks[i + np.uint32(1)] - due > 4 * cadence:
+                ticks = min(np.floor((clocks[i + np.uint32(1)] - due) / cadence), end - tick)
+            for k in range(len(offsets)):
+                sums[cells[i] + offsets[k], column] += np.float32(ticks) * shares[i, k]
+            tick += ticks
+        lane["next"] = tick
+
+
+@compiled
+def _close(sums: Sums, blocks: Record, lanes: Record, state: Record, gauge: Measure) -> None:
+    open_block, closed, open_lanes, lane_sums = sums
+    block = blocks[state["closed"]]
+    seconds = state["clock"] - block["clock"]
+    state["due"] = 0
+    if seconds <= 0:
+        return
+    if gauge[3]:
+        _compare(open_block, open_lanes, lanes, block["clock"], seconds, state["window"], gauge)
+    for column in range(lanes.size):
+        lanes[column]["opened"] = lanes[column]["next"]
+    _empty_into(open_lanes.reshape(-1), lane_sums.reshape(-1))
+    if state["closed"] == BLOCKS:
+        merge_shortest(closed, blocks, state)
+    slot = blocks[state["closed"]]["slot"] = _free_slot(blocks, state["closed"])
+    for cell in range(open_block.size):
+        closed[cell, slot], open_block[cell] = open_block[cell], 0
+    state["closed"] += 1
+    blocks[state["closed"]]["clock"], blocks[state["closed"]]["readings"] = state["clock"], 0
+
+
+@vectorised
+def _compare(
+    open_block: Floats,
+    open_lanes: Singles,
+    lanes: Record,
+    began: float,
+    seconds: float,
+    window: float,
+    gauge: Measure,
+) -> None:
+    cells, shares, offsets, size, variance = gauge
+    taken, full = np.zeros((size, lanes.size), np.float32), np.zeros(size)
+    carry(open_lanes, cells, shares, offsets, taken)
+    for k in range(offsets.size):
+        for i in range(cells.size):
+            full[cells[i] + offsets[k]] += open_block[i] * shares[i, k]
+    fade = math.exp(-2 * seconds / window)
+    for column in range(lanes.size):
+        lane = lanes[column]
+        ticks = lane["next"] - lane["opened"]
+        # A lane that woke during the block has not seen all of it.
+        if ticks and lane["origin"] - lane["cadence"] <= began:
+            squares = 0.0
+            for term in range(size):
+                squares += (taken[term, column] - full[term] * (ticks / seconds)) ** 2
+            lane["excess"] = fade * lane["excess"] + seconds * squares / (ticks * variance)
+            lane["compared"] = fade * lane["compared"] + seconds
+
+
+@compiled
+def _empty_into(source: Singles, target: Singles) -> None:
+    for i in range(source.size):
+        target[i] += source[i]
+        source[i] = 0
+
+
+@compiled
+def merge_shortest(closed: Singles, blocks: Record, state: Record) -> None:
+    """Make one block of the two neighbours that are shortest together."""
+    best, least = 0, math.inf
+    for k in range(state["closed"] - 1):
+        seconds = blocks[k + 2]["clock"] - blocks[k]["clock"]
+        # Among equals the oldest, whatever the rounding.
+        if seconds < least * (1 - 1e-4):
+            best, least = k, seconds
+    kept, freed = blocks[best]["slot"], blocks[best + 1]["slot"]
+    for cell in range(closed.shape[0]):
+        closed[cell, kept] += closed[cell, freed]
+    blocks[best]["readings"] += blocks[best + 1]["readings"]
+    _remove(blocks, best + 1, state)
+
+
+@compiled
+def _forget(horizon: float, sums: Sums, blocks: Record, lanes: Record, state: Record) -> None:
+    while state["closed"] and blocks[0]["time"] < horizon - 1e-3 * state["window"]:
+        _remove(blocks, 0, state)
+    for column in range(lanes.size):
+        lane = lanes[column]
+        # A lane's sums cannot give a block back, so they begin again.
+        forgotten = lane["origin"] + lane["first"] * lane["cadence"] < blocks[0]["clock"]
+        if forgotten and lane["first"] < lane["opened"]:
+            lane["first"] = lane["opened"]
+            for cell in range(sums[3].shape[0]):
+                sums[3][cell, column] = 0
+
+
+@compiled
+def _start_afresh(clock: float, sums: Sums, blocks: Record, lanes: Record, state: Record) -> None:
+    sums[0].fill(0)
+    sums[2].fill(0)
+    sums[3].fill(0)
+    state["closed"], state["due"], state["clock"], blocks[0]["clock"] = 0, 0, clock, clock
+    for column in range(lanes.size):
+        lane = lanes[column]
+        tick = max(np.ceil((clock - lane["origin"]) / lane["cadence"]), lane["next"])
+        lane["first"] = lane["opened"] = lane["next"] = min(tick, lane["quota"])
+
+
+@compiled
+def _remove(blocks: Record, index: int, state: Record) -> None:
+    for k in range(index, state["closed"]):
+        blocks[k] = blocks[k + 1]
+    state["closed"] -= 1
+
+
+@compiled
+def _free_slot(blocks: Record, closed: int) -> int:
+    used = 0
+    for k in range(closed):
+        used |= 1 << blocks[k]["slot"]
+    slot = 0
+    while used >> slot & 1:
+        slot += 1
+    return slot
