@@ -1,21 +1,25 @@
 """The report on a series: what is published, printed and drawn."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 import numpy as np
 
 from stream_kde.adapters.names import report_topic
+from stream_kde.arrays import Floats
 from stream_kde.paper_summary import PaperSummary
 
 if TYPE_CHECKING:
     from stream_kde import Estimate
+    from stream_kde.density import Distribution
 
 PROBABILITIES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 CURVE_POINTS = 200
+GRID_POINTS = {2: 32, 3: 12}  # along each axis
 # Heights on a plot need few digits. Positions keep them all: 101325.02 is not 101325.04.
 _HEIGHT_DIGITS = 4
 
@@ -43,8 +47,8 @@ class Cell(msgspec.Struct, frozen=True):
 
     r: int
     gamma: Gamma
-    cadence: float | None
-    bandwidth: float | None
+    cadence: float
+    bandwidth: float | tuple[float, ...]
     count: int
 
 
@@ -54,6 +58,20 @@ class Marginal(msgspec.Struct, frozen=True):
     quantiles: dict[str, float | None]
     density: Density
     atoms: list[Atom]
+
+
+class Grid(msgspec.Struct, frozen=True):
+    """A joint density at every combination of the axes' values, the last axis varying fastest."""
+
+    axes: list[list[float]]
+    pdf: list[float]
+
+
+class Point(msgspec.Struct, frozen=True):
+    """The density at one of the points given in the setting `at`."""
+
+    x: tuple[float, ...]
+    pdf: float
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
@@ -85,6 +103,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     inflation: list[tuple[float, float]]
     cells: list[Cell]
     marginals: list[Marginal] = []
+    grid: Grid | None = None
+    points: list[Point] = []
     paper: PaperSummary | None = None
 
     @cached_property
@@ -118,13 +138,9 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
 
     def report(self) -> Report:
         estimate = self.estimate
-        axes = (
-            [estimate.marginal(axis) for axis in range(estimate.dimensions or 0)]
-            if (estimate.dimensions or 1) > 1
-            else []
-        )
-        marginals = [_marginal(axis) for axis in axes]
-        whole = marginals[0] if marginals else _marginal(estimate, estimate.band)
+        dimensions, at = estimate.dimensions, estimate.settings.at
+        marginals = [] if at else [_marginal(estimate.marginal(axis)) for axis in range(dimensions)]
+        first = marginals[0] if marginals else _UNKNOWN
         delta_star, spacing = _finite(estimate.delta_star), _finite(estimate.spacing)
         interval = estimate.delta_range
         report = Report(
@@ -132,8 +148,8 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
             status=estimate.status.value,
             reason=estimate.reason,
             readings=int(estimate.readings),
-            skipped=_sum_counts(estimate.skipped.items(), self.skipped.items()),
-            dimensions=estimate.dimensions or 1,
+            skipped=dict(sorted((Counter(estimate.skipped) + Counter(self.skipped)).items())),
+            dimensions=dimensions,
             clock="device" if self.timed else "arrival",
             clock_steps=self.clock_steps,
             end=_finite(self.end),
@@ -148,36 +164,35 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
             correlation_time=_finite(estimate.correlation_time),
             effective_readings=_finite(estimate.effective_readings),
             step=_finite(estimate.step),
-            quantiles=whole.quantiles,
-            atoms=whole.atoms,
-            density=whole.density,
+            quantiles=first.quantiles,
+            atoms=first.atoms,
+            density=first.density,
             inflation=[
                 (float(cadence), round(float(inflation), 3))
                 for cadence, inflation in estimate.inflation
                 if math.isfinite(inflation)
             ],
             cells=[
-                Cell(
-                    int(r),
-                    _gamma(gamma),
-                    _finite(cell.cadence),
-                    _finite(cell.bandwidth),
-                    int(cell.count),
-                )
+                Cell(int(r), _gamma(gamma), float(cell.cadence), cell.bandwidth, int(cell.count))
                 for (r, gamma), cell in estimate.cells.items()
             ],
-            marginals=marginals,
+            marginals=marginals if dimensions > 1 else [],
+            grid=_grid(estimate) if dimensions > 1 and estimate.readings and not at else None,
+            points=_points(estimate, at) if at and estimate.readings else [],
             paper=None if self.paper is None else self.paper(),
         )
         vars(report)["estimate"] = estimate
         return report
 
 
-def _marginal(distribution: Any, band: Callable[[Any], Any] | None = None) -> Marginal:
+_UNKNOWN = Marginal(dict.fromkeys(map(str, PROBABILITIES)), Density(), [])
+
+
+def _marginal(distribution: "Distribution") -> Marginal:
     x, pdf = distribution.curve(CURVE_POINTS)
-    low, high = band(x) if band and len(x) else ((), ())
+    low, high = distribution.band(x)
     if not (np.isfinite(low).all() and np.isfinite(high).all()):
-        low = high = ()
+        low = high = np.empty(0)
     quantiles = distribution.quantile(np.array(PROBABILITIES))
     return Marginal(
         {str(p): _finite(value) for p, value in zip(PROBABILITIES, quantiles, strict=True)},
@@ -186,26 +201,22 @@ def _marginal(distribution: Any, band: Callable[[Any], Any] | None = None) -> Ma
     )
 
 
-def _heights(heights: Any) -> list[float]:
-    return [float(f"{height:.{_HEIGHT_DIGITS}g}") for height in np.asarray(heights).tolist()]
+def _grid(estimate: "Estimate") -> Grid:
+    axes, pdf = estimate.grid(GRID_POINTS[estimate.dimensions])
+    return Grid([axis.tolist() for axis in axes], _heights(pdf.ravel()))
 
 
-def _finite(number: Any) -> float | None:
-    """A plain float, or None for what JSON cannot hold and for what is not one number."""
-    return (
-        float(number)
-        if isinstance(number, int | float | np.number) and math.isfinite(number)
-        else None
-    )
+def _points(estimate: "Estimate", at: tuple[tuple[float, ...], ...]) -> list[Point]:
+    return list(map(Point, at, _heights(estimate.pdf(at).ravel())))
+
+
+def _heights(heights: Floats) -> list[float]:
+    return [float(f"{height:.{_HEIGHT_DIGITS}g}") for height in heights.tolist()]
+
+
+def _finite(number: float | None) -> float | None:
+    return float(number) if number is not None and math.isfinite(number) else None
 
 
 def _gamma(gamma: float) -> Gamma:
     return "inf" if math.isinf(gamma) else float(gamma)
-
-
-def _sum_counts(*sources: Iterable[tuple[str, int]]) -> dict[str, int]:
-    counts: dict[str, int] = {}
-    for source in sources:
-        for reason, number in source:
-            counts[reason] = counts.get(reason, 0) + int(number)
-    return {reason: counts[reason] for reason in sorted(counts) if counts[reason]}

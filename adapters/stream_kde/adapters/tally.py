@@ -64,7 +64,9 @@ class Tally:
         if events in _LOGGED:
             level = logging.DEBUG if reason in _ROUTINE else logging.WARNING
             action = "" if reason in _NOTES else "skipped: "
-            text = REASONS.get(reason, reason)
+            text = REASONS.get(reason, reason) + (f": {error}" if error else "")
+            # A ValueError explains itself; anything else is a fault of ours.
+            trace = None if isinstance(error, ValueError) else error
             log.log(
-                level, "%r: %s%s (%d so far)", where[:200], action, text, events, exc_info=error
+                level, "%r: %s%s (%d so far)", where[:200], action, text, events, exc_info=trace
             )
