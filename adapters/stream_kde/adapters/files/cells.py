@@ -28,6 +28,7 @@ _DATE = (
 _CLOCK = r"\d\d?:\d\d"
 _THOUSANDS = r"(?:[., ']\d{3})*"
 NUMBER = re.compile(rf"[+-]?(?:\d+{_THOUSANDS}(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?", re.I | re.A)
+_OTHER_MINUS = re.compile(r"\((\d[\d., ]*)\)|(\d[\d., ]*)-")
 UNIT = re.compile(r"(?<=\d) ?((?:[^\W\d_]|[%°])[^\s\d]{0,8}[23]?)$")
 
 
@@ -53,8 +54,15 @@ def tidy(cell: str) -> str:
     return unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip(" \t\r\n\0")
 
 
+def signed(cell: str) -> str:
+    """A tidy cell, with the minus of `(1.5)` or `1.5-` in its usual place."""
+    cell = tidy(cell[:200])
+    match = _OTHER_MINUS.fullmatch(cell)
+    return f"-{match[1] or match[2]}" if match else cell
+
+
 def kind_of(cell: str) -> Kind:
-    cell = tidy(cell[:100])
+    cell = signed(cell)
     if not cell:
         return Kind.BLANK
     return next((kind for kind, form in _PATTERNS.items() if form.fullmatch(cell)), Kind.TEXT)

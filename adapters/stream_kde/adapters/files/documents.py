@@ -13,11 +13,14 @@ import pyarrow as pa
 
 from stream_kde.adapters.decoding import senml
 from stream_kde.adapters.decoding.decoder import Decoder
+from stream_kde.adapters.decoding.labels import device_of
 from stream_kde.adapters.decoding.payload import RefusedError, parse
-from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS
+from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, plain
 from stream_kde.adapters.files.account import Account, FileError
 from stream_kde.adapters.files.batches import Batch, Column
+from stream_kde.adapters.files.cells import Kind, usual_kind
 from stream_kde.adapters.files.clock import Clock, RowTimes
+from stream_kde.adapters.files.roles import LABEL_WORDS
 from stream_kde.adapters.files.sheets import Block
 from stream_kde.adapters.files.source import Source
 from stream_kde.adapters.files.table import clock_for, take_sample
@@ -49,9 +52,13 @@ class JsonLines:
         self._document = _records_of_document(source)
         self.labelled = True
         head = next(self.pieces(), [])[:_LINES_LOOKED_AT]
+        if not head:
+            raise FileError("the file holds no records")
         self.names = tuple({key: None for line in head for key in _scalars(line)})
         self.units = ("",) * len(self.names)
         account.note("JSON Lines." if self._document is None else "A JSON document.")
+        if settings.for_topic(name).identity is None and (labels := _labels(head)):
+            self._settings = settings = settings.overridden(identity=labels)
         self._clock: Clock | None = None
         file = settings.file
         as_table = file.rate or file.time_format or file.time_unit or len(file.time) > 1
@@ -175,6 +182,20 @@ def _scalars(line: bytes) -> dict[str, str]:
         for key, raw in items
         if type(raw) in (str, int, float)
     }
+
+
+def _labels(head: list[bytes]) -> tuple[str, ...]:
+    """The keys that tell series apart, if they include one that a long table would use."""
+    records = [_scalars(line) for line in head]
+    texts = {key: [record.get(key, "") for record in records] for key in records[0]}
+    extra = [
+        key
+        for key, cells in texts.items()
+        if plain(key) in LABEL_WORDS - {"topic"}
+        and 1 < len(set(cells)) < len(cells)
+        and usual_kind(cells) is Kind.TEXT
+    ]
+    return (*(key for key, _ in device_of(parse(head[0]), None)), *sorted(extra)) if extra else ()
 
 
 def _records_of_document(source: Source) -> list[bytes] | None:

@@ -20,7 +20,7 @@ from stream_kde.adapters.files.cells import (
     as_floats,
     as_numpy,
     for_each_text,
-    tidy,
+    signed,
 )
 from stream_kde.arrays import Floats
 
@@ -69,7 +69,7 @@ class Numbers:
         return self._without_codes(values)
 
     def number(self, cell: str) -> float:
-        text = tidy(cell[:200])
+        text = signed(cell)
         if not text:
             return BLANK
         if text in self.missing or text.lower() in GAP_WORDS:
@@ -96,7 +96,7 @@ class Numbers:
 
 def find_unit(sample: Sequence[str]) -> str:
     """The unit typed after most of a column's numbers, if any."""
-    cells = [tidy(cell[:100]) for cell in sample if any(map(str.isdigit, cell[:3]))]
+    cells = [signed(cell) for cell in sample if any(map(str.isdigit, cell[:3]))]
     matches = [match for cell in cells if (match := UNIT.search(cell))]
     units = Counter(m[1] for m in matches if NUMBER.fullmatch(m.string[: m.start()]))
     return next((unit for unit, count in units.most_common(1) if 2 * count > len(cells)), "")
@@ -104,9 +104,7 @@ def find_unit(sample: Sequence[str]) -> str:
 
 def find_decimal(samples: dict[str, list[str]], usual: str | None) -> dict[str, str | None]:
     """Each column's decimal mark: the one it shows, else the file's, else the format's."""
-    bare = {
-        name: {UNIT.sub("", tidy(cell[:100])) for cell in cells} for name, cells in samples.items()
-    }
+    bare = {name: {UNIT.sub("", signed(cell)) for cell in cells} for name, cells in samples.items()}
     shown = {name: _commonest_mark(cells) for name, cells in bare.items()}
     marks = set(shown.values()) - {None}
     in_file = marks.pop() if len(marks) == 1 else None

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from stream_kde.adapters.decoding.fields import selects
-from stream_kde.adapters.decoding.labels import may_label
+from stream_kde.adapters.decoding.labels import device_of, may_label
 from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK
 from stream_kde.adapters.decoding.vocabulary import Role, plain, role_of
 from stream_kde.adapters.files.account import FileError, listed
@@ -20,7 +20,7 @@ from stream_kde.adapters.settings import TopicSettings
 from stream_kde.arrays import Floats
 
 # What long tables call their label, beyond the names that messages use for a device.
-_LABEL_WORDS = frozenset(
+LABEL_WORDS = frozenset(
     {"topic", "tag", "tagname", "series", "signal", "variable", "parameter", "quantity", "field"}
     | {"measurement", "key", "location", "room", "site", "machine", "sensorname", "statisticid"}
 )
@@ -32,7 +32,7 @@ _ROW_NUMBER = re.compile(r"column\d+|unnamed.*|index|row|record|sample|n|no\.?|n
 class Roles:
     labels: tuple[str, ...]
     groups: tuple[tuple[str, ...], ...]  # The columns of each series: several if it is joint.
-    spare: tuple[str, ...]  # Text that is not taken for a label, though it could be one.
+    spare: tuple[str, ...]  # Not taken for labels, though later rows may show them to be.
 
     @property
     def values(self) -> tuple[str, ...]:
@@ -52,14 +52,16 @@ def find_roles(
     members = {name for group in joint for name in group}
     free = [name for name in sample.names if name not in (*clock, *asked, *members)]
     texts = [name for name in free if sample.kinds[name] is Kind.TEXT]
+    numeric = [name for name in free if sample.kinds[name] is Kind.NUMBER]
     if topic.identity is not None:
         labels = [sample.column(name) for name in topic.identity]
     else:
-        numeric = len(asked) + sum(sample.kinds[name] is Kind.NUMBER for name in free)
-        labels = [name for name in free if _is_label(name, sample, numeric)]
-        for name in texts:
-            if name not in labels and _separates(name, labels, sample.block, times):
-                labels.append(name)
+        labels = [name for name in texts if is_label(name, sample.block[name])]
+        # As in a message, a number is a label by its name alone only under one like `sensor_id`.
+        labels += [name for name in numeric if device_of({name: 0}, None)]
+        for name in free:
+            if name not in labels and _may_separate(name, sample):
+                labels += [name] * _separates(name, labels, sample.block, times)
         labels.sort()  # So that the order of the columns does not change a series' name.
     if not asked and not settings.joint:
         asked = [name for name in free if name not in labels and _is_value(name, sample, topic)]
@@ -68,7 +70,8 @@ def find_roles(
             f"none of the columns {listed(sample.names)} is clearly a measurement; "
             "name one with --value"
         )
-    spare = [name for name in texts if name not in labels and topic.identity is None]
+    unused = [name for name in free if name not in labels and topic.identity is None]
+    spare = [name for name in unused if _may_separate(name, sample)]
     return Roles(tuple(labels), (*((name,) for name in asked), *joint), tuple(spare))
 
 
@@ -111,20 +114,29 @@ def _tidy_codes(cells: Cells) -> tuple[list[str], npt.NDArray[np.intp]]:
     return list(numbers), np.array(merged, np.intp)[codes]
 
 
-def _is_label(name: str, sample: Sample, numeric_columns: int) -> bool:
-    """Whether a column is named as a label, and repeats itself as one does."""
-    if not (may_label((name,), None) or plain(name) in _LABEL_WORDS):
+def is_label(name: str, texts: Cells) -> bool:
+    """Whether a column of text is named as a label. An `id` may number the rows instead."""
+    if plain(name) in ("id", "key"):
+        return len(texts.unique()) < len(texts)
+    return _is_label_name(name)
+
+
+def _is_label_name(name: str) -> bool:
+    return may_label((name,), None) or plain(name) in LABEL_WORDS
+
+
+def _may_separate(name: str, sample: Sample) -> bool:
+    if sample.kinds[name] is Kind.TEXT:
+        return plain(name) not in _VALUE_WORDS
+    if sample.kinds[name] is not Kind.NUMBER or not _is_id(name):
         return False
-    cells, kind = sample.block[name], sample.kinds[name]
-    different = len(cells.unique())
-    if kind is not Kind.NUMBER:
-        named_id = plain(name) in ("id", "key")
-        return kind is Kind.TEXT and (not named_id or different < len(cells))
     values = sample.values(name)
-    if not np.array_equal(values, np.round(values)) or 2 * different > len(cells):
-        return False
-    # A column of numbers called `sensor` is as often a measurement.
-    return role_of(name) is Role.OTHER or (numeric_columns > 1 and different <= 16)
+    return np.array_equal(values, np.round(values)) and 2 * len(np.unique(values)) <= len(values)
+
+
+def _is_id(name: str) -> bool:
+    suffixed = plain(name).endswith(("id", "no", "number"))
+    return suffixed or role_of(name) is Role.OTHER or _is_label_name(name)
 
 
 def _separates(name: str, labels: Sequence[str], block: Block, times: Floats) -> bool:
@@ -134,10 +146,12 @@ def _separates(name: str, labels: Sequence[str], block: Block, times: Floats) ->
     if 2 * len(combinations) > len(times):
         return False
     before, after = _shared_times(codes, times), _shared_times(finer, times)
-    takes_turns = not labels and int(np.count_nonzero(np.diff(finer))) > 0.9 * len(times)
+    # A status stays a while and so does a batch's number, where sensors take turns.
+    changes = int(np.count_nonzero((np.diff(finer) != 0) & (np.diff(codes) == 0)))
+    least = 3 * len(combinations) if role_of(name) is Role.OTHER else 0.9 * len(times)
     return (
         (before > 0.3 * len(times) and after < 0.05 * before)
-        or takes_turns
+        or (changes > least and not labels)
         or restarts_time(block[name], codes, times)
     )
 
