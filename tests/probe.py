@@ -41,7 +41,7 @@ class Probe(Pipeline):
 
     def __init__(self, settings=None, **keys):
         self.fed = {}
-        with mock.patch("stream_kde.adapters.pipeline.new_estimator"):
+        with mock.patch("stream_kde.adapters.roster.new_estimator"):
             super().__init__((settings or Settings()).overridden(**keys))
 
     def _built(self, name, data=None):

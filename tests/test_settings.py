@@ -77,6 +77,7 @@ def test_a_file_saved_on_windows_is_the_same_file(load):
         ("[brokr]", "`brokr`"),
         ("[limits]\nserie = 1", "`serie`"),
         ("[topic]\nwindow = 1", "window"),
+        ("[limits]\nseries =\xa03", "line 2.*no-break"),
         ("topic = 3", "topic"),
         ('[topic."a"]\nwindow = -1', "window"),
         ('[topic."a"]\nwindow = nan', "window"),

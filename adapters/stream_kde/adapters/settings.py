@@ -165,7 +165,8 @@ def load_settings(path: str | PathLike[str]) -> Settings:
     """Read a TOML file. Any fault in it is a SettingsError that names the file and the key."""
     where = str(path)
     try:
-        plain = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        text = Path(path).read_text(encoding="utf-8-sig")
+        plain = tomllib.loads(text)
         # msgspec's own message would not say which of these tables is at fault.
         for pattern, table in plain["topic"].items() if type(plain.get("topic")) is dict else ():
             where = f"{path}, [topic.{pattern!r}]"
@@ -174,5 +175,10 @@ def load_settings(path: str | PathLike[str]) -> Settings:
         return msgspec.convert(plain, Settings)
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not UTF-8, as TOML must be; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = (
+            "; the file holds no-break spaces, which TOML does not allow" if "\xa0" in text else ""
+        )
+        raise SettingsError(f"{path} is not valid TOML: {error}{hint}") from None
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise SettingsError(f"{where}: {error}") from None
