@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from stream_kde.arrays import Flags, Floats
 from stream_kde.density.circle import fold, unroll
-from stream_kde.density.pieces import Piece, split
+from stream_kde.density.pieces import Piece, split, usual_gap
 from stream_kde.density.polyline import Polyline
 from stream_kde.density.smoothing import Lone, Smoothed
 from stream_kde.density.spread import deviations, enough_blocks, standard_errors
@@ -187,4 +187,4 @@ class Distribution:
 
 def _scale(knots: Floats) -> float:
     """A modest bandwidth for the bulk of the knots."""
-    return float(np.median(np.diff(knots)) * np.sqrt(knots.size) / 2)
+    return float(usual_gap(knots) * np.sqrt(knots.size) / 2)

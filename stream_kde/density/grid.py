@@ -35,12 +35,12 @@ def lay_grid(piece: Piece, step: float, readings: int) -> Grid:
     borders = np.concatenate([starts[:1], (knots[:-1] + knots[1:]) / 2, stops[-1:]])
     below = np.concatenate([[0.0], np.cumsum(mass)])
     below /= below[-1]
-    outermost = min(0.5, 12 / readings**1.5)
+    outermost = min(0.5, 1000 / readings**2)
     inner_low, inner_high = np.interp([outermost, 1 - outermost], below, borders)
     borders[0] = max(2 * borders[0] - inner_low, low)
     borders[-1] = min(2 * borders[-1] - inner_high, high)
 
-    nodes = _place_nodes(borders, below, rounds=min(6 + 4 * (NODES // knots.size) ** 2, 400))
+    nodes = _place_nodes(borders, below, rounds=min(6 + 30 * NODES**2 // knots.size**2, 400))
     edges = np.concatenate([nodes[:1], (nodes[:-1] + nodes[1:]) / 2, nodes[-1:]])
     cells = _deposit(piece.blocks, mass, starts, stops, edges)
     return Grid(nodes, edges[1:] - edges[:-1], cells)

@@ -10,14 +10,11 @@ import numpy as np
 
 from stream_kde.arrays import Floats
 from stream_kde.density.penalty import solve, third_differences
-from stream_kde.jit import compiled, vectorised
+from stream_kde.density.stiffness import blur, evenness_of, relent, stiffen
+from stream_kde.jit import vectorised
 
 # The width of the equivalent kernel at each rung, in cells.
 BANDWIDTHS = np.geomspace(0.6, 80.0, 16)
-# Cross-validation undersmooths now and then, at great cost; overweighting the variance stops it.
-CAUTION = 1.4
-# Stiffer than this, the factorisation would lose the likelihood to rounding.
-STIFFEST = 1e9
 # Empty cells get this much mass, so that their logarithm is finite.
 TRACE = 1e-9
 
@@ -26,48 +23,37 @@ TRACE = 1e-9
 def climb(
     nodes: Floats, widths: Floats, mass: Floats, noise: Floats, leeway: Floats
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """Fit `mass` at each bandwidth, until the cdf strays from the readings' by over `leeway`.
+    """Fit the cells' `mass` at each bandwidth; sums of squares along `noise` are its variances.
 
-    `noise` (cell, block) is scaled so that its sums of squares are variances of `mass`. Returns
-    for each rung the cells' fitted mass, its relative variance, the risk, and the part of the risk
-    that is variance. The risk is squared error in the cells' mass, which has no scale of value.
+    Returns for each rung the fitted mass, its relative variance, its misfit, and the optimism of
+    that misfit: what leaving out a block at a time would add to it. The misfit is squared error in
+    the cells' mass, which has no scale of value, or infinity if the cdf strays beyond `leeway`.
     """
     size, count = noise.shape
     fits, variances = np.empty((BANDWIDTHS.size, size)), np.empty((BANDWIDTHS.size, size))
-    risks, optimism = np.zeros(BANDWIDTHS.size), np.zeros(BANDWIDTHS.size)
-    rows, evenness = third_differences(nodes), _evenness(nodes)
+    misfits, optimism = np.zeros(BANDWIDTHS.size), np.zeros(BANDWIDTHS.size)
+    rows, evenness = third_differences(nodes), evenness_of(nodes)
     sides = np.zeros((size + 3, count + 1))
-    expected, logs, stiffness = _blur(mass, 0.5), np.empty(size), np.empty(size - 3)
+    expected, logs, scatter = blur(mass, 0.5), np.empty(size), np.zeros(size)
     for i in range(size):
         expected[i] += 1000 * TRACE
         logs[i] = np.log(expected[i] / widths[i])
+        for block in range(count):
+            scatter[i] += noise[i, block] ** 2
+    stiffness, give = np.empty(size - 3), np.empty(size - 3)
     for j in range(size - 3):
-        stiffness[j] = BANDWIDTHS[0] ** 6 / size
+        stiffness[j], give[j] = BANDWIDTHS[0] ** 6 / size, 1.0
 
-    rungs = 0
     for rung in range(BANDWIDTHS.size):
         if rung > 0:
-            _adapt(stiffness, rows, evenness, logs, expected, BANDWIDTHS[rung])
-        # The last rung's fit is so near that one Newton step reaches this one. The same system
-        # gives the change in the fit that each block causes.
-        for i in range(size):
-            expected[i] += TRACE
-            for block in range(count):
-                sides[i, block] = noise[i, block]
-            sides[i, count] = expected[i] * (logs[i] - 1) + mass[i] + 2 * TRACE
-        solve(expected, rows, stiffness, sides)
+            relent(give, fits[rung - 1], mass, scatter)
+            stiffness = stiffen(BANDWIDTHS[rung], rows, evenness, give, logs, fits[rung - 1])
+        # The last rung's fit is so near that one Newton step nearly always reaches this one.
+        for _ in range(4):
+            if _newton_step(logs, expected, sides, widths, mass, noise, rows, stiffness):
+                break
 
-        total = 0.0
-        for i in range(size):
-            # Empty cells hardly hold the fit, so a full step can overshoot there without limit.
-            ceiling = max(3 * expected[i], 1e-3)
-            logs[i] = sides[i, count]
-            expected[i] = widths[i] * np.exp(logs[i])
-            if expected[i] > ceiling:
-                expected[i], logs[i] = ceiling, np.log(ceiling / widths[i])
-            total += expected[i]
-
-        drift, faithful = 0.0, True
+        total, drift = expected.sum(), 0.0
         for i in range(size):
             fit, covariance, variance = expected[i] / total, 0.0, 0.0
             for block in range(count):
@@ -75,54 +61,42 @@ def climb(
                 variance += sides[i, block] ** 2
             fits[rung, i], variances[rung, i] = fit, variance
             optimism[rung] += fit * covariance
-            risks[rung] += fit * (fit / 2 - mass[i] + CAUTION * covariance)
+            misfits[rung] += fit * (fit / 2 - mass[i])
             drift += fit - mass[i]
-            faithful &= abs(drift) <= leeway[i]
-        if rung > 0 and not faithful:
-            break
-        rungs += 1
-    return fits[:rungs], variances[:rungs], risks[:rungs], optimism[:rungs]
-
-
-@compiled
-def _evenness(nodes: Floats) -> Floats:
-    """Stiffness that evens the bandwidth out among nearby cells, but not across distant scales."""
-    logs = np.empty(nodes.size - 3)
-    for j in range(logs.size):
-        logs[j] = np.log(nodes[j + 3] - nodes[j])
-    usual = _blur(logs, 0.1 * nodes.size)
-    for j in range(logs.size):
-        usual[j] = np.exp(6 * (usual[j] - logs[j]))
-    return usual
+            if rung > 0 and not abs(drift) <= leeway[i]:
+                misfits[rung] = np.inf
+    return fits, variances, misfits, optimism
 
 
 @vectorised
-def _adapt(
-    stiffness: Floats, rows: Floats, evenness: Floats, logs: Floats, fit: Floats, bandwidth: float
-) -> None:
-    """Set `stiffness` for a bandwidth: less where the last fit bent sharply, more elsewhere."""
-    bends = np.empty(stiffness.size)
-    for j in range(bends.size):
-        third = 0.0
-        for p in range(4):
-            third += rows[j, p] * logs[j + p]
-        bends[j] = third * third * evenness[j]
-    bends = _blur(bends, bandwidth / 2)
-    usual = 0.0
-    for j in range(bends.size):
-        bends[j] = np.sqrt(np.sqrt(bends[j])) + 1e-9
-        usual += bends[j] * (fit[j + 1] + fit[j + 2]) / 2
-    scale = bandwidth**6 / logs.size
-    for j in range(bends.size):
-        stiffness[j] = min(scale * evenness[j] * (usual / (bends[j] + usual / 10)) ** 3, STIFFEST)
+def _newton_step(
+    logs: Floats,
+    expected: Floats,
+    sides: Floats,
+    widths: Floats,
+    mass: Floats,
+    noise: Floats,
+    rows: Floats,
+    stiffness: Floats,
+) -> bool:
+    """Improve the log density and the cells' `expected` mass; say whether the step was whole.
 
+    The same system gives the change in `logs` that each block causes, which is left in `sides`.
+    """
+    size, count = noise.shape
+    for i in range(size):
+        expected[i] += TRACE
+        for block in range(count):
+            sides[i, block] = noise[i, block]
+        sides[i, count] = expected[i] * (logs[i] - 1) + mass[i] + 2 * TRACE
+    solve(expected, rows, stiffness, sides)
 
-@compiled
-def _blur(values: Floats, width: float) -> Floats:
-    """Smooth exponentially, forward and back, over about `width` places."""
-    blurred, memory = values.copy(), width / (1 + width)
-    for i in range(1, values.size):
-        blurred[i] = memory * blurred[i - 1] + (1 - memory) * blurred[i]
-    for i in range(values.size - 2, -1, -1):
-        blurred[i] = memory * blurred[i + 1] + (1 - memory) * blurred[i]
-    return blurred
+    whole = True
+    for i in range(size):
+        # Empty cells hardly hold the fit, so a step can overshoot there without limit.
+        ceiling = max(3 * expected[i], 1e-3)
+        logs[i] = sides[i, count]
+        expected[i] = widths[i] * np.exp(logs[i])
+        if expected[i] > ceiling:
+            expected[i], logs[i], whole = ceiling, np.log(ceiling / widths[i]), False
+    return whole

@@ -8,10 +8,11 @@ import numpy as np
 from stream_kde.arrays import Flags, Floats
 from stream_kde.jit import compiled
 
-# A gap is a break when it is this many times the mean of the nearest gaps on one side. The
+# A break is this many times the usual gap, and the mean of the nearest gaps on one side. The
 # ratio is not round, so that evenly spaced levels do not tie with it and leave it to rounding.
 BREAK_RATIO = 47.3
 NEAREST_GAPS = 16
+HANDFUL = 8
 # How far into a break a piece may spread.
 ROOM = 1 / 3
 
@@ -28,7 +29,7 @@ class Piece(NamedTuple):
 def split(whole: Piece) -> list[Piece]:
     """The stretches of `whole` between breaks, in order."""
     knots = whole.knots
-    starts = (np.flatnonzero(_breaks(knots)) + 1).tolist()
+    starts = _starts(knots)
     pieces = []
     for start, stop in pairwise([0, *starts, knots.size]):
         low, high = whole.low, whole.high
@@ -41,14 +42,35 @@ def split(whole: Piece) -> list[Piece]:
     return pieces
 
 
+def usual_gap(knots: Floats) -> float:
+    """The median distance between knots; of two middle ones, the shorter."""
+    return float(np.sort(np.diff(knots))[(knots.size - 2) // 2])
+
+
+def _starts(knots: Floats) -> list[int]:
+    """The index of the first knot after each break."""
+    if knots.size < 3:
+        return []
+    wide = np.diff(knots) > BREAK_RATIO * usual_gap(knots)
+    if not wide.any():
+        return []
+    breaks = _breaks(knots, wide)
+    # A handful of wild readings make no cloud worth smoothing, so part them from each other too.
+    piece = np.concatenate([[0], np.cumsum(breaks)])
+    breaks |= wide & (np.bincount(piece)[piece[1:]] <= HANDFUL)
+    return (np.flatnonzero(breaks) + 1).tolist()
+
+
 @compiled
-def _breaks(knots: Floats) -> Flags:
-    """Mark the gaps. A break can hide a smaller one beside it, so look until none is new."""
+def _breaks(knots: Floats, wide: Flags) -> Flags:
+    """The `wide` gaps that dwarf their neighbours. One can hide another, so look again."""
     breaks = np.zeros(knots.size - 1, np.bool_)
     found = True
     while found:
         found = False
         for gap in range(breaks.size):
+            if breaks[gap] or not wide[gap]:
+                continue
             first = last = gap
             while first > 0 and gap - first < NEAREST_GAPS and not breaks[first - 1]:
                 first -= 1
@@ -58,6 +80,6 @@ def _breaks(knots: Floats) -> Flags:
             # Two readings that happen to lie close together set no scale.
             below = gap - first > 1 and knots[gap] - knots[first] < limit * (gap - first)
             above = last - gap > 1 and knots[last + 1] - knots[gap + 1] < limit * (last - gap)
-            if (below or above) and not breaks[gap]:
+            if below or above:
                 breaks[gap] = found = True
     return breaks

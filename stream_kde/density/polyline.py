@@ -31,10 +31,10 @@ class Polyline:
         nearest = np.minimum(passed, self.places.size - 1)
         if not self.nodes.size:
             return self.places[nearest]
-        between = self._reach(levels - self._jumps[passed])
-        ends_on_atom = self.places[-1] >= self.nodes[-1]
-        on_atom = levels >= (after - self.masses)[nearest]
-        on_atom &= (passed == nearest) | ends_on_atom
+        # Rounding may not carry a value across an empty stretch and past an atom.
+        fences = np.concatenate([[-np.inf], self.places, [np.inf]])
+        between = np.clip(self._reach(levels - self._jumps[passed]), *fences[[passed, passed + 1]])
+        on_atom = (passed == nearest) & (levels >= (after - self.masses)[nearest])
         return np.where(on_atom, self.places[nearest], between)
 
     def outline(self, points: int) -> tuple[Floats, Floats]:

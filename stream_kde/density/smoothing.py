@@ -8,13 +8,15 @@ from stream_kde.density.ladder import BANDWIDTHS, climb
 from stream_kde.density.pieces import Piece
 from stream_kde.density.spread import deviations, enough_blocks
 
+# The weight of variance in the risk; 1 is unbiased. Cross-validation undersmooths now and then at
+# great cost, so the density leans smooth. Bands lean rough, so that bias is small beside noise.
+CAUTION = 1.4
+BAND_CAUTION = 0.85
 # A fit's weight falls by e for each such share of the variance by which its risk is worse.
 TEMPERATURE = 0.2
 # How far smoothing may move the cdf at the median, on a short record and on a long one.
 LEEWAY = (0.003, 0.02)
 LONG_RECORD = 100  # effective readings
-# Bands use fits this many rungs rougher than the density's, whose bias is small beside their noise.
-UNDERSMOOTHING = 2
 
 
 class Smoothed:
@@ -28,23 +30,37 @@ class Smoothed:
         seconds = cells.sum(axis=0)
         mass, noise = cells.sum(axis=1) / seconds.sum(), deviations(cells, seconds)
 
-        span = offsets[-1] - offsets[0]
-        self._fits, self._variances, risks, optimism = climb(
+        span, self._gaps = offsets[-1] - offsets[0], offsets[1:] - offsets[:-1]
+        self._fits, self._variances, self._misfits, self._optimism = climb(
             offsets / span, self._widths / span, mass, noise, _leeway(mass, noise, readings)
         )
         # A kernel narrower than the readings' spacing shows only where each one fell.
-        risks[: min(np.searchsorted(BANDWIDTHS, mass.size / readings), risks.size - 1)] = np.inf
-        best = risks.argmin()
-        weights = np.exp((risks[best] - risks) / (TEMPERATURE * max(optimism[best], 1e-15)))
-        self._weights = weights / weights.sum()
+        smoothest = BANDWIDTHS[np.isfinite(self._misfits)][-1]
+        self._misfits[np.less(BANDWIDTHS, min(mass.size / readings, smoothest))] = np.inf
         self.nodes: Floats = piece.knots[0] + offsets
-        self.heights: Floats = self._weights @ self._fits / self._widths
+        self.heights = self._heights(self._weights(CAUTION))
 
     def uncertainty(self) -> tuple[Floats, Floats]:
         """The undersmoothed heights that bands surround, and their relative variance."""
-        rungs = np.maximum(np.arange(self._weights.size) - UNDERSMOOTHING, 0)
-        heights = self._weights @ self._fits[rungs] / self._widths
-        return heights, self._weights @ self._variances[rungs]
+        weights = self._weights(BAND_CAUTION)
+        return self._heights(weights), weights @ self._variances
+
+    def _weights(self, caution: float) -> Floats:
+        risks = self._misfits + caution * self._optimism
+        best = risks.argmin()
+        weights = np.exp((risks[best] - risks) / (TEMPERATURE * max(self._optimism[best], 1e-15)))
+        return np.asarray(weights / weights.sum())
+
+    def _heights(self, weights: Floats) -> Floats:
+        """Heights at the nodes, such that straight lines between them give each cell its mass."""
+        mass = weights @ self._fits
+        means = mass / self._widths
+        # Joining the means would let this much slide from each cell into the next.
+        slide = self._gaps / 8 * (means[:-1] - means[1:])
+        slide = np.minimum(np.maximum(slide, -mass[:-1] / 4), mass[1:] / 4)
+        mass[:-1] += slide
+        mass[1:] -= slide
+        return mass / self._widths
 
 
 class Lone:
@@ -71,4 +87,6 @@ def _leeway(mass: Floats, noise: Floats, readings: int) -> Floats:
     binomial = np.abs(below * (1 - below))
     effective = binomial.sum() / (np.vdot(wander, wander) + 1e-20)
     share = LEEWAY[0] + (LEEWAY[1] - LEEWAY[0]) * min(effective / LONG_RECORD, 1.0) ** 2
-    return np.asarray(2 * share * np.sqrt(binomial) + share / 10 + 4 / readings)
+    # Independent readings are ragged by this much, and smoothing must be free to remove it.
+    share += 0.7 * min(effective / readings, 1.0) / np.sqrt(readings)
+    return np.asarray(2 * share * np.sqrt(binomial) + share / 10 + 3 / readings)
