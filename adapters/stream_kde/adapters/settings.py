@@ -177,7 +177,7 @@ def load_settings(path: str | PathLike[str]) -> Settings:
         raise SettingsError(f"{path} is not UTF-8, as TOML must be; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         hint = (
-            "; the file holds no-break spaces, which TOML does not allow" if "\xa0" in text else ""
+            "; the file holds no-break spaces" if "\xa0" in text else ""
         )
         raise SettingsError(f"{path} is not valid TOML: {error}{hint}") from None
     except (OSError, ValueError, msgspec.ValidationError) as error:
