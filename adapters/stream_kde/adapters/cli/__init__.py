@@ -1,6 +1,8 @@
 """The `stream-kde` command. Each command has a module, and imports what is heavy when it runs."""
 
 import logging
+import sys
+from contextlib import suppress
 from importlib import import_module
 from pkgutil import iter_modules
 
@@ -28,9 +30,17 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from None
 
 
+class _StandardError(logging.Handler):
+    """Looks the stream up each time, since a live display stands in for it while it runs."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            print(self.format(record), file=sys.stderr)
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="stream-kde")
 def main() -> None:
     """The live distribution of every MQTT sensor, and how often it is worth sampling."""
-    logging.basicConfig(format="%(message)s")
+    logging.basicConfig(format="%(message)s", handlers=[_StandardError()])
     logging.getLogger("stream_kde").setLevel(logging.INFO)

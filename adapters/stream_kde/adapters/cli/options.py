@@ -1,12 +1,12 @@
 """Flags that commands share. Each overrides one key of the settings file."""
 
 import functools
+import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -41,17 +41,21 @@ def with_settings(*flags: Decorator) -> Decorator:
 
 
 def _resolve(config: Path | None, given: dict[str, Any]) -> Any:
-    from stream_kde.adapters.settings import Settings, load_settings
+    from stream_kde.adapters.overrides import with_overrides
+    from stream_kde.adapters.settings import Settings, SettingsError, load_settings
 
+    keys = {key.replace(_SEPARATOR, "."): value for key, value in given.items()}
     try:
-        plain = msgspec.to_builtins(load_settings(config) if config else Settings())
-        for key, value in given.items():
-            if value is not None and value != ():
-                section, name = key.split(_SEPARATOR)
-                plain.setdefault(section, {})[name] = value
-        return msgspec.convert(plain, Settings)
-    except (ValueError, msgspec.ValidationError) as error:
+        return with_overrides(load_settings(config) if config else Settings(), keys)
+    except SettingsError as error:
         raise click.UsageError(str(error)) from None
+
+
+def _inline_table(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+    try:
+        return None if text is None else tomllib.loads(f"table = {{{text}}}")["table"]
+    except tomllib.TOMLDecodeError:
+        raise click.BadParameter("it should look like 'n=1000, r=2'") from None
 
 
 _FILE = click.Path(exists=True, dir_okay=False)
@@ -82,4 +86,26 @@ STATE = setting(
     metavar="DIR",
     type=click.Path(file_okay=False),
     help="Where state is kept.  [default: a folder for this broker and these topics]",
+)
+# The broker and the topics name the default state folder.
+WHICH_STATE = (STATE, *BROKER[:2], TOPIC)
+
+PAPER = setting(
+    "--paper",
+    "override.paper",
+    metavar="'KEY=VALUE, ...'",
+    callback=_inline_table,
+    help="Also apply the paper's printed rules. Giving r, gamma, both or neither picks the "
+    "scheme; see docs/method.md.",
+)
+ESTIMATOR = (
+    setting(
+        "--window",
+        "override.window",
+        type=float,
+        metavar="SECONDS",
+        help="Remember only this long.",
+    ),
+    setting("--n", "override.n", type=int, metavar="READINGS", help="A budget to advise for."),
+    PAPER,
 )

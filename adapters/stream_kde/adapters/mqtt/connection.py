@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import signal
 import socket
 import ssl
 import sys
@@ -20,6 +21,7 @@ Result = TypeVar("Result")
 log = logging.getLogger("stream_kde")
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 15.0
+_SUBSCRIBE_TIMEOUT = 300.0  # the answer may queue behind a long backlog
 
 
 class BrokerError(UserError):
@@ -36,14 +38,38 @@ def run_loop(main: Coroutine[Any, Any, Result]) -> Result:
         return runner.run(main)
 
 
+async def until_signalled(job: Coroutine[Any, Any, object]) -> None:
+    """SIGINT or SIGTERM cancels the job, and it may finish tidily. A second cuts that short."""
+    loop, task = asyncio.get_running_loop(), asyncio.ensure_future(job)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if sys.platform == "win32":
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+        else:
+            loop.add_signal_handler(number, task.cancel)
+    await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()
+
+
 @asynccontextmanager
-async def connected(broker: BrokerSettings, **options: Any) -> AsyncIterator[aiomqtt.Client]:
-    """One connection, waiting for the broker if it is down. `options` go to `aiomqtt.Client`."""
+async def connected(
+    broker: BrokerSettings,
+    *,
+    prepare: Callable[[aiomqtt.Client], None] | None = None,
+    **options: Any,
+) -> AsyncIterator[aiomqtt.Client]:
+    """One connection, waiting for the broker if it is down.
+
+    `options` go to `aiomqtt.Client`, and `prepare` sees each client before it connects.
+    """
     async with AsyncExitStack() as stack:
         wait = _FIRST_WAIT
         while True:
+            client = await _client(broker, options)
+            if prepare:
+                prepare(client)
             try:
-                client = await stack.enter_async_context(_client(broker, options))
+                await stack.enter_async_context(client)
                 break
             except aiomqtt.MqttError as error:
                 _raise_if_refused(broker, error)
@@ -71,7 +97,7 @@ async def stay_connected(
 
 async def subscribe(client: aiomqtt.Client, topics: Sequence[str]) -> None:
     """Subscribe at QoS 1, or raise `BrokerError` naming the filters that were refused."""
-    codes = await client.subscribe([(topic, 1) for topic in topics])
+    codes = await client.subscribe([(topic, 1) for topic in topics], timeout=_SUBSCRIBE_TIMEOUT)
     refused = [
         topic for topic, code in zip(topics, codes, strict=True) if getattr(code, "is_failure", 0)
     ]
@@ -81,11 +107,11 @@ async def subscribe(client: aiomqtt.Client, topics: Sequence[str]) -> None:
         )
 
 
-def _client(broker: BrokerSettings, options: dict[str, Any]) -> aiomqtt.Client:
+async def _client(broker: BrokerSettings, options: dict[str, Any]) -> aiomqtt.Client:
     address = broker.address
     try:
         password = broker.password()
-        context = _tls_context(broker) if address.secure else None
+        context = await asyncio.to_thread(_tls_context, broker) if address.secure else None
     except (OSError, UnicodeError) as error:
         raise BrokerError(f"cannot read the password or certificate files: {error}") from None
     client = aiomqtt.Client(

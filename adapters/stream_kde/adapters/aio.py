@@ -1,0 +1,126 @@
+"""Reports for an async application, from MQTT or from any async iterable of readings."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from typing import Self
+
+from stream_kde.adapters.overrides import with_overrides
+from stream_kde.adapters.readings import Message, Reading
+from stream_kde.adapters.report import Report
+from stream_kde.adapters.service.feed import Source
+from stream_kde.adapters.service.listener import Listener, Outgoing
+from stream_kde.adapters.service.service import Service
+from stream_kde.adapters.service.tasks import first_to_end
+from stream_kde.adapters.settings import Settings
+
+__all__ = ["Listener", "Message", "Outgoing", "Reading", "Report", "Reports", "Settings", "watch"]
+
+_MOST_KEPT = 100
+
+
+@asynccontextmanager
+async def watch(
+    source: str | Source | None = None,
+    topics: str | Sequence[str] = (),
+    *,
+    every: float | None = None,
+    state: str | os.PathLike[str] | None = None,
+    publish: bool = False,
+    settings: Settings | None = None,
+    listeners: Sequence[Listener] = (),
+) -> AsyncIterator["Reports"]:
+    """Follow a broker's topics, or an async iterable of `Reading` or `Message`.
+
+    `source` is the broker's URL or the iterable; without it, the broker is that of `settings`.
+    Each series is reported on at most once in `every` seconds. Nothing is written to disk
+    without `state`, and no report is sent to the broker without `publish`. With a broker, the
+    block is entered once the subscription stands.
+    """
+    url, items = (source, None) if isinstance(source, str) else (None, source)
+    given = {
+        "broker.url": url,
+        "broker.topics": (topics,) if isinstance(topics, str) else tuple(topics),
+        "service.every": every,
+        "service.state": state and os.fspath(state),
+    }
+    settings = with_overrides(settings or Settings(), given)
+    mailbox = _Mailbox()
+    durable = bool(settings.service.state)
+    service = Service(
+        settings, items, listeners=[*listeners, mailbox], durable=durable, publish=publish
+    )
+    running = asyncio.create_task(service.run())
+    running.add_done_callback(lambda _: mailbox.filled.set())
+    reports = Reports(service, mailbox, running)
+    try:
+        await first_to_end(service.listening(), asyncio.shield(running))
+        yield reports
+    finally:
+        running.cancel()
+        try:
+            await asyncio.wait([running])
+        finally:
+            running.cancel()  # a second cancellation cuts the tidy ending short
+        failure = None if running.cancelled() else running.exception()
+    if failure and not reports.raised:
+        raise failure
+
+
+class _Mailbox(Listener):
+    """Each series' newest unread report. Past a number, just the name, to bound the memory."""
+
+    def __init__(self) -> None:
+        self.unread: dict[str, Report | None] = {}
+        self.filled = asyncio.Event()
+
+    def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
+        kept = self.unread.get(report.series) or len(self.unread) < _MOST_KEPT
+        self.unread[report.series] = report if kept else None
+        self.filled.set()
+        return ()
+
+    def on_reset(self, series: str) -> Iterable[Outgoing]:
+        self.unread.pop(series, None)
+        return ()
+
+
+class Reports:
+    """An async iterator of reports. A slow reader gets each series' newest, and delays nothing."""
+
+    def __init__(self, service: Service, mailbox: _Mailbox, running: asyncio.Task[None]) -> None:
+        self.service = service
+        self.raised = False
+        self._mailbox, self._running = mailbox, running
+
+    @property
+    def series(self) -> list[str]:
+        return self.service.pipeline.series
+
+    @property
+    def skipped(self) -> dict[str, int]:
+        """Messages and readings left out, by reason."""
+        return dict(self.service.pipeline.skipped)
+
+    async def latest(self, series: str) -> Report:
+        """A report on one series now. KeyError if there is no such series."""
+        return await self.service.report(series)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Report:
+        unread = self._mailbox.unread
+        while not unread:
+            if self._running.done():
+                if not self._running.cancelled():
+                    self.raised = True
+                    self._running.result()
+                raise StopAsyncIteration
+            self._mailbox.filled.clear()
+            await self._mailbox.filled.wait()
+        name = next(iter(unread))
+        report = unread[name] or await self.latest(name)
+        newer = unread.pop(name, None)
+        return newer or report

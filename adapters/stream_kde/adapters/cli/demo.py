@@ -1,0 +1,34 @@
+"""`stream-kde demo`: the whole path, with nothing to set up."""
+
+from importlib.util import find_spec
+
+import click
+
+from stream_kde.adapters.errors import UserError
+
+
+@click.command()
+@click.option(
+    "--duration",
+    type=click.FloatRange(0, min_open=True),
+    default=20,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long the sensors publish; inf is until Ctrl-C.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print every report as a JSON line.")
+def demo(*, duration: float, as_json: bool) -> None:
+    """Watch simulated sensors through a built-in broker."""
+    if find_spec("amqtt") is None:
+        raise UserError("the demo needs its broker: install stream-kde with the extra [demo]")
+    from stream_kde.adapters import terminal
+    from stream_kde.adapters.demo import Demo
+    from stream_kde.adapters.mqtt.connection import run_loop, until_signalled
+    from stream_kde.adapters.service.console import display
+
+    performance = Demo()
+    with display(as_json=as_json, transient=True) as listener:
+        run_loop(until_signalled(performance.run(duration, [listener])))
+    if not as_json:
+        click.echo()
+        terminal.show(list(performance.reports.values()), full=True)

@@ -1,0 +1,48 @@
+"""`stream-kde run`: the service."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from stream_kde.adapters.cli.options import BROKER, ESTIMATOR, STATE, TOPIC, setting, with_settings
+
+if TYPE_CHECKING:
+    from stream_kde.adapters.settings import Settings
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print every report as a JSON line.")
+@with_settings(
+    TOPIC,
+    *BROKER,
+    STATE,
+    setting(
+        "--every",
+        "service.every",
+        type=float,
+        metavar="SECONDS",
+        help="The least time between a series' reports.  [default: 10]",
+    ),
+    setting(
+        "--trial", "service.trial", is_flag=True, help="Leave nothing on disk or on the broker."
+    ),
+    setting(
+        "--http",
+        "service.http",
+        metavar="[HOST:]PORT",
+        help="Serve /metrics and /health, on loopback unless a host is given.",
+    ),
+    *ESTIMATOR,
+)
+def run(*, settings: "Settings", as_json: bool) -> None:
+    """Follow MQTT topics, and publish a report on each series.
+
+    Reports are retained on stream_kde/<series>/estimate. State is kept on disk, so a restart
+    carries on where the last run stopped.
+    """
+    from stream_kde.adapters.mqtt.connection import run_loop, until_signalled
+    from stream_kde.adapters.service.console import display
+    from stream_kde.adapters.service.service import Service
+
+    with display(as_json=as_json) as listener:
+        run_loop(until_signalled(Service(settings, listeners=[listener]).run()))

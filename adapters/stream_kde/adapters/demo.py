@@ -1,0 +1,94 @@
+"""The demo: a broker on loopback, simulated sensors on a fast clock, and the real service."""
+
+import asyncio
+import logging
+import socket
+import warnings
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+
+import aiomqtt
+from amqtt.broker import Broker
+
+from stream_kde.adapters.mqtt.connection import connected
+from stream_kde.adapters.mqtt.settings import BrokerSettings
+from stream_kde.adapters.report import Report
+from stream_kde.adapters.service.listener import Listener, Outgoing
+from stream_kde.adapters.service.service import Service
+from stream_kde.adapters.service.settings import LOOPBACK, ServiceSettings
+from stream_kde.adapters.service.tasks import first_to_end
+from stream_kde.adapters.settings import Settings
+from stream_kde.simulators import Sensor
+
+log = logging.getLogger("stream_kde")
+
+PACE = 200  # simulated seconds in a real one
+_TURN = 0.1  # real seconds between a sensor's messages
+
+
+def sensors() -> list[Sensor]:
+    return [
+        Sensor("demo/boiler/temperature", "ou", interval=0.02, mean=74, spread=1.5, seed=1),
+        Sensor("demo/pump/pressure", "wong", interval=0.05, mean=3.2, spread=0.15, seed=2),
+        Sensor("demo/valve/flow", "bimodal", interval=0.05, mean=40, spread=9, seed=3),
+    ]
+
+
+class Demo(Listener):
+    """`reports` holds each sensor's latest."""
+
+    def __init__(self) -> None:
+        self.reports: dict[str, Report] = {}
+
+    def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
+        self.reports[report.series] = report
+        return ()
+
+    async def run(self, duration: float, listeners: Sequence[Listener] = ()) -> None:
+        async with embedded_broker() as url:
+            settings = Settings(
+                broker=BrokerSettings(url=url, topics=("demo/#",)),
+                service=ServiceSettings(trial=True, every=0.5),
+            )
+            service = Service(settings, listeners=[self, *listeners])
+            await first_to_end(service.run(), self._perform(service, duration))
+
+    async def _perform(self, service: Service, duration: float) -> None:
+        await service.ready.wait()
+        await service.listening()
+        fleet = sensors()
+        log.info("%d simulated sensors are running at %d times real speed.", len(fleet), PACE)
+        async with connected(service.settings.broker) as client:
+            await first_to_end(_publish(client, fleet), asyncio.sleep(duration))
+
+
+async def _publish(client: aiomqtt.Client, fleet: Sequence[Sensor]) -> None:
+    """In batches, since at this pace one message a reading would swamp the embedded broker."""
+    clock = asyncio.get_running_loop().time
+    while True:
+        due = clock() + _TURN
+        for sensor in fleet:
+            batch = sensor.publications(max(round(PACE * _TURN / sensor.interval), 1))
+            payload = b"[%b]" % b",".join(each.payload for each in batch)
+            await client.publish(sensor.topic, payload, qos=1)
+        await asyncio.sleep(due - clock())
+
+
+@asynccontextmanager
+async def embedded_broker() -> AsyncIterator[str]:
+    """An MQTT broker in this process, on a free port of loopback. Yields its URL."""
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        address = f"{LOOPBACK}:{probe.getsockname()[1]}"
+    for talkative in ("amqtt", "transitions"):
+        logging.getLogger(talkative).setLevel(logging.CRITICAL)
+    anyone = {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}}
+    with warnings.catch_warnings(action="ignore"):
+        broker = Broker(
+            {"listeners": {"default": {"type": "tcp", "bind": address}}, "plugins": anyone}
+        )
+    await broker.start()
+    try:
+        yield f"mqtt://{address}"
+    finally:
+        await broker.shutdown()

@@ -1,0 +1,84 @@
+"""What `run` and `demo` print as reports come."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import click
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from stream_kde.adapters import terminal
+from stream_kde.adapters.report import Report
+from stream_kde.adapters.service.listener import Listener, Outgoing
+
+_SPARE_LINES = 5
+
+
+class JsonLines(Listener):
+    def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
+        click.echo(report.to_json())
+        return ()
+
+
+class StatusLines(Listener):
+    """For a log: a line when a series appears, and when its status changes."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._statuses: dict[str, str] = {}
+
+    def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
+        if self._statuses.get(report.series) != report.status:
+            self._statuses[report.series] = report.status
+            terminal.show_lines([report], self._console)
+        return ()
+
+
+class LiveTable(Listener):
+    """For a terminal: as many series as fit, or one in full."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._shown: dict[str, Report] = {}
+        self._hidden: set[str] = set()
+
+    def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
+        if report.series in self._shown or len(self._shown) < self._console.height - _SPARE_LINES:
+            self._shown[report.series] = report
+        else:
+            self._hidden.add(report.series)
+        return ()
+
+    def on_reset(self, series: str) -> Iterable[Outgoing]:
+        self._shown.pop(series, None)
+        self._hidden.discard(series)
+        return ()
+
+    def render(self) -> RenderableType:
+        console = self._console
+        blocks = console.encoding.startswith("utf")
+        reports = [report for _, report in sorted(self._shown.copy().items())]
+        if not reports:
+            return Text("Waiting for readings.", "dim")
+        if len(reports) == 1:
+            return terminal.describe(reports[0], console.width, blocks=blocks)
+        table = terminal.table(reports, sketches=blocks and console.width >= 100, console=console)
+        more = f"and {len(self._hidden):,} more; see stream-kde show" if self._hidden else ""
+        return Group(table, Text(more, "dim"))
+
+
+@contextmanager
+def display(*, as_json: bool = False, transient: bool = False) -> Iterator[Listener]:
+    """The listener that suits standard output."""
+    console = Console()
+    if as_json:
+        yield JsonLines()
+    elif not console.is_terminal:
+        yield StatusLines(console)
+    else:
+        table = LiveTable(console)
+        with Live(
+            get_renderable=table.render, console=console, refresh_per_second=2, transient=transient
+        ):
+            yield table

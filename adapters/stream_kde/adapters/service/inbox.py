@@ -1,0 +1,91 @@
+"""What has arrived and is in the journal, but has not been through the pipeline yet."""
+
+import asyncio
+import logging
+from collections import deque
+
+from stream_kde.adapters.mqtt.tap import Delivery
+from stream_kde.adapters.names import OUTPUT_PREFIX
+from stream_kde.adapters.readings import Reading
+from stream_kde.adapters.service.journal import Journal, Record
+
+log = logging.getLogger("stream_kde")
+
+_MOST_BYTES = 32 << 20
+_OVERHEAD = 250  # bytes of Python objects around a message or a record
+# A record is applied in one go, so its size bounds how long the event loop is held.
+_MESSAGES_PER_RECORD = 32
+_OWN_OUTPUT = f"{OUTPUT_PREFIX}/"
+
+
+class Inbox:
+    """A source stops while `room` is clear. Each `put` says whether it was taken."""
+
+    def __init__(self, journal: Journal | None = None, position: int = 0) -> None:
+        self.position = position
+        """The position of the next record."""
+        self.time = 0.0
+        """The time of the last one."""
+        self.size = 0
+        self.failure: OSError | None = None
+        """Why the journal cannot be written, while that is so."""
+        self.room = asyncio.Event()
+        self.room.set()
+        self.filled = asyncio.Event()
+        self._journal = journal
+        self._batches: deque[tuple[Record, int]] = deque()
+
+    def put_messages(self, deliveries: list[Delivery], time: float) -> bool:
+        size = _OVERHEAD * len(deliveries)
+        for index, (topic, payload, retain) in enumerate(deliveries):
+            if topic.startswith(_OWN_OUTPUT):
+                # A filter such as '#' brings every report back. It is counted, but not kept.
+                deliveries[index], payload = (topic, b"", retain), None
+            size += len(topic) + len(payload or b"")
+        records = [
+            Record(position, time, deliveries[start : start + _MESSAGES_PER_RECORD])
+            for position, start in enumerate(
+                range(0, len(deliveries), _MESSAGES_PER_RECORD), self.position
+            )
+        ]
+        return self._put(records, size)
+
+    def put_reading(self, reading: Reading, time: float) -> bool:
+        return self._put([Record(self.position, time, readings=[reading])], _OVERHEAD)
+
+    def put_mark(self, time: float, *, gap: bool) -> bool:
+        """Say that messages stopped coming at this time, or that they still could come."""
+        return self._put([Record(self.position, time, gap=gap)], 0)
+
+    def pop(self) -> Record | None:
+        if not self._batches:
+            self.filled.clear()
+            return None
+        record, size = self._batches.popleft()
+        self.size -= size
+        if self.size < _MOST_BYTES * 3 // 4:
+            self.room.set()
+        return record
+
+    def _put(self, records: list[Record], size: int) -> bool:
+        if self._journal:
+            try:
+                self._journal.append(records)
+            except OSError as error:
+                if not self.failure:
+                    log.error("Taking no messages until the journal can be written: %s.", error)
+                self.failure = error
+                return False
+            if self.failure:
+                log.warning("The journal can be written again.")
+                self.failure = None
+        share = size // len(records) + _OVERHEAD
+        for record in records:
+            self._batches.append((record, share))
+            self.size += share
+        self.position += len(records)
+        self.time = records[0].time
+        self.filled.set()
+        if self.size > _MOST_BYTES:
+            self.room.clear()
+        return True

@@ -1,0 +1,146 @@
+"""The journal: everything that was acknowledged and may not be in a checkpoint yet.
+
+It is a run of files, each named after the position of its first record. A record is a marker, a
+length, a CRC-32 and MessagePack. Nothing is repaired in place: a reader steps over a torn or
+damaged record to the next marker, so that it costs no other record.
+"""
+
+import logging
+import os
+import struct
+import sys
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from io import FileIO
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+
+from stream_kde.adapters.readings import Reading
+
+log = logging.getLogger("stream_kde")
+
+_MARKER = b"\xf5KDJ"
+_HEADER = struct.Struct("<4sII")
+_FILE_BYTES = 8 << 20
+
+
+class Record(msgspec.Struct, array_like=True, gc=False):
+    """What arrived at one moment. An empty record says that the connection was still up."""
+
+    position: int
+    time: float
+    messages: list[tuple[str, bytes | None, bool]] = []
+    readings: list[Reading] = []
+    gap: bool = False
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Record).decode
+
+
+def files(folder: Path) -> dict[int, Path]:
+    """The journal's files by first position, in order."""
+    return {int(path.stem): path for path in sorted(folder.glob("[0-9]" * 20 + ".journal"))}
+
+
+def open_files(folder: Path, stack: ExitStack) -> dict[int, FileIO]:
+    """The same, opened at once so that a running service cannot trim them from under a reader."""
+    opened = {}
+    for start, path in files(folder).items():
+        with suppress(FileNotFoundError):
+            opened[start] = stack.enter_context(FileIO(path))
+    return opened
+
+
+def read(file: FileIO, *, quiet: bool = False) -> Iterator[Record]:
+    file.seek(0)
+    data = file.readall()
+    view, offset, unread = memoryview(data), 0, len(data)
+    while 0 <= offset <= len(data) - _HEADER.size:
+        marker, length, checksum = _HEADER.unpack_from(data, offset)
+        body = view[offset + _HEADER.size : offset + _HEADER.size + length]
+        if marker == _MARKER and 0 < length == len(body) and zlib.crc32(body) == checksum:
+            yield _decode(body)
+            offset += _HEADER.size + length
+            unread -= _HEADER.size + length
+        else:
+            offset = data.find(_MARKER, offset + 1)
+    if unread and not quiet:
+        log.warning("Stepped over %d torn or damaged bytes in %s.", unread, file.name)
+
+
+class Journal:
+    """The writing end. `sync` may run in another thread."""
+
+    def __init__(self, folder: Path, position: int) -> None:
+        self._folder = folder
+        self.size = sum(path.stat().st_size for path in files(folder).values())
+        self._file, self._file_size = self._open(position)
+        self._finished: list[FileIO] = []
+        self._unsynced = self._new_file = True
+        self._syncing = threading.Lock()
+
+    def append(self, records: Sequence[Record]) -> None:
+        """Once this returns, the records outlive the process. OSError means that none does."""
+        if self._file_size >= _FILE_BYTES:
+            self.start_file(records[0].position)
+        data = bytearray()
+        for record in records:
+            body = _encode(record)
+            data += _HEADER.pack(_MARKER, len(body), zlib.crc32(body))
+            data += body
+        try:
+            written = self._file.write(data)
+            while written < len(data):
+                written += self._file.write(data[written:])
+        except OSError:
+            self._file.truncate(self._file_size)
+            raise
+        self._file_size += written
+        self.size += written
+        self._unsynced = True
+
+    def start_file(self, position: int) -> None:
+        if self._file_size:
+            finished = self._file
+            self._file, self._file_size = self._open(position)
+            self._finished.append(finished)
+            self._unsynced = self._new_file = True
+
+    def sync(self) -> None:
+        """Make everything appended so far outlive a power cut."""
+        with self._syncing:
+            if not self._unsynced:
+                return
+            self._unsynced, current = False, self._file
+            os.fsync(current.fileno())
+            while self._finished:
+                with self._finished.pop(0) as file:
+                    os.fsync(file.fileno())
+            if self._new_file and sys.platform != "win32":
+                self._new_file = False
+                folder = os.open(self._folder, os.O_RDONLY)
+                try:
+                    os.fsync(folder)
+                finally:
+                    os.close(folder)
+
+    def trim(self, position: int) -> None:
+        """Delete the files whose records all come before `position`."""
+        for (_, path), (end, _) in pairwise(files(self._folder).items()):
+            if end <= position:
+                size = path.stat().st_size
+                path.unlink()
+                self.size -= size
+
+    def close(self) -> None:
+        with self._file:
+            self.sync()
+
+    def _open(self, position: int) -> tuple[FileIO, int]:
+        file = FileIO(self._folder / f"{position:020d}.journal", "a")
+        return file, file.tell()

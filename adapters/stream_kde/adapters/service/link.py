@@ -1,0 +1,176 @@
+"""The service's session on the broker: messages into the inbox, reports and its status out."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from itertools import count, islice
+
+import aiomqtt
+
+from stream_kde.adapters.mqtt.connection import stay_connected, subscribe
+from stream_kde.adapters.mqtt.tap import Delivery, Tap
+from stream_kde.adapters.names import OUTPUT_PREFIX
+from stream_kde.adapters.service.folder import service_name
+from stream_kde.adapters.service.inbox import Inbox
+from stream_kde.adapters.service.listener import Outgoing
+from stream_kde.adapters.service.tasks import first_to_end
+from stream_kde.adapters.settings import Settings
+
+log = logging.getLogger("stream_kde")
+
+_IN_FLIGHT = 20
+_MOST_QUEUED = 100_000
+# After a crash, downtime is reckoned from the last record, so silence is recorded this often.
+_HEARTBEAT = 30.0
+
+
+class Link:
+    """With a `client_id`, the broker keeps the session and queues messages while we are away."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        inbox: Inbox,
+        on_connect: Callable[[], None],
+        *,
+        announce: bool,
+        client_id: str | None = None,
+        old_topics: list[str] | None = None,
+    ) -> None:
+        self.subscribed = asyncio.Event()
+        self.connections = 0
+        self._settings, self._inbox, self._on_connect = settings, inbox, on_connect
+        self._client_id, self._old_topics = client_id, old_topics
+        self._status = f"{OUTPUT_PREFIX}/{service_name(settings)}/status" if announce else None
+        self._outbox: dict[str | int, Outgoing] = {}
+        self._serial = count()
+        self._queued, self._sent = asyncio.Event(), asyncio.Event()
+        self._hindered = asyncio.Event()
+        self._refused = self._heard_any = False
+        self._closed = False
+        self._tap: Tap
+
+    def send(self, message: Outgoing) -> None:
+        """Queue a message until the broker has it. A retained one replaces an unsent one."""
+        aiomqtt.Topic(message.topic)  # raises here, rather than in the middle of a batch
+        if len(self._outbox) >= _MOST_QUEUED:
+            raise BufferError("too many messages are waiting for the broker")
+        self._outbox[message.topic if message.retain else next(self._serial)] = message
+        self._queued.set()
+
+    async def wait_for_room(self, most: int = 3 * _IN_FLIGHT) -> None:
+        while len(self._outbox) > most:
+            self._sent.clear()
+            await self._sent.wait()
+
+    def stop_taking(self) -> None:
+        """Leave further messages unacknowledged, for the next run."""
+        self._closed = True
+
+    async def say_goodbye(self) -> None:
+        # A broker publishes the last will only when a client leaves without a word.
+        self._announce(b"offline")
+        await self.wait_for_room(0)
+
+    async def run(self) -> None:
+        will = aiomqtt.Will(self._status, b"offline", qos=1, retain=True) if self._status else None
+        while True:
+            await stay_connected(
+                self._settings.broker,
+                self._session,
+                prepare=self._prepare,
+                identifier=self._client_id,
+                clean_session=self._client_id is None,
+                will=will,
+            )
+            # The disk is full. Staying away makes the broker queue what we cannot keep.
+            await asyncio.sleep(1)
+            while not self._inbox.put_mark(self._tap.heard, gap=True):  # noqa: ASYNC110
+                await asyncio.sleep(1)
+
+    def _prepare(self, client: aiomqtt.Client) -> None:
+        # A kept session delivers its backlog straight after connecting, before any subscription.
+        self._tap = Tap(client, self._settings.limits.payload_bytes, self._take)
+        self._refused = False
+
+    def _take(self, deliveries: list[Delivery]) -> bool:
+        if self._closed or self._refused:
+            return False
+        self._heard_any = True
+        # Once one batch is refused, taking a later one would put readings out of order.
+        self._refused = not self._inbox.put_messages(deliveries, self._tap.heard)
+        if self._refused:
+            self._hindered.set()
+        elif not self._inbox.room.is_set():
+            self._tap.pause()
+            self._hindered.set()
+        return not self._refused
+
+    async def _session(self, client: aiomqtt.Client) -> None:
+        """Returns only if the journal cannot be written."""
+        try:
+            await first_to_end(
+                self._regulate(), self._talk(client), self._beat(), anext(client.messages)
+            )
+            if self._status:
+                await client.publish(self._status, b"offline", retain=True)
+        except aiomqtt.MqttError:
+            self._inbox.put_mark(self._tap.heard, gap=True)
+            raise
+        finally:
+            self.subscribed.clear()
+
+    async def _regulate(self) -> None:
+        while not self._refused:
+            await self._hindered.wait()
+            self._hindered.clear()
+            await self._inbox.room.wait()
+            self._tap.resume()
+
+    async def _beat(self) -> None:
+        await asyncio.sleep(_HEARTBEAT)
+        if not self._heard_any and self.connections == 1:
+            log.warning("No message yet. Check the topic filter, and the broker's access list.")
+        while True:
+            if time.time() > self._inbox.time + _HEARTBEAT / 2 and not self._closed:
+                self._inbox.put_mark(max(self._tap.heard, self._inbox.time), gap=False)
+            await asyncio.sleep(_HEARTBEAT)
+
+    async def _talk(self, client: aiomqtt.Client) -> None:
+        broker = self._settings.broker
+        if self._old_topics:
+            await client.unsubscribe(self._old_topics, timeout=math.inf)
+            self._old_topics.clear()
+        await subscribe(client, broker.topics)
+        self.connections += 1
+        log.info("Listening to %s on %s.", ", ".join(broker.topics), broker.address)
+        self._announce(b"online")
+        self._on_connect()
+        self.subscribed.set()
+        while True:
+            await self._publish(client, list(islice(self._outbox.items(), _IN_FLIGHT)))
+            if not self._outbox:
+                self._queued.clear()
+                await self._queued.wait()
+
+    async def _publish(
+        self, client: aiomqtt.Client, batch: Sequence[tuple[str | int, Outgoing]]
+    ) -> None:
+        may_retain = not self._settings.service.trial
+        # No timeout: answers wait while reading is paused, and the keepalive finds a dead broker.
+        await asyncio.gather(
+            *(
+                client.publish(topic, payload, 1, retain and may_retain, timeout=math.inf)
+                for _, (topic, payload, retain) in batch
+            )
+        )
+        for key, message in batch:
+            if self._outbox[key] is message:
+                del self._outbox[key]
+        self._sent.set()
+
+    def _announce(self, status: bytes) -> None:
+        if self._status:
+            self.send(Outgoing(self._status, status, retain=True))

@@ -1,0 +1,56 @@
+"""The seam for whatever acts on reports: the closed loop, the live page, discovery and events."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+    from stream_kde.adapters.report import Report
+    from stream_kde.adapters.service.service import Service
+
+
+class Outgoing(NamedTuple):
+    """A message to publish at QoS 1. A trial run never retains one."""
+
+    topic: str
+    payload: bytes
+    retain: bool = False
+
+
+class Listener:
+    """Override what you need. Methods run on the event loop, so they must be quick.
+
+    `now` is seconds since the epoch. A method that raises is logged, and the service carries on.
+    """
+
+    name = ""
+    """The key of its saved state. With none, nothing is saved."""
+
+    def on_start(self, service: "Service") -> None:
+        """Called once, after `load` and before any report."""
+
+    def on_connect(self) -> Iterable[Outgoing]:
+        """Called at each connection to the broker."""
+        return ()
+
+    def on_report(self, report: "Report", now: float) -> Iterable[Outgoing]:
+        """Do not keep many reports: each holds a copy of its series' state."""
+        return ()
+
+    def on_tick(self, now: float) -> Iterable[Outgoing]:
+        """Called about once a second."""
+        return ()
+
+    def on_reset(self, series: str) -> Iterable[Outgoing]:
+        return ()
+
+    def add_routes(self, app: "web.Application") -> None:
+        """Add pages beside the metrics, if the service answers HTTP."""
+
+    def save(self) -> bytes:
+        """Called within a second of returning a message, every five minutes, and at exit."""
+        return b""
+
+    def load(self, data: bytes) -> None:
+        """Take up what `save` last returned."""

@@ -1,0 +1,133 @@
+"""Checkpoints, in an SQLite file, which makes each write atomic.
+
+A series is saved with the journal position that it had reached. So series are saved one by one,
+only when they have changed, and while readings keep coming.
+"""
+
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from stream_kde.adapters.errors import UserError
+
+FILE_NAME = "checkpoint.sqlite"
+VERSION = 1
+Kind = Literal["series", "listener", "service"]
+
+_SCHEMA = f"""
+PRAGMA page_size = 16384;
+PRAGMA journal_mode = WAL;
+BEGIN;
+CREATE TABLE saved (
+    kind TEXT, name TEXT, position INTEGER, checksum INTEGER, data BLOB, PRIMARY KEY (kind, name)
+);
+CREATE TABLE resets (name TEXT PRIMARY KEY);
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+
+class StoreError(UserError):
+    """The state folder cannot be used as it is. Nothing in it has been overwritten."""
+
+
+class Row(NamedTuple):
+    """`data` reflects every record before `position`. A series with no data was reset there."""
+
+    kind: Kind
+    name: str
+    position: int
+    data: bytes
+
+    def checksum(self) -> int:
+        return zlib.crc32(self.data, zlib.crc32(f"{self.position} {self.name}".encode()))
+
+
+class Store:
+    """One connection, for one thread at a time."""
+
+    def __init__(self, folder: Path, *, create: bool = False) -> None:
+        self.path = folder / FILE_NAME
+        if not (create or self.path.is_file()):
+            raise StoreError(f"there is no saved state in {folder}")
+        with self._explained():
+            self._db = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
+            try:
+                self._check_version(create)
+                self._db.execute("PRAGMA synchronous = FULL")
+            except BaseException:
+                self._db.close()
+                raise
+
+    def freeze(self) -> None:
+        """From now on, see the file as it is at the next read, whatever a service writes."""
+        self._db.execute("BEGIN")
+
+    def read(self, kind: Kind, name: str) -> Row | None:
+        query = "SELECT position, data, checksum FROM saved WHERE kind = ? AND name = ?"
+        with self._explained():
+            found = self._db.execute(query, (kind, name)).fetchone()
+        if found is None:
+            return None
+        row = Row(kind, name, *found[:2])
+        if not isinstance(row.data, bytes) or row.checksum() != found[2]:
+            remedy = "reset that series" if kind == "series" else "move the folder aside"
+            raise StoreError(
+                f"{self.path} is damaged: the checksum of {name!r} does not match. "
+                f"Restore a backup, or {remedy}."
+            )
+        return row
+
+    def positions(self) -> dict[str, tuple[int, bool]]:
+        """For each series: its position, and whether it has data."""
+        query = "SELECT name, position, length(data) > 0 FROM saved WHERE kind = 'series'"
+        with self._explained():
+            return {
+                name: (position, bool(kept)) for name, position, kept in self._db.execute(query)
+            }
+
+    def write(self, rows: Iterable[Row]) -> None:
+        """All of them or none. A row that resets a series settles the request for that."""
+        with self._explained(), self._db:
+            for row in rows:
+                self._db.execute(
+                    "REPLACE INTO saved VALUES (?, ?, ?, ?, ?)",
+                    (row.kind, row.name, row.position, row.checksum(), row.data),
+                )
+                if row.kind == "series" and not row.data:
+                    self._db.execute("DELETE FROM resets WHERE name = ?", (row.name,))
+
+    def request_reset(self, series: str) -> None:
+        """Left for the service to carry out, so that it works whether or not one is running."""
+        with self._explained(), self._db:
+            self._db.execute("REPLACE INTO resets VALUES (?)", (series,))
+
+    def resets(self) -> list[str]:
+        with self._explained():
+            return [name for (name,) in self._db.execute("SELECT name FROM resets")]
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _check_version(self, create: bool) -> None:
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > VERSION:
+            raise StoreError(f"{self.path} has version {version}; upgrade stream-kde to read it")
+        if version < 1:
+            if not create or self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                raise StoreError(f"{self.path} is damaged, or is not a checkpoint")
+            self._db.executescript(_SCHEMA)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise StoreError(f"cannot use {self.path}: {error}") from None
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            raise StoreError(
+                f"{self.path} is damaged ({error}). Restore a backup, or move the folder aside."
+            ) from None

@@ -1,0 +1,25 @@
+"""Running tasks side by side, with plain exceptions and nothing left behind."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any
+
+
+async def first_to_end(*jobs: Awaitable[object]) -> None:
+    """Run until one job returns or raises, then cancel the others and wait for them."""
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel(*tasks)
+    for task in done:
+        task.result()
+
+
+async def cancel(*tasks: asyncio.Future[Any]) -> None:
+    # Before Python 3.12, the `wait_for` inside aiomqtt can swallow a cancellation. So insist.
+    while running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=2)
+    for task in tasks:
+        if not task.cancelled():
+            task.exception()  # marks it as seen

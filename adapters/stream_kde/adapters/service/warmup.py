@@ -1,0 +1,60 @@
+"""Has numba compile the estimator away from the event loop, before readings need it."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+
+from stream_kde.adapters.series import Series
+from stream_kde.adapters.settings import Settings, TopicSettings
+
+Result = TypeVar("Result")
+
+_READINGS = 3000  # well past the count at which an estimator builds its full state
+_warmed: set[tuple[str, int]] = set()
+
+
+async def warm_up(settings: Settings, dimensions: int | None = None) -> None:
+    """Run every kind of estimator that the settings ask for, or those of so many dimensions."""
+    for table in (settings.override, *map(settings.for_topic, settings.topic)):
+        for size in [dimensions] if dimensions else {1, *map(len, table.joint or ())}:
+            if (repr(table), size) not in _warmed:
+                await _in_daemon_thread(_exercise, table, size)
+                _warmed.add((repr(table), size))
+
+
+def _exercise(table: TopicSettings, dimensions: int) -> None:
+    from stream_kde.adapters.compiling import compiling_explained
+
+    times = np.arange(float(_READINGS))
+    walk = np.random.default_rng(0).normal(size=(_READINGS, dimensions)).cumsum(axis=0)
+    values = np.sin(walk / 3).squeeze()
+    # A failure is the pipeline's to count and log, if a real series meets it too.
+    with compiling_explained(), suppress(Exception):
+        series = Series("warm-up", table, lambda *_: None)
+        series.extend(values[:20], times[:20])
+        series.snapshot().report()
+        series.extend(values[20:], times[20:])
+        series = Series("warm-up", table, lambda *_: None, series.to_bytes())
+        series.timeline.interrupt(times[-1], certain=True)
+        series.extend(values[:2] * 1e6, times[:2] + 2 * _READINGS)
+        series.snapshot().report()
+
+
+async def _in_daemon_thread(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Unlike `asyncio.to_thread`, this does not make Ctrl-C wait for the compiler."""
+    future: Future[Result] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="stream_kde warm-up", daemon=True).start()
+    return await asyncio.wrap_future(future)
