@@ -115,7 +115,6 @@ class Bank(msgspec.Struct):
             if refit:
                 self._refit(held.part(0, 1))
             placement, batches = self.basis.place(held, self.progress["window"][0], refit)
-            gauge = self.gauge.placement
             sums.accumulate(
                 placement.arrays,
                 held.times,
@@ -125,7 +124,7 @@ class Bank(msgspec.Struct):
                 self.blocks,
                 self.lanes,
                 self.progress,
-                (gauge.cells, gauge.shares, gauge.offsets, gauge.size, self.gauge.variance),
+                self.gauge.arrays,
             )
             if batches == held.batches:
                 return

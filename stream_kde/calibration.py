@@ -80,9 +80,28 @@ class Calibration:
         return float(self.blocks.seconds.sum() / self.readings)
 
     @cached_property
+    def worth(self) -> float:
+        """S/C₀, pooled with what merged blocks left behind, which nearly doubles its evidence."""
+        worth, gauge, blocks = self.choice.worth, self.bank.gauge, self._closed
+        contrasts = self.bank.progress[0]
+        if not contrasts["contrast"]:
+            return worth
+        length = contrasts["contrast_length"] / contrasts["contrast_weight"]
+        # Blocks too short to be independent differ too little: a little is made up for.
+        trust = min(2 - 5 * worth / length, 1)
+        terms = gauge.placement.move(np.ascontiguousarray(blocks.sums.T))
+        between = kernel_choice.mean_and_long_run(terms, blocks.seconds)[1].sum() / gauge.variance
+        if trust <= 0 or between <= 0:
+            return worth
+        within = contrasts["contrast"] / contrasts["contrast_weight"] / (1 - worth / length)
+        evidence = min(2 * contrasts["contrast_weight"] / (blocks.seconds.sum() / 48) ** 2, 31)
+        share = trust * evidence / (trust * evidence + blocks.seconds.size - 1)
+        return float(worth * (1 - share + share * within / between))
+
+    @cached_property
     def knee(self) -> Knee:
         return selection.find_knee(
-            self.choice.worth,
+            self.worth,
             self.bank.lanes,
             self.spacing,
             float(self._closed.seconds.sum()),

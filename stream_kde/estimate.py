@@ -126,7 +126,7 @@ class Estimate:
         """The time that adds as much to the density as one independent reading would."""
         if not (measured := self._measured):
             return None
-        return max(measured.choice.worth * measured.shortfall, measured.spacing)
+        return max(measured.worth * measured.shortfall, measured.spacing)
 
     @property
     def effective_readings(self) -> float | None:

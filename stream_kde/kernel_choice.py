@@ -21,6 +21,7 @@ ORDERS = (2, 4, 6)
 _BANDWIDTHS = 48
 # Detail counts as signal where its power is this many times that of its noise.
 _CAUTION = 1.5
+_ABOVE_COMB = 5.0
 # By dimension: points on each axis of the Fourier grid, and the most widths that it spans.
 _GRID = {1: (512, 16.0), 2: (64, 5.0), 3: (32, 3.5)}
 _PROBE_BANDWIDTHS = 2.0 ** np.arange(-3, 1.1, 0.5)
@@ -59,8 +60,9 @@ def choose(
     bandwidths, bias, variance, long_run = candidates
     worths = long_run / variance
     for_record = np.unravel_index((bias + long_run / observed).argmin(), bias.shape)
-    best = for_record
-    for _ in range(1 if n else 3):
+    # From the fewest readings upward, because at a large n noise passes for detail.
+    best = np.unravel_index(worths.argmax(), worths.shape)
+    for _ in range(1 if n else 4):
         count = n or max(observed / max(worths[best] / (0.9 * inflation), spacing), 2.0)
         risk = bias + variance / count
         best = np.unravel_index(risk.argmin(), risk.shape)
@@ -97,13 +99,13 @@ def lattice_candidates(basis: Lattice, blocks: Blocks, atoms: Flags) -> Candidat
         comb = np.add.outer(comb, power)
     grid = lattice.onto_even(places, side).move(smooth.T.astype(np.float32, order="C"))
     spectra = np.fft.rfftn(grid.reshape(*[side] * dimensions, -1), axes=range(dimensions))
-    mean, spread = _mean_and_long_run(spectra, blocks.seconds)
+    mean, spread = mean_and_long_run(spectra, blocks.seconds)
     sharpen, counted = _spectral_weights(side, dimensions)
     mass = masses.sum()
     power = np.minimum(np.square(np.abs(mean)) * sharpen, mass**2)
-    signal = power - _CAUTION * (spread / observed + comb) * sharpen
+    signal = (power - _CAUTION * spread * sharpen / observed) * (power > _ABOVE_COMB * comb)
 
-    shares, atom_spread = _mean_and_long_run(blocks.sums[:, atoms].T, blocks.seconds)
+    shares, atom_spread = mean_and_long_run(blocks.sums[:, atoms].T, blocks.seconds)
     ratios = widths / cells / (widths[0] / cells[0])
     gains = [_gains(side, dimensions, a, round(ratios[a], 2)) for a in range(dimensions)]
     tables = np.array(
@@ -126,11 +128,12 @@ def lattice_candidates(basis: Lattice, blocks: Blocks, atoms: Flags) -> Candidat
 
 def _comb(places: Floats, masses: Floats, step: float, frequencies: Floats) -> Floats:
     """The mean power that comes from the mass sitting on knots or levels, not from the signal."""
-    gaps = np.diff(places, prepend=-np.inf, append=np.inf)
-    onsets = np.pi / np.maximum(np.minimum(gaps[:-1], gaps[1:]), max(step, 1e-9))
+    gaps = np.diff(places, prepend=places[0], append=places[-1])
+    onsets = np.pi / np.maximum(gaps[:-1], gaps[1:]).clip(1e-9)
     order = onsets.argsort()
     power = np.append(0, np.cumsum(masses[order] ** 2))
-    return power[onsets[order].searchsorted(np.abs(frequencies))]
+    finer_than_a_step = np.abs(frequencies) * step > np.pi
+    return np.where(finer_than_a_step, 1.0, power[onsets[order].searchsorted(np.abs(frequencies))])
 
 
 def new_probes(points: Floats, values: Floats) -> Probes:
@@ -151,9 +154,9 @@ def probe_candidates(basis: Probes, blocks: Blocks) -> Candidates:
     volumes = (basis.bandwidths / basis.bandwidths[0]).prod(axis=1).reshape(shape)
     terms, squares = basis.split(blocks.sums)
     terms = np.moveaxis(terms, 0, -1).reshape(*shape, -1, len(terms)) / volumes[..., None, None]
-    mean, spread = _mean_and_long_run(terms, blocks.seconds)
+    mean, spread = mean_and_long_run(terms, blocks.seconds)
     variance = squares.sum(axis=0).reshape(shape) / observed / volumes**2 - (mean**2).sum(axis=-1)
-    change, noise = _mean_and_long_run(np.diff(terms, axis=1), blocks.seconds)
+    change, noise = mean_and_long_run(np.diff(terms, axis=1), blocks.seconds)
     excess = np.maximum((change**2 - noise / observed).sum(axis=-1), 0)
     bias = np.zeros(shape)
     bias[:, 1:] = (
@@ -166,7 +169,7 @@ def probe_candidates(basis: Probes, blocks: Blocks) -> Candidates:
     return Candidates(bandwidths, bias, np.maximum(variance, 1e-300), spread.sum(axis=-1))
 
 
-def _mean_and_long_run(sums: np.ndarray, seconds: Floats) -> tuple[np.ndarray, Floats]:
+def mean_and_long_run(sums: np.ndarray, seconds: Floats) -> tuple[np.ndarray, Floats]:
     """From sums whose last index is the block: their mean rate, and seconds × its variance."""
     real = sums.real.dtype
     mean = sums.sum(axis=-1) / real.type(seconds.sum())

@@ -58,7 +58,7 @@ def _prepend(bank: Bank, history: Bank) -> None:
     blocks["slot"] = np.append(np.arange(len(earlier)), bank.blocks["slot"] + len(earlier))
     bank.progress["closed"] += len(earlier)
     while bank.closed > sums.BLOCKS:
-        sums.merge_shortest(columns, blocks, bank.progress[0])
+        sums.merge_shortest(columns, blocks, bank.progress[0], bank.gauge.arrays)
     bank.blocks = blocks[: sums.BLOCKS + 1].copy()
     bank.closed_blocks[:, : bank.closed] = columns[:, blocks["slot"][: bank.closed]]
     bank.blocks["slot"] = np.arange(sums.BLOCKS + 1)

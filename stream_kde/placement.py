@@ -52,3 +52,8 @@ class Gauge(msgspec.Struct, frozen=True):
 
     placement: Placement
     variance: float
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, float]:
+        terms = self.placement
+        return terms.cells, terms.shares, terms.offsets, terms.size, self.variance

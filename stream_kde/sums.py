@@ -29,6 +29,10 @@ PROGRESS = np.dtype(
         ("clock", "f8"),
         ("due", "f8"),  # the clock at which the open block closes; 0 before it has begun
         ("window", "f8"),
+        # Two blocks that merge leave behind how much they differed, an estimate of S/C₀.
+        ("contrast_weight", "f8"),  # Σ length²
+        ("contrast_length", "f8"),  # Σ length³
+        ("contrast", "f8"),  # Σ length²·S/C₀
     ]
 )
 # Tick k of a lane falls at origin + k·cadence on the observed clock.
@@ -51,6 +55,7 @@ Measure = tuple[Indices, Singles, Indices, int, float]  # a gauge
 
 # A new block is this share of what is remembered, and all then stay within 2× of each other.
 _GROWTH = 1 / 24
+_BLOCKS_PER_WINDOW = 56
 
 
 @compiled
@@ -82,7 +87,7 @@ def accumulate(
                 block["clock"], block["readings"] = state["clock"], 0
                 block["time"] = times[i] + (state["clock"] - clocks[i])
                 length = max((state["clock"] - blocks[0]["clock"]) * _GROWTH, shortest)
-                length = max(min(length, window / (BLOCKS - 1)), 1e-12 * clocks[stop])
+                length = max(min(length, window / _BLOCKS_PER_WINDOW), 1e-12 * clocks[stop])
                 state["due"] = state["clock"] + length
             # Reading `last` holds at `until`. An outage must not stretch a window's block.
             until = min(state["due"], clocks[stop])
@@ -173,7 +178,7 @@ def _close(sums: Sums, blocks: Record, lanes: Record, state: Record, gauge: Meas
         lanes[column]["opened"] = lanes[column]["next"]
     _empty_into(open_lanes.reshape(-1), lane_sums.reshape(-1))
     if state["closed"] == BLOCKS:
-        merge_shortest(closed, blocks, state)
+        merge_shortest(closed, blocks, state, gauge)
     slot = blocks[state["closed"]]["slot"] = _free_slot(blocks, state["closed"])
     for cell in range(open_block.size):
         closed[cell, slot], open_block[cell] = open_block[cell], 0
@@ -218,7 +223,7 @@ def _empty_into(source: Singles, target: Singles) -> None:
 
 
 @compiled
-def merge_shortest(closed: Singles, blocks: Record, state: Record) -> None:
+def merge_shortest(closed: Singles, blocks: Record, state: Record, gauge: Measure) -> None:
     """Make one block of the two neighbours that are shortest together."""
     best, least = 0, math.inf
     for k in range(state["closed"] - 1):
@@ -227,8 +232,23 @@ def merge_shortest(closed: Singles, blocks: Record, state: Record) -> None:
         if seconds < least * (1 - 1e-4):
             best, least = k, seconds
     kept, freed = blocks[best]["slot"], blocks[best + 1]["slot"]
+    first = blocks[best + 1]["clock"] - blocks[best]["clock"]
+    second = least - first
+    cells, shares, offsets, size, variance = gauge
+    difference = np.zeros(size)
     for cell in range(closed.shape[0]):
+        change = closed[cell, kept] / first - closed[cell, freed] / second
+        for k in range(offsets.size):
+            difference[cells[cell] + offsets[k]] += change * shares[cell, k]
         closed[cell, kept] += closed[cell, freed]
+    length, fade = 2 * first * second / least, math.exp(-2 * least / state["window"])
+    squares = 0.0
+    for term in difference:
+        squares += term * term
+    weight = length**2 if size else 0.0
+    state["contrast_weight"] = fade * state["contrast_weight"] + weight
+    state["contrast_length"] = fade * state["contrast_length"] + weight * length
+    state["contrast"] = fade * state["contrast"] + weight * length / 2 * squares / variance
     blocks[best]["readings"] += blocks[best + 1]["readings"]
     _remove(blocks, best + 1, state)
 
@@ -253,8 +273,10 @@ def _start_afresh(clock: float, sums: Sums, blocks: Record, lanes: Record, state
     sums[2].fill(0)
     sums[3].fill(0)
     state["closed"], state["due"], state["clock"], blocks[0]["clock"] = 0, 0, clock, clock
+    state["contrast_weight"] = state["contrast_length"] = state["contrast"] = 0
     for column in range(lanes.size):
         lane = lanes[column]
+        lane["excess"] = lane["compared"] = 0
         tick = max(np.ceil((clock - lane["origin"]) / lane["cadence"]), lane["next"])
         lane["first"] = lane["opened"] = lane["next"] = min(tick, lane["quota"])
 
