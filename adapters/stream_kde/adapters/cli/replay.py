@@ -1,5 +1,8 @@
 """`stream-kde replay`: estimate from a file, or publish it."""
 
+import atexit
+import gc
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -82,9 +85,12 @@ def replay(
         raise click.UsageError(
             "publishing makes no reports, so --json, --full and --every are idle"
         )
+    if not math.isfinite(every or 0) or math.isnan(speed or 0):
+        raise click.UsageError("--every and --speed take a number above 0")
     if publish:
         _publish(path, settings, speed, prefix)
         return
+    _tune_interpreter()
     from stream_kde.adapters.files.replay import feed
     from stream_kde.adapters.pipeline import Pipeline
 
@@ -119,6 +125,13 @@ def reading(path: str, settings: "Settings", *, bar: bool = True) -> Iterator["R
         else:
             yield recording
         _tell([f"Read {account.rows:,} rows.", *account.notes, *account.losses()])
+
+
+def _tune_interpreter() -> None:
+    """Importing numba makes many objects that never die, and holds the lock that readers need."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    sys.setswitchinterval(1e-4)
 
 
 def _publish(path: str, settings: "Settings", speed: float | None, prefix: str) -> None:

@@ -61,6 +61,11 @@ def signed(cell: str) -> str:
     return f"-{match[1] or match[2]}" if match else cell
 
 
+def without_unit(name: str) -> str:
+    """A column's name without the unit of `Depth (m)` or `time_ms`."""
+    return re.sub(r"\s*[(\[（].*|[_ /](?:[mun]?s|sec)$", "", name[:200])
+
+
 def kind_of(cell: str) -> Kind:
     cell = signed(cell)
     if not cell:

@@ -14,7 +14,7 @@ from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK, ticks_per_s
 from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, clock_rank, plain
 from stream_kde.adapters.files import dates
 from stream_kde.adapters.files.account import Account, FileError, listed
-from stream_kde.adapters.files.cells import Cells, Kind
+from stream_kde.adapters.files.cells import Cells, Kind, without_unit
 from stream_kde.adapters.files.numbers import Numbers
 from stream_kde.adapters.files.sample import Sample
 from stream_kde.adapters.files.settings import DateOrder, FileSettings, TimeUnit
@@ -148,9 +148,9 @@ def find_clock(
         how += ", times of day that may pass midnight" if clock.daily else ""
     elif not clock.written:
         how = f", in {_UNITS[clock.counted[0][1]][1]}; --time-unit names another unit"
-    times = clock.read(sample.block, Account())
     first = sample.cells[names[0]]
-    if 2 * np.isfinite(times[: len(first)]).sum() < sum(map(bool, first)) or not any(first):
+    times = clock.read({name: sample.block[name][: len(first)] for name in names}, Account())
+    if 2 * np.isfinite(times).sum() < sum(map(bool, first)) or not any(first):
         raise FileError(
             f"cannot read times such as {next(filter(None, first), '')[:60]!r} in column "
             f"{names[0]!r}; give their form with --time-format, or another column with --time"
@@ -235,13 +235,13 @@ def _kind(name: str, sample: Sample) -> Kind:
 
 
 def _rank(name: str) -> int:
-    rank = clock_rank(_without_unit(name))
+    rank = clock_rank(without_unit(name))
     return rank if rank is not None else 100 if _TIME_WORD.search(name) else 200
 
 
 def _counts_time(name: str, sample: Sample) -> bool:
     """Whether a column of numbers is a clock. `T` and `response_time` are more often not."""
-    bare = _without_unit(name)
+    bare = without_unit(name)
     if clock_rank(bare) is not None and bare not in DOUBTFUL_CLOCKS:
         return True
     if not sample.one_way(name):
@@ -278,10 +278,6 @@ def _named_unit(name: str, sample: Sample) -> TimeUnit | None:
             if words and re.fullmatch(spellings, words[-1], re.I):
                 return unit
     return None
-
-
-def _without_unit(name: str) -> str:
-    return re.sub(r"\s*[(\[（].*|[_ /](?:[mun]?s|sec)$", "", name)
 
 
 def _is_called(name: str, spellings: str) -> bool:

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, clock_rank
 from stream_kde.adapters.files.account import FileError
-from stream_kde.adapters.files.cells import Kind, kind_of, tidy, usual_kind
+from stream_kde.adapters.files.cells import Kind, kind_of, tidy, usual_kind, without_unit
 
 SPACES = " "
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACES: "spaces"}
@@ -161,18 +162,22 @@ def _find_data(rows: list[list[str]]) -> int:
 
 
 def _find_header(above: list[list[str]], width: int) -> int | None:
-    """Of the rows above the data, the first with the most different names."""
+    """The row above the data that is most like names, and least like details, groups or units."""
 
-    def merit(index: int) -> tuple[bool, bool, int, int]:
-        row = [tidy(cell) for cell in above[index]]
-        names = {cell for cell in row if cell}
-        wordy = not any(kind_of(cell) in _MOMENTS for cell in row)
-        # A block of details ends where the run of full rows before the data begins.
-        near = index >= len(above) - 4 and not row[0].endswith(":")
-        if len(row) > width + 1 and index < len(above) - 1:
-            return False, False, 0, 0
-        has_clock = any(re.search("time|date", name, re.I) for name in names)
-        return near and wordy, has_clock or len(above) < 3, min(len(names), width), -index
+    def merit(index: int) -> tuple[int, ...]:
+        row = above[index]
+        names = {tidy(cell).lstrip("#% ") for cell in row[:200]} - {""}
+        clocks = names.difference(DOUBTFUL_CLOCKS)
+        kinds = set(map(kind_of, names))
+        return (
+            kinds.isdisjoint(_MOMENTS) and not row[0].endswith(":"),
+            len(row) >= width - 1 and any(clock_rank(without_unit(n)) is not None for n in clocks),
+            len(row) == width,
+            min(len(names), width),
+            Kind.NUMBER not in kinds,
+            any(re.search("time|date", name, re.I) for name in names),
+            -index,
+        )
 
     candidates = [
         index

@@ -1,4 +1,4 @@
-"""A recording played out on its own clock: as steps, as readings, or as messages."""
+"""A recording played out on its own clock: as readings or as messages."""
 
 import asyncio
 import math
@@ -9,8 +9,6 @@ import msgspec
 import numpy as np
 
 from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK
-from stream_kde.adapters.files.batches import Batch, split_at
-from stream_kde.adapters.files.log import Gap
 from stream_kde.adapters.files.recording import FilePath, Recording, open_recording
 from stream_kde.adapters.readings import Message, Reading
 from stream_kde.adapters.settings import Settings
@@ -44,24 +42,6 @@ class Pacer:
         wait = self.wait_for(recorded)
         if wait or item % _ITEMS_BETWEEN_YIELDS == 0:
             await asyncio.sleep(wait)
-
-
-def steps(
-    recording: Recording, *grains: float, interleaved: bool = False
-) -> Iterator[tuple[float, Batch | Message | Gap]]:
-    """Each step and its first time. Batches are cut at every multiple of each grain."""
-    if recording.is_log:
-        for event in recording.events():
-            yield (event.time if isinstance(event, Gap) else event.received), event
-        return
-    for batch in filter(None, recording.batches(interleaved=interleaved)):
-        parts = [batch]
-        if grains:
-            times = np.concatenate([column.times for column in batch])
-            edges = np.unique([np.floor(times / grain) * grain for grain in grains])
-            parts = split_at(batch, edges)
-        for part in filter(None, parts):
-            yield min(float(column.times[0]) for column in part), part
 
 
 async def readings(

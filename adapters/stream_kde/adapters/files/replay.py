@@ -4,8 +4,12 @@ import math
 import time
 from collections.abc import Iterator
 
+import numpy as np
+
+from stream_kde.adapters.files.ahead import read_ahead
+from stream_kde.adapters.files.batches import Batch, split_at
 from stream_kde.adapters.files.log import Gap
-from stream_kde.adapters.files.playback import Pacer, steps
+from stream_kde.adapters.files.playback import Pacer
 from stream_kde.adapters.files.recording import FilePath, Recording, open_recording
 from stream_kde.adapters.pipeline import Pipeline
 from stream_kde.adapters.readings import Message
@@ -13,6 +17,7 @@ from stream_kde.adapters.report import Report
 from stream_kde.adapters.settings import Settings
 
 _PACING_SECONDS = 0.05
+_LARGE_BYTES = 32 << 20
 
 
 def replay(path: FilePath, settings: Settings | None = None) -> list[Report]:
@@ -40,7 +45,7 @@ def feed(
     if speed and paced:
         grains.append(speed * _PACING_SECONDS)
     period = None
-    for moment, step in steps(recording, *grains, interleaved=paced):
+    for moment, step in _steps(recording, grains, paced):
         if every and period != (period := math.floor(moment / every)) and pipeline.changed:
             yield [pipeline.report(name) for name in sorted(pipeline.changed)]
             pipeline.changed.clear()
@@ -53,3 +58,30 @@ def feed(
         else:
             for column in step:
                 pipeline.extend(*column)
+
+
+def _steps(
+    recording: Recording, grains: list[float], interleaved: bool
+) -> Iterator[tuple[float, Batch | Message | Gap]]:
+    """Each step and its first time. Batches are cut at every multiple of each grain."""
+    if recording.is_log:
+        for event in recording.events():
+            yield (event.time if isinstance(event, Gap) else event.received), event
+        return
+    batches = recording.batches(interleaved=interleaved)
+    if recording.size > _LARGE_BYTES:
+        batches = read_ahead(batches, _load_compiled_code)
+    for batch in filter(None, batches):
+        parts = [batch]
+        if grains:
+            times = np.concatenate([column.times for column in batch])
+            parts = split_at(batch, np.unique([times // grain * grain for grain in grains]))
+        for part in filter(None, parts):
+            yield min(float(column.times[0]) for column in part), part
+
+
+def _load_compiled_code() -> None:
+    """This takes about as long as reading millions of rows, so the two are done side by side."""
+    pipeline, times = Pipeline(), np.arange(2_000.0)
+    pipeline.extend("sine", np.sin(times / 10), times)
+    pipeline.report("sine")

@@ -12,7 +12,7 @@ from stream_kde.adapters.decoding.labels import device_of, may_label
 from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK
 from stream_kde.adapters.decoding.vocabulary import Role, plain, role_of
 from stream_kde.adapters.files.account import FileError, listed
-from stream_kde.adapters.files.cells import Cells, Kind, distinct, tidy
+from stream_kde.adapters.files.cells import Cells, Kind, distinct, tidy, without_unit
 from stream_kde.adapters.files.sample import Sample
 from stream_kde.adapters.files.settings import FileSettings
 from stream_kde.adapters.files.sheets import Block
@@ -61,7 +61,7 @@ def find_roles(
         labels += [name for name in numeric if device_of({name: 0}, None)]
         for name in free:
             if name not in labels and _may_separate(name, sample):
-                labels += [name] * _separates(name, labels, sample.block, times)
+                labels += [name] * _separates(name, labels, sample, times)
         labels.sort()  # So that the order of the columns does not change a series' name.
     if not asked and not settings.joint:
         asked = [name for name in free if name not in labels and _is_value(name, sample, topic)]
@@ -139,21 +139,22 @@ def _is_id(name: str) -> bool:
     return suffixed or role_of(name) is Role.OTHER or _is_label_name(name)
 
 
-def _separates(name: str, labels: Sequence[str], block: Block, times: Floats) -> bool:
+def _separates(name: str, labels: Sequence[str], sample: Sample, times: Floats) -> bool:
     """Whether the rows look like several series until this column tells them apart."""
-    codes = label_codes(block, labels, len(times))[1]
-    combinations, finer = label_codes(block, [*labels, name], len(times))
-    if 2 * len(combinations) > len(times):
+    block, rows = sample.block, len(times)
+    codes = label_codes(block, labels, rows)[1]
+    combinations, finer = label_codes(block, [*labels, name], rows)
+    size = len(combinations)
+    if 2 * size > rows:
         return False
     before, after = _shared_times(codes, times), _shared_times(finer, times)
+    if (before > 0.3 * rows and after < 0.05 * before) or restarts_time(block[name], codes, times):
+        return True
     # A status stays a while and so does a batch's number, where sensors take turns.
-    changes = int(np.count_nonzero((np.diff(finer) != 0) & (np.diff(codes) == 0)))
-    least = 3 * len(combinations) if role_of(name) is Role.OTHER else 0.9 * len(times)
-    return (
-        (before > 0.3 * len(times) and after < 0.05 * before)
-        or (changes > least and not labels)
-        or restarts_time(block[name], codes, times)
-    )
+    changes = 0 if labels else int(np.count_nonzero(np.diff(finer)))
+    if role_of(name) is Role.OTHER and plain(name).endswith(("id", "addr", "address", "channel")):
+        return changes > 3 * size
+    return changes > 0.9 * rows and bool(np.mean(finer[size:] == finer[:-size]) > 0.7)
 
 
 def _shared_times(codes: npt.NDArray[np.intp], times: Floats) -> int:
@@ -166,7 +167,7 @@ def _is_value(name: str, sample: Sample, topic: TopicSettings) -> bool:
         return False
     if topic.include is not None:
         return selects(topic.include, name)
-    role, kind = role_of(re.sub(r"\s*[(\[].*", "", name)), sample.kinds[name]
+    role, kind = role_of(without_unit(name)), sample.kinds[name]
     if role is Role.OTHER:
         return False
     if kind is Kind.NUMBER:

@@ -11,7 +11,7 @@ from stream_kde.adapters.files.numbers import Numbers, find_decimal, find_unit
 from stream_kde.adapters.files.sheets import Block, Sheet
 from stream_kde.arrays import Floats
 
-_CELLS_LOOKED_AT = 300
+_ROWS_LOOKED_AT, _CELLS_LOOKED_AT = 10_000, 300
 
 
 class Sample:
@@ -26,7 +26,7 @@ class Sample:
         size = max(20, min(_CELLS_LOOKED_AT, 10_000 // len(self.names)))
         for name, cells in block.items():
             self.cells[name] = _texts(cells[:size])
-            different = cells.unique()
+            different = cells[:_ROWS_LOOKED_AT].unique()
             self.varied[name] = _texts(different[: size // 2]) + _texts(
                 different[max(size // 2, len(different) - size // 2) :]
             )
@@ -73,7 +73,7 @@ class Sample:
         return bool(more > 20 * fewer)
 
     def values(self, name: str) -> Floats:
-        values = self.numbers(name).read(self.block[name][:5_000])
+        values = self.numbers(name).read(self.block[name][:_ROWS_LOOKED_AT])
         return values[np.isfinite(values)]
 
     @cached_property

@@ -17,13 +17,13 @@ class FileSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     by: tuple[str, ...] = ()
     joint: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
-    rate: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    rate: Annotated[float, msgspec.Meta(ge=1e-9, le=1e12)] | None = None
     date_order: DateOrder | None = None
     time_format: str | None = None
     time_unit: TimeUnit | None = None
     timezone: str | None = None
     decimal: Literal[".", ","] | None = None
-    delimiter: Annotated[str, msgspec.Meta(min_length=1, max_length=1)] | None = None
+    delimiter: Annotated[str, msgspec.Meta(pattern=r"\A[\t !#-~]\Z")] | None = None
     skip: Annotated[int, msgspec.Meta(ge=0)] = 0
     encoding: str | None = None
     sort: bool | None = None

@@ -23,7 +23,7 @@ LONGEST_LINE = 16 << 20
 _HEAD_BYTES = 1 << 16
 _COMPRESSED: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh9": bz2.open,
+    b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
 _NOT_READ = {

@@ -1,20 +1,19 @@
 """A table's rows as batches of readings."""
 
 import math
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import numpy.typing as npt
+import pyarrow as pa
 from msgspec import structs
 
 from stream_kde.adapters.files.account import Account, FileError, listed
+from stream_kde.adapters.files.ahead import map_ahead
 from stream_kde.adapters.files.batches import Batch, Column
 from stream_kde.adapters.files.cells import Cells, for_each_text, tidy
 from stream_kde.adapters.files.clock import Clock, RowTimes, find_clock
@@ -26,9 +25,6 @@ from stream_kde.adapters.files.sheets import Block, Sheet
 from stream_kde.adapters.names import series_name, source_name
 from stream_kde.adapters.settings import TopicSettings
 from stream_kde.arrays import Floats
-
-Result = TypeVar("Result")
-_THREADS = min(os.cpu_count() or 1, 4)
 
 
 class _Rows(NamedTuple):
@@ -63,6 +59,7 @@ class Table:
         }
         needed = (*self._clock.columns, *roles.labels, *roles.values, *roles.spare)
         self._wanted = list(dict.fromkeys(needed))
+        self._last_row: tuple[Block, Floats] | None = None
         self.labelled = bool(roles.labels)
         if roles.labels:
             account.note(f"A series for each {listed(roles.labels)}.")
@@ -71,7 +68,7 @@ class Table:
         """In the file's order. The account is complete once they have all been taken."""
         row_times, filled = RowTimes(self._clock, self._rate), set()
         strays = {name: Account() for name in self._roles.values}
-        for rows in _ahead(self._convert, self._sheet.pieces()):
+        for rows in map_ahead(self._convert, self._sheet.pieces()):
             times = row_times.of(rows.times)
             self._account.add(rows.account)
             timed = None if np.isfinite(times).all() else np.isfinite(times)
@@ -124,7 +121,7 @@ class Table:
                 values[np.isnan(values).any(axis=1)] = math.nan
             if timed is not None:
                 absent |= ~timed
-            paths = [(name,) for name in group]
+            paths = [tuple(name.split(".")) for name in group]
             for source, own in sources:
                 column = Column(series_name(source, *paths), values, times).part(own)
                 if absent[own].any():
@@ -138,18 +135,30 @@ class Table:
         if not labels and not spare:
             return [(source_name(self._name), slice(None))]
         combinations, codes = label_codes(block, labels, len(times))
-        for name in spare:
-            if restarts_time(block[name], codes, times):
-                raise FileError(
-                    f"time starts again where column {name!r} changes, so the file seems to hold "
-                    f"several series; split them with --by {name!r}, or keep them one with --by ''"
-                )
+        self._check_spare(block, codes, times)
         order = np.argsort(codes.astype(np.min_scalar_type(len(combinations))), kind="stable")
         ends = np.cumsum(np.bincount(codes, minlength=len(combinations)))
         return [
             (source_name(self._name, zip(labels, texts, strict=True)), own)
             for texts, own in zip(combinations, np.split(order, ends[:-1]), strict=False)
         ]
+
+    def _check_spare(self, block: Block, codes: npt.NDArray[np.intp], times: Floats) -> None:
+        """Refuse to merge series whose label did not change within the first block."""
+        if not len(times):
+            return
+        before, self._last_row = self._last_row, (block, times[-1:])
+        for name in self._roles.spare:
+            restarts = restarts_time(block[name], codes, times)
+            if before and not self._roles.labels:
+                cells = pa.concat_arrays([before[0][name][-1:], block[name][:3]])
+                seam = np.append(before[1], times[:3])
+                restarts |= restarts_time(cells, np.zeros(len(seam), np.intp), seam)
+            if restarts:
+                raise FileError(
+                    f"time starts again where column {name!r} changes, so the file seems to hold "
+                    f"several series; split them with --by {name!r}, or keep them one with --by ''"
+                )
 
     def _close_account(self, filled: set[str], strays: dict[str, Account]) -> None:
         used = [name for name in self._roles.values if name in filled]
@@ -193,15 +202,3 @@ def _skip(account: Account, reason: str, cells: Cells, where: npt.NDArray[np.boo
     if count := int(np.count_nonzero(where)):
         example = cells[int(where.argmax())]
         account.skip(reason, count, str(example) if example.is_valid else "")
-
-
-def _ahead(work: Callable[[Any], Result], pieces: Iterable[Any]) -> Iterator[Result]:
-    """`map` on threads, with few enough results waiting that memory stays flat."""
-    with ThreadPoolExecutor(_THREADS) as pool:
-        waiting: deque[Future[Result]] = deque()
-        for piece in pieces:
-            waiting.append(pool.submit(work, piece))
-            if len(waiting) > 2 * _THREADS:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
