@@ -78,7 +78,7 @@ def select(settings: PaperSettings, d: int, estimates: Floats, thresholds: Float
     """
     orders, gammas = settings.orders, settings.gammas(d)
     rates = np.array([schedule.rate(settings.n, r, d) for r in orders])
-    cadences = np.array([[settings.cadence(r, gamma, d) for gamma in gammas] for r in orders])
+    cadences = np.array(settings.cadences(d))
     points = np.arange(estimates.shape[2])
     row = select_order(estimates[:, -1], thresholds[:, -1], rates)
     column = select_gamma(estimates[row, :, points].T, settings.zeta, rates[row])

@@ -1,16 +1,21 @@
 """The constants that the paper leaves to its user, and the lanes that follow from them."""
 
 import math
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from stream_kde import schedule
 
 # The preliminary estimate of the bias needs a kernel of order r + 2, and kernels stop at 12.
 MAX_R = 10
 MAX_GAMMAS = 64
-MAX_POINTS = 4096
+MAX_POINTS = 1024
+# A lane sums in single precision, which keeps its digits up to this many readings.
+MAX_N = 10**7
+_WHOLE_NUMBERS = {"n": (2, MAX_N), "p": (2, 9), "r": (1, MAX_R), "r_max": (1, MAX_R)}
 
 Scheme = Literal["known", "adaptive order", "adaptive cadence", "doubly adaptive"]
 
@@ -29,7 +34,7 @@ class PaperSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     gamma: float | None = None
     """γ₀ if it is known, or an upper bound on it, or inf for the fixed design."""
     at: tuple[float | tuple[float, ...], ...] = ()
-    """The points x at which to apply the rules, in the signal's units."""
+    """Points x, in the signal's units, with exact sums. Without any, sums are binned (d ≤ 3)."""
     scale: float | tuple[float, ...] = 1.0
     """The paper's unit of value in the signal's units, for all axes or for each."""
     time_unit: float = 1.0
@@ -52,17 +57,15 @@ class PaperSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     """Raise each cadence to the longest among smaller γ, as the theory supposes it to be."""
 
     def __post_init__(self) -> None:
-        for name, least, most in (
-            ("n", 2, 10**12),
-            ("p", 2, 9),
-            ("r", 1, MAX_R),
-            ("r_max", 1, MAX_R),
-        ):
-            value = getattr(self, name)
-            if value is not None and not (least <= value <= most and value == int(value)):
-                raise ValueError(
-                    f"{name} must be a whole number from {least} to {most}, not {value}"
-                )
+        # Lists and arrays become tuples, so that settings compare by value and can be saved.
+        force_setattr(self, "at", tuple(map(_plain, self.at)))
+        force_setattr(self, "scale", _plain(self.scale))
+        for name, (least, most) in _WHOLE_NUMBERS.items():
+            if (value := getattr(self, name)) is None:
+                continue
+            if not (least <= value <= most and value == int(value)):
+                raise ValueError(f"{name} must be a whole number, {least} to {most:,}, not {value}")
+            force_setattr(self, name, int(value))
         for name in ("scale", "time_unit", "c", "zeta", "delta", "gamma_step"):
             if not all(0 < value < math.inf for value in _axes(getattr(self, name))):
                 raise ValueError(f"{name} must be positive and finite, not {getattr(self, name)}")
@@ -74,11 +77,18 @@ class PaperSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
             raise ValueError(f"at may hold {MAX_POINTS} points, not {len(self.at)}")
         if not all(math.isfinite(value) for point in self.points for value in point):
             raise ValueError("at must hold finite numbers")
-        sizes = {len(point) for point in self.points}
-        if not isinstance(self.scale, int | float):
-            sizes.add(len(self.scale))
-        if len(sizes) > 1 or 0 in sizes:
+        if len(self._sizes) > 1 or 0 in self._sizes:
             raise ValueError("at and scale must have one number for each axis")
+        self.cadences(self.dimensions or 1)
+
+    @property
+    def dimensions(self) -> int | None:
+        """The number of axes, if `at` or `scale` gives it."""
+        return min(self._sizes, default=None)
+
+    @property
+    def _sizes(self) -> set[int]:
+        return {len(each) for each in (*self.points, self.scale) if isinstance(each, tuple)}
 
     @property
     def points(self) -> list[tuple[float, ...]]:
@@ -102,12 +112,22 @@ class PaperSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
         """Γ_n, or γ₀ alone."""
         return self._gamma_grid(d) if self.gamma is None else (self.gamma,)
 
-    def cadence(self, r: int, gamma: float, d: int) -> float:
-        """δ_h(r, γ) in seconds."""
+    def cadences(self, d: int) -> list[list[float]]:
+        """δ_h in seconds, with a row for each of `orders` and a column for each of `gammas`."""
+        try:
+            table = [[self._cadence(r, gamma, d) for gamma in self.gammas(d)] for r in self.orders]
+        except ArithmeticError:
+            table = [[math.inf]]
+        if not all(1e-12 < cadence < 1e15 for row in table for cadence in row):
+            raise ValueError("c, delta and time_unit must give cadences from 1e-12 to 1e15 s")
+        return table
+
+    def _cadence(self, r: int, gamma: float, d: int) -> float:
         smaller = [low for low in self._gamma_grid(d) if low < gamma] if self.ordered else []
         constants = d, self.c, self.p, self.delta
-        cadences = schedule.ordered_cadences(self.n, r, [*smaller, gamma], *constants)
-        return cadences[-1] * self.time_unit
+        return (
+            schedule.ordered_cadences(self.n, r, [*smaller, gamma], *constants)[-1] * self.time_unit
+        )
 
     def _gamma_grid(self, d: int) -> tuple[float, ...]:
         if (d - 1) / self.gamma_step > MAX_GAMMAS:
@@ -115,5 +135,9 @@ class PaperSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
         return schedule.gamma_grid(d, self.gamma_step)
 
 
+def _plain(value: Any) -> float | tuple[float, ...]:
+    return tuple(map(float, value)) if isinstance(value, Iterable) else float(value)
+
+
 def _axes(value: float | tuple[float, ...]) -> tuple[float, ...]:
-    return (value,) if isinstance(value, int | float) else tuple(value)
+    return value if isinstance(value, tuple) else (value,)

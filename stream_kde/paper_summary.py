@@ -19,18 +19,24 @@ class PaperPoint(msgspec.Struct, frozen=True):
 
 
 class PaperSummary(msgspec.Struct, frozen=True):
-    """`progress` is the share of the learning period done, and `remaining` the seconds left."""
+    """`progress` is the share of the learning period done, and `remaining` the seconds left.
+
+    `undersampled` says that some lane is faster than the sensor, and so takes readings twice.
+    """
 
     scheme: Scheme
     n: int
     progress: float
     remaining: float | None
+    undersampled: bool
     points: tuple[PaperPoint, ...]
 
     def describe(self) -> list[str]:
         """The same in lines of plain words."""
         stage = "complete" if self.progress == 1 else f"{int(100 * self.progress)}% done"
         lines = [f"Paper calibration ({self.scheme}, n = {self.n}): learning period {stage}"]
+        if self.undersampled:
+            lines.append("  Its cadences are faster than the readings: raise time_unit.")
         for point in self.points:
             x = point.x if isinstance(point.x, tuple) else (point.x,)
             lines.append(

@@ -26,7 +26,7 @@ def kernel_estimate(sample, x, order, h):
 
 
 class NaivePaper:
-    """`values` has shape (m, d). Each holds from its time until the next."""
+    """`values` has shape (m, d). Each holds until the next, and the last for one more spacing."""
 
     def __init__(
         self, times, values, *, n, orders, gammas,
@@ -63,7 +63,7 @@ class NaivePaper:
     def sample(self, r, gamma):
         """X at δ, 2δ, ..., nδ after the start, as far as the path goes."""
         due = self.times[0] + self.cadence(r, gamma) * np.arange(1, self.n + 1)
-        due = due[due < self.times[-1]]
+        due = due[due < 2 * self.times[-1] - self.times[-2]]
         return self.values[np.searchsorted(self.times, due, "right") - 1]
 
     def f_hat(self, x, r, gamma):
