@@ -5,6 +5,7 @@ import pytest
 from binned import distribution, stray
 from scipy import stats
 
+from stream_kde import StreamKDE
 from stream_kde.simulators import ornstein_uhlenbeck
 
 SHARES = np.linspace(0.02, 0.98, 49)
@@ -127,3 +128,21 @@ def test_intervals_cover_the_truth_with_or_without_dependence(size, interval):
         low, high = np.swapaxes(limits, 0, 1)
         assert np.mean((low <= truth) & (truth <= high)) > 0.9
         assert np.mean(high - low) < 1.6 * 3.92 * np.sqrt(np.mean((answers - truth) ** 2))
+
+
+def test_knots_between_levels_make_no_comb():
+    rng = np.random.default_rng(14)
+    values = np.round(rng.normal(size=50_000), 1)
+    values[:300] += rng.choice([-0.04, 0.05], 300)
+    assert relative_error(distribution(values, step=0.1).pdf, stats.norm) < 0.02
+
+
+@pytest.mark.parametrize("law", [stats.norm(), stats.gamma(4)])
+def test_a_streams_uneven_knots_leave_no_ripples(law):
+    values = law.ppf(stats.norm.cdf(ornstein_uhlenbeck(100_000, 0.05, seed=15)))
+    kde = StreamKDE()
+    kde.update_many(values, np.arange(values.size))
+    estimate = kde.estimate()
+    slopes = np.sign(np.diff(estimate.pdf(law.ppf(np.linspace(0.02, 0.98, 300)))))
+    assert np.count_nonzero(np.diff(slopes)) == 1
+    assert relative_error(estimate.pdf, law) < 0.03

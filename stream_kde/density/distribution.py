@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from stream_kde.arrays import Flags, Floats
 from stream_kde.density.circle import fold, unroll
-from stream_kde.density.pieces import Piece, split, usual_gap
+from stream_kde.density.pieces import Piece, gather_levels, split, usual_gap
 from stream_kde.density.polyline import Polyline
 from stream_kde.density.smoothing import Lone, Smoothed
 from stream_kde.density.spread import deviations, enough_blocks, standard_errors
@@ -129,6 +129,8 @@ class Distribution:
             knots, blocks = knots[self._smooth], blocks[:, self._smooth]
         if not knots.size:
             return []
+        knots, blocks = gather_levels(knots, blocks, self._step)
+        turns = 1 if self._circular is None else 2
         if self._circular is None:
             whole = Piece(knots, blocks, min(self._low, knots[0]), max(self._high, knots[-1]))
         else:
@@ -136,7 +138,7 @@ class Distribution:
         parts: list[tuple[Floats, Smoothed | Lone]] = []
         for piece in split(whole):
             if piece.knots.size > 1:
-                parts.append((piece.blocks.sum(axis=1), Smoothed(piece, self._step)))
+                parts.append((piece.blocks.sum(axis=1), Smoothed(piece, self._step, turns)))
             else:
                 parts.append((piece.blocks[:, 0], Lone(piece, self._step / 2 or _scale(knots))))
         return parts

@@ -11,8 +11,10 @@ from stream_kde.jit import compiled, vectorised
 NODES = 192
 # The share of nodes placed by equal mass. The square root of the density places the rest.
 BY_MASS = 0.2
-# A knot spreads halfway to its neighbour, unless that gap is this many times its other one.
-LOPSIDED = 3.5
+# A knot spreads halfway to its neighbour, unless that gap is this many times the mean of the
+# run of gaps on its other side.
+LOPSIDED = 8.3
+RUN = 8
 
 
 class Grid(NamedTuple):
@@ -54,10 +56,12 @@ def _spans(knots: Floats, step: float, low: float, high: float) -> tuple[Floats,
     for i in range(knots.size):
         before = knots[i] - knots[i - 1] if i > 0 else step or knots[1] - knots[0]
         after = knots[i + 1] - knots[i] if i < last else step or before
-        if before > LOPSIDED * after:
-            before = after
-        elif after > LOPSIDED * before:
-            after = before
+        # Knots fall unevenly, so only a run of them tells an empty stretch from a chance gap.
+        lower, upper = max(i - RUN, 0), min(i + RUN, last)
+        if i < last and before > LOPSIDED * (knots[upper] - knots[i]) / (upper - i):
+            before = (knots[upper] - knots[i]) / (upper - i)
+        elif i > 0 and after > LOPSIDED * (knots[i] - knots[lower]) / (i - lower):
+            after = (knots[i] - knots[lower]) / (i - lower)
         starts[i] = max(knots[i] - max(before, step) / 2, low)
         stops[i] = min(knots[i] + max(after, step) / 2, high)
     return starts, stops

@@ -15,6 +15,8 @@ NEAREST_GAPS = 16
 HANDFUL = 8
 # How far into a break a piece may spread.
 ROOM = 1 / 3
+# Knots nearer than this many quantisation steps stand for one level.
+SAME_LEVEL = 0.7
 
 
 class Piece(NamedTuple):
@@ -24,6 +26,14 @@ class Piece(NamedTuple):
     blocks: Floats
     low: float
     high: float
+
+
+def gather_levels(knots: Floats, blocks: Floats, step: float) -> tuple[Floats, Floats]:
+    """Give each level of a quantised signal one knot: the heaviest of those that share it."""
+    if not step or not (np.diff(knots) < SAME_LEVEL * step).any():
+        return knots, blocks
+    starts, heaviest = _levels(knots, blocks.sum(axis=0), SAME_LEVEL * step)
+    return knots[heaviest], np.add.reduceat(blocks, np.flatnonzero(starts), axis=1)
 
 
 def split(whole: Piece) -> list[Piece]:
@@ -83,3 +93,16 @@ def _breaks(knots: Floats, wide: Flags) -> Flags:
             if below or above:
                 breaks[gap] = found = True
     return breaks
+
+
+@compiled
+def _levels(knots: Floats, mass: Floats, reach: float) -> tuple[Flags, Flags]:
+    """Mark the first knot of each level, and the heaviest."""
+    starts, heaviest = np.zeros(knots.size, np.bool_), np.zeros(knots.size, np.bool_)
+    leader = 0
+    for i in range(knots.size):
+        if i == 0 or knots[i] - knots[leader] >= reach:
+            starts[i], heaviest[i], leader = True, True, i
+        elif mass[i] > mass[leader]:
+            heaviest[leader], heaviest[i], leader = False, True, i
+    return starts, heaviest

@@ -3,26 +3,34 @@
 import numpy as np
 
 from stream_kde.arrays import Floats
-from stream_kde.density.grid import lay_grid
+from stream_kde.density.grid import NODES, lay_grid
 from stream_kde.density.ladder import BANDWIDTHS, climb
 from stream_kde.density.pieces import Piece
 from stream_kde.density.spread import deviations, enough_blocks
 
 # The weight of variance in the risk; 1 is unbiased. Cross-validation undersmooths now and then at
 # great cost, so the density leans smooth. Bands lean rough, so that bias is small beside noise.
-CAUTION = 1.4
-BAND_CAUTION = 0.85
+CAUTION = 1.3
+BAND_CAUTION = 0.65
 # A fit's weight falls by e for each such share of the variance by which its risk is worse.
-TEMPERATURE = 0.2
+TEMPERATURE = 0.15
 # How far smoothing may move the cdf at the median, on a short record and on a long one.
 LEEWAY = (0.003, 0.02)
 LONG_RECORD = 100  # effective readings
+# The share of a cell's mass that binning moves across its edge, as a standard deviation.
+MISPLACED = 0.06
+# Fixed draws of that error. They read the same backward, so that negating a signal mirrors its fit.
+_SIGNS = np.random.default_rng(0).choice([-0.5, 0.5], (NODES // 2, 4))
+_SIGNS = np.concatenate([_SIGNS, _SIGNS[-2::-1]])
 
 
 class Smoothed:
-    """A density of mass 1 for a piece of two or more knots: `heights` at `nodes`."""
+    """A density of mass 1 for a piece of two or more knots: `heights` at `nodes`.
 
-    def __init__(self, piece: Piece, step: float) -> None:
+    The piece holds each reading `turns` times: twice, where a circle was unrolled.
+    """
+
+    def __init__(self, piece: Piece, step: float, turns: int) -> None:
         # Each block that visits a knot took a reading there, or next to it.
         readings = int(np.count_nonzero(piece.blocks))
         piece = piece._replace(blocks=enough_blocks(piece.blocks))
@@ -31,8 +39,10 @@ class Smoothed:
         mass, noise = cells.sum(axis=1) / seconds.sum(), deviations(cells, seconds)
 
         span, self._gaps = offsets[-1] - offsets[0], offsets[1:] - offsets[:-1]
+        leeway = _leeway(mass, noise, readings, turns)
+        noise = np.concatenate([noise, _misplacement(mass)], axis=1)
         self._fits, self._variances, self._misfits, self._optimism = climb(
-            offsets / span, self._widths / span, mass, noise, _leeway(mass, noise, readings)
+            offsets / span, self._widths / span, mass, noise, leeway
         )
         # A kernel narrower than the readings' spacing shows only where each one fell.
         smoothest = BANDWIDTHS[np.isfinite(self._misfits)][-1]
@@ -49,6 +59,7 @@ class Smoothed:
         risks = self._misfits + caution * self._optimism
         best = risks.argmin()
         weights = np.exp((risks[best] - risks) / (TEMPERATURE * max(self._optimism[best], 1e-15)))
+        weights *= BANDWIDTHS  # of fits that the risk cannot tell apart, the smoother
         return np.asarray(weights / weights.sum())
 
     def _heights(self, weights: Floats) -> Floats:
@@ -77,7 +88,18 @@ class Lone:
         return self.heights, np.zeros_like(self.heights)
 
 
-def _leeway(mass: Floats, noise: Floats, readings: int) -> Floats:
+def _misplacement(mass: Floats) -> Floats:
+    """Noise for the mass that binning has put just across a cell's edge.
+
+    All blocks share their knots, so their spread does not show this error, and the fit would
+    take it for detail.
+    """
+    crossing = np.zeros((mass.size + 1, _SIGNS.shape[1]))
+    crossing[1:-1] = MISPLACED * np.minimum(mass[:-1], mass[1:])[:, None] * _SIGNS
+    return crossing[1:] - crossing[:-1]
+
+
+def _leeway(mass: Floats, noise: Floats, readings: int, turns: int) -> Floats:
     """How far the fitted cdf may stray from the readings' after each cell.
 
     A record of few correlation times has so much variance that the risk would accept almost any
@@ -87,6 +109,7 @@ def _leeway(mass: Floats, noise: Floats, readings: int) -> Floats:
     binomial = np.abs(below * (1 - below))
     effective = binomial.sum() / (np.vdot(wander, wander) + 1e-20)
     share = LEEWAY[0] + (LEEWAY[1] - LEEWAY[0]) * min(effective / LONG_RECORD, 1.0) ** 2
+    share /= turns
     # Independent readings are ragged by this much, and smoothing must be free to remove it.
     share += 0.7 * min(effective / readings, 1.0) / np.sqrt(readings)
     return np.asarray(2 * share * np.sqrt(binomial) + share / 10 + 3 / readings)
