@@ -114,15 +114,19 @@ class PaperEstimate:
 
     def summary(self) -> PaperSummary:
         """The progress, and the selection at `points`."""
-        points = []
-        if self.progress:
-            columns = (column.tolist() for column in (self.points, *self.select()))
-            for x, r, gamma, delta, pdf, bound in zip(*columns, strict=True):
-                place, named = (
-                    tuple(x) if len(x) > 1 else x[0],
-                    "inf" if gamma == math.inf else gamma,
-                )
-                points.append(PaperPoint(place, pdf, bound, r, named, delta))
+        columns = (self.points, *self.select()) if self.progress else ()
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        points = [
+            PaperPoint(
+                x=tuple(x) if len(x) > 1 else x[0],
+                pdf=pdf,
+                bound=bound,
+                r_star=r,
+                gamma_star="inf" if gamma == math.inf else gamma,
+                delta_star=delta,
+            )
+            for x, r, gamma, delta, pdf, bound in rows
+        ]
         return PaperSummary(
             scheme=self.settings.scheme,
             n=self.settings.n,
