@@ -6,6 +6,7 @@ escape codes out.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from os.path import commonprefix
 
 import numpy as np
 from rich.columns import Columns
@@ -50,12 +51,16 @@ def show(reports: Sequence[Report], console: Console | None = None, *, full: boo
             if number:
                 console.print()
             console.print(_encodable(describe(report, console.width, blocks=blocks), console))
+    elif console.is_terminal:
+        under = commonprefix([report.series for report in reports])
+        if under := under[: under.rfind("/") + 1]:
+            say(under, console, "bold")
+        sketches = blocks and console.width >= 100
+        console.print(table(reports, sketches=sketches, console=console, under=under))
     else:
-        summary = table(reports, sketches=blocks and console.width >= 110, console=console)
-        # In a pipe or a file, a row stays on one line however long it is.
-        if not console.is_terminal:
-            console = Console(file=console.file, width=10_000)
-        console.print(summary)
+        # In a pipe or a file, a row stays whole and on one line.
+        wide = Console(file=console.file, width=10_000)
+        wide.print(table(reports, sketches=False, console=console))
 
 
 def say(text: str, console: Console, style: str = "") -> None:
@@ -104,9 +109,13 @@ def describe(report: Report, width: int = 80, *, blocks: bool = True) -> Text:
 
 
 def table(
-    reports: Iterable[Report], *, sketches: bool = True, console: Console | None = None
+    reports: Iterable[Report],
+    *,
+    sketches: bool = True,
+    console: Console | None = None,
+    under: str = "",
 ) -> Table:
-    """One row for each series. Given a `console`, names are kept to what it can encode."""
+    """A row for each series, named without `under` and in what `console` can encode."""
     grid = Table(box=None, pad_edge=False, collapse_padding=True, padding=(0, 2, 0, 0))
     grid.add_column("series", overflow="fold", min_width=12)
     grid.add_column("status", no_wrap=True, overflow="fold")
@@ -117,7 +126,7 @@ def table(
     for report in reports:
         marginal = Marginal(report.quantiles, report.density, report.atoms)
         cells = [
-            Text(printable(report.series)),
+            Text(printable(report.series.removeprefix(under))),
             _status(report),
             Text(f"{report.readings:,}"),
             *(

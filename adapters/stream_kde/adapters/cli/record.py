@@ -28,17 +28,12 @@ if TYPE_CHECKING:
 @with_settings(TOPIC, *BROKER)
 def record(*, settings: "Settings", output: str, duration: float | None, count: int | None) -> None:
     """Save live messages, as `mosquitto_sub -F %j` does, until Ctrl-C."""
-    import signal
-    from contextlib import suppress
-
     from stream_kde.adapters.files.record import Recorder, open_log
-    from stream_kde.adapters.mqtt.connection import run_loop
+    from stream_kde.adapters.mqtt.connection import run_loop, until_signalled
 
     if not settings.broker.topics:
         raise click.UsageError("give at least one --topic, such as --topic 'sensors/#'")
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with open_log(output) as file:
         recorder = Recorder(file, count)
-        with suppress(KeyboardInterrupt):
-            run_loop(recorder.run(settings.broker, duration))
+        run_loop(until_signalled(recorder.run(settings.broker, duration)))
     click.echo(f"Recorded {recorder.messages:,} messages.", err=True)

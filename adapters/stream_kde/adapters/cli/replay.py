@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from stream_kde.adapters.cli.options import BROKER, Decorator, setting, with_settings
+from stream_kde.adapters.cli.options import BROKER, ESTIMATOR, Decorator, setting, with_settings
 from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.files.settings import DateOrder, TimeUnit
 
@@ -63,7 +63,7 @@ FILE_FLAGS = (
 )
 @click.option("--publish", is_flag=True, help="Send it to the broker instead; --broker implies it.")
 @click.option("--prefix", default="replay", show_default=True, help="Of topics; '' for none.")
-@with_settings(*FILE_FLAGS, *BROKER)
+@with_settings(*FILE_FLAGS, *ESTIMATOR, *BROKER)
 def replay(
     *,
     settings: "Settings",
@@ -91,14 +91,12 @@ def replay(
         _publish(path, settings, speed, prefix)
         return
     _tune_interpreter()
-    from stream_kde.adapters.files.replay import feed
-    from stream_kde.adapters.pipeline import Pipeline
+    from stream_kde.adapters.files.replay import estimate
 
     with reading(path, settings, bar=every is None) as recording:
-        pipeline = Pipeline(recording.settings)
-        for running in feed(recording, pipeline, speed=speed, every=every):
-            _print_running(running, as_json)
-    reports = list(pipeline.reports())
+        pipeline, reports = estimate(
+            recording, speed=speed, every=every, running=lambda some: _print_running(some, as_json)
+        )
     _tell(_pipeline_losses(pipeline))
     if not reports:
         raise UserError("the file holds no readings")

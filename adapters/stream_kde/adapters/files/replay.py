@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -23,10 +23,24 @@ _LARGE_BYTES = 32 << 20
 def replay(path: FilePath, settings: Settings | None = None) -> list[Report]:
     """The final report on each series in a file."""
     with open_recording(path, settings) as recording:
+        return estimate(recording)[1]
+
+
+def estimate(
+    recording: Recording,
+    *,
+    speed: float | None = None,
+    every: float | None = None,
+    running: Callable[[list[Report]], None] = lambda _: None,
+) -> tuple[Pipeline, list[Report]]:
+    """The pipeline after the whole recording, and its reports. `running` gets the earlier ones."""
+    from stream_kde.adapters.compiling import compiling_explained
+
+    with compiling_explained():
         pipeline = Pipeline(recording.settings)
-        for _ in feed(recording, pipeline):
-            pass
-        return list(pipeline.reports())
+        for reports in feed(recording, pipeline, speed=speed, every=every):
+            running(reports)
+        return pipeline, list(pipeline.reports())
 
 
 def feed(
