@@ -14,6 +14,8 @@ from stream_kde.placement import Gauge, Placement
 from stream_kde.probes import Probes
 from stream_kde.timeline import Held
 
+# An irrational phase keeps ticks off the readings' own times, where rounding would decide.
+_OFF_BEAT = math.sqrt(0.2)
 _NO_GAUGE = Gauge(
     Placement(np.empty(0, np.uint32), np.empty((0, 0), np.float32), np.empty(0, np.uint32), 0), 1.0
 )
@@ -100,7 +102,7 @@ class Bank(msgspec.Struct):
         self,
         lanes: Sequence[int] | np.ndarray,
         cadences: Floats,
-        phase: float = 0.5,
+        phase: float = _OFF_BEAT,
         quota: float = math.inf,
     ) -> None:
         """Empty these lanes. Each then takes `quota` readings, the first `phase` cadences on."""

@@ -1,6 +1,7 @@
 """Linear binning on unevenly spaced knots, and noticing when the knots no longer fit."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_kde.arrays import Flags, Floats, Indices, Integers, Record, Singles
 from stream_kde.jit import compiled
@@ -16,56 +17,68 @@ AXIS = np.dtype(
 CREDIT = 24.0
 _CREDIT_PER_BATCH = 1 / 64
 _SAMPLES = 64
-_CROWDED = 5.0
+_CROWDED = 4.0
+_ENOUGH_HITS = 16
+_ONE = np.uint32(1)
+# The cell of the last knot below each bucket, and the reciprocal of each cell's width.
+Lookup = tuple[NDArray[np.uint16], Floats]
+
+
+@compiled
+def lookup(knots: Floats, axis: Record, readings: int) -> Lookup:
+    """Tables for `locate`, whose size suits the readings and changes only its speed."""
+    count = axis["knots"] - 1
+    below, buckets = np.zeros(min(max(readings, 256), 8192), np.uint16), np.empty(count, np.uint32)
+    _bucket(knots[:count], axis, below.size, buckets)
+    inverse, cell = np.empty(count), np.uint16(0)
+    for i in range(count):
+        below[buckets[i] + 1] = i
+        inverse[i] = min(1 / (knots[i + 1] - knots[i]), 1e300)
+    for bucket in range(below.size):
+        below[bucket] = cell = max(cell, below[bucket])
+    return below, inverse
 
 
 @compiled
 def locate(
-    values: Floats, knots: Floats, axis: Record, table: Indices, cells: Indices, shares: Singles
-) -> int:
-    """Each value's cell, and the shares of the knots at its ends. Returns how many were outside."""
-    last, outside = np.uint32(axis["knots"] - 2), 0
-    low, high, buckets = axis["core_low"], axis["core_high"], table.size - 2
-    scale = buckets / (high - low) if high - low > 1e-300 else 0.0
+    values: Floats, knots: Floats, axis: Record, tables: Lookup, cells: Indices, shares: Singles
+) -> None:
+    """Each value's cell, and the shares of the knots at its ends. No value may be outside them."""
+    below, inverse = tables
+    _bucket(values, axis, below.size, cells)
+    both = shares.reshape(-1)
+    for i in range(np.uint64(values.size)):
+        value, bucket = values[i], cells[i]
+        cell = np.uint32(below[bucket])
+        # One step without a branch reaches nearly every value's cell.
+        cell = np.uint32(cell + (value >= knots[cell + _ONE]))
+        if value >= knots[cell + _ONE]:
+            high = np.uint32(below[bucket + _ONE])
+            while cell < high:
+                middle = np.uint32((cell + high + _ONE) >> _ONE)
+                above = value >= knots[middle]
+                cell, high = middle if above else cell, high if above else np.uint32(middle - _ONE)
+        share = np.float32((value - knots[cell]) * inverse[cell])
+        cells[i], both[i + i], both[i + i + _ONE] = cell, np.float32(1) - share, share
+
+
+@compiled
+def _bucket(values: Floats, axis: Record, size: int, buckets: Indices) -> None:
+    """Even buckets over the core. The first and the last but one take all that lies beyond."""
+    low, top = axis["core_low"], size - 2.0
+    scale = top / max(axis["core_high"] - low, 1e-150)
     for i in range(values.size):
-        value = values[i]
-        if low <= value < high:
-            bucket = np.uint32((value - low) * scale)
-            cell = table[bucket]
-            cell += np.uint32(value >= knots[cell + np.uint32(1)])
-            if value >= knots[cell + np.uint32(1)]:
-                cell = _bisect(knots, value, cell, table[bucket + np.uint32(1)])
-        else:
-            outside += not knots[0] <= value <= knots[last]
-            value = min(max(value, knots[0]), knots[last])
-            cell = _bisect(knots, value, np.uint32(0), last)
-        share = np.float32((value - knots[cell]) / (knots[cell + np.uint32(1)] - knots[cell]))
-        cells[i], shares[i, 0], shares[i, 1] = cell, np.float32(1) - share, share
+        place = (values[i] - low) * scale
+        place = place if place > 0 else 0.0
+        buckets[i] = np.int32(place if place < top else top)
+
+
+@compiled
+def _outside(values: Floats, low: float, high: float) -> bool:
+    outside = False
+    for i in range(values.size):
+        outside |= (values[i] < low) | (values[i] > high)
     return outside
-
-
-@compiled
-def _bisect(knots: Floats, value: float, low: np.uint32, high: np.uint32) -> np.uint32:
-    while low < high:
-        middle = np.uint32((low + high + 1) >> 1)
-        above = value >= knots[middle]
-        low, high = middle if above else low, high if above else np.uint32(middle - 1)
-    return low
-
-
-@compiled
-def lookup_table(knots: Floats, axis: Record, readings: int) -> Indices:
-    """For each of the core's buckets, the cell of the last knot in any bucket below it."""
-    buckets = min(max(readings, 256), 8192)
-    low, high = axis["core_low"], axis["core_high"]
-    scale = buckets / (high - low) if high - low > 1e-300 else 0.0
-    table = np.zeros(buckets + 2, np.uint32)
-    for cell in range(axis["knots"] - 1):
-        if knots[cell] < high:
-            table[0 if knots[cell] < low else int((knots[cell] - low) * scale) + 1] = cell
-    for bucket in range(1, table.size):
-        table[bucket] = max(table[bucket], table[bucket - 1])
-    return table
 
 
 @compiled
@@ -88,13 +101,16 @@ def place(
     dimensions, size = columns.shape
     cells = np.empty((dimensions, size), np.uint32)
     shares = np.empty((dimensions, size, 2), np.float32)
-    tables = [lookup_table(knots[a], axes[a], size) for a in range(dimensions)]
+    tables = [lookup(knots[a], axes[a], size) for a in range(dimensions)]
     for batch in range(edges.size - 1):
         start, stop = edges[batch], edges[batch + 1]
         exact = 0
         for a in range(dimensions):
             here, parts, axis = cells[a, start:stop], shares[a, start:stop], axes[a]
-            outside = locate(columns[a, start:stop], knots[a], axis, tables[a], here, parts)
+            values = columns[a, start:stop]
+            if _outside(values, knots[a, 0], knots[a, axis["knots"] - 2]):
+                return cells, shares, batch
+            locate(values, knots[a], axis, tables[a], here, parts)
             strays, on_knots = _count(here, parts, voids[a])
             exact += on_knots
             if forced and batch == 0:
@@ -105,35 +121,47 @@ def place(
                 axis["credit"] -= 1
                 return cells, shares, batch
             crowded = _crowded(here, parts, clocks[start : stop + 1], blur[a], memory)
-            if outside or crowded or 16 * strays > stop - start:
+            if crowded or 16 * strays > stop - start:
                 return cells, shares, batch
         for a in range(dimensions if exact else 0):
-            for i in range(start, stop):
-                hits[a, cells[a, i]] += shares[a, i, 1] == 0 and hits[a, cells[a, i]] < 1 << 30
+            _add_hits(cells[a, start:stop], shares[a, start:stop], hits[a])
     return cells, shares, edges.size - 1
 
 
 @compiled
 def _count(cells: Indices, shares: Singles, voids: Flags) -> tuple[int, int]:
     """How many readings are inside a void cell, and how many are exactly on a knot."""
-    strays = on_knots = 0
+    strays, on_knots, lowest, highest, both = 0, np.int32(0), cells[0], cells[0], shares.reshape(-1)
+    for i in range(both.size):
+        on_knots = np.int32(on_knots + (both[i] == 0))
     for i in range(cells.size):
-        on_knot = shares[i, 1] == 0
-        strays += voids[cells[i]] > on_knot
-        on_knots += on_knot
+        lowest, highest = min(lowest, cells[i]), max(highest, cells[i])
+    near_void, reached = False, voids[lowest : highest + 1]
+    for i in range(reached.size):
+        near_void |= reached[i]
+    for i in range(cells.size if near_void else 0):
+        strays += voids[cells[i]] > (shares[i, 1] == 0)
     return strays, on_knots
+
+
+@compiled
+def _add_hits(cells: Indices, shares: Singles, hits: Indices) -> None:
+    for i in range(cells.size):
+        if (shares[i, 1] == 0) & (hits[cells[i]] < _ENOUGH_HITS):
+            hits[cells[i]] += _ONE
 
 
 @compiled
 def _crowded(cells: Indices, shares: Singles, clocks: Floats, blur: Singles, memory: float) -> bool:
     """Add a sample of the time spent between knots to `blur`: has one cell had too much of it?"""
-    pace = (clocks[-1] - clocks[0]) / _SAMPLES
-    limit = max(_CROWDED / blur.size * min(clocks[-1], memory), 5 * pace)
-    i, crowded, stride = 0, False, cells.size // _SAMPLES
-    for sample in range(_SAMPLES):
+    seconds, limit = clocks[-1] - clocks[0], _CROWDED / blur.size * min(clocks[-1], memory)
+    samples = 2 + int(min(_SAMPLES * seconds / limit, _SAMPLES))
+    pace, stride = seconds / samples, cells.size // samples
+    i, crowded, limit = 0, False, max(limit, 5 * pace)
+    for sample in range(samples):
         due = clocks[0] + (sample + 0.5) * pace
-        if i + stride < cells.size and clocks[i + stride] <= due:
-            i += stride
+        ahead = sample * stride + stride // 2
+        i = ahead if clocks[ahead] <= due and ahead > i else i
         while i + 1 < cells.size and clocks[i + 1] <= due:
             i += 1
         if shares[i, 1] != 0:

@@ -9,7 +9,6 @@ from stream_kde import kernel_choice, schedule, selection
 from stream_kde.arrays import Floats
 from stream_kde.calibration import Calibration
 from stream_kde.lattice import Lattice
-from stream_kde.probes import Probes
 from stream_kde.selection import Pair
 
 
@@ -37,7 +36,7 @@ class KernelEstimate:
             values = basis.smooth(sums, self.order, self.bandwidths, points)
         else:
             kernel = kernel_choice.probe_index(self.order, self.index)
-            values = basis.densities(sums)[..., kernel, _rows(basis, points)]
+            values = basis.densities(sums)[..., kernel, basis.rows(points)]
         return values.reshape((*sums.shape[:-1], *shape))
 
 
@@ -46,7 +45,7 @@ class Cell:
     """A pair's lane took `count` readings, `cadence` seconds apart, from `offset` seconds on.
 
     Those seconds are counted from the first reading and leave outages out. The kernel has order
-    r and reaches `bandwidth` to either side, which is one number for each axis if there are several.
+    r and reaches `bandwidth` to either side, with a number for each axis if there are several.
     """
 
     cadence: float
@@ -91,11 +90,3 @@ def cells_of(calibration: Calibration) -> dict[Pair, Cell]:
             bandwidth = bandwidths if len(bandwidths) > 1 else bandwidths[0]
             cells[order, gamma] = Cell(cadence, bandwidth, count, offset, kernel, lane)
     return cells
-
-
-def _rows(basis: Probes, points: Floats) -> list[int]:
-    rows = {point: row for row, point in enumerate(map(tuple, basis.points.tolist()))}
-    try:
-        return [rows[tuple(point)] for point in points.tolist()]
-    except KeyError as missing:
-        raise ValueError(f"{missing} is not one of the points given in `at`") from None

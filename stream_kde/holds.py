@@ -30,7 +30,10 @@ RHYTHM = np.dtype(
         ("clock", "f8"),  # seconds observed: the sum of all holds
         ("spacing", "f8"),  # present seconds per reading; 0 while unknown
         ("unit", "f8"),  # the silence at which the middle octave begins
-        ("tied", "f8"),  # readings at the newest timestamp that were already weighed
+        ("guess", "f8"),  # the hold of a reading that no other follows in time
+        ("tied", "f8"),  # readings at the newest timestamp that were already weighed,
+        ("tied_time", "f8"),  # the time they were given,
+        ("tied_share", "f8"),  # and what each was due at the last such timestamp
         ("last_hold", "f8"),
         ("rest_value", "f8"),
         ("rest_silence", "f8"),
@@ -68,7 +71,8 @@ def weigh(
     start = kept = batches = 0
     while start < size and (final or start + BATCH + LOOKAHEAD <= size):
         stop, before = _cut(times, start), kept
-        if stop - start == BATCH and stop < size and _regular(values, times, start, max_hold):
+        whole = stop - start == BATCH and stop < size and not state["tied"]
+        if whole and _regular(values, times, start, max_hold):
             _weigh_regular(times[start : stop + 1], clocks[kept:], state, octaves)
             if kept < start:
                 _move_rows(values, times, start, stop, kept)
@@ -123,7 +127,7 @@ def _weigh_regular(times: Floats, clocks: Floats, state: Record, octaves: Floats
     for k in range(OCTAVES):
         octaves[k] *= _FADE
     octaves[_octave(mean, state)] += BATCH
-    state["last_hold"], state["tied"] = mean, 0
+    state["last_hold"] = state["guess"] = mean
 
 
 @compiled
@@ -167,25 +171,44 @@ def _weigh_irregular(
         return kept
     holds = _holds(levels[:stamps], silences[:stamps], state, octaves, max_hold)
 
-    held_time = held_readings = 0.0
+    if state["tied"] and holds[0] > 0:
+        state["tied_share"] = holds[0] / (state["tied"] + counts[0])
+        holds[0] = max(holds[0] - state["tied_time"], 0.01 * holds[0])
+    _note_guess(holds, counts, state)
+    # A timestamp with more readings than a batch cannot wait to learn how long it lasts.
+    unfinished = (
+        stop < times.size and times[stop] == times[stop - 1] and caps[stamps - 1] == math.inf
+    )
     for k in range(stamps):
-        if holds[k] > 0:
-            holds[k] /= counts[k] + (state["tied"] if k == 0 else 0)
-            held_time += holds[k] * counts[k]
-            held_readings += counts[k]
-    if state["spacing"] > 0 and held_readings < _STEADY:
-        usual = state["spacing"]
-    else:
-        usual = held_time / held_readings if held_readings else max_hold or _INSTANT
-    for k in range(stamps):
-        if holds[k] == 0:
-            holds[k] = min(usual, min(caps[k], max_hold or math.inf) / counts[k])
+        hold = holds[k] / counts[k]
+        if hold == 0:
+            guess = (
+                state["tied_share"]
+                if unfinished and k == stamps - 1
+                else state["guess"] or max_hold
+            )
+            hold = min(guess or _INSTANT, min(caps[k], max_hold or math.inf) / counts[k])
         for _ in range(int(counts[k])):
-            clocks[kept + 1] = clocks[kept] + holds[k]
+            clocks[kept + 1] = clocks[kept] + hold
             kept += 1
-    unfinished = stop < times.size and times[stop] == times[stop - 1]
-    state["tied"] = counts[stamps - 1] + (stamps == 1) * state["tied"] if unfinished else 0
+    if stamps > 1 or not unfinished:
+        state["tied"] = state["tied_time"] = 0
+    if unfinished:
+        state["tied"] += counts[stamps - 1]
+        state["tied_time"] += counts[stamps - 1] * hold
     return kept
+
+
+@compiled
+def _note_guess(holds: Floats, counts: Floats, state: Record) -> None:
+    """The harmonic mean, because a hold that is guessed too long does the more harm."""
+    readings = rates = 0.0
+    for k in range(holds.size):
+        if holds[k] > 0:
+            readings += counts[k]
+            rates += counts[k] ** 2 / holds[k]
+    if readings >= (_STEADY if state["guess"] else 1):
+        state["guess"] = readings / rates
 
 
 @compiled

@@ -84,26 +84,32 @@ def lattice_candidates(basis: Lattice, blocks: Blocks, atoms: Flags) -> Candidat
     smooth = np.where(atoms, 0, blocks.sums) if atoms.any() else blocks.sums
     masses = smooth.sum(axis=0) / observed
     places, cells, widths = [], np.empty(dimensions), np.empty(dimensions)
-    comb = np.zeros(())
-    for a, frequencies in enumerate(_frequencies(side, dimensions)):
+    combs = []
+    for a in range(dimensions):
         marginal = basis.marginal(masses, a)
         used = np.flatnonzero(marginal) if marginal.any() else np.zeros(1, np.int64)
         points = basis.knots[a, used]
         widths[a] = max(lattice.width(points, marginal[used]), basis.steps[a])
         closed_up = lattice.closed_up(points, widths[a])
-        cells[a] = min(closed_up[-1] + 1.5 * widths[a], most_widths * widths[a]) / side
+        span = min(closed_up[-1] + 1.5 * widths[a], most_widths * widths[a])
+        cells[a] = _in_step(span / side, basis.steps[a])
         # Far tails wrap around, and spread thinly over the grid.
         places.append(np.zeros(basis.shape[a]))
         places[a][used] = closed_up / cells[a] % (side - 1)
-        power = _comb(closed_up / cells[a], marginal[used], basis.steps[a] / cells[a], frequencies)
-        comb = np.add.outer(comb, power)
+        combs.append(_comb(closed_up / cells[a], marginal[used], basis.steps[a] / cells[a], side))
     grid = lattice.onto_even(places, side).move(smooth.T.astype(np.float32, order="C"))
     spectra = np.fft.rfftn(grid.reshape(*[side] * dimensions, -1), axes=range(dimensions))
     mean, spread = mean_and_long_run(spectra, blocks.seconds)
     sharpen, counted = _spectral_weights(side, dimensions)
     mass = masses.sum()
     power = np.minimum(np.square(np.abs(mean)) * sharpen, mass**2)
-    signal = (power - _CAUTION * spread * sharpen / observed) * (power > _ABOVE_COMB * comb)
+    noise = spread * sharpen / observed
+    signal = power - _CAUTION * noise
+    for a, comb in enumerate(combs):
+        # From where the comb stands out along an axis, the knots can tell nothing more.
+        along = tuple(slice(side // 2) if other == a else 0 for other in range(dimensions))
+        blind = np.append(comb > (noise + power / _ABOVE_COMB)[along], True).argmax()
+        signal.swapaxes(0, a)[blind : side - blind + 1] = 0
 
     shares, atom_spread = mean_and_long_run(blocks.sums[:, atoms].T, blocks.seconds)
     ratios = widths / cells / (widths[0] / cells[0])
@@ -126,14 +132,19 @@ def lattice_candidates(basis: Lattice, blocks: Blocks, atoms: Flags) -> Candidat
     )
 
 
-def _comb(places: Floats, masses: Floats, step: float, frequencies: Floats) -> Floats:
-    """The mean power that comes from the mass sitting on knots or levels, not from the signal."""
-    gaps = np.diff(places, prepend=places[0], append=places[-1])
-    onsets = np.pi / np.maximum(gaps[:-1], gaps[1:]).clip(1e-9)
-    order = onsets.argsort()
-    power = np.append(0, np.cumsum(masses[order] ** 2))
-    finer_than_a_step = np.abs(frequencies) * step > np.pi
-    return np.where(finer_than_a_step, 1.0, power[onsets[order].searchsorted(np.abs(frequencies))])
+def _in_step(cell: float, step: float) -> float:
+    """The least cell, from this size up, that does not beat against a quantised signal's levels."""
+    if not step:
+        return cell
+    return step / (step // cell) if step > cell else step * -(-cell // step)
+
+
+def _comb(places: Floats, masses: Floats, step: float, side: int) -> Floats:
+    """By frequency, the mean power that comes only from the mass sitting on knots or levels."""
+    gaps = np.maximum(places[1:] - places[:-1], step)
+    widest = np.maximum(np.append(gaps, step), np.append(step, gaps))
+    onsets = (side / 2 / np.maximum(widest, 1)).astype(np.intp)
+    return np.bincount(onsets, masses**2, side)[: side // 2].cumsum()
 
 
 def new_probes(points: Floats, values: Floats) -> Probes:

@@ -5,6 +5,8 @@ resolves narrow modes, and half by the square root of the density, which resolve
 or a lonely value gets a knot to itself. Empty knots around each cluster leave it room to grow.
 """
 
+import math
+
 import numpy as np
 
 from stream_kde.arrays import Flags, Floats
@@ -15,32 +17,42 @@ _FILLED_CLUSTERS = 4
 _NEIGHBOURS = 16
 
 
-def choose(points: Floats, masses: Floats, most: int) -> tuple[Floats, Flags]:
+def choose(points: Floats, masses: Floats, step: float, most: int) -> tuple[Floats, Flags]:
     """At most `most` knots for sorted distinct points, and which cells between them are void.
 
     A void cell is too wide to share a reading between its ends. The last knot only closes the
     range, so that every point has a cell that begins at or below it.
     """
-    fillers = int(_FILLER_SHARE * most)
-    knots = points[_thin(points, masses, most - fillers - 1)]
-    knots = np.union1d(knots, _fillers(knots, points, masses, fillers))
+    knots = points[_thin(points, masses, int((1 - _FILLER_SHARE) * most))]
+    knots = np.union1d(knots, _fillers(knots, points, masses, step, most - 1 - knots.size))
     knots = np.append(knots, np.nextafter(knots[-1], np.inf))
     if points.size <= min(2 * _NEIGHBOURS, most // 8):
         return knots, np.ones(knots.size - 1, np.bool_)
     return knots, _voids(knots)
 
 
-def _fillers(knots: Floats, points: Floats, masses: Floats, count: int) -> Floats:
-    """Even knots over each of the heaviest clusters, and half its width to either side."""
+def _fillers(knots: Floats, points: Floats, masses: Floats, step: float, spare: int) -> Floats:
+    """Even knots in the empty parts of the heaviest clusters, and half a width to either side."""
     breaks = np.flatnonzero(_voids(knots))
     lows, highs = knots[np.append(0, breaks + 1)], knots[np.append(breaks, -1)]
     weights = np.add.reduceat(masses, points.searchsorted(lows)) * (highs > lows)
-    heaviest = np.argsort(-weights, kind="stable")[: min(_FILLED_CLUSTERS, count // 4)]
+    heaviest = np.argsort(-weights, kind="stable")[: min(_FILLED_CLUSTERS, spare // 3)]
     heaviest = heaviest[weights[heaviest] > 0.02 * weights.max()]
-    each = count // max(heaviest.size, 1)
-    steps = np.arange(each) * (2 / max(each - 1, 1)) - 0.5
-    fillers: Floats = lows[heaviest, None] + (highs - lows)[heaviest, None] * steps
-    return fillers.ravel()
+    fillers = [np.empty(0)]
+    for low, high in zip(lows[heaviest], highs[heaviest], strict=True):
+        room = spare // heaviest.size
+        # Most of those inside a cluster are dropped, so try twice as many first.
+        for count in (2 * room - room // 4, room):
+            pitch = 2 * (high - low) / max(count - 2, 1)
+            # Knots between the levels of a quantised signal would beat against them.
+            pitch = step * math.ceil(pitch / step) if step else pitch
+            margin = round((high - low) / 2 / pitch)
+            even = low + pitch * np.arange(-margin, int(1.5 * (high - low) / pitch) + 1)
+            alone = knots.searchsorted(even - pitch / 2) == knots.searchsorted(even + pitch / 2)
+            if np.count_nonzero(alone) <= room:
+                break
+        fillers.append(even[alone][:room])
+    return np.concatenate(fillers)
 
 
 def _voids(knots: Floats) -> Flags:

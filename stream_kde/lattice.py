@@ -28,7 +28,7 @@ class Lattice(msgspec.Struct, tag=True):
     knots: np.ndarray  # (d, side), padded with infinity
     axes: np.ndarray
     voids: np.ndarray
-    hits: np.ndarray  # readings exactly on each knot
+    hits: np.ndarray  # readings exactly on each knot, up to a few
     blur: np.ndarray  # seconds between knots since they were chosen
     steps: np.ndarray  # of quantisation; 0 for none
 
@@ -167,8 +167,10 @@ class Lattice(msgspec.Struct, tag=True):
     def _locate(self, values: Floats, axis: int) -> tuple[Indices, Singles]:
         cells, shares = np.empty(values.size, np.uint32), np.empty((values.size, 2), np.float32)
         knots, record = self.knots[axis], self.axes[axis]
-        table = binning.lookup_table(knots, record, values.size)
-        binning.locate(np.ascontiguousarray(values), knots, record, table, cells, shares)
+        inside = values.clip(knots[0], knots[record["knots"] - 2])
+        binning.locate(
+            inside, knots, record, binning.lookup(knots, record, values.size), cells, shares
+        )
         return cells, shares
 
     def _fitted(
@@ -185,13 +187,13 @@ class Lattice(msgspec.Struct, tag=True):
                 hits.append(lattice.hits[a, used])
             distinct, index = np.unique(np.concatenate(points), return_inverse=True)
             mass, old_hits = (np.bincount(index, np.concatenate(part)) for part in (masses, hits))
-            fitted._set_axis(a, distinct, mass / mass.sum(), old_hits)
             seen = old_hits + np.bincount(index[: column.size], minlength=distinct.size)
             fitted.steps[a] = levels.quantisation_step(distinct[seen > 0], seen.max() > 1) or 0.0
+            fitted._set_axis(a, distinct, mass / mass.sum(), old_hits)
         return fitted
 
     def _set_axis(self, a: int, points: Floats, shares: Floats, hits: Floats) -> None:
-        chosen, voids = knots.choose(points, shares, self.knots.shape[1])
+        chosen, voids = knots.choose(points, shares, self.steps[a], self.knots.shape[1])
         self.knots[a, : chosen.size], self.voids[a, : voids.size] = chosen, voids
         nearest = np.minimum(points.searchsorted(chosen), points.size - 1)
         self.hits[a, : chosen.size] = hits[nearest] * (points[nearest] == chosen)

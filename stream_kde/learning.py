@@ -1,7 +1,8 @@
 """Feeds the bank under the measured calibration, and reviews its lanes as the record grows.
 
-A review falls after a fixed batch, each time the observed time has doubled or half a window has
-passed. It wakes the lanes around the knee and those of the grid pairs, and rests the others.
+A review falls after a fixed batch, each time the observed time has doubled (or quadrupled, once
+settled) or half a window has passed. It wakes the lanes around the knee and those of the grid
+pairs, and rests the others.
 """
 
 import math
@@ -84,8 +85,9 @@ class State(msgspec.Struct, tag="measured"):
 
     def _review(self, sums: Sums) -> None:
         bank, memo = sums.bank, sums.memo
-        memo.review_due = bank.clock + min(bank.clock, (self.settings.window or math.inf) / 2)
         calibration = Calibration(bank, memo, self.settings)
+        wait = bank.clock * (3 if calibration.settled else 1)
+        memo.review_due = bank.clock + min(wait, (self.settings.window or math.inf) / 2)
         if not calibration.measurable:
             return
         knee, wanted = calibration.knee.rung, set(calibration.rungs.values())

@@ -13,7 +13,7 @@ _MOST_STATES = 12
 
 
 def quantisation_step(levels: Floats, repeated: bool) -> float | None:
-    """The step that sorted distinct values keep to, allowing for the digits they were printed to."""
+    """The step that sorted distinct values keep to, allowing for their printed digits."""
     gaps = np.sort(levels[1:] - levels[:-1])
     if gaps.size < (2 if repeated else 8):
         return None

@@ -36,12 +36,14 @@ class Placement(msgspec.Struct, frozen=True):
 def carry(
     sums: Singles, cells: np.ndarray, shares: Singles, offsets: np.ndarray, moved: Singles
 ) -> None:
-    for i in range(cells.size):
-        for k in range(offsets.size):
-            share, cell = shares[i, k], cells[i] + offsets[k]
+    columns = np.uint64(sums.shape[1])
+    source, target = sums.reshape(-1), moved.reshape(-1)
+    for i in range(np.uint64(cells.size)):
+        for k in range(np.uint64(offsets.size)):
+            share, row = shares[i, k], (cells[i] + offsets[k]) * columns
             if share != 0:
-                for column in range(sums.shape[1]):
-                    moved[cell, column] += share * sums[i, column]
+                for column in range(columns):
+                    target[row + column] += share * source[i * columns + column]
 
 
 class Gauge(msgspec.Struct, frozen=True):

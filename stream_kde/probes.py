@@ -54,6 +54,14 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
         densities: Floats = self.split(sums)[0] / self.bandwidths.prod(axis=1)[:, None]
         return densities
 
+    def rows(self, points: Floats) -> list[int]:
+        """Where each of these points stands among the given ones."""
+        rows = {point: row for row, point in enumerate(map(tuple, self.points.tolist()))}
+        try:
+            return [rows[tuple(point)] for point in points.tolist()]
+        except KeyError as missing:
+            raise ValueError(f"{missing} is not one of the points given in `at`") from None
+
     def gauge(self, means: Floats, kernel: int) -> Gauge:
         """One kernel's sums at the points, for a stream with these sums per second."""
         count = len(self.points)

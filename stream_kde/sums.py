@@ -55,6 +55,7 @@ Measure = tuple[Indices, Singles, Indices, int, float]  # a gauge
 
 # A new block is this share of what is remembered, and all then stay within 2× of each other.
 _GROWTH = 1 / 24
+_ONE = np.uint64(1)
 _BLOCKS_PER_WINDOW = 56
 
 
@@ -122,10 +123,12 @@ def _add_held(
     placed: Placed, clocks: Floats, first: int, last: int, since: float, until: float, sums: Floats
 ) -> None:
     cells, shares, offsets = placed
-    for i in range(np.uint32(first), np.uint32(last + (until > clocks[last]))):
-        held = min(clocks[i + np.uint32(1)], until) - max(clocks[i], since)
+    flat, width = shares.reshape(-1), np.uint64(len(offsets))
+    for i in range(np.uint64(first), np.uint64(last + (until > clocks[last]))):
+        end = clocks[i + _ONE] if clocks[i + _ONE] < until else until
+        cell, held, since = cells[i], end - since, end
         for k in range(len(offsets)):
-            sums[cells[i] + offsets[k]] += held * shares[i, k]
+            sums[cell + offsets[k]] += held * flat[i * width + np.uint64(k)]
 
 
 @compiled
@@ -139,28 +142,36 @@ def _add_ticks(
     sums: Singles,
 ) -> None:
     cells, shares, offsets = placed
+    flat, width, columns = shares.reshape(-1), np.uint64(len(offsets)), np.uint64(lanes.size)
     rate = (stop - first) / max(clocks[stop] - clocks[first], 1e-300)
+    low, high = np.uint64(first), np.uint64(stop - 1)
     for column in range(lanes.size):
-        lane = lanes[column]
+        lane, own = lanes[column], sums.reshape(-1)[column:]
+        if not lane["quota"]:
+            continue
         cadence, origin, tick = lane["cadence"], lane["origin"], lane["next"]
         end = min(np.ceil((until - origin) / cadence), lane["quota"])
-        # The lane jumps to where its reading would be at an even pace, and learns from each miss.
-        shift = first - clocks[first] * rate
+        # The lane jumps to where its reading would be at an even pace, and learns from a wide miss.
+        shift, repeats = first - clocks[first] * rate, cadence * rate < 0.25
         while tick < end:
             due = origin + tick * cadence
-            i = np.uint32(min(max(due * rate + shift, first), stop - 1))
-            if not clocks[i] <= due < clocks[i + np.uint32(1)]:
-                while i > first and due < clocks[i]:
-                    i -= np.uint32(1)
-                while i < stop - 1 and due >= clocks[i + np.uint32(1)]:
-                    i += np.uint32(1)
-                shift = i + 0.5 - due * rate if abs(due * rate + shift - i) > 2 else shift
-            ticks = 1.0
-            if clocks[i + np.uint32(1)] - due > 4 * cadence:
-                ticks = min(np.floor((clocks[i + np.uint32(1)] - due) / cadence), end - tick)
+            i, ticks = min(np.uint64(max(np.int64(due * rate + shift), 0)), high), np.float32(1)
+            if repeats or not clocks[i] <= due < clocks[i + _ONE]:
+                guess = i = max(i, low)
+                while i > low and due < clocks[i]:
+                    i -= _ONE
+                while i < high and due >= clocks[i + _ONE]:
+                    i += _ONE
+                if i > guess + _ONE or guess > i + _ONE:
+                    shift = i + 0.5 - due * rate
+                # A hold of many cadences takes one step, not many.
+                more = min(np.floor((clocks[i + _ONE] - due) / cadence) - 1, end - tick - 1)
+                if more > 4:
+                    tick, ticks = tick + more, np.float32(more + 1)
+            cell = cells[i]
             for k in range(len(offsets)):
-                sums[cells[i] + offsets[k], column] += np.float32(ticks) * shares[i, k]
-            tick += ticks
+                own[(cell + offsets[k]) * columns] += ticks * flat[i * width + np.uint64(k)]
+            tick += 1
         lane["next"] = tick
 
 
@@ -172,11 +183,14 @@ def _close(sums: Sums, blocks: Record, lanes: Record, state: Record, gauge: Meas
     state["due"] = 0
     if seconds <= 0:
         return
-    if gauge[3]:
+    ticked = False
+    for column in range(lanes.size):
+        ticked |= lanes[column]["next"] > lanes[column]["opened"]
+    if ticked:
         _compare(open_block, open_lanes, lanes, block["clock"], seconds, state["window"], gauge)
+        _empty_into(open_lanes.reshape(-1), lane_sums.reshape(-1))
     for column in range(lanes.size):
         lanes[column]["opened"] = lanes[column]["next"]
-    _empty_into(open_lanes.reshape(-1), lane_sums.reshape(-1))
     if state["closed"] == BLOCKS:
         merge_shortest(closed, blocks, state, gauge)
     slot = blocks[state["closed"]]["slot"] = _free_slot(blocks, state["closed"])
@@ -199,20 +213,27 @@ def _compare(
     cells, shares, offsets, size, variance = gauge
     taken, full = np.zeros((size, lanes.size), np.float32), np.zeros(size)
     carry(open_lanes, cells, shares, offsets, taken)
-    for k in range(offsets.size):
-        for i in range(cells.size):
-            full[cells[i] + offsets[k]] += open_block[i] * shares[i, k]
+    _add_terms(open_block, gauge, full)
     fade = math.exp(-2 * seconds / window)
     for column in range(lanes.size):
         lane = lanes[column]
         ticks = lane["next"] - lane["opened"]
         # A lane that woke during the block has not seen all of it.
-        if ticks and lane["origin"] - lane["cadence"] <= began:
+        if size and ticks and lane["origin"] - lane["cadence"] <= began:
             squares = 0.0
             for term in range(size):
                 squares += (taken[term, column] - full[term] * (ticks / seconds)) ** 2
             lane["excess"] = fade * lane["excess"] + seconds * squares / (ticks * variance)
             lane["compared"] = fade * lane["compared"] + seconds
+
+
+@compiled
+def _add_terms(sums: Floats, gauge: Measure, terms: Floats) -> None:
+    cells, shares, offsets = gauge[:3]
+    for i in range(cells.size):
+        if sums[i] != 0:
+            for k in range(offsets.size):
+                terms[cells[i] + offsets[k]] += sums[i] * shares[i, k]
 
 
 @compiled
@@ -234,13 +255,12 @@ def merge_shortest(closed: Singles, blocks: Record, state: Record, gauge: Measur
     kept, freed = blocks[best]["slot"], blocks[best + 1]["slot"]
     first = blocks[best + 1]["clock"] - blocks[best]["clock"]
     second = least - first
-    cells, shares, offsets, size, variance = gauge
-    difference = np.zeros(size)
-    for cell in range(closed.shape[0]):
-        change = closed[cell, kept] / first - closed[cell, freed] / second
-        for k in range(offsets.size):
-            difference[cells[cell] + offsets[k]] += change * shares[cell, k]
+    size, variance = gauge[3:]
+    change, difference = np.empty(closed.shape[0]), np.zeros(size)
+    for cell in range(change.size):
+        change[cell] = closed[cell, kept] * (1 / first) - closed[cell, freed] * (1 / second)
         closed[cell, kept] += closed[cell, freed]
+    _add_terms(change, gauge, difference)
     length, fade = 2 * first * second / least, math.exp(-2 * least / state["window"])
     squares = 0.0
     for term in difference:
