@@ -120,6 +120,9 @@ SAVED = {
     "month name": "time,level\n" + rows("{t:%d-%b-%Y %H:%M:%S.000},{v}"),
     "compact": "timestamp,level\n" + rows("{t:%Y%m%d%H%M%S},{v}"),
     "compact with T": "time,level\n" + rows("{t:%Y%m%dT%H%M%SZ},{v}"),
+    "dotted time": "Date;Time;level\n" + rows("{t:%d/%m/%Y;%H.%M.%S};{c}"),
+    "ctime": "time,level\n" + rows("{t:%a %b %d %H:%M:%S %Y},{v}"),
+    "in words": "time,level\n" + rows('"{t:%B %d, %Y at %I:%M%p}",{v}'),
     "no colons": "time,level\n" + rows("{t:%Y-%m-%d_%H-%M-%S},{v}"),
     "offset": "time,level\n" + rows("{i:%Y-%m-%dT%H:%M:%S%z},{v}"),
     "spaced offset": "time,level\n" + rows("{i:%Y/%m/%d %H:%M:%S %z},{v}"),
@@ -182,8 +185,25 @@ def test_relative_times_take_the_unit_in_their_name(read, text, seconds):
 
 
 def test_times_of_day_pass_midnight(read, small_blocks):
-    _, times = read("time,x\n" + rows("{t:%H:%M:%S},{v}"))["log/.x"]
+    _, times = read("time,x\n" + rows("{t:%H:%M:%S},{v}") + "Total,9\n")["log/.x"]
     assert times == [22 * 3600 + 600 * n for n in range(40)]
+
+
+def test_a_date_with_its_hour_is_no_epoch(read):
+    hours = [START + timedelta(hours=n) for n in range(40)]
+    found = read("measured;x\n" + rows("{t:%Y%m%d%H};{v}", hours))
+    assert found == {"log/.x": (VALUES, [hour.timestamp() for hour in hours])}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("name", ["T °C", "µ", "Größe ±1°", "débit m³/h"])
+def test_names_keep_their_letters(read, encoding, name):
+    assert list(read(CLEAN.replace("level", name).encode(encoding))) == [f"log/.{name}"]
+
+
+def test_sessions_that_start_from_zero_are_not_shuffled_together(read):
+    found = read("millis,x\n" + rows("{n}000,{v}") * 5)
+    assert found == {"log/.x": (VALUES * 5, list(range(40)) * 5)}
 
 
 def test_a_zone_moves_only_times_that_have_none(read):
@@ -225,6 +245,7 @@ def test_day_and_month_are_asked_for_only_when_they_matter(read, small_blocks):
         ("T,level\n" + rows("{n}.5,{v}"), "--time"),
         ("time,seq\n" + rows(ISO + ",{n}"), "--value"),
         (b"PK\x03\x04 and so on", "workbook"),
+        (bytes(range(256)) * 20, "not text"),
         (b"PAR1 and so on", "damaged"),
         (b"\x1f\x8b and so on, and so on", "damaged"),
         (b"[\n{", "JSON"),

@@ -6,7 +6,7 @@ escape codes out.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 import numpy as np
 from rich.columns import Columns
@@ -52,8 +52,7 @@ def show(reports: Sequence[Report], console: Console | None = None, *, full: boo
                 console.print()
             console.print(_encodable(describe(report, console.width, blocks=blocks), console))
     elif console.is_terminal:
-        under = commonprefix([report.series for report in reports])
-        if under := under[: under.rfind("/") + 1]:
+        if under := _shared_levels([report.series for report in reports]):
             say(under, console, "bold")
         sketches = blocks and console.width >= 100
         console.print(table(reports, sketches=sketches, console=console, under=under))
@@ -172,6 +171,11 @@ def duration(seconds: float) -> str:
 def printable(text: str) -> str:
     """Text with its control and direction characters spelt out, so it cannot steer a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _shared_levels(names: Sequence[str]) -> str:
+    levels = zip(*(name.split("/")[:-1] for name in names), strict=False)
+    return "".join(f"{level[0]}/" for level in takewhile(lambda x: len(set(x)) == 1, levels))
 
 
 def _encodable(text: Text, console: Console) -> Text:

@@ -155,8 +155,9 @@ def _print_running(reports: Sequence["Report"], as_json: bool) -> None:
 def _pipeline_losses(pipeline: "Pipeline") -> list[str]:
     from stream_kde.adapters.tally import REASONS
 
+    hints = {"late": "; --sort puts a table's rows in order"}
     return [
-        f"Skipped {number:,} because {REASONS.get(reason, reason)}."
+        f"Skipped {number:,} because {REASONS.get(reason, reason)}{hints.get(reason, '')}."
         for reason, number in pipeline.skipped.items()
     ]
 

@@ -35,6 +35,17 @@ def directions(batch: Batch) -> tuple[int, int]:
     return sum(int((s > 0).sum()) for s in steps), sum(int((s < 0).sum()) for s in steps)
 
 
+def strays(batch: Batch, *, backwards: bool) -> int:
+    """How many steps against the flow are not a clock's, after which rows would carry on."""
+    count = 0
+    for column in batch:
+        times = column.times[::-1] if backwards else column.times
+        turns = np.flatnonzero(np.diff(times) < 0)
+        overtaken = times[np.minimum(turns + 3, len(times) - 1)] > times[turns]
+        count += int((overtaken | (np.diff(turns, append=len(times) + 8) < 8)).sum())
+    return count
+
+
 def reversed_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
     """The last row first. The readings wait in a temporary file."""
     with tempfile.TemporaryFile() as spool:

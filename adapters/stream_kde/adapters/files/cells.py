@@ -25,7 +25,7 @@ _DATE = (
     rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d{{1,4}}[-/ ]?{_MONTH}[-/, ]*\d{{2,4}}"
     rf"|{_MONTH}[-/ ]\d\d?[-/, ]+\d{{2,4}}|\d{{8}}(?=[T_ -]\d\d))"
 )
-_CLOCK = r"\d\d?:\d\d"
+_CLOCK = r"\d{1,4}:\d\d"
 _THOUSANDS = r"(?:[., ']\d{3})*"
 NUMBER = re.compile(rf"[+-]?(?:\d+{_THOUSANDS}(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?", re.I | re.A)
 _OTHER_MINUS = re.compile(r"\((\d[\d., ]*)\)|(\d[\d., ]*)-")
@@ -43,7 +43,11 @@ class Kind(Enum):
 
 _PATTERNS = {
     Kind.NUMBER: NUMBER,
-    Kind.MOMENT: re.compile(rf"{_DATE}[T_, -]+(?:{_CLOCK}|\d{{4}}|\d\d[.-]\d\d).*", re.I),
+    Kind.MOMENT: re.compile(
+        rf"{_DATE}(?:[T_, -]+| at )(?:{_CLOCK}|\d{{4}}|\d\d[.-]\d\d).*"
+        rf"|[a-z]{{3}} {_MONTH} +\d\d? {_CLOCK}.* \d{{4}}",
+        re.I,
+    ),
     Kind.DATE: re.compile(_DATE, re.I),
     Kind.TIME_OF_DAY: re.compile(rf"{_CLOCK}(?::\d\d)?(?:[.,]\d+)? ?(?:[ap]m|z|[+-][\d:]+)?", re.I),
 }

@@ -23,7 +23,7 @@ ORDERS: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first", "ymd":
 Zoned = npt.NDArray[np.bool_] | bool
 
 _PARTS = (
-    r"(?i)^[\s\x00]*(?P<date>[^:]*?)(?:(?:^|[T_,\s-]+)(?P<hour>\d\d?):(?P<minute>\d\d?)"
+    r"(?i)^[\s\x00]*(?P<date>[^:]*?)(?:(?:^|[T_,\s-]+|,? at )(?P<hour>\d{1,4}):(?P<minute>\d\d?)"
     r"(?::(?P<second>\d\d?)(?:[.,:](?P<fraction>\d+))?)?[\s\x{202f}]*(?P<half>[ap]m)?"
     r"\s*(?P<zone>(?:Z|UTC|GMT)?(?:[+-]\d\d:?(?:\d\d)?)?)(?: [A-Z]{3,5}\b)??)?[\s\x00]*$"
 )
@@ -44,8 +44,8 @@ def stored_seconds(cells: Cells) -> Floats:
     return seconds
 
 
-def read_moments(cells: Cells, order: DateOrder | None) -> tuple[Floats, Zoned]:
-    """Seconds, NaN where unreadable. A time of day with no date is counted from midnight."""
+def read_moments(cells: Cells, order: DateOrder | None, *, dated: bool) -> tuple[Floats, Zoned]:
+    """Seconds, NaN where unreadable. Times that are not `dated` count from midnight."""
     # A cast that fails is slow, so the first cell tries it out.
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
@@ -53,7 +53,7 @@ def read_moments(cells: Cells, order: DateOrder | None) -> tuple[Floats, Zoned]:
             return stored_seconds(cells.cast(pa.timestamp("us", zone))), zone is not None
     parts = _split(cells)
     date, hour, minute, second, fraction, half, offset = parts
-    hours = for_each_text(hour, lambda text: _below(text, 25))
+    hours = for_each_text(hour, lambda text: _below(text, 25 if dated else 10_000))
     afternoon = for_each_text(half, lambda text: {"am": 0, "pm": 12}.get(text.lower(), -1))
     seconds = 3600 * np.where(afternoon < 0, hours, hours % 12 + afternoon)
     seconds += 60 * for_each_text(minute, lambda text: _below(text, 60))
@@ -66,8 +66,7 @@ def read_moments(cells: Cells, order: DateOrder | None) -> tuple[Floats, Zoned]:
     has_date, has_hour, zoned = (
         as_floats(pc.binary_length(p), 0) > 0 for p in (date, hour, offset)
     )
-    dated = has_date.any()
-    return np.where(has_date if dated else has_hour, seconds, math.nan), zoned
+    return np.where(has_date if dated else has_hour & ~has_date, seconds, math.nan), zoned
 
 
 def read_formatted(cells: Cells, time_format: str) -> tuple[Floats, Zoned]:

@@ -15,7 +15,7 @@ from stream_kde.adapters.decoding import senml
 from stream_kde.adapters.decoding.decoder import Decoder
 from stream_kde.adapters.decoding.labels import device_of
 from stream_kde.adapters.decoding.payload import RefusedError, parse
-from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, plain
+from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, clock_rank, plain
 from stream_kde.adapters.files.account import Account, FileError
 from stream_kde.adapters.files.batches import Batch, Column
 from stream_kde.adapters.files.cells import Kind, usual_kind
@@ -68,7 +68,9 @@ class JsonLines:
             exclude = (*(topic.exclude or ()), *map(glob.escape, self._clock.columns))
             self._settings = settings.overridden(exclude=exclude, clock="arrival")
         else:
-            account.note("Time: each record's own, found as in a live message; --time names it.")
+            ranks = {key: rank for key in self.names if (rank := clock_rank(key)) is not None}
+            best = settings.for_topic(name).time or min(ranks, key=ranks.__getitem__, default="")
+            account.note(f"Time: {best!r}." if best else "Time: inside each record.")
 
     def pieces(self) -> Iterator[list[bytes]]:
         if self._document is not None:

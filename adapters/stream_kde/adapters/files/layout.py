@@ -56,6 +56,8 @@ def _decoded(line: bytes, delimiter: str) -> str:
 
 def find_layout(block: bytes, delimiter: str | None = None, skip: int = 0) -> Layout:
     """Work out the layout from the first block of a file, past its first `skip` lines."""
+    if len(re.findall(rb"[\x01-\x08\x0e-\x19]", block[:4096])) > 100:
+        raise FileError("the file is not text, nor Parquet")
     head = block.splitlines()[skip : skip + _HEAD_LINES]
     size = 0
     head = [
@@ -213,7 +215,8 @@ def _aligned(
         return names if len(names) == width else [""] * width  # A title names no columns.
     if not any(cell.strip() for row in data for cell in row[len(names) :]):
         return names + [""] * (width - len(names))
-    if len(names) == width - 1 and [row[0] for row in data[:2]] in (["0", "1"], ["1", "2"]):
+    numbered = all(row[0].strip().isdecimal() for row in data)
+    if len(names) == width - 1 and numbered and (kinds[1] in _MOMENTS or line.startswith(b'"')):
         return ["", *names]  # R and pandas leave the row numbers without a name.
     raise FileError(
         f"the header has {len(names)} names but the rows have {width} cells, as in "

@@ -1,14 +1,21 @@
 """Open any file of readings, and read it in batches."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain, islice
+from itertools import chain
 from os import PathLike
 
 from stream_kde.adapters.decoding.scalars import to_number
 from stream_kde.adapters.files.account import Account, FileError
-from stream_kde.adapters.files.batches import Batch, directions, reversed_batches, sorted_batches
+from stream_kde.adapters.files.batches import (
+    Batch,
+    directions,
+    reversed_batches,
+    sorted_batches,
+    strays,
+)
 from stream_kde.adapters.files.documents import JsonLines, decoded, is_comment
 from stream_kde.adapters.files.log import Gap, is_log, read_log
 from stream_kde.adapters.files.sheets import ParquetSheet, TextSheet
@@ -19,6 +26,7 @@ from stream_kde.adapters.settings import Settings, SettingsError
 
 FilePath = str | PathLike[str]
 _ROWS_TO_JUDGE_ORDER = 20_000
+_STARTS_JSON = re.compile(rb'\{\s*("|$)|\[\s*([{[]|$)')
 
 
 class Recording:
@@ -37,16 +45,11 @@ class Recording:
         # One binary payload must not pass a log off as another encoding.
         source.encoding = file.encoding or ("utf-8" if source.magic.startswith(b'{"tst"') else None)
         head = next(source.blocks(), b"")
-        lines = list(
-            islice(
-                (s for line in head[: 1 << 21].splitlines() if not is_comment(s := line.strip())), 5
-            )
-        )
-        if is_log(lines):
+        lines = [line.strip() for line in head.splitlines()[:1000]]
+        lines = [line for line in lines if not is_comment(line)]
+        if is_log(lines[:5]):
             account.note("A log of MQTT messages, timed as they were live.")
-        elif any(
-            line.startswith((b'{"', b"{ ", b"[{", b"[[")) or line in b"[{" for line in lines[:2]
-        ):
+        elif any(map(_STARTS_JSON.match, lines[:2])):
             self._rows = JsonLines(source, name, settings, account)
         else:
             self._rows = Table(TextSheet(source, head, file, account), name, file, topic, account)
@@ -80,8 +83,9 @@ class Recording:
         if sort is not False and back > forward:
             self.account.note("The newest row is first, so the file is read from its end.")
             batches = reversed_batches(batches)
-        # A few steps back are the clock's, and the pipeline deals with them as it does live.
-        shuffled = min(forward, back) > max(2, (forward + back) / 100)
+        # The pipeline deals with a clock's steps back, and the odd late row, as it does live.
+        out_of_place = sum(strays(batch, backwards=back > forward) for batch in head)
+        shuffled = out_of_place > max(2, (forward + back) / 1000)
         if sort or (sort is None and shuffled):
             self.account.note("The rows are sorted by time; --no-sort keeps the file's order.")
         if sort or (sort is None and (shuffled or (interleaved and self._rows.labelled))):

@@ -25,7 +25,9 @@ LABEL_WORDS = frozenset(
     | {"measurement", "key", "location", "room", "site", "machine", "sensorname", "statisticid"}
 )
 _VALUE_WORDS = frozenset({"value", "state", "payload"})
-_ROW_NUMBER = re.compile(r"column\d+|unnamed.*|index|row|record|sample|n|no\.?|nr\.?|#|i", re.I)
+_ROW_NUMBER = re.compile(
+    r"column\d+|unnamed.*|index|row|rec(ord)?|sample|scan|frame|n|no\.?|nr\.?|#|i", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -171,11 +173,14 @@ def _is_value(name: str, sample: Sample, topic: TopicSettings) -> bool:
     if role is Role.OTHER:
         return False
     if kind is Kind.NUMBER:
-        steps = np.abs(np.diff(sample.values(name)))
-        counts_rows = len(steps) > 0 and np.mean(steps == 1) > 0.99 and sample.one_way(name)
-        if counts_rows and (len(steps) >= 100 or _ROW_NUMBER.fullmatch(name)):
-            return plain(name) in _VALUE_WORDS
+        if _ROW_NUMBER.fullmatch(name) and _counts_rows(sample.values(name)):
+            return False
         return role is Role.MEASUREMENT or sample.median(name) < EARLIEST_SET_CLOCK
     # A sensor may be absent for the whole of the sample, and start later.
     silent = kind is Kind.TEXT and (len(sample.varied[name]) <= 3 or plain(name) in _VALUE_WORDS)
     return kind is Kind.BLANK or silent
+
+
+def _counts_rows(values: Floats) -> bool:
+    steps = np.diff(values)
+    return bool(max(np.sum(steps == 1), np.sum(steps == -1)) > 0.95 * len(steps))

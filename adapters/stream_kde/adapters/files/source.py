@@ -21,6 +21,8 @@ from stream_kde.adapters.files.account import Account, FileError
 BLOCK_BYTES = 2 << 20
 LONGEST_LINE = 16 << 20
 _HEAD_BYTES = 1 << 16
+# A header's lone `°` is too little to tell one code page from another, so the usual one is taken.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252", "latin_1"]
 _COMPRESSED: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -78,6 +80,7 @@ class Source:
             if number == 0:
                 self.encoding = _codec(self.encoding or _detect(data[:_HEAD_BYTES]))
                 if self.encoding != "utf-8":
+                    self._account.note(f"Read as {self.encoding}; --encoding names another.")
                     decoder = codecs.getincrementaldecoder(self.encoding)(errors="replace")
             if decoder:
                 data = decoder.decode(data).encode(errors="replace")
@@ -126,7 +129,7 @@ def _last_line_end(data: bytes) -> int:
 
 def _detect(head: bytes) -> str:
     whole = head if b"\0" in head else head.rpartition(b"\n")[0] or head
-    match = charset_normalizer.from_bytes(whole).best()
+    match = charset_normalizer.from_bytes(whole, cp_isolation=_ENCODINGS, threshold=1).best()
     return match.encoding if match else "utf-8"
 
 

@@ -16,7 +16,8 @@ from stream_kde.adapters.files.account import Account, FileError, listed
 from stream_kde.adapters.files.ahead import map_ahead
 from stream_kde.adapters.files.batches import Batch, Column
 from stream_kde.adapters.files.cells import Cells, for_each_text, tidy
-from stream_kde.adapters.files.clock import Clock, RowTimes, find_clock
+from stream_kde.adapters.files.clock import Clock, RowTimes
+from stream_kde.adapters.files.clock_choice import find_clock
 from stream_kde.adapters.files.numbers import BLANK, NOT_A_NUMBER
 from stream_kde.adapters.files.roles import find_roles, label_codes, restarts_time
 from stream_kde.adapters.files.sample import Sample
@@ -115,7 +116,7 @@ class Table:
             absent = np.isinf(values)
             if len(group) > 1:
                 values = np.column_stack([rows.values[name] for name in group])
-                absent = np.isinf(values).any(axis=1)
+                absent = np.logical_or.reduce(np.isinf(values), axis=1)
                 partial = np.count_nonzero(absent & np.isfinite(values).any(axis=1))
                 self._account.skip(f"rows with only some of {listed(group)}", int(partial))
                 values[np.isnan(values).any(axis=1)] = math.nan
