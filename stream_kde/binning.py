@@ -11,11 +11,12 @@ AXIS = np.dtype(
         ("knots", "i8"),
         ("core_low", "f8"),  # readings in the core are found through a table, others by bisection
         ("core_high", "f8"),
-        ("credit", "f8"),  # how many more times a stray reading may have the knots moved
+        ("credit", "f8"),  # from 0 to 1: what is left to spend on moving the knots for a few strays
     ]
 )
-CREDIT = 24.0
-_CREDIT_PER_BATCH = 1 / 64
+# By dimension, since a move costs in proportion to the cells.
+_COST_OF_A_MOVE = (0.0, 1 / 24, 1 / 6, 1 / 2)
+_CREDIT_PER_BATCH = 1 / 1500
 _SAMPLES = 64
 _CROWDED = 4.0
 _ENOUGH_HITS = 16
@@ -116,9 +117,9 @@ def place(
             if forced and batch == 0:
                 continue
             # Heavy tails stray all the time, so a few strays move the knots only on credit.
-            axis["credit"] = min(axis["credit"] + _CREDIT_PER_BATCH, CREDIT)
-            if strays and axis["credit"] >= 1:
-                axis["credit"] -= 1
+            axis["credit"] = min(axis["credit"] + _CREDIT_PER_BATCH, 1.0)
+            if strays and axis["credit"] >= _COST_OF_A_MOVE[dimensions]:
+                axis["credit"] -= _COST_OF_A_MOVE[dimensions]
                 return cells, shares, batch
             crowded = _crowded(here, parts, clocks[start : stop + 1], blur[a], memory)
             if crowded or 16 * strays > stop - start:

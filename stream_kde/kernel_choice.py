@@ -20,10 +20,10 @@ from stream_kde.probes import Probes
 ORDERS = (2, 4, 6)
 _BANDWIDTHS = 48
 # Detail counts as signal where its power is this many times that of its noise.
-_CAUTION = 1.5
+_CAUTION = 2.0
 _ABOVE_COMB = 5.0
 # By dimension: points on each axis of the Fourier grid, and the most widths that it spans.
-_GRID = {1: (512, 16.0), 2: (64, 5.0), 3: (32, 3.5)}
+_GRID = {1: (512, 16.0), 2: (96, 6.0), 3: (48, 4.0)}
 _PROBE_BANDWIDTHS = 2.0 ** np.arange(-3, 1.1, 0.5)
 
 

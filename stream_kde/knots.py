@@ -41,6 +41,11 @@ def _fillers(knots: Floats, points: Floats, masses: Floats, step: float, spare: 
     fillers = [np.empty(0)]
     for low, high in zip(lows[heaviest], highs[heaviest], strict=True):
         room = spare // heaviest.size
+        if room > 20 and not step:
+            # New extremes just past a sharp edge must not smear it.
+            close = (high - low) * np.array([1e-3, 4e-3])
+            fillers.append(np.append(low - close, high + close))
+            room -= 4
         # Most of those inside a cluster are dropped, so try twice as many first.
         for count in (2 * room - room // 4, room):
             pitch = 2 * (high - low) / max(count - 2, 1)
@@ -86,18 +91,20 @@ def _thin(points: Floats, masses: Floats, most: int) -> Flags:
         by_mass[i] += by_root[i]
     _share_out(by_mass, most - 3)
 
-    # The heaviest point of each run is most often an old knot, whose sums then stay as they are.
-    owed, heaviest = 0.0, -1
+    # Each run gives a point near its middle, and rather a heavy one: that is most often an old
+    # knot, whose sums then stay as they are.
+    owed, best, merit = 0.0, 0, -1.0
     for i in range(size):
         if by_mass[i] >= 1:
             keep[i] = True
             continue
-        if heaviest < 0 or masses[i] > masses[heaviest]:
-            heaviest = i
+        off_centre = abs(owed + by_mass[i] / 2 - 0.5)
+        if masses[i] * max(0.5 - off_centre, 0.01) ** 3 > merit:
+            best, merit = i, masses[i] * max(0.5 - off_centre, 0.01) ** 3
         owed += by_mass[i]
         if owed >= 1:
-            keep[heaviest] = True
-            owed, heaviest = owed - 1, -1
+            keep[best] = True
+            owed, merit = owed - 1, -1.0
     keep[0] = keep[-1] = True
     return keep
 

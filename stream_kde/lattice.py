@@ -17,7 +17,7 @@ from stream_kde.arrays import Flags, Floats, Indices, Singles
 from stream_kde.placement import Gauge, Placement
 from stream_kde.timeline import Held
 
-KNOTS_PER_AXIS = {1: 640, 2: 64, 3: 32}
+KNOTS_PER_AXIS = {1: 640, 2: 80, 3: 40}
 # The newest batch is the best guess at what comes next, so it has this much say at least.
 _NEWEST_SHARE = 0.25
 _NEIGHBOURS = np.arange(2, dtype=np.uint32)
@@ -33,10 +33,10 @@ class Lattice(msgspec.Struct, tag=True):
     steps: np.ndarray  # of quantisation; 0 for none
 
     @classmethod
-    def new(cls, dimensions: int) -> Self:
-        shape = (dimensions, KNOTS_PER_AXIS[dimensions])
+    def new(cls, dimensions: int, side: int | None = None) -> Self:
+        shape = (dimensions, side or KNOTS_PER_AXIS[dimensions])
         axes = np.zeros(dimensions, binning.AXIS)
-        axes["credit"] = binning.CREDIT
+        axes["credit"] = 1.0
         return cls(
             knots=np.full(shape, np.inf),
             axes=axes,
@@ -76,12 +76,12 @@ class Lattice(msgspec.Struct, tag=True):
         masses = self.marginal(totals, axis)
         used, atoms = np.flatnonzero(masses), np.zeros(masses.size, np.bool_)
         atoms[used] = levels.find_atoms(
-            self.knots[axis, used], masses[used], self.hits[axis, used], self.step(axis)
+            self.knots[axis, used], masses[used], self.hits[axis, used], self.steps[axis]
         )
         return atoms
 
     def step(self, axis: int) -> float | None:
-        return float(self.steps[axis]) or None
+        return float(f"{self.steps[axis]:.6g}") or None
 
     def smooth(self, sums: Floats, order: int, bandwidths: Floats, points: Floats) -> Floats:
         """Σ K_h(point - x) at points of shape (m, d), from sums whose last index is the cell."""
@@ -176,7 +176,7 @@ class Lattice(msgspec.Struct, tag=True):
     def _fitted(
         self, sources: Sequence[tuple["Lattice", Floats]], values: Floats, weights: Floats
     ) -> "Lattice":
-        fitted = Lattice.new(len(self.shape))
+        fitted = Lattice.new(*self.knots.shape)
         for a, column in enumerate(values.T):
             points, masses, hits = [column], [weights], [np.zeros(column.size)]
             for lattice, totals in sources:
@@ -188,8 +188,9 @@ class Lattice(msgspec.Struct, tag=True):
             distinct, index = np.unique(np.concatenate(points), return_inverse=True)
             mass, old_hits = (np.bincount(index, np.concatenate(part)) for part in (masses, hits))
             seen = old_hits + np.bincount(index[: column.size], minlength=distinct.size)
-            fitted.steps[a] = levels.quantisation_step(distinct[seen > 0], seen.max() > 1) or 0.0
-            fitted._set_axis(a, distinct, mass / mass.sum(), old_hits)
+            shares, plentiful = mass / mass.sum(), column.size > 300 or old_hits.any()
+            fitted.steps[a] = levels.quantisation_step(distinct, shares, seen, plentiful)
+            fitted._set_axis(a, distinct, shares, old_hits)
         return fitted
 
     def _set_axis(self, a: int, points: Floats, shares: Floats, hits: Floats) -> None:
@@ -202,7 +203,7 @@ class Lattice(msgspec.Struct, tag=True):
         room = 0.2 * min(last - first, reach)
         low = max(first - room, lower - reach, chosen[0])
         high = min(last + room, upper + reach, chosen[-2])
-        self.axes[a] = (chosen.size, low, high, binning.CREDIT)
+        self.axes[a] = (chosen.size, low, high, 1.0)
 
 
 def quantiles(points: Floats, masses: Floats, shares: Sequence[float] | Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Values that recur exactly: the step of a quantised signal, and point masses."""
+"""Values that recur: the step of a quantised signal, and point masses."""
 
 import numpy as np
 
@@ -10,49 +10,75 @@ _LEAST_HITS = 4
 _PROMINENCE = 5.0
 # More heavy values than this are not the states of a machine, but a sensor repeating its readings.
 _MOST_STATES = 12
+# A step this small beside the spread is only the last digit that was printed.
+_FINEST_STEP = 1 / 2000
 
 
-def quantisation_step(levels: Floats, repeated: bool) -> float | None:
-    """The step that sorted distinct values keep to, allowing for their printed digits."""
+def quantisation_step(points: Floats, shares: Floats, hits: Floats, plentiful: bool) -> float:
+    """The step that sorted distinct values keep to, or 0. `hits` counts the readings on each.
+
+    Blurred levels are looked for only among `plentiful` readings, since a few cluster by chance.
+    """
+    exact = _exact_step(points[hits > 0], repeated=bool(hits.max() > 1))
+    rest = np.where(shares > 0.3, 0, shares).cumsum()
+    if not (plentiful and rest[-1]):
+        return exact
+    percentiles = points[rest.searchsorted(np.arange(0.005, 1, 0.01) * rest[-1])]
+    blurred = _blurred_step(percentiles)
+    if blurred > 1.9 * exact:
+        return blurred
+    return exact if exact > _FINEST_STEP * (percentiles[75] - percentiles[24]) else 0.0
+
+
+def _exact_step(levels: Floats, repeated: bool) -> float:
     gaps = np.sort(levels[1:] - levels[:-1])
     if gaps.size < (2 if repeated else 8):
-        return None
+        return 0.0
     # A stray value between two levels spoils the least gap, but not the lower quartile.
     for guess in (gaps[0], gaps[gaps.size // 4]):
-        step = gaps[
-            gaps.searchsorted(0.8 * guess) : gaps.searchsorted(1.25 * guess, "right")
-        ].mean()
-        multiples = gaps[: gaps.searchsorted(12 * step)] / step
-        fitting = np.count_nonzero(
-            (np.abs(multiples - multiples.round()) < 0.1) & (multiples > 0.5)
-        )
-        if fitting >= max(0.9 * multiples.size, min(8, gaps.size // 2), 2):
+        step = gaps[(gaps >= 0.8 * guess) & (gaps <= 1.25 * guess)].mean()
+        multiples = gaps[gaps < 12 * step] / step
+        whole = (np.abs(multiples - multiples.round()) < 0.1) & (multiples > 0.5)
+        if np.count_nonzero(whole) >= max(0.9 * multiples.size, min(8, gaps.size // 2), 2):
             return float(step)
-    return None
+    return 0.0
 
 
-def find_atoms(knots: Floats, masses: Floats, hits: Indices, step: float | None) -> Flags:
-    """Which knots are point masses, given how many readings fell exactly on each."""
+def _blurred_step(percentiles: Floats) -> float:
+    """For levels that calibration or rounding has made into tight clusters.
+
+    Most neighbouring percentiles then share a level, several are a step apart, and few in between.
+    """
+    gaps = np.sort(percentiles[1:] - percentiles[:-1])
+    half = percentiles.size // 2
+    for step in gaps[half + 2 : -2][gaps[half + 4 :] < 1.15 * gaps[half:-4]]:
+        tight, short = gaps.searchsorted([0.15 * step, 0.75 * step])
+        if tight >= half and short - tight <= 8:
+            return float(step)
+    return 0.0
+
+
+def find_atoms(knots: Floats, masses: Floats, hits: Indices, step: float) -> Flags:
+    """Which knots are point masses: recurring values that stand alone or far above the next."""
     recurring = hits >= 2
     if knots.size == 1 or (knots.size <= _FEW_LEVELS and recurring.all()):
         return np.ones(knots.size, np.bool_)
-    atoms = np.zeros(knots.size, np.bool_)
     if not recurring.any():
-        return atoms
-    shares = masses / masses.sum()
+        return recurring
     gaps = np.concatenate(([np.inf], knots[1:] - knots[:-1], [np.inf]))
     trimmed = knots.size // 10
-    bulk = knots[-1 - trimmed] - knots[trimmed]
-    atoms |= recurring & (np.minimum(gaps[:-1], gaps[1:]) > bulk)
+    remote = np.minimum(gaps[:-1], gaps[1:]) > knots[-1 - trimmed] - knots[trimmed]
 
+    shares = masses / masses.sum()
     heavy = (shares >= _LEAST_SHARE) & (hits >= _LEAST_HITS)
-    # Without a step to say which values are adjacent, one point mass does not hide another.
-    rivals = np.pad(
-        shares if step else np.where(heavy & (heavy.sum() <= _MOST_STATES), 0, shares), 2
-    )
-    places = np.pad(knots, 2, mode="edge")
-    tallest = np.zeros(knots.size)
-    for offset in (0, 1, 3, 4):
-        near = np.abs(places[offset : offset + knots.size] - knots) <= 2.5 * (step or np.inf)
-        tallest = np.maximum(tallest, rivals[offset : offset + knots.size] * near)
-    return atoms | (heavy & (shares >= _PROMINENCE * tallest))
+    if step:
+        edges = knots[heavy] + step * np.arange(-2.5, 3)[:, None]
+        nearby = np.diff(np.append(0, shares.cumsum())[knots.searchsorted(edges)], axis=0)
+        nearby[2] -= shares[heavy]
+    else:
+        # Without a step to say which values are adjacent, one point mass does not hide another.
+        rivals = np.where(heavy & (heavy.sum() <= _MOST_STATES), 0, shares)
+        nearby = np.append(rivals, [0, 0])[np.flatnonzero(heavy) + np.c_[[-2, -1, 1, 2]]]
+    heavy[heavy] = shares[heavy] >= _PROMINENCE * nearby.max(axis=0)
+    atoms: Flags = heavy | (recurring & remote)
+    return atoms

@@ -14,6 +14,9 @@ from stream_kde.paper_settings import PaperSettings
 from stream_kde.probes import Probes
 from stream_kde.timeline import Held, Timeline
 
+# The printed bandwidths are far narrower than measured ones, so they need more knots.
+_KNOTS_PER_AXIS = {1: 2048, 2: 200, 3: 56}
+
 
 class Lanes(msgspec.Struct):
     """Pair (i, j) of the two grids reads lane `index[i, j]`. Pairs of one cadence share a lane."""
@@ -35,7 +38,7 @@ class Lanes(msgspec.Struct):
         basis = (
             Probes.new(np.array(settings.points), orders, np.outer(bandwidths, scale))
             if settings.at
-            else Lattice.new(d)
+            else Lattice.new(d, _KNOTS_PER_AXIS[d])
         )
         bank = Bank.new(basis, cadences.size)
         bank.start_lanes(np.arange(cadences.size), cadences, phase=1, quota=settings.n)

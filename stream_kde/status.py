@@ -17,17 +17,20 @@ class Status(StrEnum):
 
 
 class Dependence(NamedTuple):
-    independent: float  # how many independent readings the record is worth, at its slowest
-    memory: float  # the correlation of neighbouring blocks
-    shift: float  # the largest change between earlier and later blocks, in standard errors
-    freedom: float  # degrees of freedom of a variance measured between the blocks
+    independent: float = 1.0  # how many independent readings the record is worth, at its slowest
+    memory: float = 0.0  # the correlation of neighbouring blocks
+    shift: float = 0.0  # the largest change between earlier and later blocks, in standard errors
+    freedom: float = 1.0  # degrees of freedom of a variance measured between the blocks
 
 
 _ENOUGH_READINGS = 64
 _DRIFT_READINGS = 100
 # Blocks that are too short to be independent count as 32 to 50 readings, however short they are.
 _ENOUGH_INDEPENDENT = 100
-_SHIFT = 5.0
+_SHIFT = 4.2
+_SHIFT_TO_SETTLE = 3.5
+# In standard deviations: a long record shows changes that are real but of no consequence.
+_LEAST_CHANGE = 0.3
 _MEMORY, _MEMORY_ONCE_SETTLED = 0.25, 0.5
 
 
@@ -48,27 +51,25 @@ def rank_signals(sums: Floats) -> Floats:
 def measure(signals: Floats, seconds: Floats) -> Dependence:
     """From time integrals by (block, signal) that sum to 0 over the blocks."""
     count, observed = seconds.size, seconds.sum()
-    if count < 3:
-        return Dependence(1.0, 0.0, 0.0, 1.0)
+    if count < 3 or not signals.any():
+        return Dependence()
     means = signals / seconds[:, None]
-    long_run = seconds @ means**2 / (count - 1) + 1e-300
+    long_run = seconds @ means**2 / (count - 1)
     # Differences between neighbours are all but blind to a trend or a step.
     local = 1 / (1 / seconds[1:] + 1 / seconds[:-1]) @ (means[1:] - means[:-1]) ** 2 / (count - 1)
-    before = seconds[:-1].cumsum()
-    changes = (
-        signals[:-1].cumsum(axis=0) ** 2 / (before * (1 - before / observed) + 1e-300)[:, None]
-    )
+    local += 1e-9 * seconds.mean()
+    before = seconds[:-1].cumsum()[:, None]
+    evidence = np.maximum(before * (1 - before / observed), 1e-12 * observed)
+    changes = np.abs(signals[:-1].cumsum(axis=0)) / evidence
+    relative = long_run / long_run.max()
+    # One signal's memory is noisier than that of all together, but can hide among the others'.
+    memories = 1 - local / (long_run + 1e-12 * seconds.mean())
     return Dependence(
-        independent=float(observed / max(long_run.max(), 1e-15 * observed)),
-        memory=float(1 - local.sum() / long_run.sum()) if local.any() else 0.0,
-        shift=float(np.sqrt((changes.max(axis=0) / (local + 1e-9 * seconds.mean())).max())),
-        # Kernel estimates vary in about twice as many ways as these two signals do.
-        freedom=float(
-            2
-            * (count - 1)
-            * np.square((long_run / long_run.max()).sum())
-            / np.square(long_run / long_run.max()).sum()
-        ),
+        independent=float(observed / long_run.max()),
+        memory=float(max(1 - local.sum() / long_run.sum(), memories.max() - 0.15)),
+        shift=float((changes * np.sqrt(evidence / local) * (changes > _LEAST_CHANGE)).max()),
+        # Kernel estimates vary in about twice as many ways as these signals do.
+        freedom=float(2 * (count - 1) * relative.sum() ** 2 / (relative @ relative)),
     )
 
 
@@ -83,11 +84,13 @@ def judge(
             "Later values differ from earlier ones, so the density shows where the signal has "
             "been so far and the advised interval may keep growing."
         )
-    slack = 0.7 if was_settled else 1.0
-    needed = slack * min(_ENOUGH_INDEPENDENT, readings / 2)
-    if dependence.independent < needed or dependence.memory > (
-        _MEMORY_ONCE_SETTLED if was_settled else _MEMORY
-    ):
+    needed = min(_ENOUGH_INDEPENDENT, readings / 2)
+    if was_settled:
+        short = dependence.independent < 0.7 * needed or dependence.memory > _MEMORY_ONCE_SETTLED
+    else:
+        short = dependence.independent < needed or dependence.memory > _MEMORY
+        short = short or dependence.shift > _SHIFT_TO_SETTLE
+    if short:
         return Status.LEARNING, (
             "The record is short beside the signal's slowest changes, so the advised interval "
             "is provisional."
