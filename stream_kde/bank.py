@@ -9,6 +9,7 @@ import numpy as np
 
 from stream_kde import sums
 from stream_kde.arrays import Floats, Records
+from stream_kde.blocks import BLOCK, BLOCKS, LANE, PROGRESS
 from stream_kde.lattice import Lattice
 from stream_kde.placement import Gauge, Placement
 from stream_kde.probes import Probes
@@ -47,15 +48,15 @@ class Bank(msgspec.Struct):
     @classmethod
     def new(cls, basis: Lattice | Probes, lanes: int, window: float | None = None) -> Self:
         """An empty bank whose lanes are at rest."""
-        progress, records = np.zeros(1, sums.PROGRESS), np.zeros(lanes, sums.LANE)
+        progress, records = np.zeros(1, PROGRESS), np.zeros(lanes, LANE)
         progress["window"], records["cadence"] = window or math.inf, 1.0
         return cls(
             basis=basis,
             open_block=np.zeros(basis.size),
-            closed_blocks=np.zeros((basis.size, sums.BLOCKS), np.float32),
+            closed_blocks=np.zeros((basis.size, BLOCKS), np.float32),
             open_lanes=np.zeros((basis.size, lanes), np.float32),
             closed_lanes=np.zeros((basis.size, lanes), np.float32),
-            blocks=np.zeros(sums.BLOCKS + 1, sums.BLOCK),
+            blocks=np.zeros(BLOCKS + 1, BLOCK),
             lanes=records,
             progress=progress,
         )
@@ -81,7 +82,7 @@ class Bank(msgspec.Struct):
 
     def totals(self) -> Floats:
         """The full-rate sums of all that is remembered, in seconds."""
-        in_use = np.zeros(sums.BLOCKS, np.float32)
+        in_use = np.zeros(BLOCKS, np.float32)
         in_use[self.blocks["slot"][: self.closed]] = 1
         totals: Floats = self.open_block + np.einsum("cs,s->c", self.closed_blocks, in_use)
         return totals

@@ -142,7 +142,7 @@ def _count(cells: Indices, shares: Singles, voids: Flags) -> tuple[int, int]:
         near_void |= reached[i]
     for i in range(cells.size if near_void else 0):
         strays += voids[cells[i]] > (shares[i, 1] == 0)
-    return strays, on_knots
+    return strays, int(on_knots)
 
 
 @compiled

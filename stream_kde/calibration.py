@@ -6,7 +6,15 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from stream_kde import kernel_choice, kernels, roughness, selection, status
+from stream_kde import (
+    kernel_choice,
+    kernels,
+    lattice_risk,
+    probe_risk,
+    roughness,
+    selection,
+    status,
+)
 from stream_kde.arrays import Floats
 from stream_kde.bank import Bank, Blocks
 from stream_kde.kernel_choice import KernelChoice
@@ -66,9 +74,9 @@ class Calibration:
     def choice(self) -> KernelChoice:
         basis, blocks, settings = self.bank.basis, self._closed, self._settings
         if isinstance(basis, Lattice):
-            candidates = kernel_choice.lattice_candidates(basis, blocks, basis.atoms(self.totals))
+            candidates = lattice_risk.candidates(basis, blocks, basis.atoms(self.totals))
         else:
-            candidates = kernel_choice.probe_candidates(basis, blocks)
+            candidates = probe_risk.candidates(basis, blocks)
         observed = float(blocks.seconds.sum())
         return kernel_choice.choose(
             candidates, observed, self.spacing, settings.n, settings.inflation
@@ -172,7 +180,7 @@ class Calibration:
 
     @property
     def _probe(self) -> int:
-        return kernel_choice.probe_index(self.choice.order, self.choice.index[self.choice.order])
+        return probe_risk.probe_index(self.choice.order, self.choice.indices[self.choice.order])
 
     @cached_property
     def _closed(self) -> Blocks:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stream_kde import kernel_choice, schedule, selection
+from stream_kde import kernel_choice, probe_risk, schedule, selection
 from stream_kde.arrays import Floats
 from stream_kde.calibration import Calibration
 from stream_kde.lattice import Lattice
@@ -35,7 +35,7 @@ class KernelEstimate:
         if isinstance(basis, Lattice):
             values = basis.smooth(sums, self.order, self.bandwidths, points)
         else:
-            kernel = kernel_choice.probe_index(self.order, self.index)
+            kernel = probe_risk.probe_index(self.order, self.index)
             values = basis.densities(sums)[..., kernel, basis.rows(points)]
         return values.reshape((*sums.shape[:-1], *shape))
 
@@ -70,7 +70,7 @@ def cells_of(calibration: Calibration) -> dict[Pair, Cell]:
     awake = {rung: lane for rung, lane in selection.awake_rungs(lanes).items() if counts[lane]}
     every_reading = selection.rung_above(1.05 * calibration.spacing) - 1
     available = sorted({every_reading, *awake}, reverse=True)
-    sources = {}
+    sources: dict[int, tuple[float, int, float, int | None]] = {}
     for rung in {every_reading, *calibration.rungs.values()}:
         lane = awake.get(min(available, key=lambda other: abs(other - rung)))
         if lane is None or rung <= every_reading:
@@ -81,7 +81,7 @@ def cells_of(calibration: Calibration) -> dict[Pair, Cell]:
             sources[rung] = cadence, int(counts[lane]), origin + first * cadence, lane
     cells = {}
     for order in range(1, kernel_choice.ORDERS[-1] + 1):
-        kernel = KernelEstimate(calibration, order, choice.index[order + order % 2])
+        kernel = KernelEstimate(calibration, order, choice.indices[order + order % 2])
         bandwidths = tuple(kernel.bandwidths.tolist())
         for gamma in schedule.gamma_grid(len(bandwidths)):
             cadence, count, offset, lane = sources[

@@ -60,7 +60,7 @@ class Estimate:
     @property
     def start(self) -> float | None:
         """The time of the oldest reading that is remembered."""
-        return self._calibration and float(self._calibration.bank.blocks["time"][0])
+        return float(self._calibration.bank.blocks["time"][0]) if self._calibration else None
 
     @property
     def end(self) -> float | None:
@@ -93,7 +93,7 @@ class Estimate:
 
         If the present readings are worth that already, it is their spacing, as an upper bound.
         """
-        return self._measured and self._measured.knee.cadence
+        return self._measured.knee.cadence if self._measured else None
 
     @property
     def delta_range(self) -> tuple[float, float] | None:
@@ -109,17 +109,17 @@ class Estimate:
     @property
     def r_star(self) -> int | None:
         """The kernel order with the least risk."""
-        return self._measured and self._measured.choice.order
+        return self._measured.choice.order if self._measured else None
 
     @property
     def gamma_star(self) -> float | None:
         """The least γ whose cadence passes; infinite for the fixed design."""
-        return self._measured and self._measured.gamma_star
+        return self._measured.gamma_star if self._measured else None
 
     @property
     def gamma_hat(self) -> float | None:
         """The path's roughness, summed over the axes: ½ for a diffusion, 1 for a smooth signal."""
-        return self._measured and self._measured.gamma_hat
+        return self._measured.gamma_hat if self._measured else None
 
     @property
     def correlation_time(self) -> float | None:

@@ -5,18 +5,18 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stream_kde import settings, state
+from stream_kde import settings
 from stream_kde.arrays import Floats
 from stream_kde.estimate import Estimate
 from stream_kde.intake import Intake
-from stream_kde.lattice import KNOTS_PER_AXIS
+from stream_kde.lattice import check_axes
 from stream_kde.learning import State
 from stream_kde.merging import merge
 from stream_kde.probes import MAX_POINTS
-from stream_kde.timeline import HUGE, Held, Timeline
+from stream_kde.timeline import HUGE, Timeline
 
 
-class StreamKDE(Intake):
+class StreamKDE(Intake[State]):
     """Learns a signal's distribution, and how often it is worth sampling, in bounded memory.
 
     It needs no range, bandwidth, unit or time scale.
@@ -38,6 +38,8 @@ class StreamKDE(Intake):
     ready True
     """
 
+    _STATE = State
+
     def __init__(
         self,
         n: int | None = None,
@@ -58,7 +60,7 @@ class StreamKDE(Intake):
             circular=None if circular is None else settings.closed_interval("circular", circular),
             at=None if at is None else _points(at),
         )
-        self._adopt(State(checked, Timeline.new(checked.max_hold, *(checked.bounds or ()))))
+        super().__init__(State(checked, Timeline.new(checked.max_hold, *(checked.bounds or ()))))
 
     @property
     def settings(self) -> settings.Settings:
@@ -68,42 +70,17 @@ class StreamKDE(Intake):
         """A snapshot. Taking one has no effect on later ones."""
         return Estimate(self._copy())
 
-    def to_bytes(self) -> bytes:
-        """The whole state, versioned and checksummed."""
-        self._flush()
-        return state.encode(self._state)
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        """An estimator that carries on exactly where a saved one stopped. Raises `StateError`."""
-        return cls.__new__(cls)._adopt(state.decode(data, State))
-
     def __add__(self, other: "StreamKDE") -> Self:
         """A new estimator of two separate stretches of time, which carries on from the later."""
         if not isinstance(other, StreamKDE):
             return NotImplemented
-        return type(self).__new__(type(self))._adopt(merge(self._copy(), other._copy()))
-
-    def __reduce__(self) -> tuple[object, tuple[bytes]]:
-        return self.from_bytes, (self.to_bytes(),)
-
-    def _adopt(self, whole: State) -> Self:
-        super().__init__(whole.timeline)
-        self._state = whole
-        return self
-
-    def _copy(self) -> State:
-        self._flush()
-        return state.duplicate(self._state)
-
-    def _absorb(self, held: Held) -> None:
-        self._state.absorb(held)
+        return self._resumed(merge(self._copy(), other._copy()))
 
     def _check_dimensions(self, dimensions: int) -> None:
         super()._check_dimensions(dimensions)
         chosen = self._state.settings
-        if chosen.at is None and dimensions > max(KNOTS_PER_AXIS):
-            raise ValueError(f"with {dimensions} axes, give the points to estimate at: at=[...]")
+        if chosen.at is None:
+            check_axes(dimensions)
         if chosen.at is not None and dimensions != len(chosen.at[0]):
             raise ValueError(f"the points in `at` have {len(chosen.at[0])} axes, not {dimensions}")
         if dimensions > 1 and (chosen.bounds or chosen.circular):

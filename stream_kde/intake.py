@@ -1,14 +1,14 @@
-"""The ways of giving readings to an estimator, whichever its calibration."""
+"""Taking readings and saving state, the same for either calibration."""
 
 import math
-from abc import ABC, abstractmethod
 from array import array
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from stream_kde import state
 from stream_kde.arrays import Floats
 from stream_kde.timeline import Held, Timeline
 
@@ -18,11 +18,24 @@ Time = float | datetime | np.datetime64
 _CHUNK = 1 << 15
 
 
-class Intake(ABC):
-    """Buffers, converts and screens readings, and hands whole batches to `_absorb`."""
+class Absorbing(Protocol):
+    """The whole state of an estimator."""
 
-    def __init__(self, timeline: Timeline) -> None:
-        self._timeline = timeline
+    timeline: Timeline
+
+    def absorb(self, held: Held) -> None: ...
+
+
+State = TypeVar("State", bound=Absorbing)
+
+
+class Intake(Generic[State]):
+    """Buffers, converts and screens readings, and saves the state that absorbs them."""
+
+    _STATE: type[State]
+
+    def __init__(self, whole: State) -> None:
+        self._state, self._timeline = whole, whole.timeline
         self._values, self._times = array("d"), array("d")
         # Values wait here until they would complete a batch; 0 sends each down the general path.
         self._room = 0
@@ -36,9 +49,10 @@ class Intake(ABC):
         if len(values) < self._room:
             try:
                 values.append(x)  # type: ignore[arg-type]
-                self._times.append(t)  # type: ignore[arg-type]
+                # The sum refuses a datetime64, which would otherwise pass as nanoseconds.
+                self._times.append(t + 0.0)  # type: ignore[operator]
                 return
-            except TypeError:
+            except (TypeError, OverflowError):
                 del values[len(self._times) :]
         self._update_generally(x, t)
 
@@ -81,8 +95,28 @@ class Intake(ABC):
         """The time of the newest reading, in seconds."""
         return self._flush().newest
 
-    @abstractmethod
-    def _absorb(self, held: Held) -> None: ...
+    def to_bytes(self) -> bytes:
+        """The whole state, versioned and checksummed."""
+        self._flush()
+        return state.encode(self._state)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """An estimator that carries on exactly where a saved one stopped. Raises `StateError`."""
+        return cls._resumed(state.decode(data, cls._STATE))
+
+    def __reduce__(self) -> tuple[object, tuple[bytes]]:
+        return self.from_bytes, (self.to_bytes(),)
+
+    @classmethod
+    def _resumed(cls, whole: State) -> Self:
+        estimator = cls.__new__(cls)
+        Intake.__init__(estimator, whole)
+        return estimator
+
+    def _copy(self) -> State:
+        self._flush()
+        return state.duplicate(self._state)
 
     def _check_dimensions(self, dimensions: int) -> None:
         known = self._timeline.dimensions
@@ -109,7 +143,7 @@ class Intake(ABC):
     def _push(self, values: Floats, times: Floats, nan_is_gap: bool) -> None:
         timeline = self._timeline
         if held := timeline.push(self._prepare(values), times, nan_is_gap):
-            self._absorb(held)
+            self._state.absorb(held)
         self._room = timeline.room - 1 if timeline.dimensions == 1 else 0
 
     def _prepare(self, values: Floats) -> Floats:

@@ -5,11 +5,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stream_kde import lattice
 from stream_kde.arrays import Floats
 from stream_kde.calibration import Calibration
 from stream_kde.cells import KernelEstimate
 from stream_kde.lattice import Lattice
+from stream_kde.points import quantiles
 
 
 class JointDensity:
@@ -59,7 +59,7 @@ class JointDensity:
         axes = []
         for a, bandwidth in enumerate(kernel.bandwidths):
             masses = basis.marginal(self._shares, a)
-            low, high = lattice.quantiles(basis.axis(a), masses, [0.003, 0.997])
+            low, high = quantiles(basis.axis(a), masses, [0.003, 0.997])
             axes.append(np.linspace(low - bandwidth / 2, high + bandwidth / 2, points))
         values = self._shares.reshape(basis.shape)
         for terms in basis.kernel_terms(kernel.order, kernel.bandwidths, axes):

@@ -15,6 +15,7 @@ import numpy as np
 from stream_kde import binning, kernels, knots, levels
 from stream_kde.arrays import Flags, Floats, Indices, Singles
 from stream_kde.placement import Gauge, Placement
+from stream_kde.points import closed_up, quantiles, width
 from stream_kde.timeline import Held
 
 KNOTS_PER_AXIS = {1: 640, 2: 80, 3: 40}
@@ -48,8 +49,7 @@ class Lattice(msgspec.Struct, tag=True):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        dimensions, side = self.knots.shape
-        return (side,) * dimensions
+        return (int(self.knots.shape[1]),) * len(self.knots)
 
     @property
     def size(self) -> int:
@@ -188,12 +188,12 @@ class Lattice(msgspec.Struct, tag=True):
             distinct, index = np.unique(np.concatenate(points), return_inverse=True)
             mass, old_hits = (np.bincount(index, np.concatenate(part)) for part in (masses, hits))
             seen = old_hits + np.bincount(index[: column.size], minlength=distinct.size)
-            shares, plentiful = mass / mass.sum(), column.size > 300 or old_hits.any()
+            shares, plentiful = mass / mass.sum(), column.size > 300 or bool(old_hits.any())
             fitted.steps[a] = levels.quantisation_step(distinct, shares, seen, plentiful)
             fitted._set_axis(a, distinct, shares, old_hits)
         return fitted
 
-    def _set_axis(self, a: int, points: Floats, shares: Floats, hits: Floats) -> None:
+    def _set_axis(self, a: int, points: Floats, shares: Floats, hits: np.ndarray) -> None:
         chosen, voids = knots.choose(points, shares, self.steps[a], self.knots.shape[1])
         self.knots[a, : chosen.size], self.voids[a, : voids.size] = chosen, voids
         nearest = np.minimum(points.searchsorted(chosen), points.size - 1)
@@ -206,29 +206,9 @@ class Lattice(msgspec.Struct, tag=True):
         self.axes[a] = (chosen.size, low, high, 1.0)
 
 
-def quantiles(points: Floats, masses: Floats, shares: Sequence[float] | Floats) -> Floats:
-    cumulative = masses.cumsum()
-    index = cumulative.searchsorted(np.multiply(shares, cumulative[-1]))
-    return points[np.minimum(index, points.size - 1)]
-
-
-def width(points: Floats, masses: Floats) -> float:
-    """1/∫f², roughly: 3.5 standard deviations for a normal, whatever lies far away."""
-    marks = quantiles(points, masses, np.linspace(0.02, 0.98, 13))
-    spans = marks[1:] - marks[:-1]
-    spans = np.sort(spans[spans > 0])
-    if not spans.size:
-        used = points[masses > 0]
-        return float(np.ptp(used) if used.size else 0) or 1.0
-    # A span that a point mass has all but swallowed says nothing of the density.
-    return float(12 / np.mean(1 / np.maximum(spans, spans[spans.size // 2] / 8)))
-
-
-def closed_up(points: Floats, widest: float) -> Floats:
-    """Sorted points as distances from the first, with no gap wider than `widest`."""
-    places = np.zeros(points.size)
-    np.cumsum(np.minimum(points[1:] - points[:-1], widest), out=places[1:])
-    return places
+def check_axes(dimensions: int) -> None:
+    if dimensions not in KNOTS_PER_AXIS:
+        raise ValueError(f"with {dimensions} axes, give the points to estimate at: at=[...]")
 
 
 def onto_even(places: Sequence[Floats], side: int) -> Placement:

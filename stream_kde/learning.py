@@ -10,7 +10,7 @@ import math
 import msgspec
 import numpy as np
 
-from stream_kde import kernel_choice, roughness, selection
+from stream_kde import probe_risk, roughness, selection
 from stream_kde.bank import Bank
 from stream_kde.calibration import Calibration, Memo
 from stream_kde.lattice import Lattice
@@ -56,9 +56,7 @@ class State(msgspec.Struct, tag="measured"):
             first, at = held.part(0, 1), self.settings.at
             dimensions = held.values.shape[1]
             basis = (
-                kernel_choice.new_probes(np.array(at), first.values)
-                if at
-                else Lattice.new(dimensions)
+                probe_risk.new_probes(np.array(at), first.values) if at else Lattice.new(dimensions)
             )
             bank = Bank.new(basis, LANES, self.settings.window)
             fastest = selection.rung_above(1.5 * first.clocks[-1] / first.times.size)

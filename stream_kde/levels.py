@@ -14,7 +14,7 @@ _MOST_STATES = 12
 _FINEST_STEP = 1 / 2000
 
 
-def quantisation_step(points: Floats, shares: Floats, hits: Floats, plentiful: bool) -> float:
+def quantisation_step(points: Floats, shares: Floats, hits: np.ndarray, plentiful: bool) -> float:
     """The step that sorted distinct values keep to, or 0. `hits` counts the readings on each.
 
     Blurred levels are looked for only among `plentiful` readings, since a few cluster by chance.

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from stream_kde import selection, sums
+from stream_kde import selection
 from stream_kde.bank import Bank
+from stream_kde.blocks import BLOCKS, merge_shortest
 from stream_kde.lattice import Lattice
 from stream_kde.learning import State
 
@@ -57,11 +58,11 @@ def _prepend(bank: Bank, history: Bank) -> None:
     blocks = np.concatenate((history.blocks[: len(earlier)], bank.blocks))
     blocks["slot"] = np.append(np.arange(len(earlier)), bank.blocks["slot"] + len(earlier))
     bank.progress["closed"] += len(earlier)
-    while bank.closed > sums.BLOCKS:
-        sums.merge_shortest(columns, blocks, bank.progress[0], bank.gauge.arrays)
-    bank.blocks = blocks[: sums.BLOCKS + 1].copy()
+    while bank.closed > BLOCKS:
+        merge_shortest(columns, blocks, bank.progress[0], bank.gauge.arrays)
+    bank.blocks = blocks[: BLOCKS + 1].copy()
     bank.closed_blocks[:, : bank.closed] = columns[:, blocks["slot"][: bank.closed]]
-    bank.blocks["slot"] = np.arange(sums.BLOCKS + 1)
+    bank.blocks["slot"] = np.arange(BLOCKS + 1)
 
     theirs = selection.awake_rungs(history.lanes)
     for rung, lane in selection.awake_rungs(bank.lanes).items():

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from stream_kde import paper_rules, schedule
 from stream_kde.arrays import Floats
-from stream_kde.lattice import Lattice, quantiles
+from stream_kde.lattice import Lattice
 from stream_kde.paper_lanes import Lanes, PaperState
 from stream_kde.paper_rules import Selection
 from stream_kde.paper_summary import PaperPoint, PaperSummary
+from stream_kde.points import quantiles
 
 _REPORTED_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 

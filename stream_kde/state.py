@@ -21,7 +21,7 @@ class StateError(ValueError):
     """Saved state is damaged, or was not written by this release or an earlier one."""
 
 
-def encode(state: msgspec.Struct) -> bytes:
+def encode(state: object) -> bytes:
     body = msgspec.msgpack.encode(state, enc_hook=_pack_array)
     return _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body)) + body
 

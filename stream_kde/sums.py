@@ -1,57 +1,13 @@
-"""The hot loop: adds placed readings to the open block and to the lanes, and closes blocks.
-
-A block is a stretch of observed time with full-rate sums of its own. A lane takes the held value
-once per cadence. When a block closes, each lane's share of it is compared with the full-rate sums.
-Sums have a row for each cell, and a column for each block's slot or each lane.
-"""
-
-import math
+"""The hot loop: adds placed readings to the open block and to the lanes."""
 
 import numpy as np
 
 from stream_kde.arrays import Floats, Indices, Integers, Record, Singles
-from stream_kde.jit import compiled, vectorised
-from stream_kde.placement import Offsets, carry
-
-BLOCKS = 32
-# Entry k describes the k-th oldest block. The one after the closed blocks is open.
-BLOCK = np.dtype(
-    [
-        ("slot", "i8"),
-        ("clock", "f8"),  # when it began, on the observed clock
-        ("time", "f8"),  # and on the readings' own
-        ("readings", "f8"),
-    ]
-)
-PROGRESS = np.dtype(
-    [
-        ("closed", "i8"),
-        ("clock", "f8"),
-        ("due", "f8"),  # the clock at which the open block closes; 0 before it has begun
-        ("window", "f8"),
-        # Two blocks that merge leave behind how much they differed, an estimate of S/C₀.
-        ("contrast_weight", "f8"),  # Σ length²
-        ("contrast_length", "f8"),  # Σ length³
-        ("contrast", "f8"),  # Σ length²·S/C₀
-    ]
-)
-# Tick k of a lane falls at origin + k·cadence on the observed clock.
-LANE = np.dtype(
-    [
-        ("cadence", "f8"),
-        ("origin", "f8"),
-        ("quota", "f8"),  # how many ticks it takes; 0 for a lane at rest
-        ("first", "f8"),  # the first tick that its sums hold
-        ("opened", "f8"),  # the first tick of the open block
-        ("next", "f8"),
-        ("excess", "f8"),  # Σ seconds·m·‖f̂_lane - f̂_full‖²/C₀ over blocks with m ticks
-        ("compared", "f8"),  # Σ seconds over the same blocks
-    ]
-)
+from stream_kde.blocks import BLOCKS, Measure, Sums, close, forget, start_afresh
+from stream_kde.jit import compiled
+from stream_kde.placement import Offsets
 
 Placed = tuple[Indices, Singles, Offsets]
-Sums = tuple[Floats, Singles, Singles, Singles]  # open block, blocks, open lanes, lanes
-Measure = tuple[Indices, Singles, Indices, int, float]  # a gauge
 
 # A new block is this share of what is remembered, and all then stay within 2× of each other.
 _GROWTH = 1 / 24
@@ -80,7 +36,7 @@ def accumulate(
         if times[i] < horizon:
             while times[i] + (clocks[i + 1] - clocks[i]) < horizon:
                 i += 1
-            _start_afresh(clocks[i] + max(horizon - times[i], 0.0), sums, blocks, lanes, state)
+            start_afresh(clocks[i] + max(horizon - times[i], 0.0), sums, blocks, lanes, state)
             shortest = (clocks[stop] - state["clock"]) / BLOCKS
         while i < stop:
             block = blocks[state["closed"]]
@@ -102,8 +58,8 @@ def accumulate(
             block["readings"] += last - i
             i, state["clock"] = last, until
             if until == state["due"]:
-                _close(sums, blocks, lanes, state, gauge)
-        _forget(horizon, sums, blocks, lanes, state)
+                close(sums, blocks, lanes, state, gauge)
+        forget(horizon, sums, blocks, lanes, state)
 
 
 @compiled
@@ -155,7 +111,7 @@ def _add_ticks(
         shift, repeats = first - clocks[first] * rate, cadence * rate < 0.25
         while tick < end:
             due = origin + tick * cadence
-            i, ticks = min(np.uint64(max(np.int64(due * rate + shift), 0)), high), np.float32(1)
+            i, ticks = min(np.uint64(max(int(due * rate + shift), 0)), high), np.float32(1)
             if repeats or not clocks[i] <= due < clocks[i + _ONE]:
                 guess = i = max(i, low)
                 while i > low and due < clocks[i]:
@@ -173,147 +129,3 @@ def _add_ticks(
                 own[(cell + offsets[k]) * columns] += ticks * flat[i * width + np.uint64(k)]
             tick += 1
         lane["next"] = tick
-
-
-@compiled
-def _close(sums: Sums, blocks: Record, lanes: Record, state: Record, gauge: Measure) -> None:
-    open_block, closed, open_lanes, lane_sums = sums
-    block = blocks[state["closed"]]
-    seconds = state["clock"] - block["clock"]
-    state["due"] = 0
-    if seconds <= 0:
-        return
-    ticked = False
-    for column in range(lanes.size):
-        ticked |= lanes[column]["next"] > lanes[column]["opened"]
-    if ticked:
-        _compare(open_block, open_lanes, lanes, block["clock"], seconds, state["window"], gauge)
-        _empty_into(open_lanes.reshape(-1), lane_sums.reshape(-1))
-    for column in range(lanes.size):
-        lanes[column]["opened"] = lanes[column]["next"]
-    if state["closed"] == BLOCKS:
-        merge_shortest(closed, blocks, state, gauge)
-    slot = blocks[state["closed"]]["slot"] = _free_slot(blocks, state["closed"])
-    for cell in range(open_block.size):
-        closed[cell, slot], open_block[cell] = open_block[cell], 0
-    state["closed"] += 1
-    blocks[state["closed"]]["clock"], blocks[state["closed"]]["readings"] = state["clock"], 0
-
-
-@vectorised
-def _compare(
-    open_block: Floats,
-    open_lanes: Singles,
-    lanes: Record,
-    began: float,
-    seconds: float,
-    window: float,
-    gauge: Measure,
-) -> None:
-    cells, shares, offsets, size, variance = gauge
-    taken, full = np.zeros((size, lanes.size), np.float32), np.zeros(size)
-    carry(open_lanes, cells, shares, offsets, taken)
-    _add_terms(open_block, gauge, full)
-    fade = math.exp(-2 * seconds / window)
-    for column in range(lanes.size):
-        lane = lanes[column]
-        ticks = lane["next"] - lane["opened"]
-        # A lane that woke during the block has not seen all of it.
-        if size and ticks and lane["origin"] - lane["cadence"] <= began:
-            squares = 0.0
-            for term in range(size):
-                squares += (taken[term, column] - full[term] * (ticks / seconds)) ** 2
-            lane["excess"] = fade * lane["excess"] + seconds * squares / (ticks * variance)
-            lane["compared"] = fade * lane["compared"] + seconds
-
-
-@compiled
-def _add_terms(sums: Floats, gauge: Measure, terms: Floats) -> None:
-    cells, shares, offsets = gauge[:3]
-    for i in range(cells.size):
-        if sums[i] != 0:
-            for k in range(offsets.size):
-                terms[cells[i] + offsets[k]] += sums[i] * shares[i, k]
-
-
-@compiled
-def _empty_into(source: Singles, target: Singles) -> None:
-    for i in range(source.size):
-        target[i] += source[i]
-        source[i] = 0
-
-
-@compiled
-def merge_shortest(closed: Singles, blocks: Record, state: Record, gauge: Measure) -> None:
-    """Make one block of the two neighbours that are shortest together."""
-    best, least = 0, math.inf
-    for k in range(state["closed"] - 1):
-        seconds = blocks[k + 2]["clock"] - blocks[k]["clock"]
-        # Among equals the oldest, whatever the rounding.
-        if seconds < least * (1 - 1e-4):
-            best, least = k, seconds
-    kept, freed = blocks[best]["slot"], blocks[best + 1]["slot"]
-    first = blocks[best + 1]["clock"] - blocks[best]["clock"]
-    second = least - first
-    size, variance = gauge[3:]
-    change, difference = np.empty(closed.shape[0]), np.zeros(size)
-    for cell in range(change.size):
-        change[cell] = closed[cell, kept] * (1 / first) - closed[cell, freed] * (1 / second)
-        closed[cell, kept] += closed[cell, freed]
-    _add_terms(change, gauge, difference)
-    length, fade = 2 * first * second / least, math.exp(-2 * least / state["window"])
-    squares = 0.0
-    for term in difference:
-        squares += term * term
-    weight = length**2 if size else 0.0
-    state["contrast_weight"] = fade * state["contrast_weight"] + weight
-    state["contrast_length"] = fade * state["contrast_length"] + weight * length
-    state["contrast"] = fade * state["contrast"] + weight * length / 2 * squares / variance
-    blocks[best]["readings"] += blocks[best + 1]["readings"]
-    _remove(blocks, best + 1, state)
-
-
-@compiled
-def _forget(horizon: float, sums: Sums, blocks: Record, lanes: Record, state: Record) -> None:
-    while state["closed"] and blocks[0]["time"] < horizon - 1e-3 * state["window"]:
-        _remove(blocks, 0, state)
-    for column in range(lanes.size):
-        lane = lanes[column]
-        # A lane's sums cannot give a block back, so they begin again.
-        forgotten = lane["origin"] + lane["first"] * lane["cadence"] < blocks[0]["clock"]
-        if forgotten and lane["first"] < lane["opened"]:
-            lane["first"] = lane["opened"]
-            for cell in range(sums[3].shape[0]):
-                sums[3][cell, column] = 0
-
-
-@compiled
-def _start_afresh(clock: float, sums: Sums, blocks: Record, lanes: Record, state: Record) -> None:
-    sums[0].fill(0)
-    sums[2].fill(0)
-    sums[3].fill(0)
-    state["closed"], state["due"], state["clock"], blocks[0]["clock"] = 0, 0, clock, clock
-    state["contrast_weight"] = state["contrast_length"] = state["contrast"] = 0
-    for column in range(lanes.size):
-        lane = lanes[column]
-        lane["excess"] = lane["compared"] = 0
-        tick = max(np.ceil((clock - lane["origin"]) / lane["cadence"]), lane["next"])
-        lane["first"] = lane["opened"] = lane["next"] = min(tick, lane["quota"])
-
-
-@compiled
-def _remove(blocks: Record, index: int, state: Record) -> None:
-    for k in range(index, state["closed"]):
-        blocks[k] = blocks[k + 1]
-    state["closed"] -= 1
-
-
-@compiled
-def _free_slot(blocks: Record, closed: int) -> int:
-    used = 0
-    for k in range(closed):
-        used |= 1 << blocks[k]["slot"]
-    slot = 0
-    while used >> slot & 1:
-        slot += 1
-    return slot

@@ -135,7 +135,12 @@ def test_times_may_be_datetimes():
     moments = [start + timedelta(seconds=k) for k in range(50)]
     naive = [moment.replace(tzinfo=None) for moment in moments]
     expected = fitted(values, start.timestamp() + np.arange(50)).to_bytes()
-    for times in (moments, naive, np.array(naive, "datetime64[ms]")):
+    for times in (
+        moments,
+        naive,
+        np.array(naive, "datetime64[ms]"),
+        np.array(naive, "datetime64[ns]"),
+    ):
         one_by_one = StreamKDE()
         for value, time in zip(values, times, strict=True):
             one_by_one.update(value, time)

@@ -1,0 +1,44 @@
+"""The candidate kernels for estimates at given points, and the bias and variance of each."""
+
+import numpy as np
+
+from stream_kde.arrays import Floats
+from stream_kde.bank import Blocks
+from stream_kde.kernel_choice import ORDERS, Candidates, mean_and_long_run
+from stream_kde.points import width
+from stream_kde.probes import Probes
+
+_PROBE_BANDWIDTHS = 2.0 ** np.arange(-3, 1.1, 0.5)
+
+
+def new_probes(points: Floats, values: Floats) -> Probes:
+    """A ladder of bandwidths at every order, in units measured on each axis of these readings."""
+    widths = [width(np.sort(column), np.ones(len(column))) for column in values.T]
+    ladder = _PROBE_BANDWIDTHS[:, None] * widths
+    orders = np.repeat(ORDERS, len(ladder)).tolist()
+    return Probes.new(points, orders, np.tile(ladder, (len(ORDERS), 1)))
+
+
+def probe_index(order: int, index: int) -> int:
+    return ORDERS.index(order + order % 2) * _PROBE_BANDWIDTHS.size + index
+
+
+def candidates(basis: Probes, blocks: Blocks) -> Candidates:
+    """Summed over the points. The bias shows in the change from the next narrower kernel."""
+    shape, observed = (len(ORDERS), _PROBE_BANDWIDTHS.size), blocks.seconds.sum()
+    volumes = (basis.bandwidths / basis.bandwidths[0]).prod(axis=1).reshape(shape)
+    terms, squares = basis.split(blocks.sums)
+    terms = np.moveaxis(terms, 0, -1).reshape(*shape, -1, len(terms)) / volumes[..., None, None]
+    mean, spread = mean_and_long_run(terms, blocks.seconds)
+    variance = squares.sum(axis=0).reshape(shape) / observed / volumes**2 - (mean**2).sum(axis=-1)
+    change, noise = mean_and_long_run(np.diff(terms, axis=1), blocks.seconds)
+    excess = np.maximum((change**2 - noise / observed).sum(axis=-1), 0)
+    bias = np.zeros(shape)
+    bias[:, 1:] = (
+        np.maximum.accumulate(excess, axis=1) / (1 - 0.5 ** (np.c_[list(ORDERS)] / 2)) ** 2
+    )
+    # A kernel too narrow to have caught many readings only seems to have no variance.
+    starved = (mean**2).sum(axis=-1) * blocks.readings.sum() < 30 * variance + 1e-300
+    bias[:, :-1][starved[:, :-1]] = np.inf
+    bandwidths = basis.bandwidths.reshape(*shape, -1)
+    return Candidates(bandwidths, bias, np.maximum(variance, 1e-300), spread.sum(axis=-1))
