@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from stream_kde import display
 from stream_kde.arrays import Floats
 from stream_kde.calibration import Calibration
 from stream_kde.cells import Cell, cells_of
@@ -19,6 +20,9 @@ from stream_kde.learning import State
 from stream_kde.selection import Pair, cadence_of
 from stream_kde.settings import Settings
 from stream_kde.status import Status
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Estimate:
@@ -38,6 +42,13 @@ class Estimate:
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("an estimate cannot be changed")
+
+    def __repr__(self) -> str:
+        return display.summary(self)
+
+    def plot(self, ax: "Axes | None" = None, level: float = 0.95) -> "Axes":
+        """Draw the density with its band and atoms, or its contours in two dimensions."""
+        return display.plot(self, ax, level)
 
     @property
     def settings(self) -> Settings:
