@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 import aiomqtt
 from amqtt.broker import Broker
 
+from stream_kde.adapters.integrations.settings import PageSettings
 from stream_kde.adapters.mqtt.connection import connected
 from stream_kde.adapters.mqtt.settings import BrokerSettings
 from stream_kde.adapters.report import Report
@@ -48,7 +49,8 @@ class Demo(Listener):
         async with embedded_broker() as url:
             settings = Settings(
                 broker=BrokerSettings(url=url, topics=("demo/#",)),
-                service=ServiceSettings(trial=True, every=0.5),
+                service=ServiceSettings(trial=True, every=0.5, http=0),
+                page=PageSettings(enabled=True),
             )
             service = Service(settings, listeners=[self, *listeners])
             await first_to_end(service.run(), self._perform(service, duration))

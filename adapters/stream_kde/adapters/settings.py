@@ -13,6 +13,12 @@ from msgspec import structs
 
 from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.files.settings import FileSettings
+from stream_kde.adapters.integrations.settings import (
+    PAGE_PORT,
+    EventSettings,
+    HomeAssistantSettings,
+    PageSettings,
+)
 from stream_kde.adapters.mqtt.settings import BrokerSettings
 from stream_kde.adapters.names import matches, topic_of
 from stream_kde.adapters.service.settings import ServiceSettings
@@ -107,11 +113,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     broker: BrokerSettings = msgspec.field(default_factory=BrokerSettings)
     service: ServiceSettings = msgspec.field(default_factory=ServiceSettings)
     file: FileSettings = msgspec.field(default_factory=FileSettings)
+    page: PageSettings = PageSettings()
+    events: EventSettings = EventSettings()
+    home_assistant: HomeAssistantSettings = HomeAssistantSettings()
     limits: Limits = Limits()
     topic: dict[str, TopicSettings] = {}
     override: TopicSettings = TopicSettings()
 
     def __post_init__(self) -> None:
+        if self.page.enabled and self.service.http is None:
+            structs.force_setattr(self, "service", structs.replace(self.service, http=PAGE_PORT))
         for pattern, table in self.topic.items():
             levels = pattern.split("/")
             if "*" in levels or "#" in levels[:-1]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from stream_kde.adapters.cli.options import BROKER, ESTIMATOR, STATE, TOPIC, setting, with_settings
+from stream_kde.adapters.integrations.settings import PAGE_PORT
 
 if TYPE_CHECKING:
     from stream_kde.adapters.settings import Settings
@@ -31,6 +32,19 @@ if TYPE_CHECKING:
         "service.http",
         metavar="[HOST:]PORT",
         help="Serve /metrics and /health, on loopback unless a host is given.",
+    ),
+    setting(
+        "--web",
+        "page.enabled",
+        is_flag=True,
+        help=f"Serve the live page too, on port {PAGE_PORT} unless --http gives another.",
+    ),
+    setting("--events", "events.enabled", is_flag=True, help="Publish anomalies and drift."),
+    setting(
+        "--home-assistant",
+        "home_assistant.enabled",
+        is_flag=True,
+        help="Announce each series to Home Assistant.",
     ),
     *ESTIMATOR,
 )

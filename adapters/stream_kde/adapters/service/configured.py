@@ -6,4 +6,16 @@ from stream_kde.adapters.settings import Settings
 
 def configured_listeners(settings: Settings) -> list[Listener]:
     listeners: list[Listener] = []
+    if settings.page.enabled:
+        from stream_kde.adapters.page.live import LivePage
+
+        listeners.append(LivePage())
+    if settings.events.enabled:
+        from stream_kde.adapters.integrations.events import Events
+
+        listeners.append(Events(settings.events))
+    if settings.home_assistant.enabled:
+        from stream_kde.adapters.integrations.home_assistant import HomeAssistant
+
+        listeners.append(HomeAssistant(settings))
     return listeners

@@ -1,0 +1,1 @@
+"""The page: every series in a list and one in charts, served live or written to a file."""

@@ -1,0 +1,28 @@
+"""Keeps other web sites away from a server on loopback.
+
+A site can point its own name at 127.0.0.1, and a browser would then let it read the answers.
+Its requests still carry that name as their host.
+"""
+
+from ipaddress import ip_address
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+@web.middleware
+async def loopback_hosts_only(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        host = request.url.host or ""
+    except ValueError:
+        host = ""
+    if not is_loopback(host):
+        raise web.HTTPForbidden(text="This server answers only as localhost or 127.0.0.1.")
+    return await handler(request)

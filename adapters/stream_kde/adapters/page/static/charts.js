@@ -1,0 +1,180 @@
+// The charts, drawn by plotly.js in the colours of the style sheet.
+
+const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+
+// Plotly reads tags and entities in its labels.
+const label = (text) => text.replace(/[&<>]/g, (mark) => `&#${mark.charCodeAt(0)};`);
+
+function axis(title, more = {}) {
+  return {
+    title: { text: label(title), standoff: 6 },
+    gridcolor: colour("rule"),
+    linecolor: colour("rule"),
+    zeroline: false,
+    automargin: true,
+    exponentformat: "e",
+    minexponent: 6,
+    fixedrange: matchMedia("(pointer: coarse)").matches, // a finger should scroll the page
+    ...more,
+  };
+}
+
+function draw(node, series, traces, layout) {
+  const base = {
+    width: node.clientWidth,
+    height: node.clientHeight,
+    margin: { l: 8, r: 16, t: 22, b: 8 },
+    paper_bgcolor: colour("paper"),
+    plot_bgcolor: colour("paper"),
+    font: { color: colour("quiet"), family: "system-ui, sans-serif", size: 12 },
+    showlegend: false,
+    uirevision: series, // a zoom outlasts updates, but not a change of series
+  };
+  Plotly.react(node, traces, { ...base, ...layout }, { displayModeBar: false });
+}
+
+const line = (x, y, more) => ({
+  x, y, mode: "lines", line: { color: colour("curve"), width: 2 }, ...more,
+});
+
+// A stray fault code must not squeeze the rest into a sliver.
+function bulk({ quantiles, density, atoms }) {
+  const known = [...density.x, ...atoms.map((atom) => atom.value)];
+  const [low, high] = [quantiles["0.01"], quantiles["0.99"]];
+  const [least, most] = low < high
+    ? [
+      Math.max(low - 0.3 * (high - low), Math.min(...known)),
+      Math.min(high + 0.3 * (high - low), Math.max(...known)),
+    ]
+    : [Math.min(...known), Math.max(...known)];
+  const margin = 0.03 * (most - least) || Math.abs(most) / 10 || 1;
+  return [least - margin, most + margin];
+}
+
+function drawDensity(node, series, marginal) {
+  const { density: { x, pdf, low, high }, atoms } = marginal;
+  const traces = [];
+  if (low.length) {
+    const edge = { line: { width: 0 }, hoverinfo: "skip" };
+    traces.push(line(x, low, edge), line(x, high, { ...edge, fill: "tonexty", fillcolor: colour("band") }));
+  }
+  traces.push(line(x, pdf, { hovertemplate: "density %{y:.3~g} at %{x}<extra></extra>" }));
+  const layout = {
+    xaxis: axis("", { range: bulk(marginal), showline: true }),
+    yaxis: axis("density", { rangemode: "tozero", visible: x.length > 0 }),
+  };
+  if (atoms.length) {
+    const masses = atoms.map((atom) => atom.mass);
+    traces.push({
+      x: atoms.map((atom) => atom.value),
+      y: masses,
+      yaxis: "y2",
+      mode: "markers",
+      marker: { color: colour("mark"), size: 8 },
+      // An error bar down to zero is the stem.
+      error_y: { symmetric: false, array: masses.map(() => 0), arrayminus: masses, width: 0, color: colour("mark") },
+      text: atoms.map((atom) => `exactly ${digits(atom.value, 10)} for ${rounded(100 * atom.mass)}% of the time`),
+      hovertemplate: "%{text}<extra></extra>",
+    });
+    layout.yaxis2 = axis("share of the time", {
+      overlaying: "y",
+      side: x.length ? "right" : "left",
+      range: [0, 1.1 * Math.max(...masses)],
+      tickmode: "auto",
+      tickformat: "~%",
+      showgrid: !x.length,
+      color: colour("mark"),
+    });
+  }
+  draw(node, series, traces, layout);
+}
+
+function drawJoint(node, series, { axes: [x, y], pdf }, names) {
+  const contour = {
+    type: "contour",
+    x,
+    y,
+    z: y.map((_, j) => x.map((_, i) => pdf[i * y.length + j])),
+    colorscale: [[0, colour("paper")], [1, colour("curve")]],
+    line: { color: colour("curve"), width: 0.5 },
+    ncontours: 12,
+    showscale: false,
+    hovertemplate: "density %{z:.3~g} at %{x}, %{y}<extra></extra>",
+  };
+  const frame = { showline: true, mirror: true };
+  draw(node, series, [contour], { xaxis: axis(names[0], frame), yaxis: axis(names[1], frame) });
+}
+
+const ROUND_SECONDS = [
+  ...[1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1].flatMap((unit) => [unit, 2 * unit, 5 * unit]),
+  ...[10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200],
+  ...[1, 2, 5, 10, 30, 100, 300, 1000].map((days) => days * 86400),
+];
+
+// Logarithmic, and marked in units that people use.
+function durationAxis(title, seconds) {
+  const [low, high] = [Math.min(...seconds) / 1.7, Math.max(...seconds) * 1.7];
+  const inside = ROUND_SECONDS.filter((tick) => tick >= low && tick <= high);
+  const ticks = inside.filter((_, i) => i % Math.ceil(inside.length / 5) === 0);
+  const range = [Math.log10(low), Math.log10(high)];
+  return axis(title, { type: "log", range, tickvals: ticks, ticktext: ticks.map(duration) });
+}
+
+function drawInflation(node, report, allowed) {
+  const cadences = report.inflation.map(([cadence]) => cadence);
+  const factors = report.inflation.map(([, factor]) => factor);
+  const marks = [[report.spacing, "now", colour("ink")]];
+  if (report.delta_star > report.spacing) marks.push([report.delta_star, "would do", colour("mark")]);
+  const rule = (color, dash, place) => ({ type: "line", line: { color, dash, width: 1.5 }, ...place });
+  const top = 1.5 * Math.max(...factors, allowed);
+  const steps = top > 30 ? [10, 100, 1e3, 1e4, 1e5, 1e6] : [5, 10, 20];
+  const ticks = [1, allowed, ...steps.filter((tick) => tick > 2 * allowed)];
+  const curve = line(cadences, factors, {
+    mode: "lines+markers",
+    marker: { size: 4 },
+    text: cadences.map(duration),
+    hovertemplate: "every %{text}: %{y:.3~r} readings are worth one<extra></extra>",
+  });
+  draw(node, report.series, [curve], {
+    xaxis: durationAxis("time between readings", [...cadences, ...marks.map(([at]) => at)]),
+    yaxis: axis("readings worth one", {
+      type: "log",
+      range: [Math.log10(0.8 * Math.min(...factors, 1)), Math.log10(top)],
+      tickvals: ticks,
+      ticktext: ticks.map(rounded),
+    }),
+    shapes: [
+      rule(colour("quiet"), "dot", { xref: "paper", x0: 0, x1: 1, y0: allowed, y1: allowed }),
+      ...marks.map(([at, , color]) => rule(color, "dash", { yref: "paper", y0: 0, y1: 1, x0: at, x1: at })),
+    ],
+    annotations: marks.map(([at, text, color], i) => ({
+      text,
+      x: Math.log10(at),
+      y: 1,
+      yref: "paper",
+      xanchor: i ? "left" : "right",
+      xshift: i ? -6 : 6,
+      yanchor: "bottom",
+      showarrow: false,
+      font: { color },
+    })),
+  });
+}
+
+// Earlier times than this, in 1973, count from the start of a recording rather than from 1970.
+const FIRST_DATE = 1e8;
+
+function drawHistory(node, series, history, dated) {
+  const advised = history.map(([, seconds]) => seconds);
+  const when = history.map(([time]) => (dated ? new Date(1000 * time) : time));
+  const curve = line(when, advised, {
+    mode: "lines+markers",
+    marker: { size: 4 },
+    text: advised.map(duration),
+    hovertemplate: "%{text} at %{x}<extra></extra>",
+  });
+  draw(node, series, [curve], {
+    xaxis: axis(dated ? "your local time" : "seconds", { type: dated ? "date" : "linear", nticks: 5 }),
+    yaxis: durationAxis("", advised),
+  });
+}
