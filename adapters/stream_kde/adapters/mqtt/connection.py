@@ -15,6 +15,7 @@ import aiomqtt
 from aiomqtt.exceptions import MqttConnectError
 
 from stream_kde.adapters.errors import UserError
+from stream_kde.adapters.mqtt.client import Client
 from stream_kde.adapters.mqtt.settings import PASSWORD_VARIABLE, BrokerSettings
 
 Result = TypeVar("Result")
@@ -91,7 +92,8 @@ async def stay_connected(
                 began = clock()
                 return await session(client)
         except aiomqtt.MqttError as error:
-            log.warning("Lost the broker at %s (%s); reconnecting.", broker.address, error)
+            cause = error.__cause__ or error
+            log.warning("Lost the broker at %s (%s); reconnecting.", broker.address, cause)
         wait = await _back_off(_FIRST_WAIT if clock() - began > _LONGEST_WAIT else wait)
 
 
@@ -114,7 +116,7 @@ async def _client(broker: BrokerSettings, options: dict[str, Any]) -> aiomqtt.Cl
         context = await asyncio.to_thread(_tls_context, broker) if address.secure else None
     except (OSError, UnicodeError) as error:
         raise BrokerError(f"cannot read the password or certificate files: {error}") from None
-    client = aiomqtt.Client(
+    client = Client(
         address.host,
         address.port,
         username=broker.user,

@@ -2,7 +2,7 @@
 
 Left alone, paho (under aiomqtt) makes four system calls a message, holds a message of any size in
 memory, and cannot be asked to wait. So PUBLISH packets are read here, and every other packet is
-passed on to paho. This is the only module that uses private names of those two libraries.
+passed on to paho. Only this package uses private names of those two libraries.
 """
 
 import asyncio

@@ -94,6 +94,7 @@ class _Metrics(Collector):
             ("healthy", "1 if the health check passes.", not any(_problems(service))),
             ("series", "Series, on disk or in memory.", len(pipeline.series)),
             ("series_in_memory", "Series in memory.", len(pipeline.resident)),
+            ("series_unreported", "Series with news.", len(service.reporter.unreported)),
             ("inbox_bytes", "Memory held by messages that wait their turn.", service.inbox.size),
             ("journal_bytes", "Size of the journal.", keeper.journal.size if keeper else 0),
             (

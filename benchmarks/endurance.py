@@ -1,0 +1,31 @@
+"""Puts the service through kills, outages, 10,000 series and a flood, against Mosquitto.
+
+    python benchmarks/endurance.py [kills] [outages] [crowd] [flood]
+
+It needs Linux. `crowd` takes over ten minutes and 3 GB each of memory and disk. The variable
+MOSQUITTO chooses the broker's build. A lost or doubled reading ends it with an AssertionError.
+"""
+
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import ordeals
+from brokers import Mosquitto
+
+ORDEALS = {
+    "kills": partial(ordeals.kills, times=20, series=100, readings=3000),
+    "outages": partial(ordeals.outages, rounds=4, series=20, readings=5000),
+    "crowd": partial(
+        ordeals.crowd, series=10_000, seconds=600, rounds=40, batch=64, checkpoint=1e9
+    ),
+    "flood": partial(ordeals.flood, rounds=11, oversized=200 << 20, new_topics=100_000),
+}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ORDEALS:
+        with tempfile.TemporaryDirectory() as folder, Mosquitto(folder) as broker:
+            print(name, ORDEALS[name](folder, broker), flush=True)

@@ -1,0 +1,99 @@
+"""CPU per message of `stream-kde run`, beside a plain aiomqtt consumer; and the time to recover.
+
+    python benchmarks/service_speed.py
+
+Each consumer is its own process and takes the same QoS 1 burst on 100 topics from Mosquitto.
+The service has its journal on, and its cost includes a first and a last report on every series.
+"""
+
+import asyncio
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from brokers import Mosquitto
+from fleet import ServiceProcess, publish, stream
+
+TOPICS = 100
+
+
+def service_costs(messages=200_000):
+    """Seconds of CPU per message: (the service, aiomqtt + json + river's Histogram)."""
+    burst = stream(TOPICS, messages // TOPICS)
+    return _service_cost(burst), _peer_cost(burst)
+
+
+def recovery_times(messages=150_000):
+    """Seconds from starting to healthy: (with no state, with so many messages to replay)."""
+    with tempfile.TemporaryDirectory() as folder, Mosquitto(folder) as broker:
+        began = time.monotonic()
+        with ServiceProcess(folder, broker.url) as service:
+            service.wait_for("healthy")
+            fresh = time.monotonic() - began
+            publish(broker, stream(TOPICS, messages // TOPICS))
+            service.wait_for("messages_total", messages)
+            service.stop(signal.SIGKILL)
+            began = time.monotonic()
+            service.start()
+            service.wait_for("healthy")
+            return fresh, time.monotonic() - began
+
+
+def _service_cost(burst):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Mosquitto(folder) as broker,
+        ServiceProcess(folder, broker.url) as service,
+    ):
+        service.wait_for("healthy")
+        before = service.metrics()["process_cpu_seconds_total"]
+        publish(broker, burst)
+        # Asked seldom, since answering costs the service CPU too.
+        while True:
+            time.sleep(1)
+            now = service.metrics()
+            if now["messages_total"] >= len(burst) and not now["series_unreported"]:
+                return (now["process_cpu_seconds_total"] - before) / len(burst)
+
+
+def _peer_cost(burst):
+    with tempfile.TemporaryDirectory() as folder, Mosquitto(folder) as broker:
+        command = [sys.executable, __file__, "peer", str(broker.port), str(len(burst))]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as peer:
+            peer.stdout.readline()
+            publish(broker, burst)
+            return float(peer.stdout.readline()) / len(burst)
+
+
+async def _peer(port, count):
+    import aiomqtt
+    from river.sketch import Histogram
+
+    histograms = defaultdict(Histogram)
+    async with aiomqtt.Client("127.0.0.1", port) as client:
+        await client.subscribe("plant/#", qos=1)
+        print("subscribed", flush=True)
+        began = time.process_time()
+        async for message in client.messages:
+            histograms[message.topic.value].update(json.loads(message.payload)["value"])
+            count -= 1
+            if not count:
+                break
+        print(time.process_time() - began, flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["peer"]:
+        asyncio.run(_peer(*map(int, sys.argv[2:])))
+    else:
+        ours, peer = service_costs()
+        print(f"CPU per message: {ours * 1e6:.1f} µs, peer {peer * 1e6:.1f} µs, {peer / ours:.1f}×")
+        fresh, recovering = recovery_times()
+        print(f"Start to healthy: {fresh:.2f} s; replaying 150,000 messages, {recovering:.2f} s")
