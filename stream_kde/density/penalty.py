@@ -8,7 +8,7 @@ from stream_kde.jit import compiled, vectorised
 
 @compiled
 def third_differences(nodes: Floats) -> Floats:
-    """Row j takes the third derivative over nodes j to j + 3, in units of their mean spacing."""
+    """Row j is blind to parabolas over nodes j to j + 3, and as long as (-1, 3, -3, 1)."""
     rows = np.empty((nodes.size - 3, 4))
     for j in range(nodes.size - 3):
         spacing = (nodes[j + 3] - nodes[j]) / 3
@@ -17,7 +17,10 @@ def third_differences(nodes: Floats) -> Floats:
             for q in range(4):
                 if q != p:
                     product *= (nodes[j + p] - nodes[j + q]) / spacing
-            rows[j, p] = 6 / product
+            rows[j, p] = 1 / product
+        length = np.sqrt(rows[j, 0] ** 2 + rows[j, 1] ** 2 + rows[j, 2] ** 2 + rows[j, 3] ** 2)
+        for p in range(4):
+            rows[j, p] *= np.sqrt(20) / length
     return rows
 
 

@@ -11,7 +11,7 @@ from stream_kde.density.spread import deviations, enough_blocks
 # The weight of variance in the risk; 1 is unbiased. Cross-validation undersmooths now and then at
 # great cost, so the density leans smooth. Bands lean rough, so that bias is small beside noise.
 CAUTION = 1.3
-BAND_CAUTION = 0.65
+BAND_CAUTION = 0.8
 # A fit's weight falls by e for each such share of the variance by which its risk is worse.
 TEMPERATURE = 0.15
 # How far smoothing may move the cdf at the median, on a short record and on a long one.
@@ -47,19 +47,20 @@ class Smoothed:
         # A kernel narrower than the readings' spacing shows only where each one fell.
         smoothest = BANDWIDTHS[np.isfinite(self._misfits)][-1]
         self._misfits[np.less(BANDWIDTHS, min(mass.size / readings, smoothest))] = np.inf
-        self.nodes: Floats = piece.knots[0] + offsets
-        self.heights = self._heights(self._weights(CAUTION))
+        self.nodes: Floats = np.minimum(np.maximum(piece.knots[0] + offsets, piece.low), piece.high)
+        # Of fits that the risk cannot tell apart, prefer the smoother.
+        self.heights = self._heights(self._weights(CAUTION, prior=BANDWIDTHS))
 
     def uncertainty(self) -> tuple[Floats, Floats]:
         """The undersmoothed heights that bands surround, and their relative variance."""
-        weights = self._weights(BAND_CAUTION)
+        weights = self._weights(BAND_CAUTION, prior=1.0)
         return self._heights(weights), weights @ self._variances
 
-    def _weights(self, caution: float) -> Floats:
+    def _weights(self, caution: float, prior: Floats | float) -> Floats:
         risks = self._misfits + caution * self._optimism
         best = risks.argmin()
         weights = np.exp((risks[best] - risks) / (TEMPERATURE * max(self._optimism[best], 1e-15)))
-        weights *= BANDWIDTHS  # of fits that the risk cannot tell apart, the smoother
+        weights *= prior
         return np.asarray(weights / weights.sum())
 
     def _heights(self, weights: Floats) -> Floats:

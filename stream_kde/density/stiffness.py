@@ -11,7 +11,7 @@ from stream_kde.jit import compiled, vectorised
 # Stiffer than this, the factorisation would lose the likelihood to rounding.
 STIFFEST = 1e9
 # A fit misses a feature where its squared residuals are this many times their variance.
-MISFIT = 4.0
+MISFIT = 5.0
 
 
 @compiled
@@ -37,7 +37,7 @@ def stiffen(
         for p in range(4):
             third += rows[j, p] * logs[j + p]
         bends[j] = np.sqrt(np.sqrt(third * third * evenness[j])) + 1e-9
-    bends = blur(bends, 0.4 * bandwidth)
+    bends = blur(bends, 0.7 * bandwidth)
     usual = 0.0
     for j in range(bends.size):
         usual += bends[j] * (fit[j + 1] + fit[j + 2]) / 2
