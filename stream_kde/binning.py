@@ -11,6 +11,7 @@ AXIS = np.dtype(
         ("knots", "i8"),
         ("core_low", "f8"),  # readings in the core are found through a table, others by bisection
         ("core_high", "f8"),
+        ("chosen", "f8"),  # the observed clock when the knots were chosen
         ("credit", "f8"),  # from 0 to 1: what is left to spend on moving the knots for a few strays
     ]
 )
@@ -18,7 +19,8 @@ AXIS = np.dtype(
 _COST_OF_A_MOVE = (0.0, 1 / 24, 1 / 6, 1 / 2)
 _CREDIT_PER_BATCH = 1 / 1500
 _SAMPLES = 64
-_CROWDED = 4.0
+_CROWDED = 4.0  # times a cell's even share
+_LEEWAY = 3.0
 _ENOUGH_HITS = 16
 _ONE = np.uint32(1)
 # The cell of the last knot below each bucket, and the reciprocal of each cell's width.
@@ -115,13 +117,18 @@ def place(
             strays, on_knots = _count(here, parts, voids[a])
             exact += on_knots
             if forced and batch == 0:
+                axis["chosen"] = clocks[stop]
                 continue
             # Heavy tails stray all the time, so a few strays move the knots only on credit.
             axis["credit"] = min(axis["credit"] + _CREDIT_PER_BATCH, 1.0)
             if strays and axis["credit"] >= _COST_OF_A_MOVE[dimensions]:
                 axis["credit"] -= _COST_OF_A_MOVE[dimensions]
                 return cells, shares, batch
-            crowded = _crowded(here, parts, clocks[start : stop + 1], blur[a], memory)
+            remembered = min(clocks[stop], memory)
+            # Fresh knots get leeway, or a trend would have them moved for every cell it fills.
+            fresh = clocks[stop] - axis["chosen"] < remembered / 3
+            limit = remembered * _CROWDED * (_LEEWAY if fresh else 1) / blur.shape[1]
+            crowded = _crowded(here, parts, clocks[start : stop + 1], blur[a], limit)
             if crowded or 16 * strays > stop - start:
                 return cells, shares, batch
         for a in range(dimensions if exact else 0):
@@ -153,9 +160,9 @@ def _add_hits(cells: Indices, shares: Singles, hits: Indices) -> None:
 
 
 @compiled
-def _crowded(cells: Indices, shares: Singles, clocks: Floats, blur: Singles, memory: float) -> bool:
+def _crowded(cells: Indices, shares: Singles, clocks: Floats, blur: Singles, limit: float) -> bool:
     """Add a sample of the time spent between knots to `blur`: has one cell had too much of it?"""
-    seconds, limit = clocks[-1] - clocks[0], _CROWDED / blur.size * min(clocks[-1], memory)
+    seconds = clocks[-1] - clocks[0]
     samples = 2 + int(min(_SAMPLES * seconds / limit, _SAMPLES))
     pace, stride = seconds / samples, cells.size // samples
     i, crowded, limit = 0, False, max(limit, 5 * pace)

@@ -15,7 +15,7 @@ from stream_kde.timeline import Held, Timeline
 Time = float | datetime | np.datetime64
 
 # Large enough to hide Python's overhead, small enough for the processor's cache.
-_CHUNK = 1 << 15
+_CHUNK = 1 << 16
 
 
 class Absorbing(Protocol):

@@ -24,40 +24,45 @@ def choose(points: Floats, masses: Floats, step: float, most: int) -> tuple[Floa
     range, so that every point has a cell that begins at or below it.
     """
     knots = points[_thin(points, masses, int((1 - _FILLER_SHARE) * most))]
-    knots = np.union1d(knots, _fillers(knots, points, masses, step, most - 1 - knots.size))
+    clusters = _heaviest_clusters(knots, points, masses, most - 1 - knots.size)
+    room = (most - 1 - knots.size) // max(len(clusters), 1)
+    fillers = [_fillers(knots, low, high, step, room) for low, high in clusters]
+    knots = np.unique(np.concatenate((knots, *fillers)))
     knots = np.append(knots, np.nextafter(knots[-1], np.inf))
     if points.size <= min(2 * _NEIGHBOURS, most // 8):
         return knots, np.ones(knots.size - 1, np.bool_)
-    return knots, _voids(knots)
+    voids = _voids(knots)
+    for (low, high), even in zip(clusters, fillers, strict=True):
+        voids &= (knots[:-1] < even.min(initial=low)) | (knots[1:] > even.max(initial=high))
+    return knots, voids
 
 
-def _fillers(knots: Floats, points: Floats, masses: Floats, step: float, spare: int) -> Floats:
-    """Even knots in the empty parts of the heaviest clusters, and half a width to either side."""
+def _heaviest_clusters(
+    knots: Floats, points: Floats, masses: Floats, spare: int
+) -> list[tuple[float, float]]:
     breaks = np.flatnonzero(_voids(knots))
     lows, highs = knots[np.append(0, breaks + 1)], knots[np.append(breaks, -1)]
     weights = np.add.reduceat(masses, points.searchsorted(lows)) * (highs > lows)
     heaviest = np.argsort(-weights, kind="stable")[: min(_FILLED_CLUSTERS, spare // 3)]
-    heaviest = heaviest[weights[heaviest] > 0.02 * weights.max()]
-    fillers = [np.empty(0)]
-    for low, high in zip(lows[heaviest], highs[heaviest], strict=True):
-        room = spare // heaviest.size
-        if room > 20 and not step:
-            # New extremes just past a sharp edge must not smear it.
-            close = (high - low) * np.array([1e-3, 4e-3])
-            fillers.append(np.append(low - close, high + close))
-            room -= 4
-        # Most of those inside a cluster are dropped, so try twice as many first.
-        for count in (2 * room - room // 4, room):
-            pitch = 2 * (high - low) / max(count - 2, 1)
-            # Knots between the levels of a quantised signal would beat against them.
-            pitch = step * math.ceil(pitch / step) if step else pitch
-            margin = round((high - low) / 2 / pitch)
-            even = low + pitch * np.arange(-margin, int(1.5 * (high - low) / pitch) + 1)
-            alone = knots.searchsorted(even - pitch / 2) == knots.searchsorted(even + pitch / 2)
-            if np.count_nonzero(alone) <= room:
-                break
-        fillers.append(even[alone][:room])
-    return np.concatenate(fillers)
+    return [(lows[k], highs[k]) for k in heaviest if weights[k] > 0.02 * weights.max()]
+
+
+def _fillers(knots: Floats, low: float, high: float, step: float, room: int) -> Floats:
+    """Even knots in the empty parts of a cluster, and for half its width to either side."""
+    # New extremes just past a sharp edge must not smear it.
+    close = (high - low) * np.array([1e-3, 4e-3] if room > 20 and not step else [])
+    room -= 2 * close.size
+    # Most of those inside the cluster are dropped, so first try more than there is room for.
+    for count in (2 * room - room // 4, room):
+        pitch = 2 * (high - low) / max(count - 2, 1)
+        # Knots between the levels of a quantised signal would beat against them.
+        pitch = step * math.ceil(pitch / step) if step else pitch
+        margin = round((high - low) / 2 / pitch)
+        even = low + pitch * np.arange(-margin, int(1.5 * (high - low) / pitch) + 1)
+        even = even[knots.searchsorted(even - pitch / 2) == knots.searchsorted(even + pitch / 2)]
+        if even.size <= room:
+            break
+    return np.concatenate((even[:room], low - close, high + close))
 
 
 def _voids(knots: Floats) -> Flags:

@@ -203,7 +203,7 @@ class Lattice(msgspec.Struct, tag=True):
         room = 0.2 * min(last - first, reach)
         low = max(first - room, lower - reach, chosen[0])
         high = min(last + room, upper + reach, chosen[-2])
-        self.axes[a] = (chosen.size, low, high, 1.0)
+        self.axes[a] = (chosen.size, low, high, 0.0, 1.0)
 
 
 def check_axes(dimensions: int) -> None:

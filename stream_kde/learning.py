@@ -1,7 +1,7 @@
 """Feeds the bank under the measured calibration, and reviews its lanes as the record grows.
 
 A review falls after a fixed batch, each time the observed time has doubled (or quadrupled, once
-settled) or half a window has passed. It wakes the lanes around the knee and those of the grid
+settled) or a window has passed. It wakes the lanes around the knee and those of the grid
 pairs, and rests the others.
 """
 
@@ -13,6 +13,7 @@ import numpy as np
 from stream_kde import probe_risk, roughness, selection
 from stream_kde.bank import Bank
 from stream_kde.calibration import Calibration, Memo
+from stream_kde.holds import BATCH
 from stream_kde.lattice import Lattice
 from stream_kde.settings import Settings
 from stream_kde.timeline import Held, Timeline
@@ -85,7 +86,9 @@ class State(msgspec.Struct, tag="measured"):
         bank, memo = sums.bank, sums.memo
         calibration = Calibration(bank, memo, self.settings)
         wait = bank.clock * (3 if calibration.settled else 1)
-        memo.review_due = bank.clock + min(wait, (self.settings.window or math.inf) / 2)
+        # A window shorter than a few batches would otherwise be reviewed after each.
+        longest = max(self.settings.window or math.inf, 8 * BATCH * calibration.spacing)
+        memo.review_due = bank.clock + min(wait, longest)
         if not calibration.measurable:
             return
         knee, wanted = calibration.knee.rung, set(calibration.rungs.values())

@@ -39,7 +39,10 @@ def carry(
     columns = np.uint64(sums.shape[1])
     source, target = sums.reshape(-1), moved.reshape(-1)
     for i in range(np.uint64(cells.size)):
-        for k in range(np.uint64(offsets.size)):
+        occupied = False
+        for column in range(columns):
+            occupied |= source[i * columns + column] != 0
+        for k in range(np.uint64(offsets.size * occupied)):
             share, row = shares[i, k], (cells[i] + offsets[k]) * columns
             if share != 0:
                 for column in range(columns):
