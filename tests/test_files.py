@@ -216,7 +216,7 @@ def test_a_zone_moves_only_times_that_have_none(read):
 
 def test_fractions_read_alike_in_every_form(read):
     moments = [moment + timedelta(microseconds=81_007 * n) for n, moment in enumerate(MOMENTS)]
-    for form in ("%Y-%m-%d %H:%M:%S.%f", "%d.%m.%Y %H:%M:%S,%f"):
+    for form in ("%Y-%m-%d %H:%M:%S.%f", "%Y-%m-%dT%H:%M:%S.%f000Z", "%d.%m.%Y %H:%M:%S,%f"):
         found = read("time;x\n" + rows(f"{{t:{form}}};{{v}}", moments))
         assert found["log/.x"][1] == [moment.timestamp() for moment in moments]
 

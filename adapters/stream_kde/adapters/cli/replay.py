@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
@@ -91,12 +92,13 @@ def replay(
         _publish(path, settings, speed, prefix)
         return
     _tune_interpreter()
-    from stream_kde.adapters.files.replay import estimate
+    from stream_kde.adapters.files.replay import replay_into
+    from stream_kde.adapters.pipeline import Pipeline
 
     with reading(path, settings, bar=every is None) as recording:
-        pipeline, reports = estimate(
-            recording, speed=speed, every=every, running=lambda some: _print_running(some, as_json)
-        )
+        pipeline = Pipeline(recording.settings)
+        running = partial(_print_running, as_json=as_json)
+        reports = replay_into(pipeline, recording, speed=speed, every=every, running=running)
     _tell(_pipeline_losses(pipeline))
     if not reports:
         raise UserError("the file holds no readings")

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from threading import Condition
 from typing import Any, TypeVar
 
@@ -26,8 +27,9 @@ def map_ahead(work: Callable[[Any], Result], pieces: Iterable[Any]) -> Iterator[
             yield waiting.popleft().result()
 
 
-def read_ahead(batches: Iterator[Batch], meanwhile: Callable[[], None]) -> Iterator[Batch]:
-    """The same batches, read on another thread, which starts while this one calls `meanwhile`."""
+@contextmanager
+def read_ahead(batches: Iterator[Batch]) -> Iterator[Iterator[Batch]]:
+    """The same batches, from another thread that starts reading them at once."""
     waiting: deque[Batch | None] = deque()
     change, held, stopped = Condition(), 0, False
 
@@ -48,10 +50,8 @@ def read_ahead(batches: Iterator[Batch], meanwhile: Callable[[], None]) -> Itera
                 waiting.append(None)
                 change.notify()
 
-    pool = ThreadPoolExecutor(1)
-    try:
-        reading = pool.submit(read)
-        meanwhile()
+    def take() -> Iterator[Batch]:
+        nonlocal held
         while True:
             with change:
                 change.wait_for(lambda: waiting)
@@ -61,6 +61,11 @@ def read_ahead(batches: Iterator[Batch], meanwhile: Callable[[], None]) -> Itera
                 change.notify()
             yield batch
         reading.result()
+
+    pool = ThreadPoolExecutor(1)
+    reading = pool.submit(read)
+    try:
+        yield take()
     finally:
         with change:
             stopped = True

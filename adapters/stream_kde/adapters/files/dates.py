@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
+from itertools import product
 
 import numpy as np
 import numpy.typing as npt
@@ -46,11 +47,12 @@ def stored_seconds(cells: Cells) -> Floats:
 
 def read_moments(cells: Cells, order: DateOrder | None, *, dated: bool) -> tuple[Floats, Zoned]:
     """Seconds, NaN where unreadable. Times that are not `dated` count from midnight."""
-    # A cast that fails is slow, so the first cell tries it out.
-    for zone in (None, "UTC"):
+    # Arrow reads ISO 8601 fast, but is slow to fail, so the first cell tries each cast out.
+    for unit, zone in product(("us", "ns"), (None, "UTC")):
         with suppress(pa.ArrowInvalid):
-            cells[:1].cast(pa.timestamp("us", zone))
-            return stored_seconds(cells.cast(pa.timestamp("us", zone))), zone is not None
+            cells[:1].cast(pa.timestamp(unit, zone))
+            moments = cells.cast(pa.timestamp(unit, zone))
+            return stored_seconds(moments.cast(pa.timestamp("us", zone), safe=False)), bool(zone)
     parts = _split(cells)
     date, hour, minute, second, fraction, half, offset = parts
     hours = for_each_text(hour, lambda text: _below(text, 25 if dated else 10_000))

@@ -1,47 +1,18 @@
 """A recording played out on its own clock: as readings or as messages."""
 
 import asyncio
-import math
-import time
 from collections.abc import AsyncIterator, Iterator
 
 import msgspec
 import numpy as np
 
 from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK
+from stream_kde.adapters.files.pacer import Pacer
 from stream_kde.adapters.files.recording import FilePath, Recording, open_recording
 from stream_kde.adapters.readings import Message, Reading
 from stream_kde.adapters.settings import Settings
 
 _ITEMS_BETWEEN_YIELDS = 256
-
-
-class Pacer:
-    """Maps recorded time onto the wall clock, `speed` times as fast. None never waits."""
-
-    def __init__(self, speed: float | None) -> None:
-        if speed is not None and not speed > 0:
-            raise ValueError(f"speed must be above 0, not {speed}")
-        self._speed = speed if speed != math.inf else None
-        self._origin = 0.0
-        self._latest = math.inf
-
-    def wait_for(self, recorded: float) -> float:
-        """Seconds to sleep before this recorded time is due."""
-        if self._speed is None:
-            return 0.0
-        due, now = recorded / self._speed, time.monotonic()
-        # At the start, and when the recorded clock steps back, play on from now.
-        if due < self._latest - 1:
-            self._origin, self._latest = now - due, due
-        self._latest = max(self._latest, due)
-        return max(self._origin + due - now, 0.0)
-
-    async def sleep(self, recorded: float, item: int) -> None:
-        """Wait for an item's turn. Even at full speed, other tasks get theirs now and then."""
-        wait = self.wait_for(recorded)
-        if wait or item % _ITEMS_BETWEEN_YIELDS == 0:
-            await asyncio.sleep(wait)
 
 
 async def readings(
@@ -51,7 +22,7 @@ async def readings(
     pacer = Pacer(speed)
     with open_recording(path, settings) as recording:
         for item, reading in enumerate(_rows(recording)):
-            await pacer.sleep(reading.time, item)
+            await _turn(pacer.wait_for(reading.time), item)
             yield reading
 
 
@@ -69,7 +40,7 @@ async def paced_messages(recording: Recording, speed: float | None) -> AsyncIter
     source = recording.events() if recording.is_log else _as_messages(_rows(recording))
     for item, event in enumerate(source):
         if isinstance(event, Message):
-            await pacer.sleep(event.received, item)
+            await _turn(pacer.wait_for(event.received), item)
             yield event
 
 
@@ -98,3 +69,9 @@ def _as_messages(rows: Iterator[Reading]) -> Iterator[Message]:
         moment = row.time + shift
         payload = msgspec.json.encode({"ts": moment, "value": row.value})
         yield Message(topics[row.series], payload, moment)
+
+
+async def _turn(wait: float, item: int) -> None:
+    """Wait for an item's turn. Even at full speed, other tasks get theirs now and then."""
+    if wait or item % _ITEMS_BETWEEN_YIELDS == 0:
+        await asyncio.sleep(wait)
