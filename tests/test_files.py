@@ -110,6 +110,7 @@ SAVED = {
     "row numbers": ",time,level\n" + rows("{n}," + ISO + ",{v}"),
     "unnamed row numbers": "time,level\n" + rows("{n}," + ISO + ",{v}"),
     "identifiers": "time,msg_id,level,uptime\n" + rows(ISO + ",{n}7,{v},{n}00"),
+    "text ids": "id,time,level\n" + rows("r{n}x," + ISO + ",{v}"),
     "remarks over lines": "time,remarks,level\n" + rows(ISO + ',"a {n},\n""b""",{v}'),
     "aligned": "# time               level\n" + rows(" " + ISO + "  {v:9}"),
     "aligned parts": "#YY MM DD hh mm level\n#yr mo dy hr mn m\n" + rows("{t:%Y %m %d %H %M} {v}"),

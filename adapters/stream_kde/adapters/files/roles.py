@@ -58,7 +58,7 @@ def find_roles(
     if topic.identity is not None:
         labels = [sample.column(name) for name in topic.identity]
     else:
-        labels = [name for name in texts if is_label(name, sample.block[name])]
+        labels = [name for name in texts if _is_label(name, sample.block[name])]
         # As in a message, a number is a label by its name alone only under one like `sensor_id`.
         labels += [name for name in numeric if device_of({name: 0}, None)]
         for name in free:
@@ -116,11 +116,10 @@ def _tidy_codes(cells: Cells) -> tuple[list[str], npt.NDArray[np.intp]]:
     return list(numbers), np.array(merged, np.intp)[codes]
 
 
-def is_label(name: str, texts: Cells) -> bool:
-    """Whether a column of text is named as a label. An `id` may number the rows instead."""
-    if plain(name) in ("id", "key"):
-        return len(texts.unique()) < len(texts)
-    return _is_label_name(name)
+def _is_label(name: str, texts: Cells) -> bool:
+    """Whether a column of text is named as a label, and does not just give each row a name."""
+    few = len(texts) < 100 and plain(name) not in ("id", "key")
+    return _is_label_name(name) and (few or len(texts.unique()) < len(texts))
 
 
 def _is_label_name(name: str) -> bool:
