@@ -6,6 +6,7 @@ from binned import distribution, stray
 from scipy import stats
 
 from stream_kde import StreamKDE
+from stream_kde.density import Distribution
 from stream_kde.simulators import ornstein_uhlenbeck
 
 SHARES = np.linspace(0.02, 0.98, 49)
@@ -146,3 +147,12 @@ def test_a_streams_uneven_knots_leave_no_ripples(law):
     slopes = np.sign(np.diff(estimate.pdf(law.ppf(np.linspace(0.02, 0.98, 300)))))
     assert np.count_nonzero(np.diff(slopes)) == 1
     assert relative_error(estimate.pdf, law) < 0.03
+
+
+def test_mass_left_on_earlier_coarser_knots_makes_no_comb():
+    knots = np.linspace(-4, 4, 241)
+    coarse = np.where(np.arange(knots.size) % 4, 0, 4)
+    seconds = stats.norm.pdf(knots) * (0.3 + 0.7 * coarse)
+    blocks = seconds * np.random.default_rng(16).gamma(400, size=(24, knots.size))
+    found = Distribution(knots, blocks, np.zeros(knots.size, bool))
+    assert relative_error(found.pdf, stats.norm) < 0.02

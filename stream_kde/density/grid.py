@@ -18,11 +18,12 @@ RUN = 8
 
 
 class Grid(NamedTuple):
-    """Nodes as offsets from the first knot, the widths of their cells, and (cell, block) mass."""
+    """A cell surrounds each node, and reaches halfway to the next."""
 
-    nodes: Floats
+    nodes: Floats  # as offsets from the piece's first knot
     widths: Floats
-    cells: Floats
+    cells: Floats  # seconds by (cell, block)
+    ripple: Floats  # the seconds of each cell that are likely to be an artefact of the knots
 
 
 def lay_grid(piece: Piece, step: float, readings: int) -> Grid:
@@ -44,8 +45,27 @@ def lay_grid(piece: Piece, step: float, readings: int) -> Grid:
 
     nodes = _place_nodes(borders, below, rounds=min(6 + 30 * NODES**2 // knots.size**2, 400))
     edges = np.concatenate([nodes[:1], (nodes[:-1] + nodes[1:]) / 2, nodes[-1:]])
-    cells = _deposit(piece.blocks, mass, starts, stops, edges)
-    return Grid(nodes, edges[1:] - edges[:-1], cells)
+    sums = np.concatenate([piece.blocks, _excess(mass, stops - starts, step)[None]])
+    cells = _deposit(sums, mass, starts, stops, edges)
+    return Grid(nodes, edges[1:] - edges[:-1], cells[:, :-1], cells[:, -1].copy())
+
+
+@compiled
+def _excess(mass: Floats, widths: Floats, step: float) -> Floats:
+    """Each knot's mass beyond its share of its own and its two neighbours'.
+
+    Knots crowd wherever there is true detail, so this is mostly mass that was binned on earlier,
+    coarser knots. A knot that is one level of a quantised signal is exact.
+    """
+    excess = np.zeros(mass.size)
+    for i in range(mass.size):
+        if widths[i] > 1.2 * step:
+            near_mass = near_width = 0.0
+            for other in range(max(i - 1, 0), min(i + 2, mass.size)):
+                near_mass += mass[other]
+                near_width += widths[other]
+            excess[i] = mass[i] - widths[i] * near_mass / near_width
+    return excess
 
 
 @compiled

@@ -3,10 +3,11 @@
 import numpy as np
 
 from stream_kde.arrays import Floats
-from stream_kde.density.grid import NODES, lay_grid
+from stream_kde.density.grid import lay_grid
 from stream_kde.density.ladder import BANDWIDTHS, climb
 from stream_kde.density.pieces import Piece
 from stream_kde.density.spread import deviations, enough_blocks
+from stream_kde.density.stiffness import blur
 
 # The weight of variance in the risk; 1 is unbiased. Cross-validation undersmooths now and then at
 # great cost, so the density leans smooth. Bands lean rough, so that bias is small beside noise.
@@ -17,11 +18,8 @@ TEMPERATURE = 0.15
 # How far smoothing may move the cdf at the median, on a short record and on a long one.
 LEEWAY = (0.003, 0.02)
 LONG_RECORD = 100  # effective readings
-# The share of a cell's mass that binning moves across its edge, as a standard deviation.
-MISPLACED = 0.06
-# Fixed draws of that error. They read the same backward, so that negating a signal mirrors its fit.
-_SIGNS = np.random.default_rng(0).choice([-0.5, 0.5], (NODES // 2, 4))
-_SIGNS = np.concatenate([_SIGNS, _SIGNS[-2::-1]])
+# A knot's excess over its neighbours shows only about half of the ripple.
+RIPPLE_MARGIN = 1.75
 
 
 class Smoothed:
@@ -34,13 +32,16 @@ class Smoothed:
         # Each block that visits a knot took a reading there, or next to it.
         readings = int(np.count_nonzero(piece.blocks))
         piece = piece._replace(blocks=enough_blocks(piece.blocks))
-        offsets, self._widths, cells = lay_grid(piece, step, readings)
+        offsets, self._widths, cells, ripple = lay_grid(piece, step, readings)
         seconds = cells.sum(axis=0)
         mass, noise = cells.sum(axis=1) / seconds.sum(), deviations(cells, seconds)
 
         span, self._gaps = offsets[-1] - offsets[0], offsets[1:] - offsets[:-1]
-        leeway = _leeway(mass, noise, readings, turns)
-        noise = np.concatenate([noise, _misplacement(mass)], axis=1)
+        # All blocks share their knots, so their spread does not show the ripple that binning
+        # leaves. Unless it counts as noise, the fit takes it for detail.
+        ripple = RIPPLE_MARGIN * (ripple - blur(ripple, 6.0)) / seconds.sum()
+        leeway = _leeway(mass, noise, readings, turns) + 2 * blur(np.abs(ripple.cumsum()), 1.0)
+        noise = np.concatenate([noise, ripple[:, None]], axis=1)
         self._fits, self._variances, self._misfits, self._optimism = climb(
             offsets / span, self._widths / span, mass, noise, leeway
         )
@@ -87,17 +88,6 @@ class Lone:
 
     def uncertainty(self) -> tuple[Floats, Floats]:
         return self.heights, np.zeros_like(self.heights)
-
-
-def _misplacement(mass: Floats) -> Floats:
-    """Noise for the mass that binning has put just across a cell's edge.
-
-    All blocks share their knots, so their spread does not show this error, and the fit would
-    take it for detail.
-    """
-    crossing = np.zeros((mass.size + 1, _SIGNS.shape[1]))
-    crossing[1:-1] = MISPLACED * np.minimum(mass[:-1], mass[1:])[:, None] * _SIGNS
-    return crossing[1:] - crossing[:-1]
 
 
 def _leeway(mass: Floats, noise: Floats, readings: int, turns: int) -> Floats:
