@@ -95,7 +95,7 @@ def detectors(names, seed):
         return preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=seed, **settings)
 
     return {
-        "DensityDetector": [DensityDetector(joint=names if len(names) > 1 else ())],
+        "DensityDetector": [DensityDetector(joint=names if len(names) > 1 else None)],
         "GaussianScorer": [Gaussians(), Gaussians(window_size=1000)],
         "HalfSpaceTrees": [trees(), trees(window_size=1000), trees(window_size=2000, height=6)],
     }

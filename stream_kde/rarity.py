@@ -61,7 +61,7 @@ class Rarity(ABC):
             return float(1 - 1 / (1 + squares.sum(axis=1).min()))
 
     def _offsets(self, value: Any) -> Floats:
-        return np.subtract(self._usual, value, dtype=np.float64)
+        return self._usual - np.asarray(value, dtype=np.float64)
 
 
 class _Line(Rarity):

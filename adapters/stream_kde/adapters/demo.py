@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import socket
 import warnings
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -60,6 +61,10 @@ class Demo(Listener):
         await service.listening()
         fleet = sensors()
         log.info("%d simulated sensors are running at %d times real speed.", len(fleet), PACE)
+        if duration < math.inf:
+            log.info(
+                "They stop in %g s, and the page with them; --duration inf keeps on.", duration
+            )
         async with connected(service.settings.broker) as client:
             await first_to_end(_publish(client, fleet), asyncio.sleep(duration))
 

@@ -1,7 +1,7 @@
 """An anomaly detector for river."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import Any
 
 from river import base
@@ -39,10 +39,12 @@ class DensityDetector(base.AnomalyDetector):
         self,
         window: float | None = None,
         time_key: Hashable | None = None,
-        joint: tuple[Hashable, ...] = (),
+        joint: tuple[Hashable, ...] | None = None,
     ) -> None:
         StreamKDE(window=window)  # refuses a bad window now
-        if isinstance(joint, str) or len(joint) not in (0, 2, 3) or len({*joint}) < len(joint):
+        if joint is not None and (
+            isinstance(joint, str) or not 2 <= len({*joint}) == len(joint) <= 3
+        ):
             raise ValueError(f"joint must name two or three different features, not {joint!r}")
         self.window = window
         self.time_key = time_key
@@ -58,9 +60,10 @@ class DensityDetector(base.AnomalyDetector):
                 raise ValueError(f"the reading has no time under {self.time_key!r}")
         if self._features and (t is None) != (self._untimed > 0):
             raise ValueError("give a time with every reading, or with none")
+        values = self._values(x)
         if t is None:
             t = self._untimed = self._untimed + 1
-        for name, value in self._values(x):
+        for name, value in values:
             if name not in self._features:
                 self._features[name] = _Feature(self.window)
             self._features[name].learn(value, t)
@@ -79,13 +82,15 @@ class DensityDetector(base.AnomalyDetector):
         """All that is known of a feature, δ* included. The joint ones go by their tuple."""
         return self._features[feature].estimator.estimate()
 
-    def _values(self, x: dict[Any, Any]) -> Iterator[tuple[Hashable, Any]]:
-        joint = self.joint
+    def _values(self, x: dict[Any, Any]) -> list[tuple[Hashable, Any]]:
+        joint = self.joint or ()
+        values: list[tuple[Hashable, Any]] = []
         for name, value in x.items():
             if name != self.time_key and name not in joint and _is_known(name, value):
-                yield name, float(value)
+                values.append((name, float(value)))
         if joint and all(_is_known(name, x.get(name)) for name in joint):
-            yield tuple(joint), tuple(float(x[name]) for name in joint)
+            values.append((tuple(joint), tuple(float(x[name]) for name in joint)))
+        return values
 
 
 class _Feature:

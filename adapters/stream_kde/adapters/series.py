@@ -16,9 +16,10 @@ from stream_kde.arrays import Flags, Floats
 from stream_kde.state import StateError, decode, encode
 
 if TYPE_CHECKING:
+    from stream_kde import StreamKDE
     from stream_kde.paper import PaperKDE
 
-    from stream_kde import StreamKDE
+Observer = Callable[[str, Value, float], None]
 
 _ESTIMATOR_KEYS = (
     *("n", "window", "inflation", "max_hold", "bounds", "circular", "at", "period", "error"),
@@ -38,8 +39,8 @@ class _Saved(msgspec.Struct):
     skipped: dict[str, int]
 
 
-class _Both:
-    """Feeds the paper calibration beside the measured one."""
+class _All:
+    """Feeds the paper calibration, or an observer, beside the estimator."""
 
     def __init__(self, *sinks: Sink) -> None:
         self._sinks = sinks
@@ -57,6 +58,24 @@ class _Both:
             sink.mark_gap(t)
 
 
+class _Observed:
+    """Shows an observer each reading that the timeline lets through, with the device's own time."""
+
+    def __init__(self, name: str, observer: Observer, state: TimelineState) -> None:
+        self._name, self._observer, self._state = name, observer, state
+
+    def update(self, x: Any, t: float) -> None:
+        self._observer(self._name, x, t - self._state.offset)
+
+    def update_many(self, xs: Floats, ts: Floats, *, nan_is_gap: bool) -> None:
+        known = ~unusable(xs, ())
+        for x, t in zip(xs[known].tolist(), ts[known].tolist(), strict=True):
+            self.update(tuple(x) if xs.ndim > 1 else x, t)
+
+    def mark_gap(self, t: float) -> None:
+        pass
+
+
 class Series:
     """A new series, or one brought back from the bytes of `to_bytes`."""
 
@@ -68,6 +87,7 @@ class Series:
         settings: TopicSettings,
         count: Callable[[str, str, int], None],
         data: bytes | None = None,
+        observer: Observer | None = None,
     ) -> None:
         self.name = name
         self.faults = settings.missing or ()
@@ -80,7 +100,9 @@ class Series:
 
             self._paper = paper.PaperKDE(settings.paper, max_hold=settings.max_hold)
         state = TimelineState() if data is None else self._restore(decode(data, _Saved))
-        sink = self._estimator if self._paper is None else _Both(self._estimator, self._paper)
+        sink: Sink = self._estimator if self._paper is None else _All(self._estimator, self._paper)
+        if observer:
+            sink = _All(sink, _Observed(name, observer, state))
         future = math.inf if settings.clock == "device" else FUTURE
         self.timeline = Timeline(sink, self.count, state, future)
 

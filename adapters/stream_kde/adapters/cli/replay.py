@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
@@ -57,6 +58,13 @@ FILE_FLAGS = (
 @click.option("--json", "as_json", is_flag=True, help="Print each series' report as a JSON line.")
 @click.option("--full", is_flag=True, help="Describe every series, however many there are.")
 @click.option(
+    "--report",
+    "page",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    metavar="OUT.html",
+    help="Also write the reports as one web page, with charts.",
+)
+@click.option(
     "--every", type=_POSITIVE, metavar="SECONDS", help="Also report this often, in recorded time."
 )
 @click.option(
@@ -71,6 +79,7 @@ def replay(
     path: str,
     as_json: bool,
     full: bool,
+    page: Path | None,
     every: float | None,
     speed: float | None,
     publish: bool,
@@ -82,26 +91,34 @@ def replay(
     `mosquitto_sub -F %j`. It may be compressed, and `-` is standard input.
     """
     publish = publish or click.get_current_context().params["broker__url"] is not None
-    if publish and (as_json or every or full):
+    if publish and (as_json or every or full or page):
         raise click.UsageError(
-            "publishing makes no reports, so --json, --full and --every are idle"
+            "publishing makes no reports, so --json, --full, --report and --every are idle"
         )
     if not math.isfinite(every or 0) or math.isnan(speed or 0):
         raise click.UsageError("--every and --speed take a number above 0")
+    if page:
+        _check_page(page, path)
     if publish:
         _publish(path, settings, speed, prefix)
         return
     _tune_interpreter()
     from stream_kde.adapters.files.replay import replay_into
+    from stream_kde.adapters.page.history import TracingPipeline
     from stream_kde.adapters.pipeline import Pipeline
 
     with reading(path, settings, bar=every is None) as recording:
-        pipeline = Pipeline(recording.settings)
+        pipeline = (TracingPipeline if page else Pipeline)(recording.settings)
         running = partial(_print_running, as_json=as_json)
         reports = replay_into(pipeline, recording, speed=speed, every=every, running=running)
     _tell(_pipeline_losses(pipeline))
     if not reports:
         raise UserError("the file holds no readings")
+    if page and isinstance(pipeline, TracingPipeline):
+        from stream_kde.adapters.page.document import write_report
+
+        write_report(page, Path(path).name, reports, pipeline.histories, pipeline.skipped)
+        _tell([f"Wrote {page}."])
     if as_json:
         _print_running(reports, as_json)
     else:
@@ -125,6 +142,14 @@ def reading(path: str, settings: "Settings", *, bar: bool = True) -> Iterator["R
         else:
             yield recording
         _tell([f"Read {account.rows:,} rows.", *account.notes, *account.losses()])
+
+
+def _check_page(page: Path, path: str) -> None:
+    """Before the work, not after it. The suffix keeps a slip from writing over a recording."""
+    if page.suffix.lower() not in (".html", ".htm") or page.resolve() == Path(path).resolve():
+        raise click.BadParameter("name a new file that ends in .html", param_hint="--report")
+    if not page.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {page.parent}", param_hint="--report")
 
 
 def _tune_interpreter() -> None:

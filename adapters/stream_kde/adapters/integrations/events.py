@@ -1,16 +1,15 @@
 """Anomaly and drift events, published on `stream_kde/<series>/event`."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
-import numpy as np
 
 from stream_kde.adapters.integrations.settings import EventSettings
 from stream_kde.adapters.names import report_topic
+from stream_kde.adapters.readings import Value
 from stream_kde.adapters.report import Report
 from stream_kde.adapters.service.listener import Listener, Outgoing
-from stream_kde.arrays import Floats
 from stream_kde.rarity import Rarity, can_score, rarity_of
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ class Anomaly(msgspec.Struct, tag_field="event", tag="anomaly"):
 
     series: str
     time: float
-    value: float | tuple[float, ...]
+    value: Value
     score: float
     count: int
 
@@ -49,7 +48,7 @@ class Events(Listener):
         self._drifting: set[str] = set()
 
     def on_start(self, service: "Service") -> None:
-        service.pipeline.observer = self._observer
+        service.pipeline.observer = self._check
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
         series = report.series
@@ -82,7 +81,7 @@ class Events(Listener):
         saved = msgspec.json.decode(data, type=tuple[set[str], dict[str, Anomaly]])
         self._drifting, self._unsent = saved
 
-    def check(self, series: str, value: Any, time: float) -> None:
+    def _check(self, series: str, value: Value, time: float) -> None:
         rarity = self._rarities.get(series)
         if rarity is None or (score := rarity.score(value)) < self._settings.threshold:
             return
@@ -90,27 +89,6 @@ class Events(Listener):
         worst.count += 1
         if score > worst.score:
             worst.time, worst.value, worst.score = time, value, score
-
-    def _observer(self, series: str) -> "_Observer | None":
-        return _Observer(self, series) if self._settings.covers(series) else None
-
-
-class _Observer:
-    """Stands beside a series' estimator, and so sees no repeat, late reading or fault code."""
-
-    def __init__(self, events: Events, series: str) -> None:
-        self._events, self._series = events, series
-
-    def update(self, x: Any, t: float) -> None:
-        self._events.check(self._series, x, t)
-
-    def update_many(self, xs: Floats, ts: Floats, *, nan_is_gap: bool) -> None:
-        known = ~np.isnan(xs.reshape(len(ts), -1)).any(axis=1)
-        for x, t in zip(xs[known].tolist(), ts[known].tolist(), strict=True):
-            self.update(x, t)
-
-    def mark_gap(self, t: float) -> None:
-        pass
 
 
 def _outgoing(event: Anomaly | Drift) -> Outgoing:

@@ -52,7 +52,9 @@ function bulk({ quantiles, density, atoms }) {
 }
 
 function drawDensity(node, series, marginal) {
-  const { density: { x, pdf, low, high }, atoms } = marginal;
+  const { x, pdf, low, high } = marginal.density;
+  const range = bulk(marginal);
+  const atoms = marginal.atoms.filter(({ value }) => value >= range[0] && value <= range[1]);
   const traces = [];
   if (low.length) {
     const edge = { line: { width: 0 }, hoverinfo: "skip" };
@@ -60,7 +62,7 @@ function drawDensity(node, series, marginal) {
   }
   traces.push(line(x, pdf, { hovertemplate: "density %{y:.3~g} at %{x}<extra></extra>" }));
   const layout = {
-    xaxis: axis("", { range: bulk(marginal), showline: true }),
+    xaxis: axis("", { range, showline: true }),
     yaxis: axis("density", { rangemode: "tozero", visible: x.length > 0 }),
   };
   if (atoms.length) {
@@ -124,7 +126,9 @@ function drawInflation(node, report, allowed) {
   const cadences = report.inflation.map(([cadence]) => cadence);
   const factors = report.inflation.map(([, factor]) => factor);
   const marks = [[report.spacing, "now", colour("ink")]];
-  if (report.delta_star > report.spacing) marks.push([report.delta_star, "would do", colour("mark")]);
+  if (report.status !== "drifting" && report.delta_star > report.spacing) {
+    marks.push([report.delta_star, "would do", colour("mark")]);
+  }
   const rule = (color, dash, place) => ({ type: "line", line: { color, dash, width: 1.5 }, ...place });
   const top = 1.5 * Math.max(...factors, allowed);
   const steps = top > 30 ? [10, 100, 1e3, 1e4, 1e5, 1e6] : [5, 10, 20];

@@ -61,7 +61,7 @@ function showDistribution({ report, axes }) {
   const notes = [
     [planar, "The stronger the colour, the more time is spent at that pair of values."],
     [marginals.some(({ density }) => density.low.length), "The band holds the true density at a value 19 times in 20."],
-    [marginals.some(({ atoms }) => atoms.length), "A stem is a value that is held exactly."],
+    [marginals.some(({ atoms }) => atoms.some(({ mass }) => mass > 0.01)), "A stem is a value that is held exactly."],
   ];
   write(byId("density-note"), notes.flatMap(([applies, note]) => (applies ? [note] : [])).join(" "));
 

@@ -54,6 +54,8 @@ function duration(seconds) {
 function sensorValue(value, quantiles) {
   const spread = quantiles["0.95"] - quantiles["0.05"];
   if (!(spread > 0) || value === 0) return digits(value, 10);
-  const extra = Math.floor(Math.log10(Math.abs(value))) - Math.floor(Math.log10(spread));
-  return digits(value, Math.min(Math.max(extra + 3, 1), 15));
+  const decimals = 2 - Math.floor(Math.log10(spread));
+  if (decimals >= 0 && decimals <= 8) return Number(value.toFixed(decimals)).toFixed(decimals);
+  const count = Math.floor(Math.log10(Math.abs(value))) + decimals + 1;
+  return digits(value, Math.min(Math.max(count, 1), 15));
 }

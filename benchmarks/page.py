@@ -1,0 +1,111 @@
+"""The page with 10,000 series, in headless Chromium: live, and as a report file.
+
+python benchmarks/page.py [--series 10000]
+"""
+
+import argparse
+import asyncio
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from msgspec.structs import replace
+from playwright.async_api import async_playwright
+
+from stream_kde.adapters.page.document import write_report
+from stream_kde.adapters.page.live import LivePage
+from stream_kde.adapters.pipeline import Pipeline
+from stream_kde.simulators import ornstein_uhlenbeck
+
+# Milliseconds for an action and the layout that follows it: the median of five.
+TIMED = """action => Array.from({ length: 5 }, (_, turn) => {
+  const began = performance.now();
+  action(turn);
+  document.body.offsetHeight;
+  return performance.now() - began;
+}).sort((a, b) => a - b)[2]"""
+ACTIONS = {
+    "sort": "() => document.querySelector('[data-key=saving]').click()",
+    "search": """turn => {
+      byId('search').value = `line-${turn}`;
+      byId('search').dispatchEvent(new Event('input'));
+    }""",
+    "take in news of every series": """() => {
+      byId('search').value = '';
+      const rows = list.inNameOrder.map((row) => [row.series, 'ready', 1, 1, 9, Math.random()]);
+      take({ title: '', rows, skipped: [], whole: false });
+    }""",
+    "draw a series": "redraw",
+}
+
+
+def fleet(count):
+    """A hundred real reports, under as many names as are asked for."""
+    pipeline = Pipeline()
+    for seed in range(100):
+        pipeline.extend(str(seed), ornstein_uhlenbeck(5_000, 0.1, seed), np.arange(5_000.0))
+    models, reports = list(pipeline.reports()), {}
+    for number in np.random.default_rng(0).permutation(count):
+        model, name = models[number % 100], f"plant/line-{number % 50}/sensor-{number}/.value"
+        reports[name] = replace(model, series=name)
+        vars(reports[name])["estimate"] = model.estimate
+    return reports
+
+
+def row(what, value, unit):
+    print(f"{what:46}{value:8.1f} {unit}", flush=True)
+
+
+async def time_opening(tab, kind, url):
+    await tab.goto(url, wait_until="commit")
+    for part, selector in (("list", "#rows tr"), ("charts", "#inflation .main-svg")):
+        shown = f"document.querySelector('{selector}') && performance.now()"
+        await tab.wait_for_selector(selector)
+        row(f"{kind}: opening to {part}", await tab.evaluate(f"() => {shown}"), "ms")
+
+
+async def main(count, folder):
+    reports, live, app, pipeline = fleet(count), LivePage(), web.Application(), Pipeline()
+
+    async def report(name):
+        return reports[name]
+
+    service = SimpleNamespace(
+        settings=pipeline.settings, pipeline=pipeline, link=None, report=report
+    )
+    live.on_start(service)
+    live.add_routes(app)
+    for turn in range(50):
+        for each in reports.values():
+            live.on_report(replace(each, end=turn), 0)
+    began = time.process_time()
+    for each in reports.values():
+        live.on_report(each, 0)
+    row("service: CPU for each report", 1e6 * (time.process_time() - began) / count, "µs")
+    began = time.process_time()
+    size = len(live.save())
+    row(f"service: CPU to save {size / 1e6:.1f} MB", 1e3 * (time.process_time() - began), "ms")
+
+    path, began = folder / "report.html", time.process_time()
+    write_report(path, "fleet", reports.values(), {}, {})
+    row(f"file: CPU to write {path.stat().st_size / 1e6:.0f} MB", time.process_time() - began, "s")
+
+    async with TestServer(app) as server, async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        tab = await browser.new_page()
+        await time_opening(tab, "live", str(server.make_url("/")))
+        for name, action in ACTIONS.items():
+            row(f"live: {name}", await tab.evaluate(f"() => ({TIMED})({action})"), "ms")
+        await time_opening(tab, "file", path.as_uri())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--series", type=int, default=10_000)
+    with tempfile.TemporaryDirectory() as name:
+        asyncio.run(main(parser.parse_args().series, Path(name)))
