@@ -58,7 +58,8 @@ async def watch(
         await first_to_end(service.listening(), asyncio.shield(running))
         yield reports
     finally:
-        running.cancel()
+        if not service.finishing:
+            running.cancel()
         try:
             await asyncio.wait([running])
         finally:

@@ -78,6 +78,7 @@ class _Metrics(Collector):
             ("messages", "Messages taken in.", pipeline.messages),
             ("reports", "Reports made.", service.reporter.reports),
             ("connections", "Connections made to the broker.", link.connections if link else 0),
+            ("unpublished", "Messages given up on.", link.outbox.dropped if link else 0),
             ("checkpoints", "Checkpoints completed.", keeper.checkpoints if keeper else 0),
             ("listener_failures", "Errors raised by listeners.", service.audience.failures),
         ):

@@ -41,8 +41,12 @@ class Ledger:
             if payload is None:
                 pipeline.messages += 1
                 pipeline.count("too_large", topic)
-            else:
+                continue
+            try:
                 take(Message(topic, payload, received, retain))
+            except Exception as error:
+                # The message is in the journal, so it would otherwise stop every later start too.
+                pipeline.count("failed", topic, error=error)
         for reading in record.readings:
             pipeline.add(reading)
         if record.gap:

@@ -4,8 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
-from itertools import count, islice
+from collections.abc import Callable
 
 import aiomqtt
 
@@ -15,13 +14,12 @@ from stream_kde.adapters.names import OUTPUT_PREFIX
 from stream_kde.adapters.service.folder import service_name
 from stream_kde.adapters.service.inbox import Inbox
 from stream_kde.adapters.service.listener import Outgoing
+from stream_kde.adapters.service.outbox import Outbox
 from stream_kde.adapters.service.tasks import first_to_end
 from stream_kde.adapters.settings import Settings
 
 log = logging.getLogger("stream_kde")
 
-_IN_FLIGHT = 20
-_MOST_QUEUED = 100_000
 # After a crash, downtime is reckoned from the last record, so silence is recorded this often.
 _HEARTBEAT = 30.0
 
@@ -41,29 +39,14 @@ class Link:
     ) -> None:
         self.subscribed = asyncio.Event()
         self.connections = 0
+        self.outbox = Outbox(may_retain=not settings.service.trial)
         self._settings, self._inbox, self._on_connect = settings, inbox, on_connect
         self._client_id, self._old_topics = client_id, old_topics
         self._status = f"{OUTPUT_PREFIX}/{service_name(settings)}/status" if announce else None
-        self._outbox: dict[str | int, Outgoing] = {}
-        self._serial = count()
-        self._queued, self._sent = asyncio.Event(), asyncio.Event()
         self._hindered = asyncio.Event()
         self._refused = self._heard_any = False
         self._closed = False
         self._tap: Tap
-
-    def send(self, message: Outgoing) -> None:
-        """Queue a message until the broker has it. A retained one replaces an unsent one."""
-        aiomqtt.Topic(message.topic)  # raises here, rather than in the middle of a batch
-        if len(self._outbox) >= _MOST_QUEUED:
-            raise BufferError("too many messages are waiting for the broker")
-        self._outbox[message.topic if message.retain else next(self._serial)] = message
-        self._queued.set()
-
-    async def wait_for_room(self, most: int = 3 * _IN_FLIGHT) -> None:
-        while len(self._outbox) > most:
-            self._sent.clear()
-            await self._sent.wait()
 
     def stop_taking(self) -> None:
         """Leave further messages unacknowledged, for the next run."""
@@ -72,7 +55,7 @@ class Link:
     async def say_goodbye(self) -> None:
         # A broker publishes the last will only when a client leaves without a word.
         self._announce(b"offline")
-        await self.wait_for_room(0)
+        await self.outbox.wait_for_room(0)
 
     async def run(self) -> None:
         will = aiomqtt.Will(self._status, b"offline", qos=1, retain=True) if self._status else None
@@ -149,28 +132,8 @@ class Link:
         self._announce(b"online")
         self._on_connect()
         self.subscribed.set()
-        while True:
-            await self._publish(client, list(islice(self._outbox.items(), _IN_FLIGHT)))
-            if not self._outbox:
-                self._queued.clear()
-                await self._queued.wait()
-
-    async def _publish(
-        self, client: aiomqtt.Client, batch: Sequence[tuple[str | int, Outgoing]]
-    ) -> None:
-        may_retain = not self._settings.service.trial
-        # No timeout: answers wait while reading is paused, and the keepalive finds a dead broker.
-        await asyncio.gather(
-            *(
-                client.publish(topic, payload, 1, retain and may_retain, timeout=math.inf)
-                for _, (topic, payload, retain) in batch
-            )
-        )
-        for key, message in batch:
-            if self._outbox[key] is message:
-                del self._outbox[key]
-        self._sent.set()
+        await self.outbox.publish_all(client)
 
     def _announce(self, status: bytes) -> None:
         if self._status:
-            self.send(Outgoing(self._status, status, retain=True))
+            self.outbox.put(Outgoing(self._status, status, retain=True))

@@ -94,12 +94,11 @@ class Reporter:
         cost = 0.0
         try:
             report, cost = await asyncio.to_thread(_timed_report, self._pipeline.snapshot(name))
-        except Exception as error:
-            self._pipeline.count("failed", name, error=error)
-        else:
-            if name in self._current:
+            if name in self._current:  # not reset meanwhile
                 await self._deliver(report)
                 self.reports += 1
+        except Exception as error:
+            self._pipeline.count("failed", name, error=error)
         self._current.discard(name)
         self._next_allowed[name] = time.monotonic() + self._every
         # Far longer means that numba was compiling, which is no reason to rest.

@@ -66,6 +66,7 @@ class Service:
         self._opened = asyncio.Event()
         self.ready = asyncio.Event()
         """Set once the estimator is compiled and the journal has been recovered."""
+        self.finishing = False
         self._source = source
         self._durable = durable and not settings.service.trial
         self._publish = publish
@@ -90,7 +91,7 @@ class Service:
     def send(self, message: Outgoing) -> None:
         """Publish a message, if there is a broker."""
         if self.link:
-            self.link.send(message)
+            self.link.outbox.put(message)
 
     async def run(self) -> None:
         """Run until cancelled, or until `source` ends. Either way, finish tidily."""
@@ -119,6 +120,7 @@ class Service:
                 for task in done:
                     task.result()
             finally:
+                self.finishing = True
                 await cancel(reporting, keeping, ticking)
                 await self._finish(taking, sound=self.ready.is_set() and not working.done())
 
@@ -209,8 +211,8 @@ class Service:
     async def _deliver(self, report: Report) -> None:
         self.audience.tell(lambda listener: listener.on_report(report, time.time()))
         if self.link and self._publish:
-            self.link.send(Outgoing(report.topic, report.to_json(), retain=True))
-            await self.link.wait_for_room()
+            self.link.outbox.put(Outgoing(report.topic, report.to_json(), retain=True))
+            await self.link.outbox.wait_for_room()
 
     def _announce_resets(self, names: list[str]) -> None:
         for name in names:

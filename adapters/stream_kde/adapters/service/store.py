@@ -58,6 +58,7 @@ class Store:
             try:
                 self._check_version(create)
                 self._db.execute("PRAGMA synchronous = FULL")
+                self._db.execute(f"PRAGMA journal_size_limit = {32 << 20}")
             except BaseException:
                 self._db.close()
                 raise
