@@ -152,8 +152,15 @@ def merge_shortest(closed: Singles, blocks: Record, state: Record, gauge: Measur
 
 
 @compiled
-def forget(horizon: float, sums: Sums, blocks: Record, lanes: Record, state: Record) -> None:
-    while state["closed"] and blocks[0]["time"] < horizon - 1e-3 * state["window"]:
+def forget(
+    time: float, clock: float, sums: Sums, blocks: Record, lanes: Record, state: Record
+) -> None:
+    """Drop the blocks that began before this time, or before this moment of the observed clock."""
+    slack = 1e-3 * state["window"]
+    newest = 1 if state["due"] == 0 else 0
+    while state["closed"] > newest and (
+        blocks[0]["time"] < time - slack or blocks[0]["clock"] < clock - slack
+    ):
         _remove(blocks, 0, state)
     for column in range(lanes.size):
         lane = lanes[column]

@@ -48,6 +48,8 @@ _RARE, _COMMON = 0.003, 0.1
 _RECENT, _STEADY = 256, 16
 # Until time has moved, readings count equally, and for too little to matter afterwards.
 _INSTANT = 1e-12
+# A hold must move the clock, however long that has run.
+_ROUNDING = 4e-16
 
 
 @compiled
@@ -72,7 +74,7 @@ def weigh(
     while start < size and (final or start + BATCH + LOOKAHEAD <= size):
         stop, before = _cut(times, start), kept
         whole = stop - start == BATCH and stop < size and not state["tied"]
-        if whole and _regular(values, times, start, max_hold):
+        if whole and _regular(values, times, start, _ROUNDING * clocks[kept], max_hold):
             _weigh_regular(times[start : stop + 1], clocks[kept:], state, octaves)
             if kept < start:
                 _move_rows(values, times, start, stop, kept)
@@ -103,7 +105,7 @@ def _cut(times: Floats, start: int) -> int:
 
 
 @vectorised
-def _regular(values: Floats, times: Floats, start: int, max_hold: float) -> bool:
+def _regular(values: Floats, times: Floats, start: int, least: float, max_hold: float) -> bool:
     earlier, later = times[start : start + BATCH], times[start + 1 : start + BATCH + 1]
     longest = _ALIKE * (later[-1] - earlier[0]) / BATCH
     if max_hold > 0:
@@ -111,7 +113,7 @@ def _regular(values: Floats, times: Floats, start: int, max_hold: float) -> bool
     odd = 0
     for i in range(BATCH):
         silence = later[i] - earlier[i]
-        odd += (silence <= 0) | (silence > longest)
+        odd += (silence <= least) | (silence > longest)
     flat = values[start : start + BATCH + 1].reshape(-1)
     for i in range(flat.size):
         odd += flat[i] != flat[i]
@@ -189,7 +191,7 @@ def _weigh_irregular(
             )
             hold = min(guess or _INSTANT, min(caps[k], max_hold or math.inf) / counts[k])
         for _ in range(int(counts[k])):
-            clocks[kept + 1] = clocks[kept] + hold
+            clocks[kept + 1] = clocks[kept] + max(hold, _ROUNDING * clocks[kept])
             kept += 1
     if stamps > 1 or not unfinished:
         state["tied"] = state["tied_time"] = 0

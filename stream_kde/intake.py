@@ -62,7 +62,7 @@ class Intake(Generic[State]):
         Columns of pandas and polars do, and `ts` may be left out if `xs` has a datetime index.
         With `nan_is_gap`, a NaN value does what `mark_gap` does.
         """
-        values = np.asarray(xs, dtype=np.float64)
+        values = np.asarray(_without_na(xs), dtype=np.float64)
         times = seconds(_index_of(xs) if ts is None else ts)
         if values.ndim not in (1, 2) or times.shape != values.shape[:1]:
             raise ValueError(
@@ -155,7 +155,7 @@ def seconds(ts: Any) -> Floats:
     """Times as seconds, from numbers, datetimes or durations. A missing one is NaN."""
     # A pandas column with a zone would otherwise become slow objects.
     zoned = getattr(getattr(ts, "dtype", None), "tz", None) is not None
-    times = np.asarray(ts, dtype="datetime64[ns]" if zoned else None)
+    times = np.asarray(ts, dtype="datetime64[ns]") if zoned else np.asarray(_without_na(ts))
     if times.dtype.kind == "M":
         times = times - np.datetime64(0, "s")
     if times.dtype.kind == "m":
@@ -165,6 +165,14 @@ def seconds(ts: Any) -> Floats:
     if times.dtype.kind not in "fiu":
         raise TypeError(f"times must be seconds or datetimes, not {times.dtype}")
     return times.astype(np.float64, copy=False)
+
+
+def _without_na(column: Any) -> Any:
+    """pandas' own missing value is no number, so numpy cannot convert it."""
+    plain = getattr(getattr(column, "dtype", None), "kind", "O") != "O"
+    if plain or not hasattr(column, "isna") or not np.any(missing := np.asarray(column.isna())):
+        return column
+    return np.where(missing, np.nan, np.asarray(column, dtype=object))
 
 
 def _second(t: Any) -> float:

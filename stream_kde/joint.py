@@ -9,7 +9,9 @@ from stream_kde.arrays import Floats
 from stream_kde.calibration import Calibration
 from stream_kde.cells import KernelEstimate
 from stream_kde.lattice import Lattice
-from stream_kde.points import quantiles
+from stream_kde.points import closed_up, quantiles
+
+_MASS_POINTS = 64
 
 
 class JointDensity:
@@ -35,33 +37,43 @@ class JointDensity:
         kernel = KernelEstimate(calibration, kernel.order, max(int(narrower) - 1, 0))
         sums = np.moveaxis(kernel.at(calibration.blocks.sums, xs), 0, -1)
         mean, freedom = sums.sum(axis=-1) / seconds.sum(), max(seconds.size - 1, 1)
-        variance = (sums / seconds - mean[..., None]) ** 2 @ seconds / (freedom * seconds.sum())
-        reach = stdtrit(freedom, (1 + level) / 2) * np.sqrt(variance * calibration.shortfall)
+        weights = np.sqrt(calibration.shortfall * seconds / (freedom * seconds.sum()))
+        error = np.hypot.reduce((sums / seconds - mean[..., None]) * weights, axis=-1, initial=0)
+        reach = stdtrit(freedom, (1 + level) / 2) * error
         pdf = self.pdf(xs)
         return np.clip(mean - reach, 0, pdf), np.maximum(mean + reach, pdf)
 
     def grid(self, points: int) -> tuple[tuple[Floats, ...], Floats]:
-        axes, values = self._on_grid(points)
-        return axes, np.maximum(values, 0) / self._mass
+        basis, axes = self._calibration.bank.basis, []
+        if not isinstance(basis, Lattice):
+            raise ValueError("this estimate exists only at the points given in `at`")
+        for a, bandwidth in enumerate(self._kernel.bandwidths):
+            masses = basis.marginal(self._shares, a)
+            first, low, high, last = quantiles(basis.axis(a), masses, [0.003, 0.05, 0.95, 0.997])
+            # A fault code must not stretch the axis.
+            fence = 1.5 * (high - low) or np.inf
+            first, last = max(first, low - fence), min(last, high + fence)
+            axes.append(np.linspace(first - bandwidth / 2, last + bandwidth / 2, points))
+        return tuple(axes), np.maximum(self._on_axes(basis, axes), 0) / self._mass
 
     @cached_property
     def _mass(self) -> float:
         """What the estimate would integrate to, once its dips below zero are cut off."""
-        if not isinstance(self._calibration.bank.basis, Lattice):
-            return 1.0
-        axes, values = self._on_grid(48)
-        return float(1 - np.minimum(values, 0).sum() * np.prod([x[1] - x[0] for x in axes]))
-
-    def _on_grid(self, points: int) -> tuple[tuple[Floats, ...], Floats]:
-        basis, kernel = self._calibration.bank.basis, self._kernel
+        basis, axes, volume = self._calibration.bank.basis, [], 1.0
         if not isinstance(basis, Lattice):
-            raise ValueError("this estimate exists only at the points given in `at`")
-        axes = []
-        for a, bandwidth in enumerate(kernel.bandwidths):
-            masses = basis.marginal(self._shares, a)
-            low, high = quantiles(basis.axis(a), masses, [0.003, 0.997])
-            axes.append(np.linspace(low - bandwidth / 2, high + bandwidth / 2, points))
+            return 1.0
+        for a, bandwidth in enumerate(self._kernel.bandwidths):
+            # Even points on an axis whose voids are closed up, each put back beside its knot.
+            knots = basis.axis(a)[basis.marginal(self._shares, a) > 1e-4]
+            places = closed_up(knots, 2 * bandwidth)
+            even, cell = np.linspace(-bandwidth, places[-1] + bandwidth, _MASS_POINTS, retstep=True)
+            nearest = ((places[1:] + places[:-1]) / 2).searchsorted(even)
+            axes.append(knots[nearest] + (even - places[nearest]))
+            volume *= min(cell, bandwidth)
+        return float(1 - np.minimum(self._on_axes(basis, axes), 0).sum() * volume)
+
+    def _on_axes(self, basis: Lattice, axes: list[Floats]) -> Floats:
         values = self._shares.reshape(basis.shape)
-        for terms in basis.kernel_terms(kernel.order, kernel.bandwidths, axes):
+        for terms in basis.kernel_terms(self._kernel.order, self._kernel.bandwidths, axes):
             values = np.tensordot(values, terms, (0, 0))
-        return tuple(axes), values
+        return values

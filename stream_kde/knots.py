@@ -42,7 +42,7 @@ def _heaviest_clusters(
 ) -> list[tuple[float, float]]:
     breaks = np.flatnonzero(_voids(knots))
     lows, highs = knots[np.append(0, breaks + 1)], knots[np.append(breaks, -1)]
-    weights = np.add.reduceat(masses, points.searchsorted(lows)) * (highs > lows)
+    weights = np.add.reduceat(masses, points.searchsorted(lows)) * (highs - lows > 1e-290)
     heaviest = np.argsort(-weights, kind="stable")[: min(_FILLED_CLUSTERS, spare // 3)]
     return [(lows[k], highs[k]) for k in heaviest if weights[k] > 0.02 * weights.max()]
 

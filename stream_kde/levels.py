@@ -47,13 +47,13 @@ def _exact_step(levels: Floats, repeated: bool) -> float:
 def _blurred_step(percentiles: Floats) -> float:
     """For levels that calibration or rounding has made into tight clusters.
 
-    Most neighbouring percentiles then share a level, several are a step apart, and few in between.
+    Most neighbouring percentiles then share a level, and several levels are one step apart.
     """
-    gaps = np.sort(percentiles[1:] - percentiles[:-1])
-    half = percentiles.size // 2
-    for step in gaps[half + 2 : -2][gaps[half + 4 :] < 1.15 * gaps[half:-4]]:
-        tight, short = gaps.searchsorted([0.15 * step, 0.75 * step])
-        if tight >= half and short - tight <= 8:
+    gaps = percentiles[1:] - percentiles[:-1]
+    between = np.sort(gaps[1:-1][np.maximum(gaps[:-2], gaps[2:]) < 0.15 * gaps[1:-1]])
+    for step in between[1:-2][between[3:] < 1.2 * between[:-3]]:
+        tight, short = np.sort(gaps).searchsorted([0.15 * step, 0.75 * step])
+        if 2 * tight >= percentiles.size and short - tight <= 8:
             return float(step)
     return 0.0
 

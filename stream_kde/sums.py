@@ -11,6 +11,8 @@ Placed = tuple[Indices, Singles, Offsets]
 
 # A new block is this share of what is remembered, and all then stay within 2× of each other.
 _GROWTH = 1 / 24
+# No stretch of time can be told apart that is less than this share of the clock.
+_FINEST = 1e-12
 _ONE = np.uint64(1)
 _BLOCKS_PER_WINDOW = 56
 
@@ -28,23 +30,28 @@ def accumulate(
     gauge: Measure,
 ) -> None:
     state = progress[0]
-    window = state["window"]
     for batch in range(edges.size - 1):
         i, stop = edges[batch], edges[batch + 1]
-        shortest = (clocks[stop] - clocks[i]) / BLOCKS if clocks[i] == 0 else 0.0
+        window = max(state["window"], _FINEST * clocks[stop])
         horizon = times[stop - 1] + (clocks[stop] - clocks[stop - 1]) - window
-        if times[i] < horizon:
-            while times[i] + (clocks[i + 1] - clocks[i]) < horizon:
+        earliest = clocks[stop] - window
+        if times[i] < horizon or clocks[i] < earliest:
+            # The batch alone outlasts the window, so only its end matters.
+            while i < stop - 1 and times[i] + (clocks[i + 1] - clocks[i]) < horizon:
                 i += 1
-            start_afresh(clocks[i] + max(horizon - times[i], 0.0), sums, blocks, lanes, state)
-            shortest = (clocks[stop] - state["clock"]) / BLOCKS
+            earliest = max(earliest, clocks[i] + max(horizon - times[i], 0.0))
+            earliest = min(earliest, clocks[stop] * (1 - _FINEST / 2))
+            i = _holding(clocks, earliest, edges[batch], stop - 1)
+            start_afresh(max(earliest, clocks[i]), sums, blocks, lanes, state)
+        is_first = state["closed"] == 0 and state["due"] == 0
+        shortest = (clocks[stop] - state["clock"]) / BLOCKS if is_first else 0.0
         while i < stop:
             block = blocks[state["closed"]]
             if state["due"] == 0:
                 block["clock"], block["readings"] = state["clock"], 0
                 block["time"] = times[i] + (state["clock"] - clocks[i])
                 length = max((state["clock"] - blocks[0]["clock"]) * _GROWTH, shortest)
-                length = max(min(length, window / _BLOCKS_PER_WINDOW), 1e-12 * clocks[stop])
+                length = max(min(length, window / _BLOCKS_PER_WINDOW), _FINEST / 100 * clocks[stop])
                 state["due"] = state["clock"] + length
             # Reading `last` holds at `until`. An outage must not stretch a window's block.
             until = min(state["due"], clocks[stop])
@@ -59,7 +66,7 @@ def accumulate(
             i, state["clock"] = last, until
             if until == state["due"]:
                 close(sums, blocks, lanes, state, gauge)
-        forget(horizon, sums, blocks, lanes, state)
+        forget(horizon, earliest, sums, blocks, lanes, state)
 
 
 @compiled
@@ -103,6 +110,8 @@ def _add_ticks(
     low, high = np.uint64(first), np.uint64(stop - 1)
     for column in range(lanes.size):
         lane, own = lanes[column], sums.reshape(-1)[column:]
+        if lane["cadence"] < _FINEST * until:
+            lane["quota"] = 0
         if not lane["quota"]:
             continue
         cadence, origin, tick = lane["cadence"], lane["origin"], lane["next"]

@@ -91,7 +91,32 @@ def test_a_level_shift_costs_no_resolution(path, shift, scale):
     truth = stats.norm.pdf(POINTS)
     assert estimate.pdf(POINTS) == pytest.approx(0.6 * truth, abs=0.03)
     assert scale * estimate.pdf(shift + scale * POINTS) == pytest.approx(0.4 * truth, abs=0.03)
-    assert estimate.status == Status.DRIFTING
+    assert (estimate.status, estimate.step) == (Status.DRIFTING, None)
+
+
+@pytest.mark.parametrize(
+    "blur", [lambda x: x.round(), lambda x: x + rng(0).normal(0, 0.02, x.size)]
+)
+def test_levels_that_are_rounded_again_or_jittered_still_have_a_step(path, blur):
+    estimate = fitted(blur(2.14 * (2 * path).round())).estimate()
+    assert (estimate.step, estimate.atoms) == (pytest.approx(2.14, rel=0.1), ())
+
+
+@pytest.mark.parametrize("far", [0, 30, 1e9])
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_a_joint_density_is_a_density_in_each_axis_own_units(dimensions, far):
+    scales = np.array([1e-3, 50, 1])[:dimensions]
+    values = rng(0).normal(size=(6000, dimensions))
+    values[::100, 0] += far
+    estimate = fitted(values * scales).estimate()
+    axes, pdf = estimate.grid(40)
+    assert pdf.min() >= 0
+    assert pdf.sum() * np.prod([x[1] - x[0] for x in axes]) == pytest.approx(1, abs=0.02)
+    middle, peak = np.zeros(dimensions), (2 * np.pi) ** (-dimensions / 2) / scales.prod()
+    low, high = estimate.band(middle, 0.999)
+    assert estimate.pdf(middle) == pytest.approx(peak, rel=0.15)
+    assert 0.6 * peak < low < peak < high < 1.4 * peak
+    assert estimate.marginal(1).quantile(0.975) == pytest.approx(98, rel=0.06)
 
 
 @pytest.mark.parametrize("step", [0.003, 0.1, 0.7])
