@@ -95,7 +95,8 @@ def main() -> None:
         result = measure(rows, newest_first=newest_first)
         print(
             f"{rows:>12,} rows, {'newest' if newest_first else 'oldest'} first: "
-            f"{result.seconds:.2f} s ({result.cpu_seconds:.2f} CPU), {result.peak_bytes >> 20} MiB; "
+            f"{result.seconds:.2f} s ({result.cpu_seconds:.2f} CPU), "
+            f"{result.peak_bytes >> 20} MiB; "
             f"peer {result.peer_seconds:.2f} s ({result.peer_cpu_seconds:.2f} CPU), "
             f"{result.peer_peak_bytes >> 20} MiB; {result.peer_seconds / result.seconds:.2f}x"
         )
