@@ -214,3 +214,13 @@ def test_missing_values_are_passed_over_and_mistakes_are_named():
     for wrong in ({"window": -1}, {"joint": "ab"}, {"joint": ("a",)}, {"joint": ("a", "a")}):
         with pytest.raises(ValueError, match=next(iter(wrong))):
             DensityDetector(**wrong)
+
+
+@pytest.mark.parametrize("code", [-127, 1e9])
+def test_a_fault_code_on_one_axis_leaves_joint_scores_alone(code):
+    values = 20 + normal(20_000, 2)
+    values[::100, 0] = code
+    table = rarity(values)
+    for x in (0, 1, 2, 5):
+        assert table.score((20 + x, 20)) == pytest.approx(chi2.cdf(x * x, 2), abs=0.06)
+    assert table.score((code, 20)) > 0.98

@@ -28,6 +28,7 @@ from stream_kde.adapters.terminal import duration
 from stream_kde.simulators import ornstein_uhlenbeck
 
 MARKUP = "<b>bold</b><img src=x onerror=\"document.title='ran'\"></script><!--<script>&amp;$style"
+X_RANGE = "document.querySelector('#marginals .chart').layout.xaxis.range"
 PATIENCE = 120_000
 SIGNAL = ornstein_uhlenbeck(5_000, 0.1, seed=1)
 TIMES = START + np.arange(SIGNAL.size)
@@ -63,6 +64,17 @@ async def plotted(page, selector):
     return await page.locator(selector).first.evaluate("chart => chart.data")
 
 
+async def until(page, expression):
+    """Playwright's own waiting needs eval, which the page's policy forbids."""
+    async with asyncio.timeout(PATIENCE / 1_000):
+        while not await page.evaluate(expression):  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+
+
+async def shown_range(page):
+    return await page.evaluate(X_RANGE)
+
+
 async def choose(page, series):
     await page.evaluate("hash => { location.hash = hash }", urlencode({"series": series}))
     await page.expect(page.locator("#name")).to_have_text(series)
@@ -87,12 +99,22 @@ async def test_the_page_follows_live_traffic_and_shows_names_as_text(page, mosqu
         await shows(page, "#count", "Waiting for readings")
         publish(mosquitto, messages[:1_000])
         await shows(page, "#extent", "1,000 readings")
+        await until(page, "list.byName.get('plant/0').readings === 1000")
         before = await plotted(page, "#marginals .chart")
+        whole = await shown_range(page)
+        box = await page.locator("#marginals .chart").bounding_box()
+        await page.mouse.move(box["x"] + 200, box["y"] + 80)
+        await page.mouse.down()
+        await page.mouse.move(box["x"] + 400, box["y"] + 80, steps=3)
+        await page.mouse.up()
+        await until(page, f"{X_RANGE}[0] > {whole[0]}")
+        zoomed = await shown_range(page)
 
         publish(mosquitto, [(f"plant/{MARKUP}", b"1.5"), ("plant/0", b"{"), *messages[1_000:]])
         await shows(page, "#extent", "3,000 readings")
         await shows(page, "#all-skipped", "1 skipped because it is neither a number")
         assert await plotted(page, "#marginals .chart") != before
+        assert await shown_range(page) == zoomed
         assert len((await plotted(page, "#history"))[0]["y"]) > 1
         await page.get_by_role("link", name=f"plant/{MARKUP}", exact=True).click()
         await page.expect(page.locator("#name")).to_have_text(f"plant/{MARKUP}")
@@ -114,6 +136,7 @@ async def test_a_report_file_shows_every_kind_of_series(page, tmp_path):
     for name, values in {
         "smooth": SIGNAL,
         "on and off": (SIGNAL > 0) * (130 + SIGNAL),
+        "fault code": np.where(TIMES % 500, 20 + SIGNAL, -127 + SIGNAL),
         "constant": np.ones(200),
         "single": [3.0],
         joint: np.column_stack([SIGNAL, 100 + SIGNAL[::-1] ** 2]),
@@ -135,6 +158,8 @@ async def test_a_report_file_shows_every_kind_of_series(page, tmp_path):
     cell = report.estimate.cells[report.r_star, float(report.gamma_star)]
     await page.expect(page.locator("#cells .selected")).to_have_text(duration(cell.cadence))
 
+    await choose(page, "fault code")
+    assert 10 < (await shown_range(page))[0] < 19
     await choose(page, "on and off")
     assert (await plotted(page, "#marginals .chart"))[-1]["x"] == [0]
     for name in ("constant", "single"):

@@ -62,7 +62,8 @@ function drawDensity(node, series, marginal) {
   }
   traces.push(line(x, pdf, { hovertemplate: "density %{y:.3~g} at %{x}<extra></extra>" }));
   const layout = {
-    xaxis: axis("", { range, showline: true }),
+    // Given as `range`, each update would undo the reader's zoom.
+    xaxis: axis("", { autorangeoptions: { minallowed: range[0], maxallowed: range[1] }, showline: true }),
     yaxis: axis("density", { rangemode: "tozero", visible: x.length > 0 }),
   };
   if (atoms.length) {
@@ -82,6 +83,7 @@ function drawDensity(node, series, marginal) {
       overlaying: "y",
       side: x.length ? "right" : "left",
       range: [0, 1.1 * Math.max(...masses)],
+      fixedrange: true,
       tickmode: "auto",
       tickformat: "~%",
       showgrid: !x.length,
@@ -119,7 +121,8 @@ function durationAxis(title, seconds) {
   const inside = ROUND_SECONDS.filter((tick) => tick >= low && tick <= high);
   const ticks = inside.filter((_, i) => i % Math.ceil(inside.length / 5) === 0);
   const range = [Math.log10(low), Math.log10(high)];
-  return axis(title, { type: "log", range, tickvals: ticks, ticktext: ticks.map(duration) });
+  const marked = { tickvals: ticks, ticktext: ticks.map(duration) };
+  return axis(title, { type: "log", range, fixedrange: true, ...marked });
 }
 
 function drawInflation(node, report, allowed) {
@@ -144,6 +147,7 @@ function drawInflation(node, report, allowed) {
     yaxis: axis("readings worth one", {
       type: "log",
       range: [Math.log10(0.8 * Math.min(...factors, 1)), Math.log10(top)],
+      fixedrange: true,
       tickvals: ticks,
       ticktext: ticks.map(rounded),
     }),

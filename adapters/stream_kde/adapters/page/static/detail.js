@@ -77,8 +77,9 @@ function showDistribution({ report, axes }) {
 
 function summaryOf({ quantiles, atoms }) {
   const heaviest = [...atoms].sort((a, b) => b.mass - a.mass).slice(0, MOST_ATOMS);
+  const text = (x) => (atoms.some(({ value }) => value === x) ? digits(x, 10) : sensorValue(x, quantiles));
   return [
-    ...QUANTILES.map(([share, name]) => [name, sensorValue(quantiles[share], quantiles)]),
+    ...QUANTILES.map(([share, name]) => [name, text(quantiles[share])]),
     ...heaviest.map(({ value, mass }) => [`exactly ${digits(value, 10)}`, `${rounded(100 * mass)}% of the time`]),
   ];
 }
