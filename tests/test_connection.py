@@ -22,9 +22,9 @@ async def follows(count=300, **broker):
         async with connected(settings.broker) as client:
             for number, (topic, payload) in enumerate(stream(1, count)):
                 await client.publish(topic, payload + b" " * 70_000 * (number % 50 == 0), qos=1)
-        async for report in reports:
-            if report.readings == count:
-                return True
+        while (await anext(reports)).readings < count:
+            pass
+        return not reports.skipped
 
 
 async def logged(caplog, text):
@@ -40,7 +40,8 @@ def keys(tmp_path_factory):
     for name in ("broker", "client"):
         request = (
             "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 "
-            f"-subj /CN={name} -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"
+            f"-subj /CN={name} -addext subjectAltName=IP:127.0.0.1 "
+            f"-keyout {name}.key -out {name}.crt"
         )
         subprocess.run(request.split(), cwd=folder, check=True, capture_output=True)
     return folder

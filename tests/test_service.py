@@ -32,16 +32,17 @@ async def retained(broker):
         await client.publish("end")
         async for message in client.messages:
             if message.topic.value == "end":
-                return found
+                break
             if message.retain:
                 found[message.topic.value] = message.payload
+    return found
 
 
 async def until_readings(reports, count):
     async with asyncio.timeout(200):
-        async for report in reports:
-            if report.readings >= count:
-                return report
+        while (report := await anext(reports)).readings < count:
+            pass
+    return report
 
 
 def health(service):
@@ -168,8 +169,8 @@ async def test_reset_reaches_a_running_service(mosquitto, tmp_path):
         await until_readings(reports, 20)
         CliRunner().invoke(main, ["reset", "plant/0", "--state", str(tmp_path)])
         async with asyncio.timeout(60):
-            while reports.series or "stream_kde/plant/0/estimate" in await retained(mosquitto):
-                await asyncio.sleep(0.01)
+            while "stream_kde/plant/0/estimate" in await retained(mosquitto) or reports.series:
+                pass
         publish(mosquitto, messages[20:])
         report = await until_readings(reports, 10)
     assert comparable([report.to_json()]) == undisturbed(messages[20:])

@@ -44,8 +44,7 @@ class Link:
         self._client_id, self._old_topics = client_id, old_topics
         self._status = f"{OUTPUT_PREFIX}/{service_name(settings)}/status" if announce else None
         self._hindered = asyncio.Event()
-        self._refused = self._heard_any = False
-        self._closed = False
+        self._refused = self._closed = False
         self._tap: Tap
 
     def stop_taking(self) -> None:
@@ -81,7 +80,6 @@ class Link:
     def _take(self, deliveries: list[Delivery]) -> bool:
         if self._closed or self._refused:
             return False
-        self._heard_any = True
         # Once one batch is refused, taking a later one would put readings out of order.
         self._refused = not self._inbox.put_messages(deliveries, self._tap.heard)
         if self._refused:
@@ -114,7 +112,7 @@ class Link:
 
     async def _beat(self) -> None:
         await asyncio.sleep(_HEARTBEAT)
-        if not self._heard_any and self.connections == 1:
+        if not self._inbox.position:
             log.warning("No message yet. Check the topic filter, and the broker's access list.")
         while True:
             if time.time() > self._inbox.time + _HEARTBEAT / 2 and not self._closed:
