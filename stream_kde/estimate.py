@@ -6,6 +6,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NoReturn
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -17,8 +18,10 @@ from stream_kde.density import Atom, Distribution
 from stream_kde.joint import JointDensity
 from stream_kde.lattice import Lattice
 from stream_kde.learning import State
+from stream_kde.plans import answers
+from stream_kde.plans.plan import Plan
 from stream_kde.selection import Pair, cadence_of
-from stream_kde.settings import Settings
+from stream_kde.settings import Settings, share, whole
 from stream_kde.status import Status
 
 if TYPE_CHECKING:
@@ -217,6 +220,25 @@ class Estimate:
             settings.bounds,
             settings.circular,
         )
+
+    def budget_plan(self, n: int) -> Plan:
+        """How far apart to take n readings, for how long, and how good the result will be."""
+        settings = msgspec.structs.replace(self.settings, n=whole("n", n, 1))
+        if not (self._measured and self.spacing and (sums := self._state.sums)):
+            return Plan(question="budget", reason=self.reason)
+        calibration = Calibration(sums.bank, sums.memo, settings)
+        return answers.for_budget(calibration, int(n), self.spacing, settings.inflation)
+
+    def accuracy_plan(self, error: float) -> Plan:
+        """How to record so that the cdf is nowhere off by more than `error`, nine times in ten."""
+        plan = answers.rescaled(self.budget_plan(1_000), share("error", error))
+        # The best interval depends a little on the number of readings.
+        return answers.rescaled(self.budget_plan(plan.readings), error) if plan.readings else plan
+
+    @cached_property
+    def period_plan(self) -> Plan:
+        """How slowly one may sample and keep each period's cdf, for the settings' `period`."""
+        return answers.for_period(self._state.periods, self.settings, self.spacing)
 
     @property
     def _measured(self) -> Calibration | None:

@@ -12,6 +12,7 @@ from stream_kde.intake import Intake
 from stream_kde.lattice import check_axes
 from stream_kde.learning import State
 from stream_kde.merging import merge
+from stream_kde.plans.plan import DEFAULT_ERROR
 from stream_kde.probes import MAX_POINTS
 from stream_kde.timeline import HUGE, Timeline
 
@@ -29,6 +30,8 @@ class StreamKDE(Intake[State]):
         bounds: (low, high) for the values, with None for an open end. Others are skipped.
         circular: (low, high) for values that wrap around, such as (0, 360).
         at: Points of shape (m, d) at which to estimate. Needed for more than three axes.
+        period: Seconds, such as a day's, whose distributions `Estimate.period_plan` is to keep.
+        error: The largest gap that this plan allows in a period's cdf; 0.05 if not given.
 
     >>> from stream_kde.simulators import ornstein_uhlenbeck
     >>> kde = StreamKDE()
@@ -50,7 +53,11 @@ class StreamKDE(Intake[State]):
         bounds: settings.Bounds | None = None,
         circular: tuple[float, float] | None = None,
         at: ArrayLike | None = None,
+        period: float | None = None,
+        error: float | None = None,
     ) -> None:
+        if period is not None and error is None:
+            error = DEFAULT_ERROR
         checked = settings.Settings(
             n=None if n is None else settings.whole("n", n, 1),
             window=None if window is None else settings.above("window", window, 0),
@@ -59,6 +66,8 @@ class StreamKDE(Intake[State]):
             bounds=None if bounds is None else settings.interval("bounds", bounds),
             circular=None if circular is None else settings.closed_interval("circular", circular),
             at=None if at is None else _points(at),
+            period=None if period is None else settings.above("period", period, 0),
+            error=None if error is None else settings.share("error", error),
         )
         super().__init__(State(checked, Timeline.new(checked.max_hold, *(checked.bounds or ()))))
 

@@ -15,6 +15,7 @@ from stream_kde.bank import Bank
 from stream_kde.calibration import Calibration, Memo
 from stream_kde.holds import BATCH
 from stream_kde.lattice import Lattice
+from stream_kde.plans.periods import PeriodTracker
 from stream_kde.settings import Settings
 from stream_kde.timeline import Held, Timeline
 
@@ -35,6 +36,7 @@ class State(msgspec.Struct, tag="measured"):
     settings: Settings
     timeline: Timeline
     sums: Sums | None = None
+    periods: PeriodTracker | None = None
 
     def absorb(self, held: Held) -> None:
         sums = self._sums_for(held)
@@ -70,6 +72,9 @@ class State(msgspec.Struct, tag="measured"):
         if not held.batches:
             return
         sums.bank.absorb(held)
+        if (period := self.settings.period) and (error := self.settings.error):
+            self.periods = self.periods or PeriodTracker.new(held.values.shape[1])
+            self.periods.absorb(held, period, error, self.settings.window)
         memo, window = sums.memo, self.settings.window
         for batch in range(held.batches):
             number = memo.batches + batch

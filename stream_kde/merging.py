@@ -35,6 +35,8 @@ def merge(first: State, second: State) -> State:
     if history := earlier.finish():
         _prepend(later.sums.bank, history.bank)
         after.rhythm["clock"] += history.bank.clock
+        if later.periods and earlier.periods:
+            later.periods.prepend(earlier.periods, history.bank.clock)
         later.sums.memo.increments += history.memo.increments
         later.sums.memo.review_due = 0.0
     after.readings, after.oldest = after.readings + before.readings, before.oldest

@@ -19,8 +19,12 @@ class Settings(msgspec.Struct, frozen=True):
     bounds: Bounds | None = None
     circular: tuple[float, float] | None = None
     at: Points | None = None
+    period: float | None = None
+    error: float | None = None
 
     def __post_init__(self) -> None:
+        if self.error is not None and self.period is None:
+            raise ValueError("error is that of each period's distribution, so it needs a period")
         if self.bounds is not None and self.circular is not None:
             raise ValueError("a value has bounds or is circular, not both")
         if self.at is not None and (self.bounds or self.circular):
@@ -44,6 +48,16 @@ def whole(name: str, value: object, least: int) -> int:
     if not number.is_integer():
         raise ValueError(f"{name} must be a whole number, not {value!r}")
     return int(number)
+
+
+def share(name: str, value: object) -> float:
+    """The setting as a float, if it lies between 0 and 1."""
+    number = above(name, value, 0)
+    if not 1e-6 <= number < 1:
+        raise ValueError(
+            f"{name} must be a share from 1e-06 to below 1, such as 0.05, not {value!r}"
+        )
+    return number
 
 
 def interval(name: str, value: object) -> Bounds:

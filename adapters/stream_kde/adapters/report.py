@@ -12,6 +12,7 @@ import numpy as np
 from stream_kde.adapters.names import report_topic
 from stream_kde.arrays import Floats
 from stream_kde.paper_summary import PaperSummary
+from stream_kde.plans.plan import Plan
 
 if TYPE_CHECKING:
     from stream_kde import Estimate
@@ -106,6 +107,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     grid: Grid | None = None
     points: list[Point] = []
     paper: PaperSummary | None = None
+    plan: Plan | None = None
 
     @cached_property
     def estimate(self) -> "Estimate":
@@ -180,6 +182,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
             grid=_grid(estimate) if dimensions > 1 and estimate.readings and not at else None,
             points=_points(estimate, at) if at and estimate.readings else [],
             paper=None if self.paper is None else self.paper(),
+            plan=estimate.period_plan if estimate.settings.period else None,
         )
         vars(report)["estimate"] = estimate
         return report

@@ -8,7 +8,7 @@ import msgspec
 
 from stream_kde.adapters.readings import Value
 from stream_kde.adapters.report import Report, Snapshot
-from stream_kde.adapters.series import Observer, Series, new_estimator
+from stream_kde.adapters.series import Follower, Observer, Series, new_estimator
 from stream_kde.adapters.settings import Settings, SettingsError
 from stream_kde.adapters.tally import Tally
 from stream_kde.state import decode, encode
@@ -39,6 +39,7 @@ class Roster:
         """Series with news. The caller removes those it has dealt with."""
         self.paused: set[str] = set()
         """Evicted series that take no input, while a journal older than their state is replayed."""
+        self.follower: Follower | None = None
         self.observer: Observer | None = None
         """Called with the series, value and time of each reading. Set it before the first."""
         self._recall = recall
@@ -169,7 +170,8 @@ class Roster:
         return self._admit(self._built(name, self._recall(name) if self._recall else None))
 
     def _built(self, name: str, data: bytes | None = None) -> Series:
-        return Series(name, self.settings.for_series(name), self.count, data, self.observer)
+        settings = self.settings.for_series(name)
+        return Series(name, settings, self.count, data, self.observer, self.follower)
 
     def _admit(self, series: Series) -> Series:
         self.expect(series.name)

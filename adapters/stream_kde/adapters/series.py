@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from stream_kde.paper import PaperKDE
 
 Observer = Callable[[str, Value, float], None]
+# Gives, for a series' name, something more to feed exactly as its estimator is fed.
+Follower = Callable[[str], Sink | None]
 
 _ESTIMATOR_KEYS = (
     *("n", "window", "inflation", "max_hold", "bounds", "circular", "at", "period", "error"),
@@ -88,6 +90,7 @@ class Series:
         count: Callable[[str, str, int], None],
         data: bytes | None = None,
         observer: Observer | None = None,
+        follower: Follower | None = None,
     ) -> None:
         self.name = name
         self.faults = settings.missing or ()
@@ -103,6 +106,8 @@ class Series:
         sink: Sink = self._estimator if self._paper is None else _All(self._estimator, self._paper)
         if observer:
             sink = _All(sink, _Observed(name, observer, state))
+        if follower and (following := follower(name)):
+            sink = _All(sink, following)
         future = math.inf if settings.clock == "device" else FUTURE
         self.timeline = Timeline(sink, self.count, state, future)
 

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import msgspec
 from msgspec import structs
 
+from stream_kde.adapters.control.settings import ControlSettings
 from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.files.settings import FileSettings
 from stream_kde.adapters.integrations.settings import (
@@ -116,6 +117,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     page: PageSettings = PageSettings()
     events: EventSettings = EventSettings()
     home_assistant: HomeAssistantSettings = HomeAssistantSettings()
+    control: tuple[ControlSettings, ...] = ()
     limits: Limits = Limits()
     topic: dict[str, TopicSettings] = {}
     override: TopicSettings = TopicSettings()
@@ -151,7 +153,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return structs.replace(self, override=override)
 
     def _merged(self, topic: str, series: str | None) -> TopicSettings:
-        tables = [_IGNORED] if any(matches(pattern, topic) for pattern in _NOT_READINGS) else []
+        ignored = (*_NOT_READINGS, *(rule.command_filter for rule in self.control))
+        tables = [_IGNORED] if any(matches(pattern, topic) for pattern in ignored) else []
         for pattern, table in self.topic.items():
             name = series if _is_series_pattern(pattern) else topic
             if name is not None and matches(pattern, name):

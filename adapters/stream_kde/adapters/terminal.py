@@ -18,6 +18,7 @@ from rich.text import Text
 
 from stream_kde.adapters.report import Atom, Density, Marginal, Report
 from stream_kde.arrays import Floats
+from stream_kde.plans.plan import Plan
 
 MOST_IN_FULL = 3
 _STYLES = {
@@ -102,6 +103,8 @@ def describe(report: Report, width: int = 80, *, blocks: bool = True) -> Text:
         lines += _distribution(marginal, max(min(width - 2, _PLOT_WIDTH), 16), blocks)
     if report.paper:
         lines += [Text(printable(line)) for line in report.paper.describe()]
+    if report.plan:
+        lines.append(Text(period_advice(report.plan)))
     sentence = advice(report)
     lines.append(Text(f"{sentence[0].upper()}{sentence[1:]}.", "bold"))
     return Text("\n").join(lines)
@@ -162,10 +165,19 @@ def advice(report: Report) -> str:
     return f"{now}; every {best} would do, with {_rounded(report.saving)} times fewer readings"
 
 
-def duration(seconds: float) -> str:
-    """Seconds in the unit that suits them, to two digits."""
+def period_advice(plan: Plan) -> str:
+    if not (plan.interval and plan.duration and plan.error):
+        return plan.reason
+    return (
+        f"A reading every {duration(plan.interval, 3)} keeps the distribution of each "
+        f"{duration(plan.duration)} right to {100 * plan.error:.2g}%."
+    )
+
+
+def duration(seconds: float, digits: int = 2) -> str:
+    """Seconds in the unit that suits them."""
     unit, size = next((unit, size) for unit, size, least in _UNITS if abs(seconds) >= least)
-    return f"{_rounded(seconds / size)} {unit}"
+    return f"{_rounded(seconds / size, digits)} {unit}"
 
 
 def printable(text: str) -> str:
@@ -285,5 +297,5 @@ def _value(value: float | None, quantiles: dict[str, float | None]) -> str:
     return f"{value:.{min(max(size + decimals + 1, 1), 15)}g}"
 
 
-def _rounded(number: float) -> str:
-    return f"{number:,.0f}" if number >= 99.5 else f"{number:.2g}"
+def _rounded(number: float, digits: int = 2) -> str:
+    return f"{number:,.0f}" if number >= 99.5 else f"{number:.{digits}g}"

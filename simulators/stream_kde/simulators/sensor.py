@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -76,6 +77,11 @@ class Sensor:
         self._anchor, self._ticks, self._tick_length = 0.0, 0, interval
 
     @property
+    def command_topic(self) -> str:
+        """Where it listens for `obey`, when it is on a broker."""
+        return f"{self.topic}/interval/set"
+
+    @property
     def next_time(self) -> float:
         """When the next reading is due, before jitter."""
         anchor, ticks = self._next_tick()
@@ -108,6 +114,12 @@ class Sensor:
         for time, row in zip(times.tolist(), rows.tolist(), strict=True):
             message = {"ts": time, **dict(zip(self.fields, row, strict=True))}
             yield Publication(self.topic, json.dumps(message).encode(), time)
+
+    def obey(self, payload: bytes) -> None:
+        """Take a new interval, as a number of seconds. Like firmware, it ignores nonsense."""
+        with suppress(ValueError):
+            if 0 < (interval := float(payload)) < math.inf:
+                self.interval = interval
 
     def __iter__(self) -> Self:
         return self

@@ -98,6 +98,13 @@ PAPER = setting(
     help="Also apply the paper's printed rules. Giving r, gamma, both or neither picks the "
     "scheme; see docs/method.md.",
 )
+PERIOD = setting(
+    "--period",
+    "override.period",
+    type=float,
+    metavar="SECONDS",
+    help="Plan to keep the distribution of each such period, such as 86400.",
+)
 ESTIMATOR = (
     setting(
         "--window",
@@ -107,5 +114,13 @@ ESTIMATOR = (
         help="Remember only this long.",
     ),
     setting("--n", "override.n", type=int, metavar="READINGS", help="A budget to advise for."),
+    PERIOD,
+    setting(
+        "--error",
+        "override.error",
+        type=float,
+        metavar="SHARE",
+        help="The largest gap allowed in a period's cdf.  [default: 0.05]",
+    ),
     PAPER,
 )

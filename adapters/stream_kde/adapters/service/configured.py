@@ -18,4 +18,8 @@ def configured_listeners(settings: Settings) -> list[Listener]:
         from stream_kde.adapters.integrations.home_assistant import HomeAssistant
 
         listeners.append(HomeAssistant(settings))
+    if settings.control:
+        from stream_kde.adapters.control.loop import ClosedLoop
+
+        listeners.append(ClosedLoop(settings))
     return listeners

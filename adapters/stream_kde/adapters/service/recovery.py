@@ -136,8 +136,10 @@ def saved_pipeline(folder: str | Path) -> Iterator[Pipeline]:
         yield recovery.ledger.pipeline
 
 
-def saved_reports(folder: Path, patterns: Sequence[str]) -> Iterator[Report]:
-    """Reports on the series that match, without their estimates, so that memory stays small."""
+def saved_reports(
+    folder: Path, patterns: Sequence[str], *, estimates: bool = False
+) -> Iterator[Report]:
+    """Reports on the series that match. Without their `estimates`, many fit in memory."""
     with saved_pipeline(folder) as pipeline:
         for name in pipeline.series:
             if any(matches(pattern, name) for pattern in patterns):
@@ -146,4 +148,4 @@ def saved_reports(folder: Path, patterns: Sequence[str]) -> Iterator[Report]:
                 except stream_kde.StateError as error:
                     raise StoreError(f"{folder}: {error}") from None
                 pipeline.release(name)
-                yield msgspec.structs.replace(report)
+                yield report if estimates else msgspec.structs.replace(report)

@@ -1,0 +1,141 @@
+"""The three plans: for a budget of readings, for an accuracy, and for each period's cdf."""
+
+import math
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from stream_kde import lattice_risk
+from stream_kde.arrays import Floats
+from stream_kde.calibration import Calibration
+from stream_kde.kernel_choice import ORDERS
+from stream_kde.lattice import Lattice
+from stream_kde.plans.periods import RATIOS, READINGS, PeriodTracker
+from stream_kde.plans.plan import Plan
+from stream_kde.settings import Settings
+
+# The 90% point of Kolmogorov's distribution.
+_KOLMOGOROV = 1.224
+_DRAWS = 512
+# Inflation falls as the cadence slows, unless it meets a cycle: a rise by this factor is one.
+_RISE = 1.4
+# The share of periods expected to miss. It is half of what is promised, since signals change.
+_MISSES = 0.05
+# How far the logarithm of a gap may stray from those seen: always, and after only one period.
+_STRAY, _STRAY_AT_FIRST = 0.1, 0.25
+_SETTLED_PERIODS = 5
+
+
+def resonant(curve: Sequence[tuple[float, float]], limit: float) -> tuple[float, ...]:
+    """The cadences of an inflation curve that do clearly worse than a faster one."""
+    found, least = [], math.inf
+    for cadence, inflation in curve:
+        if inflation > max(_RISE * least, limit):
+            found.append(cadence)
+        least = min(least, inflation)
+    return tuple(found)
+
+
+def for_budget(calibration: Calibration, n: int, spacing: float, limit: float) -> Plan:
+    """From a calibration that was made for n readings."""
+    knee = calibration.knee
+    curve = dict(zip(knee.cadences.tolist(), knee.inflation.tolist(), strict=True))
+    interval, inflation = knee.cadence, curve[knee.cadence]
+    error = density_error = None
+    if isinstance(basis := calibration.bank.basis, Lattice):
+        between = max(inflation - calibration.worth / interval, 0.0)
+        repeated = _long_run_gap(calibration, basis) ** 2 * calibration.shortfall / interval
+        error = min(math.sqrt((repeated + between * _KOLMOGOROV**2) / n), 1.0)
+        density_error = _density_error(calibration, basis, inflation)
+    return Plan(
+        question="budget",
+        reason=calibration.verdict[1],
+        settled=calibration.settled,
+        interval=interval,
+        saving=interval / spacing,
+        readings=n,
+        duration=n * interval,
+        error=error,
+        density_error=density_error,
+        avoid=resonant(list(curve.items()), limit),
+    )
+
+
+def rescaled(plan: Plan, error: float) -> Plan:
+    """The plan at the same interval, with as many readings as this error needs."""
+    if not (plan.error and plan.readings and plan.interval):
+        return Plan(question="accuracy", reason=plan.reason)
+    n = max(math.ceil(plan.readings * (plan.error / error) ** 2), 2)
+    return msgspec.structs.replace(
+        plan, question="accuracy", readings=n, duration=n * plan.interval, error=error
+    )
+
+
+def for_period(tracker: PeriodTracker | None, settings: Settings, spacing: float | None) -> Plan:
+    period, error = settings.period, settings.error
+    if period is None:
+        reason = "No period was set while these readings came in, so none was measured."
+        return Plan(question="period", reason=reason)
+    if tracker is None or not tracker.periods or not spacing:
+        reason = "No whole period with at least four readings has been seen."
+        return Plan(question="period", reason=reason, duration=period, error=error)
+    periods = tracker.periods
+    stray = math.hypot(_STRAY, _STRAY_AT_FIRST / math.sqrt(periods))
+    chances = [math.erfc(-math.log(ratio) / (stray * math.sqrt(2))) / 2 for ratio in RATIOS]
+    misses = (tracker.gaps @ np.array(chances) / periods)[::-1]
+    cadences = period / READINGS[::-1]
+    rung = _slowest_safe(misses <= _MISSES)
+    # Cadences faster than the readings pass only because they could not be tried.
+    interval = max(float(cadences[rung]), spacing)
+    seen = f"{periods:.0f} period{'s' * (round(periods) != 1)}"
+    return Plan(
+        question="period",
+        reason=f"Measured on {seen}"
+        + ("." if periods >= _SETTLED_PERIODS else ", which is too few to rely on."),
+        settled=periods >= _SETTLED_PERIODS,
+        interval=interval,
+        saving=interval / spacing,
+        readings=math.ceil(period / interval),
+        duration=period,
+        error=error,
+        avoid=tuple(cadences[:rung][misses[:rung] > 3 * _MISSES].tolist()),
+    )
+
+
+def _slowest_safe(passes: Floats) -> int:
+    """Step over a lone resonance, but trust no cadence that is lucky among failing ones."""
+    best = 0
+    for rung in range(2, passes.size):
+        if not passes[rung - 1 : rung + 1].any():
+            break
+        if passes[rung - 2 : rung + 1].all():
+            best = rung
+    return best
+
+
+def _long_run_gap(calibration: Calibration, basis: Lattice) -> float:
+    """√seconds × the largest error of the full-rate cdf, nine times in ten, on the worst axis.
+
+    Random signs and sizes on the blocks' deviations imitate other records of the same signal.
+    """
+    sums, seconds = calibration.blocks.sums, calibration.blocks.seconds
+    draws = np.random.default_rng(0).standard_normal((_DRAWS, seconds.size))
+    gaps = []
+    for axis in range(len(basis.shape)):
+        below = basis.marginal(sums, axis).cumsum(axis=1)
+        deviations = below - np.outer(seconds / seconds.sum(), below.sum(axis=0))
+        gaps.append(np.quantile(np.abs(draws @ deviations).max(axis=1), 0.9))
+    return float(max(gaps) / math.sqrt(seconds.sum() * max(1 - 1 / seconds.size, 0.5)))
+
+
+def _density_error(calibration: Calibration, basis: Lattice, inflation: float) -> float | None:
+    choice = calibration.choice
+    candidates = lattice_risk.candidates(basis, calibration.blocks, basis.atoms(calibration.totals))
+    # Each bias is known only less ∫f², which is therefore about minus the least of them.
+    size, chosen = (
+        -candidates.bias.min(),
+        (ORDERS.index(choice.order), choice.indices[choice.order]),
+    )
+    risk = candidates.bias[chosen] + size + inflation * candidates.variance[chosen] / choice.n
+    return math.sqrt(risk / size) if size > 0 else None
