@@ -14,6 +14,7 @@ from collections import defaultdict
 import numpy as np
 from river import anomaly, preprocessing
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
 
 from stream_kde.adapters.river import DensityDetector
 from stream_kde.simulators import bimodal, cyclic, ornstein_uhlenbeck
@@ -137,4 +138,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with threadpool_limits(1):  # idle BLAS threads spin, and would count as CPU time
+        main()
