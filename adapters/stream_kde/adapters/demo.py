@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 import aiomqtt
 from amqtt.broker import Broker
 
+from stream_kde.adapters.control.settings import ControlSettings
 from stream_kde.adapters.integrations.settings import PageSettings
 from stream_kde.adapters.mqtt.connection import connected
 from stream_kde.adapters.mqtt.settings import BrokerSettings
@@ -20,12 +21,21 @@ from stream_kde.adapters.service.service import Service
 from stream_kde.adapters.service.settings import LOOPBACK, ServiceSettings
 from stream_kde.adapters.service.tasks import first_to_end
 from stream_kde.adapters.settings import Settings
+from stream_kde.adapters.simulation import obeying, publish_batch
 from stream_kde.simulators import Sensor
 
 log = logging.getLogger("stream_kde")
 
 PACE = 200  # simulated seconds in a real one
 _TURN = 0.1  # real seconds between a sensor's messages
+# Only the boiler is told its interval, so that the others show the advice left untaken.
+_CONTROL = ControlSettings(
+    sensors="demo/boiler/$device",
+    topic="demo/boiler/$device/interval/set",
+    minimum=0.02,
+    maximum=60,
+    rest=1,
+)
 
 
 def sensors() -> list[Sensor]:
@@ -41,6 +51,16 @@ class Demo(Listener):
 
     def __init__(self) -> None:
         self.reports: dict[str, Report] = {}
+        self._fleet = sensors()
+
+    def slowdowns(self) -> list[str]:
+        """A sentence for each sensor that has obeyed a command."""
+        return [
+            f"{now.topic} was told to slow down, and fell from {1 / first.interval:.3g} "
+            f"to {1 / now.interval:.2g} readings a second."
+            for first, now in zip(sensors(), self._fleet, strict=True)
+            if now.interval > first.interval
+        ]
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
         self.reports[report.series] = report
@@ -52,6 +72,7 @@ class Demo(Listener):
                 broker=BrokerSettings(url=url, topics=("demo/#",)),
                 service=ServiceSettings(trial=True, every=0.5, http=0),
                 page=PageSettings(enabled=True),
+                control=(_CONTROL,),
             )
             service = Service(settings, listeners=[self, *listeners])
             await first_to_end(service.run(), self._perform(service, duration))
@@ -59,25 +80,22 @@ class Demo(Listener):
     async def _perform(self, service: Service, duration: float) -> None:
         await service.ready.wait()
         await service.listening()
-        fleet = sensors()
+        fleet = self._fleet
         log.info("%d simulated sensors are running at %d times real speed.", len(fleet), PACE)
         if duration < math.inf:
             log.info(
                 "They stop in %g s, and the page with them; --duration inf keeps on.", duration
             )
-        async with connected(service.settings.broker) as client:
+        async with connected(service.settings.broker) as client, obeying(client, fleet):
             await first_to_end(_publish(client, fleet), asyncio.sleep(duration))
 
 
 async def _publish(client: aiomqtt.Client, fleet: Sequence[Sensor]) -> None:
-    """In batches, since at this pace one message a reading would swamp the embedded broker."""
     clock = asyncio.get_running_loop().time
     while True:
         due = clock() + _TURN
         for sensor in fleet:
-            batch = sensor.publications(max(round(PACE * _TURN / sensor.interval), 1))
-            payload = b"[%b]" % b",".join(each.payload for each in batch)
-            await client.publish(sensor.topic, payload, qos=1)
+            await publish_batch(client, sensor, max(round(PACE * _TURN / sensor.interval), 1))
         await asyncio.sleep(due - clock())
 
 

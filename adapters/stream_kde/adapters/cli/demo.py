@@ -32,3 +32,5 @@ def demo(*, duration: float, as_json: bool) -> None:
     if not as_json:
         click.echo()
         terminal.show(list(performance.reports.values()), full=True)
+        for sentence in performance.slowdowns():
+            click.secho(f"\n{sentence}", bold=True)

@@ -65,7 +65,8 @@ def simulate(
     """Simulate a sensor, as CSV or on a broker.
 
     ou is a diffusion and wong a smooth signal, both normal; bimodal is a diffusion with two modes,
-    and cyclic a machine's cycle.
+    and cyclic a machine's cycle. On a broker, it takes a new interval in seconds on
+    TOPIC/interval/set.
     """
     from stream_kde.simulators import Effects, Sensor
     from stream_kde.simulators.sensor import START

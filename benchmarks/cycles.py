@@ -1,0 +1,87 @@
+"""The true inflation at the advised cadence, on signals with a strong cycle.
+
+    python benchmarks/cycles.py
+
+The truth comes from many independent runs of n readings at that cadence, with the Gaussian kernel
+that is best for n independent readings.
+"""
+
+import sys
+
+import numpy as np
+
+from stream_kde import StreamKDE
+from stream_kde.simulators import Cyclic, OrnsteinUhlenbeck
+
+N, RUNS, STEP, SIZE = 1_000, 300, 0.01, 200_000
+CELLS, REACH = 512, 8.0
+
+
+def wandering(period):
+    return lambda seed, step, size: Cyclic(seed).walk(np.full(size, step / period))
+
+
+def locked(period, shape, noise, memory=1.0):
+    """A cycle that keeps perfect time, with noise that is remembered for so many seconds."""
+
+    def signal(seed, step, size):
+        phases = np.random.default_rng([seed, 1]).random() + np.arange(size) * step / period
+        return shape(phases) + noise * OrnsteinUhlenbeck(seed).walk(np.full(size, step / memory))
+
+    return signal
+
+
+def sine(phases):
+    return np.sin(2 * np.pi * phases)
+
+
+def on_off(phases):
+    return 2.0 * (phases % 1 < 0.3)
+
+
+SIGNALS = {
+    "wandering sine, 1 s": wandering(1.0),
+    "wandering sine, 7 s": wandering(7.0),
+    # The noise alone would put the knee on the cycle, and the cycles lie on the ladder of cadences.
+    "sine of 0.5 s in slow noise": locked(0.5, sine, 0.7, memory=3.0),
+    "sine of 0.25 s in slow noise": locked(0.25, sine, 0.5, memory=4.0),
+    "sine of 1 s in slower noise": locked(1.0, sine, 1.0, memory=4.0),
+    "on and off, 0.5 s": locked(0.5, on_off, 0.4),
+    "on and off, 2 s": locked(2.0, on_off, 0.3, memory=3.0),
+}
+
+
+def true_inflation(signal, interval, n=N, runs=RUNS):
+    counts = [
+        np.histogram(signal(seed, interval, n), CELLS, (-REACH, REACH))[0]
+        for seed in range(1_000, 1_000 + runs)
+    ]
+    spectra = np.fft.rfft(np.array(counts) / n)
+    variance = spectra.var(axis=0, ddof=1)
+    power = (np.abs(spectra.mean(axis=0)) ** 2 - variance / runs).clip(0, 1)
+    frequencies = 2 * np.pi * np.fft.rfftfreq(CELLS, 2 * REACH / CELLS)
+    gains = np.exp(-np.square(np.geomspace(0.03, 2, 60)[:, None] * frequencies) / 2)
+    gain = gains[((1 - gains) ** 2 @ power + gains**2 @ (1 - power) / n).argmin()] ** 2
+    return n * (gain @ variance) / (gain @ (1 - power))
+
+
+def advised(signal, seed):
+    kde = StreamKDE()
+    kde.update_many(signal(seed, STEP, SIZE), STEP * np.arange(SIZE))
+    return kde.estimate().budget_plan(N)
+
+
+if __name__ == "__main__":
+    worst = 0.0
+    print("| signal | advised (s) | true inflation | named as resonant (s) |\n" + "|---" * 4 + "|")
+    for name, signal in SIGNALS.items():
+        plans = [advised(signal, seed) for seed in range(8)]
+        intervals = sorted({plan.interval for plan in plans})
+        truths = [true_inflation(signal, interval) for interval in intervals]
+        worst = max(worst, *truths)
+        avoid = ", ".join(f"{each:.3g}" for each in plans[0].avoid)
+        print(
+            f"| {name} | {intervals[0]:.3g} to {intervals[-1]:.3g} "
+            f"| {min(truths):.2f} to {max(truths):.2f} | {avoid} |"
+        )
+    sys.exit(bool(worst > 2.5))
