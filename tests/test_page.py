@@ -23,8 +23,8 @@ from stream_kde.adapters.page.document import write_report
 from stream_kde.adapters.page.live import LivePage
 from stream_kde.adapters.pipeline import Pipeline
 from stream_kde.adapters.service.settings import ServiceSettings
-from stream_kde.adapters.settings import Settings
-from stream_kde.adapters.terminal import duration
+from stream_kde.adapters.settings import Settings, TopicSettings
+from stream_kde.adapters.terminal import duration, period_advice
 from stream_kde.simulators import ornstein_uhlenbeck
 
 MARKUP = "<b>bold</b><img src=x onerror=\"document.title='ran'\"></script><!--<script>&amp;$style"
@@ -131,7 +131,7 @@ async def test_the_page_follows_live_traffic_and_shows_names_as_text(page, mosqu
 
 
 async def test_a_report_file_shows_every_kind_of_series(page, tmp_path):
-    pipeline = history.TracingPipeline(Settings())
+    pipeline = history.TracingPipeline(Settings(topic={"smooth": TopicSettings(period=500.0)}))
     joint = f"mast/.{MARKUP},v"
     for name, values in {
         "smooth": SIGNAL,
@@ -152,6 +152,7 @@ async def test_a_report_file_shows_every_kind_of_series(page, tmp_path):
     assert (low["y"], high["y"], curve["y"]) == (density.low, density.high, density.pdf)
     marks = await page.locator("#inflation").evaluate("chart => chart.layout.shapes.slice(1)")
     assert [mark["x0"] for mark in marks] == [report.spacing, report.delta_star]
+    await shows(page, "#plan", period_advice(report.plan))
     await shows(page, "#skipped", "1 skipped because the value is missing")
     await page.expect(page.locator("#cells")).to_be_hidden()
     await page.get_by_text("The mathematics").click()

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from stream_kde.adapters.page.history import extended, points
 from stream_kde.adapters.report import Report
 from stream_kde.adapters.tally import REASONS
-from stream_kde.adapters.terminal import advice
+from stream_kde.adapters.terminal import advice, period_advice
 
 
 class Row(NamedTuple):
@@ -37,6 +37,7 @@ def detail_of(report: Report, history: bytes) -> dict[str, Any]:
     return {
         "report": report,
         "advice": advice(report),
+        "plan": period_advice(report.plan) if report.plan else "",
         "axes": _axis_names(report),
         "allowed_inflation": report.estimate.settings.inflation,
         "history": points(extended(history, report.end, report.delta_star)).tolist(),

@@ -10,6 +10,7 @@ function showDetail(detail) {
   byId("status").className = report.status;
   write(byId("advice"), `${advice[0].toUpperCase()}${advice.slice(1)}.`);
   write(byId("reason"), report.reason);
+  write(byId("plan"), detail.plan);
   write(byId("extent"), extent(detail));
   fillSkipped(byId("skipped"), detail.skipped);
   write(
