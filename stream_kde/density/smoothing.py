@@ -100,7 +100,8 @@ def _leeway(mass: Floats, noise: Floats, readings: int, turns: int) -> Floats:
     binomial = np.abs(below * (1 - below))
     effective = binomial.sum() / (np.vdot(wander, wander) + 1e-20)
     share = LEEWAY[0] + (LEEWAY[1] - LEEWAY[0]) * min(effective / LONG_RECORD, 1.0) ** 2
-    share /= turns
+    # A circle's mass is halved by unrolling, and an arc of it can stray at both of its ends.
+    share /= turns**2
     # Independent readings are ragged by this much, and smoothing must be free to remove it.
     share += 0.7 * min(effective / readings, 1.0) / np.sqrt(readings)
     return np.asarray(2 * share * np.sqrt(binomial) + share / 10 + 3 / readings)
