@@ -21,7 +21,7 @@ from stream_kde.adapters.simulation import obeying, publish_batch
 from stream_kde.simulators import Sensor
 
 # For 1,000 readings of that process: `true_inflation` in cycles.py passes 2 here.
-KNEE = 0.44
+KNEE = 0.56
 BATCH = 1_000
 
 

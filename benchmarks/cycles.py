@@ -2,15 +2,15 @@
 
     python benchmarks/cycles.py
 
-The truth comes from many independent runs of n readings at that cadence, with the Gaussian kernel
-that is best for n independent readings.
+The truth comes from many independent runs of n readings at that cadence, with the kernel of order
+2, 4 or 6 that is best for n independent readings.
 """
 
 import sys
 
 import numpy as np
 
-from stream_kde import StreamKDE
+from stream_kde import StreamKDE, kernels
 from stream_kde.simulators import Cyclic, OrnsteinUhlenbeck
 
 N, RUNS, STEP, SIZE = 1_000, 300, 0.01, 200_000
@@ -60,7 +60,8 @@ def true_inflation(signal, interval, n=N, runs=RUNS):
     variance = spectra.var(axis=0, ddof=1)
     power = (np.abs(spectra.mean(axis=0)) ** 2 - variance / runs).clip(0, 1)
     frequencies = 2 * np.pi * np.fft.rfftfreq(CELLS, 2 * REACH / CELLS)
-    gains = np.exp(-np.square(np.geomspace(0.03, 2, 60)[:, None] * frequencies) / 2)
+    scaled = np.geomspace(0.08, 8, 60)[:, None] * frequencies
+    gains = np.vstack([kernels.transform(order, scaled) for order in (2, 4, 6)])
     gain = gains[((1 - gains) ** 2 @ power + gains**2 @ (1 - power) / n).argmin()] ** 2
     return n * (gain @ variance) / (gain @ (1 - power))
 

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from stream_kde import lattice_risk
-from stream_kde.arrays import Floats
+from stream_kde.arrays import Flags
 from stream_kde.calibration import Calibration
 from stream_kde.kernel_choice import ORDERS
 from stream_kde.lattice import Lattice
@@ -18,10 +18,16 @@ from stream_kde.settings import Settings
 # The 90% point of Kolmogorov's distribution.
 _KOLMOGOROV = 1.224
 _DRAWS = 512
+# A long-run variance from a few dozen blocks is itself uncertain.
+_DOUBT = 1.15
+# Beside a cycle, inflation can climb steeply, so only this much of what is allowed is used.
+_CAUTION = 0.7
 # Inflation falls as the cadence slows, unless it meets a cycle: a rise by this factor is one.
 _RISE = 1.4
 # The share of periods expected to miss. It is half of what is promised, since signals change.
 _MISSES = 0.05
+# A cadence that misses this often, while a slower one passes, has met a cycle.
+_RESONANT_MISSES = 0.5
 # How far the logarithm of a gap may stray from those seen: always, and after only one period.
 _STRAY, _STRAY_AT_FIRST = 0.1, 0.25
 _SETTLED_PERIODS = 5
@@ -41,8 +47,11 @@ def for_budget(calibration: Calibration, n: int, spacing: float, limit: float) -
     """From a calibration that was made for n readings."""
     knee = calibration.knee
     curve = dict(zip(knee.cadences.tolist(), knee.inflation.tolist(), strict=True))
-    interval, inflation = knee.cadence, curve[knee.cadence]
-    error = density_error = None
+    interval, avoid = knee.cadence, resonant(list(curve.items()), limit)
+    if avoid and knee.rung is not None:
+        bound = 1 + _CAUTION * (limit - 1)
+        interval = next((c for c in curve if c >= interval and curve[c] <= bound), interval)
+    inflation, error, density_error = curve[interval], None, None
     if isinstance(basis := calibration.bank.basis, Lattice):
         between = max(inflation - calibration.worth / interval, 0.0)
         repeated = _long_run_gap(calibration, basis) ** 2 * calibration.shortfall / interval
@@ -58,7 +67,7 @@ def for_budget(calibration: Calibration, n: int, spacing: float, limit: float) -
         duration=n * interval,
         error=error,
         density_error=density_error,
-        avoid=resonant(list(curve.items()), limit),
+        avoid=avoid,
     )
 
 
@@ -88,6 +97,7 @@ def for_period(tracker: PeriodTracker | None, settings: Settings, spacing: float
     rung = _slowest_safe(misses <= _MISSES)
     # Cadences faster than the readings pass only because they could not be tried.
     interval = max(float(cadences[rung]), spacing)
+    slower_passes = np.minimum.accumulate(misses[::-1])[::-1] <= _MISSES
     seen = f"{periods:.0f} period{'s' * (round(periods) != 1)}"
     return Plan(
         question="period",
@@ -99,11 +109,11 @@ def for_period(tracker: PeriodTracker | None, settings: Settings, spacing: float
         readings=math.ceil(period / interval),
         duration=period,
         error=error,
-        avoid=tuple(cadences[:rung][misses[:rung] > 3 * _MISSES].tolist()),
+        avoid=tuple(cadences[(misses > _RESONANT_MISSES) & slower_passes].tolist()),
     )
 
 
-def _slowest_safe(passes: Floats) -> int:
+def _slowest_safe(passes: Flags) -> int:
     """Step over a lone resonance, but trust no cadence that is lucky among failing ones."""
     best = 0
     for rung in range(2, passes.size):
@@ -126,7 +136,7 @@ def _long_run_gap(calibration: Calibration, basis: Lattice) -> float:
         below = basis.marginal(sums, axis).cumsum(axis=1)
         deviations = below - np.outer(seconds / seconds.sum(), below.sum(axis=0))
         gaps.append(np.quantile(np.abs(draws @ deviations).max(axis=1), 0.9))
-    return float(max(gaps) / math.sqrt(seconds.sum() * max(1 - 1 / seconds.size, 0.5)))
+    return float(_DOUBT * max(gaps) / math.sqrt(seconds.sum() * max(1 - 1 / seconds.size, 0.5)))
 
 
 def _density_error(calibration: Calibration, basis: Lattice, inflation: float) -> float | None:

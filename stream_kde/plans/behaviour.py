@@ -5,7 +5,6 @@ its level, and its distance from the median. Each has a cumulative sum test in b
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
 from typing import Self
 
 import msgspec
@@ -13,11 +12,13 @@ import numpy as np
 
 from stream_kde.arrays import Floats
 
-# For movement, level and spread, in standard deviations. Levels are the most correlated.
-_ALLOWANCES, _THRESHOLDS = (0.25, 0.6, 0.35), (40.0, 60.0, 40.0)
+# Changes of movement, level and spread that are let pass, in standard deviations.
+_ALLOWANCES = 0.3, 0.6, 0.35
+# A false alarm takes about exp(2 × this) readings, if the means are exact.
+_EVIDENCE = 9.0
 _MOST_SCORE, _LEAST_DEVIATION = 4.0, 1e-3
 _QUANTILES = 128
-_PARTS, _UNEVEN = 8, 5.0
+_PARTS, _UNEVEN = 32, 5.0
 
 
 class Behaviour(msgspec.Struct):
@@ -26,6 +27,7 @@ class Behaviour(msgspec.Struct):
     quantiles: list[float]
     means: list[float]
     deviations: list[float]
+    thresholds: list[float]
     sums: list[float]
     rank: float | None = None
 
@@ -34,15 +36,15 @@ class Behaviour(msgspec.Struct):
         quantiles = np.quantile(values, (np.arange(_QUANTILES) + 0.5) / _QUANTILES, method="lower")
         ranks = _ranks(quantiles, values)
         moves, weights = _moves(ranks, times, lag)
-        moved = (weights * moves).sum(axis=0).mean()
-        scatter = np.sqrt((weights * (moves - moved) ** 2).sum(axis=0).mean())
-        spreads = np.abs(ranks - 0.5)
-        return cls(
-            quantiles.tolist(),
-            [float(mean) for mean in (moved, ranks.mean(), spreads.mean())],
-            [max(float(each), _LEAST_DEVIATION) for each in (scatter, ranks.std(), spreads.std())],
-            [0.0] * 6,
-        )
+        features = (weights * moves).sum(axis=0), ranks, np.abs(ranks - 0.5)
+        means = [float(feature.mean()) for feature in features]
+        scatter = np.sqrt((weights * (moves - means[0]) ** 2).sum(axis=0).mean())
+        deviations = np.maximum([scatter, ranks.std(), features[2].std()], _LEAST_DEVIATION)
+        # The long-run variance of each score: a feature that lingers needs more evidence.
+        lags = (times[-1] - times[0]) / (_PARTS * lag)
+        lingering = np.array([lags * _part_means(each).var() for each in features]) / deviations**2
+        thresholds = _EVIDENCE * np.maximum(lingering, 1.5) / _ALLOWANCES
+        return cls(quantiles.tolist(), means, deviations.tolist(), thresholds.tolist(), [0.0] * 6)
 
     def departs(self, value: float, *, follows: bool) -> bool:
         """Take a reading, which `follows` if it came one lag after the last. Has it changed?"""
@@ -55,16 +57,16 @@ class Behaviour(msgspec.Struct):
             score = min(max(score, -_MOST_SCORE), _MOST_SCORE)
             for slot, signed in ((2 * index, score), (2 * index + 1, -score)):
                 self.sums[slot] = max(self.sums[slot] + signed - _ALLOWANCES[index], 0.0)
-        return any(total > _THRESHOLDS[slot // 2] for slot, total in enumerate(self.sums))
+        return any(total > self.thresholds[slot // 2] for slot, total in enumerate(self.sums))
 
 
 def changed_pace(values: Floats, times: Floats, lag: float) -> bool:
     """Whether the signal moved clearly faster in an earlier part than in the later, or slower."""
     moves, weights = _moves(_ranks(np.sort(values), values), times, lag)
     moved = (weights * moves).sum(axis=0)
-    if moved.size < 8 * _PARTS:
+    if moved.size < 2 * _PARTS:
         return False
-    means: Sequence[float] = [part.mean() for part in np.array_split(moved, 4 * _PARTS)]
+    means = _part_means(moved)
     noise = np.sqrt(np.square(np.diff(means)).mean() / 2)
     for cut in range(4, len(means), 4):
         early, late = np.mean(means[:cut]), np.mean(means[cut:])
@@ -72,6 +74,10 @@ def changed_pace(values: Floats, times: Floats, lag: float) -> bool:
         if abs(early - late) > max(_UNEVEN * error, 0.1 * (early + late)):
             return True
     return False
+
+
+def _part_means(feature: Floats) -> Floats:
+    return np.array([part.mean() for part in np.array_split(feature, min(_PARTS, feature.size))])
 
 
 def _ranks(ordered: Floats, values: Floats) -> Floats:

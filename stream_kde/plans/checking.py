@@ -1,10 +1,13 @@
 """Measures a signal's δ* afresh from one stretch of fast readings.
 
 A long-lived estimator will not do: once a device has slowed it sees a held signal, whose δ* is
-longer, and acting on that would slow the device without end.
+longer, and acting on that would slow the device without end. One estimate of δ* is uncertain by
+about a sixth however long its record, so a check takes the mean of several rounds.
 """
 
 import math
+from collections import Counter
+from statistics import geometric_mean
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -20,9 +23,10 @@ from stream_kde.status import Status
 # Without a budget of its own, δ* would depend on how long each check happened to last.
 BUDGET = 1_000
 _FIRST_LOOK, _GROWTH = 128, 1.15
-# `ready` needs about 100, which leaves δ* too rough to act on.
-_INDEPENDENT = 400
-_TRACE, _TRACED_A_KNEE = 4_096, 4
+_INDEPENDENT = 200  # readings that a round must be worth
+_ROUNDS, _AGREEING = 6, 3.0
+_SETTLED = Status.READY, Status.UNDERSAMPLED
+_TRACE, _TRACED_A_KNEE = 8_192, 4
 
 
 class Advice(NamedTuple):
@@ -34,9 +38,11 @@ class Advice(NamedTuple):
 class Check(msgspec.Struct):
     estimator: StreamKDE
     advice: Advice | None = None  # while it is settled
-    readings: int = 0
+    rounds: list[Advice] = []
+    readings: int = 0  # in this round
     look_at: int = _FIRST_LOOK
     patience: int = 2_000  # readings, after which a check that has seen a change starts again
+    drifts: int = 0
     # A sample of the readings, a few for each δ*, from which to learn how the signal behaves.
     values: list[tuple[float, ...]] = []
     times: list[float] = []
@@ -71,23 +77,44 @@ class Check(msgspec.Struct):
     def _look(self) -> None:
         estimate = self.estimator.estimate()
         status, knee, spacing = estimate.status, estimate.delta_star, estimate.spacing
-        self.look_at, self.advice = math.ceil(self.readings * _GROWTH), None
-        if status == Status.CONSTANT and spacing:
-            self.advice = Advice(math.inf, spacing)
+        self.look_at = math.ceil(self.readings * _GROWTH)
+        if not self.rounds:
+            constant = status == Status.CONSTANT and spacing
+            self.advice = Advice(math.inf, spacing or 0.0) if constant else None
         if not (knee and spacing):
             return
-        self.stride = knee / _TRACED_A_KNEE
-        ripe = (estimate.effective_readings or 0) >= _INDEPENDENT
-        mixed = ripe and any(changed_pace(x, np.array(self.times), knee) for x in self._axes())
-        if status == Status.DRIFTING or mixed:
-            if self.readings >= self.patience:
-                self._start_again()
-        elif ripe and status in (Status.READY, Status.UNDERSAMPLED):
+        if not self.rounds:
+            self.stride = knee / _TRACED_A_KNEE
+        if status == Status.DRIFTING and self.readings >= self.patience:
+            # A slow signal looks like drift in a short record, so the next try is longer.
+            self.patience, self.drifts = 2 * self.readings, self.drifts + 1
+            self._start_again()
+        elif status in _SETTLED and (estimate.effective_readings or 0) >= _INDEPENDENT:
             avoid = resonant(estimate.inflation, estimate.settings.inflation)
-            self.advice = Advice(knee, spacing, avoid)
+            self.patience, self.drifts = max(self.patience, 2 * self.readings), 0
+            self._end_round(Advice(knee, spacing, avoid))
+
+    def _end_round(self, last: Advice) -> None:
+        self.rounds = [*self.rounds[1 - _ROUNDS :], last]
+        self._next_round()
+        if len(self.rounds) < _ROUNDS:
+            return
+        knees, times = [each.interval for each in self.rounds], np.array(self.times)
+        knee = geometric_mean(knees)
+        if any(changed_pace(axis, times, knee) for axis in self._axes()):
+            self._start_again()
+        elif max(knees) > _AGREEING * min(knees):
+            self.advice = None
+        else:
+            # In one short round, noise can pass for a resonance.
+            named = Counter(cadence for each in self.rounds for cadence in each.avoid)
+            avoid = tuple(cadence for cadence, count in named.items() if count > _ROUNDS / 2)
+            self.advice = Advice(knee, last.spacing, avoid)
+
+    def _next_round(self) -> None:
+        self.estimator = Check.new(self.estimator.settings).estimator
+        self.readings, self.look_at = 0, _FIRST_LOOK
 
     def _start_again(self) -> None:
-        """With more patience, because a slow signal looks like drift in a short record."""
-        self.estimator = Check.new(self.estimator.settings).estimator
-        self.patience, self.readings, self.look_at = 2 * self.readings, 0, _FIRST_LOOK
-        self.values, self.times, self.stride = [], [], 0.0
+        self._next_round()
+        self.advice, self.rounds, self.values, self.times, self.stride = None, [], [], [], 0.0

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from stream_kde import state
 from stream_kde.estimator import StreamKDE
 from stream_kde.plans.behaviour import Behaviour
 from stream_kde.plans.checking import Advice, Check
@@ -21,7 +22,7 @@ _AGREEING, _MOST_POOLED = 1.6, 4
 # A knee is seen clearly only from readings this many times closer together.
 _CLEARLY = 4.0
 _NEAR = 2 ** (1 / 8)
-_DISOBEYED = 20
+_DISOBEYED, _OFTEN = 20, 2
 
 
 class Policy(NamedTuple):
@@ -65,7 +66,7 @@ class Pacer(msgspec.Struct):
     >>> while (interval := pacer.command(now=sensor.next_time)) is None:
     ...     (time,), (value,) = sensor.read(1)
     ...     pacer.add("level", value, time)
-    >>> 0.3 < interval < 0.7
+    >>> 0.37 < interval < 0.84
     True
     """
 
@@ -126,6 +127,12 @@ class Pacer(msgspec.Struct):
         heard = (item for item in self.fields.items() if item[1].turn > self.turns / 2)
         return [name for name, f in heard if self.checking and not (f.check and f.check.advice)]
 
+    @property
+    def drifting(self) -> list[str]:
+        """The fields that keep a check from ending, as a counter would for ever."""
+        checks = ((name, field.check) for name, field in self.fields.items())
+        return [name for name, check in checks if check and check.drifts >= _OFTEN]
+
     def _check(self, field: Field, axes: tuple[float, ...], silence: float) -> None:
         if field.check is None:
             fast = self.policy.minimum
@@ -179,11 +186,18 @@ class Pacer(msgspec.Struct):
                 self.start_check(f"{name} behaves differently")
 
 
+class _Saved(msgspec.Struct):
+    pacers: bytes
+
+
 def encode(pacers: dict[str, Pacer]) -> bytes:
-    return msgspec.msgpack.encode(pacers, enc_hook=StreamKDE.to_bytes)
+    """Versioned and checksummed, like an estimator's state."""
+    return state.encode(_Saved(msgspec.msgpack.encode(pacers, enc_hook=StreamKDE.to_bytes)))
 
 
 def decode(data: bytes) -> dict[str, Pacer]:
     return msgspec.msgpack.decode(
-        data, type=dict[str, Pacer], dec_hook=lambda _, saved: StreamKDE.from_bytes(saved)
+        state.decode(data, _Saved).pacers,
+        type=dict[str, Pacer],
+        dec_hook=lambda _, saved: StreamKDE.from_bytes(saved),
     )

@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from stream_kde.adapters.cli.options import PERIOD, WHICH_STATE, with_settings
-from stream_kde.adapters.cli.replay import FILE_FLAGS, reading
+from stream_kde.adapters.cli.replay import FILE_FLAGS, reading, tell_losses
 from stream_kde.adapters.errors import UserError
 from stream_kde.plans.plan import DEFAULT_ERROR, Plan
 
@@ -72,12 +72,15 @@ def _from_file(
     path: str, settings: "Settings", n: int | None, error: float | None
 ) -> Iterator[tuple[str, Plan]]:
     from stream_kde.adapters.files.planning import tracked
+    from stream_kde.adapters.pipeline import Pipeline
     from stream_kde.plans.thinning import try_plan
 
     if settings.override.period:
         settings = settings.overridden(error=error)
     with reading(path, settings) as recording:
-        reports, tracks = tracked(recording)
+        pipeline = Pipeline(recording.settings)
+        reports, tracks = tracked(pipeline, recording)
+    tell_losses(pipeline)
     for report in reports:
         estimate = report.estimate
         answer = _answer(estimate, settings.override.period, n, error)

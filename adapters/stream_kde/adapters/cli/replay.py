@@ -111,7 +111,7 @@ def replay(
         pipeline = (TracingPipeline if page else Pipeline)(recording.settings)
         running = partial(_print_running, as_json=as_json)
         reports = replay_into(pipeline, recording, speed=speed, every=every, running=running)
-    _tell(_pipeline_losses(pipeline))
+    tell_losses(pipeline)
     if not reports:
         raise UserError("the file holds no readings")
     if page and isinstance(pipeline, TracingPipeline):
@@ -179,14 +179,16 @@ def _print_running(reports: Sequence["Report"], as_json: bool) -> None:
         show_lines(reports)
 
 
-def _pipeline_losses(pipeline: "Pipeline") -> list[str]:
+def tell_losses(pipeline: "Pipeline") -> None:
     from stream_kde.adapters.tally import REASONS
 
     hints = {"late": "; --sort puts a table's rows in order"}
-    return [
-        f"Skipped {number:,} because {REASONS.get(reason, reason)}{hints.get(reason, '')}."
-        for reason, number in pipeline.skipped.items()
-    ]
+    _tell(
+        [
+            f"Skipped {number:,} because {REASONS.get(reason, reason)}{hints.get(reason, '')}."
+            for reason, number in pipeline.skipped.items()
+        ]
+    )
 
 
 def _tell(sentences: Sequence[str]) -> None:

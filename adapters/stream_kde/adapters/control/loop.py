@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("stream_kde")
 
-_LONG_CHECK = 10_000  # readings of each field
-
 
 class _Device(NamedTuple):
     name: str
@@ -88,11 +86,11 @@ class ClosedLoop(Listener):
 
     def on_tick(self, now: float) -> Iterator[Outgoing]:
         for key, (_, _, pacer) in self._devices.items():
-            if not (pacer.checking and pacer.turns > _LONG_CHECK * len(pacer.fields)):
+            if not pacer.checking:
                 self._waiting.discard(key)
-            elif key not in self._waiting and pacer.unsettled:
+            elif key not in self._waiting and (series := pacer.drifting):
                 self._waiting.add(key)
-                log.info("No interval is advised until these settle: %r.", pacer.unsettled)
+                log.info("No interval is advised while these drift: %r.", series)
         return _commands(list(self._devices.values()), now)
 
     def on_reset(self, series: str) -> Sequence[Outgoing]:

@@ -38,9 +38,8 @@ class Track:
         return values if values.size == times.size else values.reshape(times.size, -1), times
 
 
-def tracked(recording: Recording) -> tuple[list[Report], dict[str, Track]]:
-    """Each series' final report, and its readings."""
-    pipeline = Pipeline(recording.settings)
+def tracked(pipeline: Pipeline, recording: Recording) -> tuple[list[Report], dict[str, Track]]:
+    """Replay into a new pipeline. Returns each series' final report, and its readings."""
     tracks: dict[str, Track] = {}
     pipeline.follower = lambda name: tracks.setdefault(name, Track())
     return replay_into(pipeline, recording), tracks
@@ -48,4 +47,4 @@ def tracked(recording: Recording) -> tuple[list[Report], dict[str, Track]]:
 
 def read_series(path: FilePath, settings: Settings) -> tuple[list[Report], dict[str, Track]]:
     with open_recording(path, settings) as recording:
-        return tracked(recording)
+        return tracked(Pipeline(recording.settings), recording)
