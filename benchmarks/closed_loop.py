@@ -3,7 +3,7 @@
     python benchmarks/closed_loop.py [mqtt://127.0.0.1:PORT]
 
 Without a URL it starts the demo's broker. The sensor is an Ornstein-Uhlenbeck process read every
-0.004 s. It runs for a simulated day, and for a tenth as long again at ten times the speed.
+0.004 s. It runs for three simulated days, and for a tenth as long again at ten times the speed.
 """
 
 import asyncio
@@ -62,7 +62,7 @@ async def main(url):
 
     fast = 0.004
     async with nullcontext(url) if url else embedded_broker() as broker:
-        (before, after), report = await run(broker, fast, [(1, 86_400), (10, 8_640)])
+        (before, after), report = await run(broker, fast, [(1, 259_200), (10, 25_920)])
     slowed, paced = before.mean() / fast, before[before > fast] / KNEE
     checked = np.argmax(after == fast)
     followed = after[checked:][after[checked:] > fast] / (KNEE / 10)

@@ -198,6 +198,8 @@ async def serve(url, sensor, batches, state=None, **settings):
 
     async def overhear():
         async for message in spy.messages:
+            if message.topic.value == "end":
+                return
             topics.add(message.topic.value)
 
     async with connected(broker) as spy, connected(broker) as client, obeying(client, [sensor]):
@@ -210,10 +212,8 @@ async def serve(url, sensor, batches, state=None, **settings):
                 while (await anext(reports)).end < sensor.next_time - 61:
                     pass
         await client.publish("end", qos=1)
-        while "end" not in topics:
-            await asyncio.sleep(0.01)
-        overhearing.cancel()
-    return topics - {sensor.topic, "end"}
+        await overhearing
+    return topics - {sensor.topic}
 
 
 def test_by_default_no_device_is_sent_anything(mosquitto):

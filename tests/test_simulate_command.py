@@ -70,10 +70,13 @@ async def test_a_fast_run_reaches_the_broker_and_ends_at_the_present(mosquitto):
 
 async def test_sensors_are_published_in_order_of_time_and_no_faster_than_the_pace(mosquitto):
     sensors = [Sensor("lab/a", interval=1), Sensor("lab/b", interval=2.5)]
-    async with aiomqtt.Client(mosquitto.host, mosquitto.port) as client:
+    async with (
+        aiomqtt.Client(mosquitto.host, mosquitto.port) as client,
+        aiomqtt.Client(mosquitto.host, mosquitto.port) as device,
+    ):
         await client.subscribe("lab/#", qos=1)
         began = time.monotonic()
-        assert await publish_sensors(client, sensors, pace=100, readings=30) == 30
+        assert await publish_sensors(device, sensors, pace=100, readings=30) == 30
         took = time.monotonic() - began
         times = [each["ts"] for each in await received(client, 30)]
     assert times == sorted(times)

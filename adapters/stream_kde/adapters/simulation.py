@@ -22,7 +22,7 @@ async def publish_sensors(
     """Publish in order of time until cancelled or `readings` are taken; return the number sent.
 
     `pace` is simulated seconds per real second, and `math.inf` is as fast as the broker takes them.
-    The sensors obey commands meanwhile.
+    The sensors obey commands meanwhile, for which this takes the client's incoming messages.
     """
     if not pace > 0:
         raise ValueError(f"pace must be positive, not {pace}")
