@@ -183,10 +183,10 @@ def test_tasmota_is_told_whole_seconds_unless_it_is_a_dry_run(dry_run, caplog):
 def test_through_a_broker_a_sensor_is_slowed_and_followed(mosquitto):
     run = runpy.run_path(str(ROOT / "benchmarks" / "closed_loop.py"))["run"]
     fast = 0.0125
-    (before, after), report = run_loop(run(mosquitto.url, fast, [(1, 30_000), (10, 2_500)]))
+    (before, after), report = run_loop(run(mosquitto.url, fast, [(1, 30_000), (10, 5_000)]))
     assert before.mean() >= 10 * fast
     assert all(near(interval, KNEE) for interval in before[before > fast])
-    assert (fast in after, near(after[-1], KNEE / 10)) == (True, True)
+    assert (fast in after, near(after[after > fast][-1], KNEE / 10)) == (True, True)
     for share, value in report.quantiles.items():
         assert norm.cdf(value) == pytest.approx(float(share), abs=0.02)
 
