@@ -138,6 +138,12 @@ def test_units_change_nothing_else(scale, offset):
     assert abs(scale) * moved.pdf(scale * x + offset) == pytest.approx(plain.pdf(x), rel=2e-3)
 
 
+def test_values_apart_only_near_zero_keep_their_mass():
+    rng = np.random.default_rng(8)
+    found = distribution(np.append(rng.normal(size=300), 1e-100 * rng.normal(size=100)))
+    assert found.cdf(0.05) - found.cdf(-0.05) == pytest.approx(0.25 + 0.75 * 0.04, abs=0.03)
+
+
 def test_a_short_curve_keeps_every_mode_and_its_mass():
     rng = np.random.default_rng(6)
     found = distribution(rng.normal(size=6000) + rng.choice([0, 1e3, 1e6], 6000))

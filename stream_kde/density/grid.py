@@ -15,6 +15,8 @@ BY_MASS = 0.2
 # run of gaps on its other side.
 LOPSIDED = 8.3
 RUN = 8
+# Binning leaves no more than this share on one knot. More is a value that was held for long.
+MOST_EXCESS = 0.04
 
 
 class Grid(NamedTuple):
@@ -45,7 +47,9 @@ def lay_grid(piece: Piece, step: float, readings: int) -> Grid:
 
     nodes = _place_nodes(borders, below, rounds=min(6 + 30 * NODES**2 // knots.size**2, 400))
     edges = np.concatenate([nodes[:1], (nodes[:-1] + nodes[1:]) / 2, nodes[-1:]])
-    sums = np.concatenate([piece.blocks, _excess(mass, stops - starts, step)[None]])
+    most = MOST_EXCESS * mass.sum()
+    excess = np.minimum(np.maximum(_excess(mass, stops - starts, step), -most), most)
+    sums = np.concatenate([piece.blocks, excess[None]])
     cells = _deposit(sums, mass, starts, stops, edges)
     return Grid(nodes, edges[1:] - edges[:-1], cells[:, :-1], cells[:, -1].copy())
 

@@ -17,6 +17,11 @@ HANDFUL = 8
 ROOM = 1 / 3
 # Knots nearer than this many quantisation steps stand for one level.
 SAME_LEVEL = 0.7
+# Leaves some thousands of floats between two knots, for the nodes that may fall there.
+RESOLUTION = 1e-12
+# Finer than these, as a share of a piece and outright, the penalty or a slope would overflow.
+FINEST_SHARE = 1e-45
+FINEST_GAP = 1e-140
 
 
 class Piece(NamedTuple):
@@ -47,9 +52,21 @@ def split(whole: Piece) -> list[Piece]:
             low = knots[start] - ROOM * (knots[start] - knots[start - 1])
         if stop < knots.size:
             high = knots[stop - 1] + ROOM * (knots[stop] - knots[stop - 1])
-        blocks = np.ascontiguousarray(whole.blocks[:, start:stop])
-        pieces.append(Piece(knots[start:stop], blocks, low, high))
+        pieces.append(
+            Piece(*_resolvable(knots[start:stop], whole.blocks[:, start:stop]), low, high)
+        )
     return pieces
+
+
+def _resolvable(knots: Floats, blocks: Floats) -> tuple[Floats, Floats]:
+    """Join knots too close together for a grid that is measured from the first of them."""
+    offsets = knots - knots[0]
+    finest = max(FINEST_SHARE * offsets[-1], FINEST_GAP)
+    apart = offsets[1:] - offsets[:-1] > RESOLUTION * offsets[1:] + finest
+    if not apart.all():
+        starts = np.flatnonzero(np.append(True, apart))
+        knots, blocks = knots[starts], np.add.reduceat(blocks, starts, axis=1)
+    return knots, np.ascontiguousarray(blocks)
 
 
 def usual_gap(knots: Floats) -> float:
@@ -61,7 +78,8 @@ def _starts(knots: Floats) -> list[int]:
     """The index of the first knot after each break."""
     if knots.size < 3:
         return []
-    wide = np.diff(knots) > BREAK_RATIO * usual_gap(knots)
+    least = np.maximum(RESOLUTION / 100 * np.abs(knots[1:]), FINEST_GAP)
+    wide = np.diff(knots) > np.maximum(BREAK_RATIO * usual_gap(knots), least)
     if not wide.any():
         return []
     breaks = _breaks(knots, wide)

@@ -5,7 +5,7 @@ import numpy as np
 from stream_kde.arrays import Floats
 from stream_kde.density.grid import lay_grid
 from stream_kde.density.ladder import BANDWIDTHS, climb
-from stream_kde.density.pieces import Piece
+from stream_kde.density.pieces import FINEST_GAP, Piece
 from stream_kde.density.spread import deviations, enough_blocks
 from stream_kde.density.stiffness import blur
 
@@ -40,7 +40,7 @@ class Smoothed:
         # All blocks share their knots, so their spread does not show the ripple that binning
         # leaves. Unless it counts as noise, the fit takes it for detail.
         ripple = RIPPLE_MARGIN * (ripple - blur(ripple, 6.0)) / seconds.sum()
-        leeway = _leeway(mass, noise, readings, turns) + 2 * blur(np.abs(ripple.cumsum()), 1.0)
+        leeway = _leeway(mass, noise, readings, turns)
         noise = np.concatenate([noise, ripple[:, None]], axis=1)
         self._fits, self._variances, self._misfits, self._optimism = climb(
             offsets / span, self._widths / span, mass, noise, leeway
@@ -81,7 +81,7 @@ class Lone:
 
     def __init__(self, piece: Piece, reach: float) -> None:
         value = piece.knots[0]
-        reach = max(reach, 4 * np.spacing(abs(value)))
+        reach = max(reach, 4 * np.spacing(abs(value)), FINEST_GAP)
         nodes = np.clip([value - reach, value, value + reach], piece.low, piece.high)
         self.nodes: Floats = np.unique(nodes)
         self.heights: Floats = (self.nodes == value) * 2 / (nodes[-1] - nodes[0])
