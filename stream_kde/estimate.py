@@ -12,17 +12,17 @@ from numpy.typing import ArrayLike
 
 from stream_kde import display
 from stream_kde.arrays import Floats
-from stream_kde.calibration import Calibration
-from stream_kde.cells import Cell, cells_of
 from stream_kde.density import Atom, Distribution
-from stream_kde.joint import JointDensity
-from stream_kde.lattice import Lattice
-from stream_kde.learning import State
+from stream_kde.measured.calibration import Calibration
+from stream_kde.measured.cells import Cell, cells_of
+from stream_kde.measured.joint import JointDensity
+from stream_kde.measured.learning import State
+from stream_kde.measured.selection import Pair, cadence_of
 from stream_kde.plans import answers
 from stream_kde.plans.plan import Plan
-from stream_kde.selection import Pair, cadence_of
 from stream_kde.settings import Settings, share, whole
 from stream_kde.status import Status
+from stream_kde.sums.lattice import Lattice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from naive_paper import NaivePaper
 
-from stream_kde import StateError, StreamKDE, kernels, paper_rules, schedule
+from stream_kde import StateError, StreamKDE, kernels, schedule
 from stream_kde.paper import PaperKDE, PaperSettings
+from stream_kde.printed import rules
 from stream_kde.simulators import Effects, Sensor
 
 INF = math.inf
@@ -102,8 +103,8 @@ def test_whole_densities_are_close_to_the_exact_sums(d, tolerance):
 
 def test_the_order_is_the_largest_that_passes_even_above_one_that_fails():
     estimates, ones = np.array([[0.0, 0.0], [1.5, 0.2], [0.8, 5.0]]), np.ones((3, 2))
-    assert paper_rules.select_order(estimates, ones, np.ones(3)).tolist() == [2, 1]
-    assert paper_rules.select_gamma(estimates, 1.0, np.ones(2)).tolist() == [1, 2]
+    assert rules.select_order(estimates, ones, np.ones(3)).tolist() == [2, 1]
+    assert rules.select_gamma(estimates, 1.0, np.ones(2)).tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("r", [1, 2, 4])
@@ -121,7 +122,7 @@ def test_the_threshold_tends_to_lemma_ones_limit(r):
     bias = {1: 0, 2: 1, 4: 3}[r] * peak * abs(kernels.moment(r, r)) / math.factorial(r)
     noise = math.sqrt(8 * peak * kernels.squared_norm(r) / 0.7)
     for smoother, limit in ((smooth, noise + 0.7**r * bias), (without_noise, 0.7**r * bias)):
-        threshold = paper_rules.estimate_and_threshold(settings, r, 1, smoother)[1]
+        threshold = rules.estimate_and_threshold(settings, r, 1, smoother)[1]
         assert threshold == pytest.approx(settings.a * limit, rel=0.02)
 
 

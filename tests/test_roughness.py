@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_kde.roughness import add_increments, gamma_hat, new_sums
+from stream_kde.measured.roughness import add_increments, gamma_hat, new_sums
 from stream_kde.simulators import Effects, Sensor
 
 SIZE = 50_000

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from stream_kde import lattice_risk
 from stream_kde.arrays import Flags
-from stream_kde.calibration import Calibration
-from stream_kde.kernel_choice import ORDERS
-from stream_kde.lattice import Lattice
+from stream_kde.measured import lattice_risk
+from stream_kde.measured.calibration import Calibration
+from stream_kde.measured.kernel_choice import ORDERS
 from stream_kde.plans.periods import RATIOS, READINGS, PeriodTracker
 from stream_kde.plans.plan import Plan
 from stream_kde.settings import Settings
+from stream_kde.sums.lattice import Lattice
 
 # The 90% point of Kolmogorov's distribution.
 _KOLMOGOROV = 1.224

@@ -14,7 +14,7 @@ import numpy as np
 
 from stream_kde.arrays import Floats, Integers, Records, Singles
 from stream_kde.jit import compiled
-from stream_kde.timeline import Held
+from stream_kde.sums.timeline import Held
 
 # A prime, and cadences that are irrational parts of the period, so that no round cycle fits them.
 TICKS = 5003

@@ -9,7 +9,7 @@ from stream_kde.arrays import Floats
 from stream_kde.intake import seconds
 from stream_kde.plans.plan import Plan, Trial
 from stream_kde.settings import Settings
-from stream_kde.timeline import Timeline
+from stream_kde.sums.timeline import Timeline
 
 _MOST_STRETCHES = 5_000
 

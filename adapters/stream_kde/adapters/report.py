@@ -11,8 +11,8 @@ import numpy as np
 
 from stream_kde.adapters.names import report_topic
 from stream_kde.arrays import Floats
-from stream_kde.paper_summary import PaperSummary
 from stream_kde.plans.plan import Plan
+from stream_kde.printed.summary import PaperSummary
 
 if TYPE_CHECKING:
     from stream_kde import Estimate

@@ -23,7 +23,7 @@ from stream_kde.adapters.integrations.settings import (
 from stream_kde.adapters.mqtt.settings import BrokerSettings
 from stream_kde.adapters.names import matches, topic_of
 from stream_kde.adapters.service.settings import ServiceSettings
-from stream_kde.paper_settings import PaperSettings
+from stream_kde.printed.settings import PaperSettings
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e15)]
@@ -190,9 +190,7 @@ def load_settings(path: str | PathLike[str]) -> Settings:
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not UTF-8, as TOML must be; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        hint = (
-            "; the file holds no-break spaces" if "\xa0" in text else ""
-        )
+        hint = "; the file holds no-break spaces" if "\xa0" in text else ""
         raise SettingsError(f"{path} is not valid TOML: {error}{hint}") from None
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise SettingsError(f"{where}: {error}") from None

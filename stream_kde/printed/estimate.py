@@ -8,13 +8,14 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stream_kde import paper_rules, schedule
+from stream_kde import schedule
 from stream_kde.arrays import Floats
-from stream_kde.lattice import Lattice
-from stream_kde.paper_lanes import Lanes, PaperState
-from stream_kde.paper_rules import Selection
-from stream_kde.paper_summary import PaperPoint, PaperSummary
-from stream_kde.points import quantiles
+from stream_kde.printed import rules
+from stream_kde.printed.lanes import Lanes, PaperState
+from stream_kde.printed.rules import Selection
+from stream_kde.printed.summary import PaperPoint, PaperSummary
+from stream_kde.sums.lattice import Lattice
+from stream_kde.sums.points import quantiles
 
 _REPORTED_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
@@ -105,7 +106,7 @@ class PaperEstimate:
                 for r, row in zip(self.settings.orders, lanes.index.tolist(), strict=True)
             ]
         )
-        chosen = paper_rules.select(self.settings, self.dimensions, table[:, :, 0], table[:, :, 1])
+        chosen = rules.select(self.settings, self.dimensions, table[:, :, 0], table[:, :, 1])
         volume = lanes.scale.prod()
         return chosen._replace(pdf=chosen.pdf / volume, bound=chosen.bound / volume)
 
@@ -150,9 +151,7 @@ class PaperEstimate:
         if not lanes.bank.counts[lane]:
             return np.full((2, len(points)), np.nan)
         smooth = lanes.smoother(lane, points)
-        return np.array(
-            paper_rules.estimate_and_threshold(self.settings, r, self.dimensions, smooth)
-        )
+        return np.array(rules.estimate_and_threshold(self.settings, r, self.dimensions, smooth))
 
     def _in_signal_units(self, lanes: Lanes, r: int, lane: int, xs: ArrayLike | None) -> Floats:
         both: Floats = self._in_paper_units(lanes, r, lane, self._checked(xs)) / lanes.scale.prod()

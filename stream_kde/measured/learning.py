@@ -10,14 +10,14 @@ import math
 import msgspec
 import numpy as np
 
-from stream_kde import probe_risk, roughness, selection
-from stream_kde.bank import Bank
-from stream_kde.calibration import Calibration, Memo
-from stream_kde.holds import BATCH
-from stream_kde.lattice import Lattice
+from stream_kde.measured import probe_risk, roughness, selection
+from stream_kde.measured.calibration import Calibration, Memo
 from stream_kde.plans.periods import PeriodTracker
 from stream_kde.settings import Settings
-from stream_kde.timeline import Held, Timeline
+from stream_kde.sums.bank import Bank
+from stream_kde.sums.holds import BATCH
+from stream_kde.sums.lattice import Lattice
+from stream_kde.sums.timeline import Held, Timeline
 
 LANES = 20
 _BELOW_KNEE, _ABOVE_KNEE = 3, 10

@@ -3,9 +3,9 @@
 import numpy as np
 
 from stream_kde.arrays import Floats, Indices, Integers, Record, Singles
-from stream_kde.blocks import BLOCKS, Measure, Sums, close, forget, start_afresh
 from stream_kde.jit import compiled
-from stream_kde.placement import Offsets
+from stream_kde.sums.blocks import BLOCKS, Measure, Sums, close, forget, start_afresh
+from stream_kde.sums.placement import Offsets
 
 Placed = tuple[Indices, Singles, Offsets]
 

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_kde.arrays import Floats
-from stream_kde.calibration import Calibration
-from stream_kde.cells import KernelEstimate
-from stream_kde.lattice import Lattice
-from stream_kde.points import closed_up, quantiles
+from stream_kde.measured.calibration import Calibration
+from stream_kde.measured.cells import KernelEstimate
+from stream_kde.sums.lattice import Lattice
+from stream_kde.sums.points import closed_up, quantiles
 
 _MASS_POINTS = 64
 
@@ -73,7 +73,7 @@ class JointDensity:
         return float(1 - np.minimum(self._on_axes(basis, axes), 0).sum() * volume)
 
     def _on_axes(self, basis: Lattice, axes: list[Floats]) -> Floats:
-        values = self._shares.reshape(basis.shape)
+        values: Floats = self._shares.reshape(basis.shape)
         for terms in basis.kernel_terms(self._kernel.order, self._kernel.bandwidths, axes):
             values = np.tensordot(values, terms, (0, 0))
         return values

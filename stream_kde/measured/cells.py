@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stream_kde import kernel_choice, probe_risk, schedule, selection
+from stream_kde import schedule
 from stream_kde.arrays import Floats
-from stream_kde.calibration import Calibration
-from stream_kde.lattice import Lattice
-from stream_kde.selection import Pair
+from stream_kde.measured import kernel_choice, probe_risk, selection
+from stream_kde.measured.calibration import Calibration
+from stream_kde.measured.selection import Pair
+from stream_kde.sums.lattice import Lattice
 
 
 @dataclass(frozen=True)

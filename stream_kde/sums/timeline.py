@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from stream_kde import holds
 from stream_kde.arrays import Floats, Integers, Records
 from stream_kde.jit import compiled, vectorised
+from stream_kde.sums import holds
 
 # Beyond this a square overflows, so the number counts as infinite.
 HUGE = 1e150

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from stream_kde import selection
-from stream_kde.bank import Bank
-from stream_kde.blocks import BLOCKS, merge_shortest
-from stream_kde.lattice import Lattice
-from stream_kde.learning import State
+from stream_kde.measured import selection
+from stream_kde.measured.learning import State
+from stream_kde.sums.bank import Bank
+from stream_kde.sums.blocks import BLOCKS, merge_shortest
+from stream_kde.sums.lattice import Lattice
 
 
 def merge(first: State, second: State) -> State:

@@ -7,13 +7,13 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from stream_kde import sums
 from stream_kde.arrays import Floats, Records
-from stream_kde.blocks import BLOCK, BLOCKS, LANE, PROGRESS
-from stream_kde.lattice import Lattice
-from stream_kde.placement import Gauge, Placement
-from stream_kde.probes import Probes
-from stream_kde.timeline import Held
+from stream_kde.sums import accumulation
+from stream_kde.sums.blocks import BLOCK, BLOCKS, LANE, PROGRESS
+from stream_kde.sums.lattice import Lattice
+from stream_kde.sums.placement import Gauge, Placement
+from stream_kde.sums.probes import Probes
+from stream_kde.sums.timeline import Held
 
 # An irrational phase keeps ticks off the readings' own times, where rounding would decide.
 _OFF_BEAT = math.sqrt(0.2)
@@ -118,7 +118,7 @@ class Bank(msgspec.Struct):
             if refit:
                 self._refit(held.part(0, 1))
             placement, batches = self.basis.place(held, self.progress["window"][0], refit)
-            sums.accumulate(
+            accumulation.accumulate(
                 placement.arrays,
                 held.times,
                 held.clocks,

@@ -3,10 +3,10 @@
 import numpy as np
 
 from stream_kde.arrays import Floats
-from stream_kde.bank import Blocks
-from stream_kde.kernel_choice import ORDERS, Candidates, mean_and_long_run
-from stream_kde.points import width
-from stream_kde.probes import Probes
+from stream_kde.measured.kernel_choice import ORDERS, Candidates, mean_and_long_run
+from stream_kde.sums.bank import Blocks
+from stream_kde.sums.points import width
+from stream_kde.sums.probes import Probes
 
 _PROBE_BANDWIDTHS = 2.0 ** np.arange(-3, 1.1, 0.5)
 

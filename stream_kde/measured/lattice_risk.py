@@ -6,10 +6,10 @@ import numpy as np
 
 from stream_kde import kernels
 from stream_kde.arrays import Flags, Floats
-from stream_kde.bank import Blocks
-from stream_kde.kernel_choice import ORDERS, Candidates, mean_and_long_run
-from stream_kde.lattice import Lattice, onto_even
-from stream_kde.points import closed_up, width
+from stream_kde.measured.kernel_choice import ORDERS, Candidates, mean_and_long_run
+from stream_kde.sums.bank import Blocks
+from stream_kde.sums.lattice import Lattice, onto_even
+from stream_kde.sums.points import closed_up, width
 
 _BANDWIDTHS = 48
 # Detail counts as signal where its power is this many times that of its noise.

@@ -14,7 +14,7 @@ import numpy as np
 
 from stream_kde import schedule
 from stream_kde.arrays import Floats, Records
-from stream_kde.kernel_choice import ORDERS, KernelChoice
+from stream_kde.measured.kernel_choice import ORDERS, KernelChoice
 
 RUNGS_PER_OCTAVE = 4
 _STICKINESS = 1.08

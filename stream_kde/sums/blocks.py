@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_kde.arrays import Floats, Indices, Record, Singles
 from stream_kde.jit import compiled, vectorised
-from stream_kde.placement import carry
+from stream_kde.sums.placement import carry
 
 BLOCKS = 32
 # Entry k describes the k-th oldest block. The one after the closed blocks is open.

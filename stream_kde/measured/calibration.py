@@ -6,23 +6,16 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from stream_kde import (
-    kernel_choice,
-    kernels,
-    lattice_risk,
-    probe_risk,
-    roughness,
-    selection,
-    status,
-)
+from stream_kde import kernels, status
 from stream_kde.arrays import Floats
-from stream_kde.bank import Bank, Blocks
-from stream_kde.kernel_choice import KernelChoice
-from stream_kde.lattice import Lattice
-from stream_kde.placement import Gauge
-from stream_kde.selection import Knee, Pair
+from stream_kde.measured import kernel_choice, lattice_risk, probe_risk, roughness, selection
+from stream_kde.measured.kernel_choice import KernelChoice
+from stream_kde.measured.selection import Knee, Pair
 from stream_kde.settings import Settings
 from stream_kde.status import Dependence, Status
+from stream_kde.sums.bank import Bank, Blocks
+from stream_kde.sums.lattice import Lattice
+from stream_kde.sums.placement import Gauge
 
 _LEAST_READINGS = 16
 

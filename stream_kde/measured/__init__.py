@@ -1,0 +1,1 @@
+"""The default calibration, whose units and thresholds are measured from the stream."""

@@ -1,0 +1,1 @@
+"""The paper's calibration: its rules as printed, with the user's constants."""

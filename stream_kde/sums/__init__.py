@@ -1,0 +1,1 @@
+"""The bank of kernel sums: readings weighed by time, binned, and added to blocks and lanes."""
