@@ -7,22 +7,20 @@ from functools import partial
 
 from stream_kde.adapters.readings import Message, Reading
 from stream_kde.adapters.service.inbox import Inbox
+from stream_kde.adapters.service.tasks import Turn
 
 Source = AsyncIterable[Reading | Message]
 
-_ITEMS_PER_TURN = 500  # a source that never waits must not hold the event loop
-
 
 async def feed(source: Source, inbox: Inbox) -> None:
-    items, taken = aiter(source), 0
+    items, turn = aiter(source), Turn()
     try:
         async for item in items:
             put = _putter(item, inbox)
             while not put():  # noqa: ASYNC110
                 await asyncio.sleep(1)
-            taken += 1
-            if taken % _ITEMS_PER_TURN == 0:
-                await asyncio.sleep(0)
+            if turn.over:  # a source that never waits must not hold the event loop
+                await turn.give_way()
             await inbox.room.wait()
     finally:
         if isinstance(items, AsyncGenerator):

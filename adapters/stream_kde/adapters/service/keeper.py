@@ -14,6 +14,7 @@ import msgspec
 from stream_kde.adapters.service import journal
 from stream_kde.adapters.service.recovery import Checkpoint, Identity, Recovery, service_row
 from stream_kde.adapters.service.store import Row, Store, StoreError
+from stream_kde.adapters.service.tasks import Turn
 from stream_kde.adapters.settings import Settings
 
 # A checkpoint is due when the journal outgrows both a floor and this much for each changed series.
@@ -114,13 +115,14 @@ class Keeper:
         ledger = self.ledger
         while names:
             rows: list[Row] = []
-            size = 0
+            size, turn = 0, Turn()
             try:
                 while names and size < _TRANSACTION_BYTES and len(rows) < _TRANSACTION_ROWS:
                     if row := self._export(names.pop()):
                         rows.append(row)
                         size += len(row.data)
-                    await asyncio.sleep(0)
+                    if turn.over:
+                        await turn.give_way()
                 await self.write(rows)
             except BaseException:
                 ledger.unsaved.update(row.name for row in rows)

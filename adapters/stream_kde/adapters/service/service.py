@@ -22,14 +22,13 @@ from stream_kde.adapters.service.link import Link
 from stream_kde.adapters.service.listener import Listener, Outgoing
 from stream_kde.adapters.service.reporter import Reporter
 from stream_kde.adapters.service.store import StoreError
-from stream_kde.adapters.service.tasks import cancel, first_to_end
+from stream_kde.adapters.service.tasks import Turn, cancel, first_to_end
 from stream_kde.adapters.service.warmup import warm_up
 from stream_kde.adapters.settings import Settings, SettingsError
 
 log = logging.getLogger("stream_kde")
 
 _GATHER = 0.02  # seconds for which records collect, since a batch costs less than its parts
-_SLICE = 0.005  # seconds of work before other tasks get a turn
 _SYNC_EVERY = 0.5
 _RETRY = 10.0
 _LAST_REPORTS, _LAST_CHECKPOINT = 5.0, 30.0  # seconds allowed for each at exit
@@ -176,7 +175,7 @@ class Service:
             await asyncio.sleep(_GATHER)
 
     async def _apply(self, records: Iterator[Record]) -> None:
-        deadline = time.monotonic() + _SLICE
+        turn = Turn()
         for record in records:
             for reading in record.readings:
                 if type(reading.value) is tuple and len(reading.value) not in self._dimensions:
@@ -184,10 +183,9 @@ class Service:
                     self._dimensions.add(len(reading.value))
                     await warm_up(self.settings, len(reading.value))
             self.ledger.apply(record)
-            if time.monotonic() > deadline:
+            if turn.over:
                 self._take_news()
-                await asyncio.sleep(0)
-                deadline = time.monotonic() + _SLICE
+                await turn.give_way()
         self._take_news()
 
     def _take_news(self) -> None:

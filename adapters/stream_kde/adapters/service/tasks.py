@@ -1,8 +1,26 @@
 """Running tasks side by side, with plain exceptions and nothing left behind."""
 
 import asyncio
+import time
 from collections.abc import Awaitable
 from typing import Any
+
+_TURN_SECONDS = 0.005
+
+
+class Turn:
+    """Long work on the event loop checks `over` as it goes, and then calls `give_way`."""
+
+    def __init__(self) -> None:
+        self._end = time.monotonic() + _TURN_SECONDS
+
+    @property
+    def over(self) -> bool:
+        return time.monotonic() > self._end
+
+    async def give_way(self) -> None:
+        await asyncio.sleep(0)
+        self._end = time.monotonic() + _TURN_SECONDS
 
 
 async def first_to_end(*jobs: Awaitable[object]) -> None:
