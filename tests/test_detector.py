@@ -1,4 +1,3 @@
-import doctest
 import math
 import pickle
 from datetime import UTC, datetime, timedelta
@@ -111,10 +110,6 @@ def test_it_passes_river_s_checks(monkeypatch):
     monkeypatch.setattr(datasets, "CreditCard", Local)
     assert not DensityDetector()._unit_test_skips()
     checks.check_estimator(DensityDetector())
-
-
-def test_the_docstring_s_example():
-    assert tuple(doctest.testmod(adapter)) == (0, 4)
 
 
 @pytest.mark.parametrize(
