@@ -50,4 +50,4 @@ if __name__ == "__main__":
         output("git", "clone", ROOT, "clone", folder=scratch)
         output(sys.executable, "-m", "build", "--outdir", ".", "clone", folder=scratch)
         try_install(f"{next(scratch.glob('*.whl'))}[demo]", scratch / "wheel")
-        try_install(f"stream-kde[demo] @ git+{ROOT.as_uri()}", scratch / "git")
+        try_install(f"stream-kde[demo] @ git+file://localhost{ROOT.as_posix()}", scratch / "git")

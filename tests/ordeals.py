@@ -29,7 +29,7 @@ def drain(service, broker):
 def kills(folder, broker, *, times, series, readings, seed=0):
     """`kill -9` at random moments of a stream, with checkpoints running nearly all the time."""
     messages, chance = stream(series, readings, seed), random.Random(seed)
-    share, in_checkpoint = -(-len(messages) // times), 0
+    share, pending = -(-len(messages) // times), 0
     config = "[service]\ncheckpoint = 0.01\nevery = 1"
 
     def trickle(part):
@@ -47,8 +47,8 @@ def kills(folder, broker, *, times, series, readings, seed=0):
             sending = pool.submit(trickle, messages[turn * share : (turn + 1) * share])
             time.sleep(chance.uniform(0.05, 1.5 if early else 0.4))
             service.stop(signal.SIGKILL)
-            # A checkpoint starts a new file, and ends by deleting the old.
-            in_checkpoint += len(list(service.state.glob("*.journal"))) > 1
+            # A checkpoint or a restart begins a new file, and only a finished one deletes the old.
+            pending += len(list(service.state.glob("*.journal"))) > 1
             sending.result()
             service.start()
         service.wait_for("healthy")
@@ -56,7 +56,7 @@ def kills(folder, broker, *, times, series, readings, seed=0):
         redelivered = service.metrics().get("duplicate", 0)
         assert service.stop() == 0
     assert saved(service) == undisturbed(messages)
-    return {"readings": len(messages), "in a checkpoint": in_checkpoint, "redelivered": redelivered}
+    return {"readings": len(messages), "checkpoint pending": pending, "redelivered": redelivered}
 
 
 def outages(folder, broker, *, rounds, series, readings):

@@ -14,6 +14,7 @@ from stream_kde.adapters.aio import Listener, Message, Outgoing, Reading, watch
 from stream_kde.adapters.pipeline import Pipeline
 from stream_kde.adapters.report import Snapshot
 from stream_kde.adapters.service import inbox, warmup
+from stream_kde.adapters.service.tasks import first_to_end
 from stream_kde.adapters.settings import SettingsError
 
 
@@ -67,7 +68,7 @@ async def test_leaving_closes_the_source_and_leaves_no_task(leave, tmp_path):
                     raise LookupError
 
     before, task = asyncio.all_tasks(), asyncio.create_task(consume())
-    await started.wait()
+    await first_to_end(started.wait(), asyncio.wait([task]))
     if leave == "cancel":
         task.cancel()
     (outcome,) = await asyncio.gather(task, return_exceptions=True)
