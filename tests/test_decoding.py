@@ -202,6 +202,16 @@ def test_a_clock_that_cannot_be_right_gives_way_to_arrival(stamp, note):
         ({"deviceName": "new", "devEUI": "0a", "value": 1}, {}, {"t/@devEUI=0a": [(1, NOW)]}),
         ({"id": "hall", "value": 1}, {}, {"t/@id=hall": [(1, NOW)]}),
         ({"id": "7f3a09c2", "value": 1}, {}, {"t": [(1, NOW)]}),
+        ({"node": 3, "x": 1}, {}, {"t/@node=3/.x": [(1, NOW)]}),
+        ({"sensor": 3, "value": 1}, {}, {"t/@sensor=3": [(1, NOW)]}),
+        ({"sensor": 3}, {}, {"t/.sensor": [(3, NOW)]}),
+        ({"type": "rain", "value": 1}, {}, {"t/@type=rain": [(1, NOW)]}),
+        ({"type": "report", "room": "hall", "x": 1}, {}, {"t/@room=hall/.x": [(1, NOW)]}),
+        (
+            {"id": "Line1.Press2.OilLevel", "v": 1},
+            {},
+            {"t/@id=Line1.Press2.OilLevel/.v": [(1, NOW)]},
+        ),
         ({"sensor": "4.5"}, {}, {"t/.sensor": [(4.5, NOW)]}),
         (
             [{"name": "a", "value": 1}, {"name": "b", "value": 2}],
@@ -211,6 +221,9 @@ def test_a_clock_that_cannot_be_right_gives_way_to_arrival(stamp, note):
         ({"at": {"bay": 3}, "x": 1}, {"identity": ("at.bay",)}, {"t/@at.bay=3/.x": [(1, NOW)]}),
         ({"name": "a", "value": 1}, {"identity": ()}, {"t": [(1, NOW)]}),
         # Choosing fields and clocks
+        ({"dt": THEN, "x": 1}, {}, {"t/.x": [(1, THEN)]}),
+        ({"SourceTimestamp": "20270115T075900Z", "x": 1}, {}, {"t/.x": [(1, NOW - 60)]}),
+        ({"eventTime": "2027/01/15 07:59:00 UTC", "x": 1}, {}, {"t/.x": [(1, NOW - 60)]}),
         ({"a": {"x": 1, "id": 2}, "b": 3}, {"include": ("a",)}, {"t/.a.x": [(1, NOW)]}),
         ({"a": {"x": 1, "id": 2}}, {"include": ("*",)}, {"t/.a.x": [(1, NOW)]}),
         ({"Id": 1, "Iq": 2}, {"include": ("Id",)}, {"t/.Id": [(1, NOW)]}),
@@ -420,6 +433,37 @@ def _expected_time(text, received):
         return received
     moment = datetime.fromisoformat(text)
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def send_ids(probe, ids, **others):
+    for second, number in enumerate(ids):
+        probe.send({"id": number, "value": number, **others}, NOW + second)
+    return probe
+
+
+@pytest.mark.parametrize(("others", "start"), [({}, "t/@"), ({"type": "a"}, "t/@type=a,")])
+def test_ids_that_keep_coming_back_are_devices(others, start):
+    probe = send_ids(Probe(), [1, 2, 3] * 20, **others)
+    for number in (1, 2, 3):
+        assert set(probe.values(f"{start}id={number}")) == {number}
+        assert len(probe.values(f"{start}id={number}")) >= 15
+    assert sum(map(len, probe.fed.values())) == 60
+    assert probe.notes == {"several_devices": 1}
+
+
+def test_devices_known_by_their_ids_stay_apart_after_a_restart():
+    restarted = Probe()
+    restarted.import_state(send_ids(Probe(), [1, 2] * 10).export_state())
+    assert list(send_ids(restarted, [2, 7]).fed) == ["t/@id=2", "t/@id=7"]
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [[7] * 50, [*range(256)] * 6, [*range(40), *[0, 1, 2] * 6], sorted([*range(30)] * 2)],
+    ids=["one device", "wrapping", "rebooting", "redelivered"],
+)
+def test_ids_that_count_messages_split_nothing(ids):
+    assert list(send_ids(Probe(), ids).fed) == ["t"]
 
 
 def test_messages_in_the_shapes_of_real_devices(shared):

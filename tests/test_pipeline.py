@@ -164,7 +164,8 @@ def test_evicted_series_keep_their_place_and_hear_of_gaps():
         for pipeline in (evicting, steady):
             pipeline.take(message(payload, NOW + second, topic))
         for name in list(evicting.resident):
-            disk[name] = evicting.evict(name)
+            disk[name] = evicting.export_series(name)
+            evicting.release(name)
     evicting.take(message("1", topic="new"))
     assert (evicting.series, list(evicting.resident)) == (["d/x"], [])
     assert evicting.skipped == {"too_many_series": 1}
@@ -175,7 +176,7 @@ def test_evicted_series_keep_their_place_and_hear_of_gaps():
 
 
 def test_a_paused_series_takes_nothing():
-    disk = {"t": publish(Pipeline(), *signal(10)).evict("t")}
+    disk = {"t": publish(Pipeline(), *signal(10)).export_series("t")}
     pipeline = Pipeline(recall=disk.get)
     pipeline.expect("t")
     pipeline.paused.add("t")

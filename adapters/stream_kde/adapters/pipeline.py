@@ -29,7 +29,7 @@ class Pipeline(Roster):
         recall: Callable[[str], bytes | None] | None = None,
     ) -> None:
         super().__init__(settings or Settings(), recall)
-        self._decoder = Decoder(self.settings, self.count)
+        self._decoder = Decoder(self.settings, self.count, self._has_name_starting)
 
     def take(self, message: Message) -> None:
         """Decode a message, and add its readings."""

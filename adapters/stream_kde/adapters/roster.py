@@ -13,7 +13,7 @@ from stream_kde.adapters.settings import Settings, SettingsError
 from stream_kde.adapters.tally import Tally
 from stream_kde.state import decode, encode
 
-# When readings stopped, and whether that is certain (see Timeline.interrupt).
+# When readings stopped, and whether that is certain (see TimePolicy.interrupt).
 _Interruption = tuple[float, bool]
 
 
@@ -27,7 +27,7 @@ class _Saved(msgspec.Struct):
 class Roster:
     """Holds series up to the limit, and counts what they leave out.
 
-    `recall(name)` returns what `evict` or `export_series` gave for a series that is not in
+    `recall(name)` returns what `export_series` gave for a series that is not in
     memory, or None to start it afresh.
     """
 
@@ -66,7 +66,7 @@ class Roster:
 
     @property
     def notes(self) -> Counter[str]:
-        """How often something had to be assumed about a time, by kind."""
+        """How often something had to be assumed, by kind."""
         return +self._tally.notes
 
     def snapshot(self, name: str) -> Snapshot:
@@ -92,12 +92,6 @@ class Roster:
     def import_series(self, name: str, data: bytes) -> None:
         """Raises StateError if the data is damaged or was made under other settings."""
         self._admit(self._built(name, data))
-
-    def evict(self, name: str) -> bytes:
-        """Drop a series from memory, and return what `recall` must give back."""
-        data = self.export_series(name)
-        self.release(name)
-        return data
 
     def release(self, name: str) -> None:
         """Drop from memory a series that has not changed since it was exported."""
@@ -129,6 +123,10 @@ class Roster:
         if name not in self._resident and name not in self._evicted:
             self._evicted[name] = interruption
             insort(self._names, name)
+
+    def _has_name_starting(self, start: str) -> bool:
+        place = bisect_left(self._names, start)
+        return place < len(self._names) and self._names[place].startswith(start)
 
     def _names_under(self, source: str) -> list[str]:
         # "0" follows "/" in sorted order.

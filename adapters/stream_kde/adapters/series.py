@@ -1,4 +1,4 @@
-"""One series: its estimator, its timeline, and how both are saved."""
+"""One series: its estimator, its time policy, and how both are saved."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import stream_kde
 from stream_kde.adapters.readings import Value
 from stream_kde.adapters.report import Snapshot
 from stream_kde.adapters.settings import TopicSettings
-from stream_kde.adapters.timing.timeline import FUTURE, Sink, Timeline, TimelineState
+from stream_kde.adapters.timing.policy import FUTURE, PolicyState, Sink, TimePolicy
 from stream_kde.arrays import Flags, Floats
 from stream_kde.state import StateError, decode, encode
 
@@ -37,7 +37,7 @@ class _Saved(msgspec.Struct):
     name: str
     estimator: bytes
     paper: bytes | None
-    timeline: TimelineState
+    timeline: PolicyState
     skipped: dict[str, int]
 
 
@@ -61,9 +61,9 @@ class _All:
 
 
 class _Observed:
-    """Shows an observer each reading that the timeline lets through, with the device's own time."""
+    """Shows an observer each accepted reading, with the device's own time."""
 
-    def __init__(self, name: str, observer: Observer, state: TimelineState) -> None:
+    def __init__(self, name: str, observer: Observer, state: PolicyState) -> None:
         self._name, self._observer, self._state = name, observer, state
 
     def update(self, x: Any, t: float) -> None:
@@ -102,14 +102,14 @@ class Series:
             from stream_kde import paper
 
             self._paper = paper.PaperKDE(settings.paper, max_hold=settings.max_hold)
-        state = TimelineState() if data is None else self._restore(decode(data, _Saved))
+        state = PolicyState() if data is None else self._restore(decode(data, _Saved))
         sink: Sink = self._estimator if self._paper is None else _All(self._estimator, self._paper)
         if observer:
             sink = _All(sink, _Observed(name, observer, state))
         if follower and (following := follower(name)):
             sink = _All(sink, following)
         future = math.inf if settings.clock == "device" else FUTURE
-        self.timeline = Timeline(sink, self.count, state, future)
+        self.timeline = TimePolicy(sink, self.count, state, future)
 
     def count(self, reason: str, number: int = 1) -> None:
         """Count readings left out. With a number of 0, only the pipeline takes note."""
@@ -152,7 +152,7 @@ class Series:
         estimator = self._estimator.to_bytes()
         return encode(_Saved(self.name, estimator, paper, self.timeline.state, self._skipped))
 
-    def _restore(self, saved: _Saved) -> TimelineState:
+    def _restore(self, saved: _Saved) -> PolicyState:
         if saved.name != self.name:
             raise StateError(f"the state given for {self.name!r} is of {saved.name!r}")
         estimator = stream_kde.StreamKDE.from_bytes(saved.estimator)

@@ -30,8 +30,8 @@ _FAULTS = {
     "bad_time": "the time is not finite",
     "failed": "the series raised an error",
 }
-# The reading is kept, but the user should know how it was timed.
-_NOTES = {
+# The reading is kept, but the user should know what was assumed.
+NOTES = {
     "zoneless_time": "times without a zone are read as UTC; set timezone if they are local",
     "clock_unset": "the device's clock is not set, so the arrival time is used",
     "clock_unreadable": "the time is neither ISO 8601 nor an epoch, so the arrival time is used",
@@ -39,8 +39,9 @@ _NOTES = {
     "clock_stuck": "the device's clock stands still, so the arrival time is used",
     "clock_stepped_back": "the clock stepped back; readings continue from where it was",
     "backlog_spread": "a burst of untimed readings is taken as a backlog at the usual spacing",
+    "several_devices": "the same ids keep coming back, so each now has series of its own",
 }
-REASONS = _ROUTINE | _FAULTS | _NOTES
+REASONS = _ROUTINE | _FAULTS | NOTES
 _LOGGED = frozenset(10**power for power in range(15))
 
 
@@ -56,14 +57,14 @@ class Tally:
         self, reason: str, where: str, number: int = 1, error: Exception | None = None
     ) -> None:
         """Count, and log a reason's 1st, 10th, 100th... occurrence in this process."""
-        if reason in _NOTES:
+        if reason in NOTES:
             self.notes[reason] += 1
         else:
             self.skipped[reason] += number
         events = self._events[reason] = self._events.get(reason, 0) + 1
         if events in _LOGGED:
             level = logging.DEBUG if reason in _ROUTINE else logging.WARNING
-            action = "" if reason in _NOTES else "skipped: "
+            action = "" if reason in NOTES else "skipped: "
             text = REASONS.get(reason, reason) + (f": {error}" if error else "")
             # A ValueError explains itself; anything else is a fault of ours.
             trace = None if isinstance(error, ValueError) else error

@@ -9,9 +9,9 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from stream_kde.adapters.decoding import senml
-from stream_kde.adapters.decoding.fields import Field, Layout, Topic
+from stream_kde.adapters.decoding.fields import Field, Keys, Topic
 from stream_kde.adapters.decoding.joint import joined
-from stream_kde.adapters.decoding.labels import Device, device_of, dig
+from stream_kde.adapters.decoding.labels import BareIds, Device, device_of, dig
 from stream_kde.adapters.decoding.payload import RefusedError, parse
 from stream_kde.adapters.decoding.scalars import (
     EARLIEST_SET_CLOCK,
@@ -23,7 +23,7 @@ from stream_kde.adapters.decoding.scalars import (
     to_time,
 )
 from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS
-from stream_kde.adapters.names import MAIN_FIELD, OUTPUT_PREFIX
+from stream_kde.adapters.names import MAIN_FIELD, OUTPUT_PREFIX, source_name
 from stream_kde.adapters.readings import Found, Message
 from stream_kde.adapters.settings import Settings
 
@@ -36,10 +36,17 @@ _CHARACTERS_PER_ENTRY = 200
 class Decoder:
     """Finds readings, and tells `count(reason, topic)` what it left out or assumed.
 
-    Nothing that it keeps between messages affects its answers.
+    All that it learns from one message for the next is whether a bare `id` names devices. After a
+    restart it finds that out from `known(start)`: whether some series' name starts so.
     """
 
-    def __init__(self, settings: Settings, count: Callable[[str, str], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        count: Callable[[str, str], None],
+        known: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        self._known = known
         self._settings = settings
         self._limits = settings.limits
         self._count = count
@@ -108,7 +115,7 @@ class Decoder:
             field.branches[key] = self._keep(branch)
         return branch
 
-    def _lay_out(self, field: Field, keys: tuple[str, ...]) -> Layout:
+    def _lay_out(self, field: Field, keys: tuple[str, ...]) -> Keys:
         if len(keys) > self._limits.fields:
             raise RefusedError("too_many_fields")
         if len(field.series) + max(map(len, keys), default=0) > self._limits.name_length:
@@ -137,6 +144,10 @@ class Decoder:
             self._meet(id(layout), len(keys))
         if labels and layout.labelled:
             device = device_of(record, field.topic.settings.identity)
+            if (key := layout.id_key) and key not in dict(device):
+                device += self._device_by_id(
+                    self._branch(field, device) if device else field, key, record[key]
+                )
             if device:
                 self._object(self._branch(field, device), record, time, depth, False)
                 return
@@ -166,6 +177,16 @@ class Decoder:
                     self._block(child, raw, record, time, times, depth)
             else:
                 self._value(child, raw, time, depth)
+
+    def _device_by_id(self, field: Field, key: str, label: object) -> Device:
+        if not isinstance(label, (str, int)):
+            return ()
+        if field.bare_ids is None:
+            start = source_name(field.topic.name, (*field.device, (key, "")))
+            field.bare_ids = BareIds(self._known(start))
+        if field.bare_ids.prove_devices(label):
+            self._count("several_devices", field.topic.name)
+        return ((key, str(label)),) if field.bare_ids.are_devices else ()
 
     def _value(self, field: Field, raw: Any, time: float | None, depth: int) -> None:
         if isinstance(raw, (dict, list)):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from stream_kde.adapters.decoding.joint import Axis
-from stream_kde.adapters.decoding.labels import Device, may_label
+from stream_kde.adapters.decoding.labels import BareIds, Device, id_key, may_label
 from stream_kde.adapters.decoding.vocabulary import HEADER_CLOCKS, Role, clock_rank, role_of
 from stream_kde.adapters.names import MAIN_FIELD, series_name, source_name
 from stream_kde.adapters.settings import TopicSettings
@@ -34,11 +34,12 @@ class Topic:
         self.axes: dict[str, list[Axis]] = {}
 
 
-class Layout(NamedTuple):
+class Keys(NamedTuple):
     """What the keys of one object are."""
 
     clocks: tuple[str, ...]
     labelled: bool
+    id_key: str | None
     is_block: bool
     fields: tuple[tuple[str, "Field"], ...]
 
@@ -47,17 +48,8 @@ class Field:
     """A place in a topic's messages, which may hold a number, an object or an array."""
 
     __slots__ = (
-        *(
-            "_included",
-            "_other",
-            "device",
-            "layouts",
-            "branches",
-            "may_be_time",
-            "ordinary",
-            "path",
-        ),
-        *("series", "topic", "visited", "wanted"),
+        *("_included", "_labels", "_other", "bare_ids", "branches", "device", "layouts"),
+        *("may_be_time", "ordinary", "path", "series", "topic", "visited", "wanted"),
     )
 
     def __init__(
@@ -70,8 +62,10 @@ class Field:
         self.topic, self.device, self.path = topic, device, path
         source = source_name(topic.name, device)
         self.series = series_name(source, path)
-        self.layouts: dict[tuple[str, ...], Layout] = {}
+        self.layouts: dict[tuple[str, ...], Keys] = {}
         self.branches: dict[str | Device, Field] = {}
+        self.bare_ids: BareIds | None = None
+        self._labels: tuple[str, ...] = ()
 
         settings, dotted = topic.settings, ".".join(path) or MAIN_FIELD
         include, joint = settings.include, settings.joint or ()
@@ -108,9 +102,10 @@ class Field:
         """The same place in the messages of one device among several."""
         twin = Field(self.topic, self.device + device, self.path)
         twin._other, twin._included = self._other, self._included
+        twin._labels = tuple(key for key, _ in device)
         return twin
 
-    def lay_out(self, keys: tuple[str, ...]) -> Layout:
+    def lay_out(self, keys: tuple[str, ...]) -> Keys:
         settings = self.topic.settings
         if settings.clock == "arrival":
             clocks: tuple[str, ...] = ()
@@ -122,10 +117,13 @@ class Field:
             clocks = tuple(key for _, key in sorted(ranked))
             clocks += tuple(key for key in HEADER_CLOCKS if key.partition(".")[0] in keys)
         implicit_block = "t0" in keys and "dt" in keys
-        children = ((key, self.child(key)) for key in keys if not (implicit_block and key == "dt"))
-        return Layout(
+        spent = (*self._labels, "dt") if implicit_block else self._labels
+        children = ((key, self.child(key)) for key in keys if key not in spent)
+        bare_id = id_key(keys) if settings.identity is None else None
+        return Keys(
             clocks,
-            may_label(keys, settings.identity),
+            may_label(keys, settings.identity) or bool(bare_id),
+            bare_id,
             implicit_block or settings.step is not None or settings.rate is not None,
             tuple((key, child) for key, child in children if child.visited),
         )

@@ -12,12 +12,13 @@ FARTHEST_TIME = 1e11
 GAP_WORDS = frozenset(
     {"unavailable", "unknown", "offline", "error", "none", "null", "n/a", "na", "", "-", "--"}
     | {"nan", "-nan", "inf", "-inf", "infinity", "-infinity", "ovf"}
+    | {"#n/a", "#div/0!", "#value!", "#num!", "#ref!"}
 )
 _EPOCH = datetime(1970, 1, 1)
 
-_DIGITS = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
-_NUMBER = re.compile(_DIGITS, re.ASCII)
-_WITH_UNIT = re.compile(rf"({_DIGITS}) ?(?:[^\W\d_]|[%°])[^\s\d]*[23]?")
+DIGITS = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
+_NUMBER = re.compile(DIGITS, re.ASCII)
+_WITH_UNIT = re.compile(rf"({DIGITS}) ?(?:[^\W\d_]|[%°])[^\s\d]*[23]?")
 _NEARLY_A_NUMBER = re.compile(r"[+-]?\d+(?:[.,_]\d+)* ?[^\s\d]{0,8}")
 _LONGEST_NUMBER = 100
 _SWITCH = {"on": 1.0, "true": 1.0, "open": 1.0, "off": 0.0, "false": 0.0, "closed": 0.0}
@@ -68,9 +69,9 @@ def ticks_per_second(epoch: float) -> int:
 
 def to_time(raw: object, zone: tzinfo | None = None) -> tuple[float, bool]:
     """Seconds since 1970 (NaN if unreadable), and whether UTC had to be assumed."""
-    if isinstance(raw, str) and raw[4:5] == "-":
+    if isinstance(raw, str) and (raw[4:5] in ("-", "/") or raw[8:9] == "T"):
         try:
-            moment = datetime.fromisoformat(raw.upper())
+            moment = datetime.fromisoformat(raw.upper().replace("/", "-").replace(" UTC", "Z"))
             if moment.tzinfo is None and zone in (None, UTC):
                 return (moment - _EPOCH).total_seconds(), zone is None
             return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp(), False

@@ -15,10 +15,11 @@ class Role(Enum):
 _CLOCKS = (
     *("ts", "timestamp", "time", "datetime", "t0", "measuredat", "epoch", "unixtime"),
     *("tsms", "timestampms", "timems", "timestampns", "timeutc", "timestamputc"),
+    *("sourcetimestamp", "eventtime", "sampletime", "measurementtime", "recordedat", "observedat"),
     *("lastseen", "lastupdated", "lastchanged", "receivedat", "createdat"),
 )
 # Often a temperature or a bare date, so a clock only if it holds a full time.
-DOUBTFUL_CLOCKS = ("t", "T", "Ts", "date", "Date", "tst")
+DOUBTFUL_CLOCKS = ("t", "T", "Ts", "date", "Date", "tst", "dt")
 
 # For an object that keeps its time beside its readings, not above them.
 HEADER_CLOCKS = tuple(
@@ -35,7 +36,7 @@ _OTHER_KEYS = frozenset(
     {"name", "model", "channel", "port", "fport", "fcnt", "dr", "ver", "fw", "header", "millis"}
     | {"seqno", "seqnum", "serialnumber", "sequencenumber", "uptimesec", "uptimems", "uptimes"}
     | {"deveui", "devaddr", "deviceid", "sensorid", "nodeid", "stationid", "entityid"}
-    | {"msgid", "messageid"}
+    | {"msgid", "messageid", "chipid", "idx"}
 )
 _TIME_WORDS = frozenset({"t", "time", "date", "at", "seen", "updated", "changed", "since", "tst"})
 

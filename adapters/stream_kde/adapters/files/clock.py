@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_kde.adapters.decoding.scalars import ticks_per_second
 from stream_kde.adapters.files import dates
 from stream_kde.adapters.files.account import Account
 from stream_kde.adapters.files.cells import Cells
@@ -27,6 +28,7 @@ UNITS: dict[TimeUnit, tuple[float, str, str]] = {
     "d": (dates.DAY, "days", r"d|days?"),
     "excel": (dates.DAY, "spreadsheet days", r"excel|serial"),
 }
+READ_AS_UTC = "Times without a zone are read as UTC; --timezone names another."
 EXCEL_EPOCH = 25_569
 COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)"
 # `20240131T120000`, `2024-01-31_12-00-00` and `Wed Jan 31 12:00:00 2024`, in the usual form.
@@ -44,7 +46,7 @@ class Clock:
     """A row's time is its `written` columns read as one text, plus its `counted` columns."""
 
     written: tuple[str, ...] = ()
-    counted: tuple[tuple[str, TimeUnit, Numbers], ...] = ()
+    counted: tuple[tuple[str, TimeUnit | None, Numbers], ...] = ()  # None: an epoch, in any unit.
     order: DateOrder | None = None
     time_format: str | None = None
     zone: tzinfo | None = None
@@ -63,7 +65,9 @@ class Clock:
             seconds, zoned = self._read_written(block)
         for name, unit, numbers in self.counted:
             counts = numbers.read(block[name])
-            if unit == "excel":
+            if unit is None:
+                counts = _epoch_seconds(counts)
+            elif unit == "excel":
                 # A spreadsheet's days carry about a microsecond of rounding.
                 counts, zoned = np.round((counts - EXCEL_EPOCH) * dates.DAY, 3), False
             else:
@@ -74,7 +78,7 @@ class Clock:
         if self.daily or np.all(zoned) or np.all(zoned | np.isnan(times)):
             return times
         if self.zone is None:
-            account.note("Times without a zone are read as UTC; --timezone names another.")
+            account.note(READ_AS_UTC)
             return times
         return np.where(zoned, times, dates.from_local(times, self.zone))
 
@@ -99,6 +103,15 @@ class Clock:
         if self.time_format:
             return dates.read_formatted(self.text(block), self.time_format)
         return dates.read_moments(self.text(block), self.order, dated=not self.daily)
+
+
+def _epoch_seconds(counts: Floats) -> Floats:
+    """Each by its own size, since a logger's update may change seconds to milliseconds."""
+    known = np.isfinite(counts)
+    ticks = ticks_per_second(counts.max(initial=0, where=known))
+    if ticks == ticks_per_second(counts.min(initial=math.inf, where=known)):
+        return counts / ticks
+    return np.array([count / ticks_per_second(count) for count in counts.tolist()])
 
 
 class RowTimes:

@@ -1,6 +1,5 @@
 """Which columns tell the time, and in what form."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -20,6 +19,7 @@ from stream_kde.adapters.files.settings import FileSettings, TimeUnit
 from stream_kde.adapters.files.sheets import Block
 
 _EXCEL_2100 = 73_051
+_EPOCH_UNITS = {ticks: unit for unit, ticks in dates.TICKS.items()}
 _DATE_PARTS = (r"y{2,4}|yr|year", r"mm|mo|mon|month", r"dd|dy|day")
 _TIME_PARTS: dict[TimeUnit, str] = {"h": "", "min": "|mm", "s": "", "ms": ""}
 _TIME_WORD = re.compile(
@@ -48,7 +48,8 @@ def find_clock(
         how = f", {dates.ORDERS[order]}{doubt}" if order else ""
         how += ", times of day that may pass midnight" if clock.daily else ""
     elif not clock.written:
-        how = f", in {UNITS[clock.counted[0][1]][1]}; --time-unit names another unit"
+        unit = clock.counted[0][1] or _EPOCH_UNITS[ticks_per_second(sample.median(names[0]))]
+        how = f", in {UNITS[unit][1]}; --time-unit names another unit"
     first = sample.cells[names[0]]
     times = clock.read({name: sample.block[name][: len(first)] for name in names}, Account())
     if 2 * np.isfinite(times).sum() < sum(map(bool, first)) or not any(first):
@@ -123,8 +124,8 @@ def _clock_of(names: tuple[str, ...], sample: Sample, settings: FileSettings) ->
 
 
 def _counted(
-    names: Sequence[str], units: Sequence[TimeUnit], sample: Sample
-) -> tuple[tuple[str, TimeUnit, Numbers], ...]:
+    names: Sequence[str], units: Sequence[TimeUnit | None], sample: Sample
+) -> tuple[tuple[str, TimeUnit | None, Numbers], ...]:
     return tuple((n, unit, sample.numbers(n)) for n, unit in zip(names, units, strict=False))
 
 
@@ -165,13 +166,19 @@ def _counts_time(name: str, sample: Sample) -> bool:
     return epoch or is_unit or bare == "t" or _TIME_WORD.search(name) is not None
 
 
-def _find_unit(name: str, sample: Sample) -> TimeUnit:
+def _find_unit(name: str, sample: Sample) -> TimeUnit | None:
+    """None for an epoch, whose size tells its unit."""
+    cells = sample.cells[name]
+    if 2 * len(set(cells)) < len(cells) and re.fullmatch(r"1\.\d{1,5}E\+1\d", cells[0]):
+        raise FileError(
+            f"times such as {cells[0]} in column {name!r} have lost their last digits, as happens "
+            "when a spreadsheet saves long numbers; use the original file, or give --rate"
+        )
     if unit := _named_unit(name, sample):
         return unit
     size = sample.median(name)
     if size >= EARLIEST_SET_CLOCK:
-        scale = 1 / ticks_per_second(size)
-        return next(unit for unit, (one, _, _) in UNITS.items() if math.isclose(one, scale))
+        return None
     if EXCEL_EPOCH < sample.least(name) < _EXCEL_2100:
         if "date" in name.lower():
             return "excel"

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.cells import Cells, as_floats, for_each_text, tidy
-from stream_kde.adapters.files.settings import DateOrder
+from stream_kde.adapters.files.settings import DateOrder, TimeUnit
 from stream_kde.arrays import Floats
 
 DAY = 86_400.0
@@ -26,7 +26,8 @@ Zoned = npt.NDArray[np.bool_] | bool
 _PARTS = (
     r"(?i)^[\s\x00]*(?P<date>[^:]*?)(?:(?:^|[T_,\s-]+|,? at )(?P<hour>\d{1,4}):(?P<minute>\d\d?)"
     r"(?::(?P<second>\d\d?)(?:[.,:](?P<fraction>\d+))?)?[\s\x{202f}]*(?P<half>[ap]m)?"
-    r"\s*(?P<zone>(?:Z|UTC|GMT)?(?:[+-]\d\d:?(?:\d\d)?)?)(?: [A-Z]{3,5}\b)??)?[\s\x00]*$"
+    r"\s*(?P<zone>(?:Z|UTC|GMT)?(?:[+-]\d\d?:?(?:\d\d)?)?)(?: [A-Z]{3,5}\b| \(.*\))??)?"
+    r"[\s\x00]*$"
 )
 _FORMATS: dict[DateOrder, tuple[str, ...]] = {
     "dmy": ("%d %m %Y", "%d %m %y"),
@@ -35,13 +36,13 @@ _FORMATS: dict[DateOrder, tuple[str, ...]] = {
 }
 _PLAIN_FORMATS = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", re.I)
-_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+TICKS: dict[TimeUnit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def stored_seconds(cells: Cells) -> Floats:
     """Timestamps or durations, with NaN for nulls."""
     ticks = as_floats(cells.view(pa.int64()), math.nan)
-    seconds: Floats = ticks / _TICKS[cells.type.unit]
+    seconds: Floats = ticks / TICKS[cells.type.unit]
     return seconds
 
 
@@ -87,16 +88,28 @@ def read_formatted(cells: Cells, time_format: str) -> tuple[Floats, Zoned]:
 def from_local(seconds: Floats, zone: tzinfo) -> Floats:
     """Times read as UTC, moved to the zone they were written in."""
 
-    def offset(quarter: float) -> float:
+    def offset(quarter: float, fold: int) -> float:
         try:
-            moment = datetime.fromtimestamp(quarter * 900, UTC).replace(tzinfo=zone)
+            moment = datetime.fromtimestamp(quarter * 900, UTC).replace(tzinfo=zone, fold=fold)
             return moment.timestamp() - quarter * 900
         except (ValueError, OverflowError, OSError):
             return math.nan
 
     quarters, which = np.unique(seconds // 900, return_inverse=True)
-    offsets: Floats = np.array([offset(quarter) for quarter in quarters.tolist()])
-    return seconds + offsets[which]
+    first, second = (
+        np.array([offset(quarter, fold) for quarter in quarters.tolist()])[which] for fold in (0, 1)
+    )
+    times: Floats = seconds + first
+    # When daylight saving ends an hour comes twice, and only the order of the rows tells which.
+    twice = np.flatnonzero(second > first)
+    if len(twice) and np.sum(np.diff(seconds) < 0) > np.sum(np.diff(seconds) > 0):
+        twice = twice[::-1]
+    for rows in np.split(twice, np.flatnonzero(np.abs(np.diff(twice)) > 1) + 1):
+        turns = np.flatnonzero(np.diff(seconds[rows]) < 0)
+        if len(turns) == 1 or (len(rows) == 2 and seconds[rows[0]] == seconds[rows[1]]):
+            later = rows[turns[0] + 1 if len(turns) else 1 :]
+            times[later] = seconds[later] + second[later]
+    return times
 
 
 def find_order(blocks: Iterator[Cells]) -> tuple[DateOrder | None, str]:
@@ -163,5 +176,6 @@ def _below(digits: str, limit: int) -> float:
 
 
 def _offset(zone: str) -> float:
-    digits = re.sub(r"\D", "", zone).ljust(4, "0")
+    digits = re.sub(r"\D", "", zone)
+    digits = digits.zfill(4) if len(digits) > 2 else digits.zfill(2) + "00"
     return (-1 if "-" in zone else 1) * (3600.0 * int(digits[:2]) + 60 * int(digits[2:]))

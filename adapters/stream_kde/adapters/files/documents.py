@@ -1,10 +1,11 @@
-"""JSON Lines and logged messages as batches of readings, by the rules for live messages."""
+"""JSON Lines and JSON documents, whose records are read as messages."""
 
 import glob
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, repeat
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -12,27 +13,25 @@ import numpy as np
 import pyarrow as pa
 
 from stream_kde.adapters.decoding import senml
-from stream_kde.adapters.decoding.decoder import Decoder
 from stream_kde.adapters.decoding.labels import device_of
 from stream_kde.adapters.decoding.payload import RefusedError, parse
+from stream_kde.adapters.decoding.scalars import to_time
 from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, clock_rank, plain
-from stream_kde.adapters.files.account import Account, FileError
-from stream_kde.adapters.files.batches import Batch, Column
-from stream_kde.adapters.files.cells import Kind, usual_kind
+from stream_kde.adapters.files.account import Account, FileError, listed
+from stream_kde.adapters.files.batches import Batch
+from stream_kde.adapters.files.cells import for_each_text
 from stream_kde.adapters.files.clock import Clock, RowTimes
-from stream_kde.adapters.files.roles import LABEL_WORDS
+from stream_kde.adapters.files.decoded import decoded
+from stream_kde.adapters.files.roles import find_labels
+from stream_kde.adapters.files.sample import Sample
 from stream_kde.adapters.files.sheets import Block
 from stream_kde.adapters.files.source import Source
 from stream_kde.adapters.files.table import clock_for, take_sample
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings
-from stream_kde.adapters.tally import REASONS
 
 LARGEST_DOCUMENT = 32 << 20
-_MESSAGES_A_BATCH = 10_000
 _LINES_LOOKED_AT = 200
-# A file has no arrival time to fall back on, so these end as readings with no time.
-_ABOUT_ARRIVAL = ("clock_unset", "clock_unreadable")
 
 
 class _Addressed(msgspec.Struct):
@@ -47,30 +46,41 @@ class JsonLines:
 
     decimal: str | None = "."
 
-    def __init__(self, source: Source, name: str, settings: Settings, account: Account) -> None:
+    def __init__(
+        self,
+        source: Source,
+        name: str,
+        settings: Settings,
+        account: Account,
+        as_record: Callable[[bytes], bytes] | None = None,
+    ) -> None:
+        """`as_record` makes JSON of a line that is not."""
         self._source, self._name, self._settings, self._account = source, name, settings, account
-        self._document = _records_of_document(source)
+        self._as_record = as_record
+        self._document = None if as_record else _records_of_document(source)
         self.labelled = True
         head = next(self.pieces(), [])[:_LINES_LOOKED_AT]
         if not head:
             raise FileError("the file holds no records")
         self.names = tuple({key: None for line in head for key in _scalars(line)})
         self.units = ("",) * len(self.names)
-        account.note("JSON Lines." if self._document is None else "A JSON document.")
-        if settings.for_topic(name).identity is None and (labels := _labels(head)):
-            self._settings = settings = settings.overridden(identity=labels)
+        if as_record is None:
+            account.note("JSON Lines." if self._document is None else "A JSON document.")
+        file, topic = settings.file, settings.for_topic(name)
+        for field in filter(None, (*file.value, *file.by)):
+            self._check_present(field)
         self._clock: Clock | None = None
-        file = settings.file
+        ranks = {key: rank for key in self.names if (rank := clock_rank(key)) is not None}
+        time_key = topic.time or min(ranks, key=ranks.__getitem__, default="")
         as_table = file.rate or file.time_format or file.time_unit or len(file.time) > 1
         if as_table or not self._carry_times(head):
-            topic = settings.for_topic(name)
-            self._clock = clock_for(self, take_sample(self, file, topic), file, topic, account)
+            self._clock = clock_for(self, self._sample, file, topic, account)
             exclude = (*(topic.exclude or ()), *map(glob.escape, self._clock.columns))
             self._settings = settings.overridden(exclude=exclude, clock="arrival")
         else:
-            ranks = {key: rank for key in self.names if (rank := clock_rank(key)) is not None}
-            best = settings.for_topic(name).time or min(ranks, key=ranks.__getitem__, default="")
-            account.note(f"Time: {best!r}." if best else "Time: inside each record.")
+            account.note(f"Time: {time_key!r}." if time_key else "Time: inside each record.")
+        if topic.identity is None and self.names:
+            self._find_labels(head, time_key)
 
     def pieces(self) -> Iterator[list[bytes]]:
         if self._document is not None:
@@ -79,7 +89,7 @@ class JsonLines:
         for block in self._source.blocks():
             lines = (line.strip().removesuffix(b",") for line in block.splitlines())
             if records := [line for line in lines if not is_comment(line)]:
-                yield records
+                yield list(map(self._as_record, records)) if self._as_record else records
 
     def parse(self, piece: list[bytes], wanted: Sequence[str], account: Account) -> Block:
         records = [_scalars(line) for line in piece]
@@ -87,6 +97,38 @@ class JsonLines:
 
     def batches(self) -> Iterator[Batch]:
         return decoded(self._messages(), self._settings, self._account)
+
+    @cached_property
+    def _sample(self) -> Sample:
+        return take_sample(self, self._settings.file, self._settings.for_topic(self._name))
+
+    def _check_present(self, field: str) -> None:
+        """Refuse a misspelt field. One that is there is nearly always in the first piece."""
+        key = field.rpartition(".")[2]
+        if re.fullmatch(r"[a-z_][\w -]*", key, re.I | re.A) and not any(
+            f'{key}"'.encode() in line for lines in self.pieces() for line in lines
+        ):
+            raise FileError(f"there is no field {field!r}; the file has {listed(self.names)}")
+
+    def _find_labels(self, head: list[bytes], time_key: str) -> None:
+        """Add to a message's labels those that a long table would have, as a file shows more."""
+        file, sample = self._settings.file, self._sample
+        clock = self._clock.columns if self._clock else (time_key,)
+        if self._clock and clock:
+            times = self._clock.read(sample.block, Account())
+        elif time_key in self.names:
+            times = for_each_text(sample.block[time_key], lambda text: to_time(text)[0])
+        else:
+            times = np.arange(len(sample.block[self.names[0]]), dtype=float)
+        free = [name for name in self.names if name not in (*clock, *file.value)]
+        found = [name for name in find_labels(sample, free, times) if not sample.constant(name)]
+        records = (record for record in map(_parsed, head) if isinstance(record, dict))
+        usual = list({key: None for record in records for key, _ in device_of(record, None)})
+        # A topic names its series already, and a device may be renamed.
+        found = [name for name in found if plain(name) not in ("topic", "devicename")]
+        if extra := [name for name in found if name not in usual]:
+            self._settings = self._settings.overridden(identity=(*usual, *extra))
+            self._account.note(f"A series for each {listed([*usual, *extra])}.")
 
     def _messages(self) -> Iterator[Message]:
         row_times = RowTimes(self._clock or Clock(), self._settings.file.rate)
@@ -121,61 +163,19 @@ class JsonLines:
         )
 
 
-def decoded(messages: Iterable[Message], settings: Settings, account: Account) -> Iterator[Batch]:
-    """Readings at their own times, or else at their messages' arrival."""
-
-    def count(reason: str, where: str) -> None:
-        if reason == "zoneless_time":
-            account.note("Times without a zone are read as UTC; --timezone names another.")
-        elif reason not in _ABOUT_ARRIVAL:
-            account.skip(f"fields because {REASONS.get(reason, reason)}", 1, where)
-
-    decoder, messages = Decoder(settings, count), iter(messages)
-    while some := list(islice(messages, _MESSAGES_A_BATCH)):
-        found: dict[str, tuple[list[Any], list[float]]] = defaultdict(lambda: ([], []))
-        for message in some:
-            try:
-                readings = decoder.decode(message)
-            except RefusedError as refusal:
-                example = message.payload[:60].decode(errors="replace")
-                account.skip(f"records because {REASONS[refusal.args[0]]}", 1, example)
-                continue
-            if not readings:
-                example = message.payload[:60].decode(errors="replace")
-                account.skip("records with no measurement", 1, example)
-            timed = [(s, x, message.received if t is None else t) for s, x, t in readings]
-            timed = [reading for reading in timed if math.isfinite(reading[2])]
-            if len(timed) < len(readings):
-                example = message.payload[:60].decode(errors="replace")
-                account.skip("readings with no readable time", len(readings) - len(timed), example)
-            if decoder.batched:
-                timed.sort(key=lambda reading: reading[2])
-            for series, value, time in timed:
-                values, times = found[series]
-                values.append(value)
-                times.append(time)
-        yield [_column(series, *lists, settings) for series, lists in found.items()]
-
-
 def is_comment(line: bytes) -> bool:
     return not line or line.startswith((b"//", b"#", b"```"))
 
 
-def _column(series: str, values: list[Any], times: list[float], settings: Settings) -> Column:
-    # The gap of a joint series is a single NaN.
-    if point := next((value for value in values if type(value) is tuple), None):
-        values = [value if type(value) is tuple else (value,) * len(point) for value in values]
-    array = np.array(values, dtype=float)
-    if codes := settings.for_series(series).missing:
-        array[np.isin(array, codes).reshape(len(array), -1).any(axis=1)] = math.nan
-    return Column(series, array, np.array(times))
+def _parsed(line: bytes) -> Any:
+    try:
+        return parse(line)
+    except RefusedError:
+        return None
 
 
 def _scalars(line: bytes) -> dict[str, str]:
-    try:
-        record = parse(line)
-    except RefusedError:
-        return {}
+    record = _parsed(line)
     if isinstance(record, int | float):
         record = {"value": record}
     items = record.items() if isinstance(record, dict) else ()
@@ -186,18 +186,9 @@ def _scalars(line: bytes) -> dict[str, str]:
     }
 
 
-def _labels(head: list[bytes]) -> tuple[str, ...]:
-    """The keys that tell series apart, if they include one that a long table would use."""
-    records = [_scalars(line) for line in head]
-    texts = {key: [record.get(key, "") for record in records] for key in records[0]}
-    extra = [
-        key
-        for key, cells in texts.items()
-        if plain(key) in LABEL_WORDS - {"topic"}
-        and 1 < len(set(cells)) < len(cells)
-        and usual_kind(cells) is Kind.TEXT
-    ]
-    return (*(key for key, _ in device_of(parse(head[0]), None)), *sorted(extra)) if extra else ()
+def _is_history(item: Any) -> bool:
+    records = isinstance(item, list) and item and all(type(state) is dict for state in item)
+    return bool(records and "entity_id" in item[0])
 
 
 def _records_of_document(source: Source) -> list[bytes] | None:
@@ -223,4 +214,7 @@ def _records_of_document(source: Source) -> list[bytes] | None:
     # SenML records and [time, value] pairs mean something only within their array.
     records = isinstance(document, list) and not senml.is_pack(document)
     items = document if records else [document]
+    if all(_is_history(item) for item in items):
+        # Home Assistant's history is a list for each entity, which only the first record names.
+        items = [{"entity_id": item[0]["entity_id"]} | state for item in items for state in item]
     return [msgspec.json.encode([item] if type(item) is list else item) for item in items]

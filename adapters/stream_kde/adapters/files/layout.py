@@ -16,6 +16,7 @@ DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACE
 MOST_COLUMNS = 10_000
 _HEAD_LINES, _HEAD_BYTES = 1_000, 1 << 19
 _MOST_LINES_IN_A_ROW = 20
+_ROWS_OF_A_TABLE = 10
 _MOMENTS = (Kind.MOMENT, Kind.DATE, Kind.TIME_OF_DAY)
 
 
@@ -74,6 +75,12 @@ def find_layout(block: bytes, delimiter: str | None = None, skip: int = 0) -> La
     if width > MOST_COLUMNS:
         raise FileError(f"the file has more than {MOST_COLUMNS:,} columns")
     above = [row for _, row in rows[:start]]
+    if sum(map(_is_dated_reading, above)) >= _ROWS_OF_A_TABLE:
+        line = skip + rows[start][0]
+        raise FileError(
+            f"the rows change their form at line {line + 1}, so the file holds several tables; "
+            "save each as a file of its own, or pass over the first with --skip"
+        )
     header: list[str] = []
     names, units = [""] * width, []
     if (index := _find_header(above, width)) is not None:
@@ -127,6 +134,11 @@ def _is_one_column(lines: list[bytes], delimiter: str) -> bool:
 
 def _is_data(cell: str) -> bool:
     return kind_of(cell) not in (Kind.TEXT, Kind.BLANK)
+
+
+def _is_dated_reading(row: list[str]) -> bool:
+    kinds = set(map(kind_of, row[:50]))
+    return Kind.NUMBER in kinds and not kinds.isdisjoint(_MOMENTS) and not row[0].startswith("#")
 
 
 def _find_data(rows: list[list[str]]) -> int:

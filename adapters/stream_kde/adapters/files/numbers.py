@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_kde.adapters.decoding.scalars import GAP_WORDS, to_number
+from stream_kde.adapters.decoding.scalars import DIGITS, GAP_WORDS, to_number
 from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.cells import (
     NUMBER,
@@ -27,7 +27,8 @@ from stream_kde.arrays import Floats
 # No reading is infinite, so the infinities are free to mark cells that hold none. NaN is a gap.
 BLANK, NOT_A_NUMBER = math.inf, -math.inf
 
-_PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_PREFIXES = {"": 1.0, "n": 1e-9, "μ": 1e-6, "u": 1e-6, "m": 1e-3, "k": 1e3, "K": 1e3}
+_PREFIXES |= {"M": 1e6, "G": 1e9, "T": 1e12, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[ '{other}]\d{{3}})+(?:[{mark}]\d*)?")
     for mark, other in (".,", ",.")
@@ -61,7 +62,7 @@ class Numbers:
             plain[:50].cast(pa.float64())
             return self._without_codes(self._cast(plain))
         plain = pc.ascii_trim_whitespace(plain)
-        matched = pc.match_substring_regex(plain, _PLAIN)
+        matched = pc.match_substring_regex(plain, f"^{DIGITS}$")
         easy = pc.and_kleene(matched, matched.is_valid())
         values, where = np.empty(len(cells)), as_numpy(easy)
         values[where] = self._cast(plain.filter(easy))
@@ -74,14 +75,16 @@ class Numbers:
             return BLANK
         if text in self.missing or text.lower() in GAP_WORDS:
             return math.nan
-        text = text.removesuffix(self.unit).rstrip()
+        scale = 1.0
+        if self.unit and (unit := UNIT.search(text)):
+            text, scale = text[: unit.start()], _ratio(unit[1], self.unit)
         mark = self.decimal or _shows_mark(text) or (self.usual if "," in text else ".")
         if mark is None:
             return NOT_A_NUMBER
         if _GROUPED[mark].fullmatch(text):
             text = re.sub(rf"[^\d+{mark}-]", "", text)
-        value = to_number(text, booleans=self.booleans, comma=True)
-        return NOT_A_NUMBER if math.isnan(value) else value
+        value = scale * to_number(text, booleans=self.booleans, comma=True)
+        return value if math.isfinite(value) else NOT_A_NUMBER
 
     def _cast(self, cells: Cells) -> Floats:
         values = as_floats(cells, BLANK)
@@ -95,11 +98,25 @@ class Numbers:
 
 
 def find_unit(sample: Sequence[str]) -> str:
-    """The unit typed after most of a column's numbers, if any."""
+    """The unit typed after most of a column's numbers, if any; its commonest multiple."""
     cells = [signed(cell) for cell in sample if any(map(str.isdigit, cell[:3]))]
     matches = [match for cell in cells if (match := UNIT.search(cell))]
     units = Counter(m[1] for m in matches if NUMBER.fullmatch(m.string[: m.start()]))
-    return next((unit for unit, count in units.most_common(1) if 2 * count > len(cells)), "")
+    usual = max(units, key=units.__getitem__, default="")
+    alike = sum(count for unit, count in units.items() if _ratio(unit, usual) > 0)
+    return usual if 2 * alike > len(cells) else ""
+
+
+def _ratio(unit: str, other: str) -> float:
+    """How many of the `other` unit make one, as 1,000 for kW and W. NaN if they are unrelated."""
+    if unit[-1].isdigit():  # A prefix is squared or cubed with its unit.
+        return 1.0 if unit == other else math.nan
+    for prefix, size in _PREFIXES.items():
+        base = unit.removeprefix(prefix)
+        own = other.removesuffix(base)
+        if base and (prefix + base, own + base) == (unit, other) and own in _PREFIXES:
+            return size / _PREFIXES[own]
+    return math.nan
 
 
 def find_decimal(samples: dict[str, list[str]], usual: str | None) -> dict[str, str | None]:

@@ -16,8 +16,10 @@ from stream_kde.adapters.files.batches import (
     sorted_batches,
     strays,
 )
-from stream_kde.adapters.files.documents import JsonLines, decoded, is_comment
+from stream_kde.adapters.files.decoded import decoded
+from stream_kde.adapters.files.documents import JsonLines, is_comment
 from stream_kde.adapters.files.log import Gap, is_log, read_log
+from stream_kde.adapters.files.serial import as_record, is_serial
 from stream_kde.adapters.files.sheets import ParquetSheet, TextSheet
 from stream_kde.adapters.files.source import Source
 from stream_kde.adapters.files.table import Table
@@ -51,6 +53,9 @@ class Recording:
             account.note("A log of MQTT messages, timed as they were live.")
         elif any(map(_STARTS_JSON.match, lines[:2])):
             self._rows = JsonLines(source, name, settings, account)
+        elif not (file.delimiter or file.skip) and is_serial(lines[-100:]):
+            account.note("A serial monitor's log.")
+            self._rows = JsonLines(source, name, settings, account, as_record)
         else:
             self._rows = Table(TextSheet(source, head, file, account), name, file, topic, account)
 

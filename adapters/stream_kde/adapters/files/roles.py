@@ -16,14 +16,17 @@ from stream_kde.adapters.files.cells import Cells, Kind, distinct, tidy, without
 from stream_kde.adapters.files.sample import Sample
 from stream_kde.adapters.files.settings import FileSettings
 from stream_kde.adapters.files.sheets import Block
+from stream_kde.adapters.names import MAIN_FIELD
 from stream_kde.adapters.settings import TopicSettings
 from stream_kde.arrays import Floats
 
 # What long tables call their label, beyond the names that messages use for a device.
-LABEL_WORDS = frozenset(
-    {"topic", "tag", "tagname", "series", "signal", "variable", "parameter", "quantity", "field"}
-    | {"measurement", "key", "location", "room", "site", "machine", "sensorname", "statisticid"}
+_LABEL_WORDS = frozenset(
+    {"topic", "tag", "series", "signal", "quantity", "field", "key", "statisticid"}
 )
+# These are as often a status or a measurement, so the readings have to bear them out.
+_DOUBTFUL_LABELS = frozenset({"type", "kind", "unit", "probe"})
+_MOST_LEVELS = 100
 _VALUE_WORDS = frozenset({"value", "state", "payload"})
 _ROW_NUMBER = re.compile(
     r"column\d+|unnamed.*|index|row|rec(ord)?|sample|scan|frame|n|no\.?|nr\.?|#|i", re.I
@@ -53,18 +56,12 @@ def find_roles(
     asked = list(dict.fromkeys(map(sample.column, settings.value)))
     members = {name for group in joint for name in group}
     free = [name for name in sample.names if name not in (*clock, *asked, *members)]
-    texts = [name for name in free if sample.kinds[name] is Kind.TEXT]
-    numeric = [name for name in free if sample.kinds[name] is Kind.NUMBER]
+    if "_value" in sample.names:
+        free = [name for name in free if name != "table"]  # InfluxDB's number for the labels
     if topic.identity is not None:
         labels = [sample.column(name) for name in topic.identity]
     else:
-        labels = [name for name in texts if _is_label(name, sample.block[name])]
-        # As in a message, a number is a label by its name alone only under one like `sensor_id`.
-        labels += [name for name in numeric if device_of({name: 0}, None)]
-        for name in free:
-            if name not in labels and _may_separate(name, sample):
-                labels += [name] * _separates(name, labels, sample, times)
-        labels.sort()  # So that the order of the columns does not change a series' name.
+        labels = find_labels(sample, free, times)
     if not asked and not settings.joint:
         asked = [name for name in free if name not in labels and _is_value(name, sample, topic)]
     if not asked and not joint:
@@ -75,6 +72,16 @@ def find_roles(
     unused = [name for name in free if name not in labels and topic.identity is None]
     spare = [name for name in unused if _may_separate(name, sample)]
     return Roles(tuple(labels), (*((name,) for name in asked), *joint), tuple(spare))
+
+
+def find_labels(sample: Sample, free: Sequence[str], times: Floats) -> list[str]:
+    """Those of the `free` columns that tell series apart, by their names or by their rows."""
+    labels = [name for name in free if _is_named_label(name, sample)]
+    # Text first, since it makes the better name.
+    for name in sorted(free, key=lambda name: sample.kinds[name] is not Kind.TEXT):
+        if name not in labels and _separates(name, labels, sample, times):
+            labels.append(name)
+    return sorted(labels)  # So that the order of the columns does not change a series' name.
 
 
 def label_codes(
@@ -116,14 +123,26 @@ def _tidy_codes(cells: Cells) -> tuple[list[str], npt.NDArray[np.intp]]:
     return list(numbers), np.array(merged, np.intp)[codes]
 
 
-def _is_label(name: str, texts: Cells) -> bool:
-    """Whether a column of text is named as a label, and does not just give each row a name."""
+def _is_named_label(name: str, sample: Sample) -> bool:
+    """Whether a message would take it for a label, and it does not just give each row a name."""
+    if not _is_label_name(name):
+        return False
+    beside = {MAIN_FIELD: 0} if MAIN_FIELD in map(plain, sample.names) else {}
+    if sample.kinds[name] is Kind.NUMBER:
+        return bool(device_of({name: 0} | beside, None)) and _is_whole(sample.values(name))
+    if sample.kinds[name] is not Kind.TEXT or (plain(name) in _DOUBTFUL_LABELS and not beside):
+        return False
+    texts = sample.block[name]
     few = len(texts) < 100 and plain(name) not in ("id", "key")
-    return _is_label_name(name) and (few or len(texts.unique()) < len(texts))
+    return few or len(texts.unique()) < len(texts)
 
 
 def _is_label_name(name: str) -> bool:
-    return may_label((name,), None) or plain(name) in LABEL_WORDS
+    return may_label((name,), None) or plain(name) in _LABEL_WORDS
+
+
+def _is_whole(values: Floats) -> bool:
+    return np.array_equal(values, np.round(values))
 
 
 def _may_separate(name: str, sample: Sample) -> bool:
@@ -132,30 +151,64 @@ def _may_separate(name: str, sample: Sample) -> bool:
     if sample.kinds[name] is not Kind.NUMBER or not _is_id(name):
         return False
     values = sample.values(name)
-    return np.array_equal(values, np.round(values)) and 2 * len(np.unique(values)) <= len(values)
+    return _is_whole(values) and 2 * len(np.unique(values)) <= len(values)
 
 
 def _is_id(name: str) -> bool:
     suffixed = plain(name).endswith(("id", "no", "number"))
-    return suffixed or role_of(name) is Role.OTHER or _is_label_name(name)
+    named = _is_label_name(name) or plain(name) in _DOUBTFUL_LABELS
+    return suffixed or named or role_of(name) is Role.OTHER
 
 
 def _separates(name: str, labels: Sequence[str], sample: Sample, times: Floats) -> bool:
     """Whether the rows look like several series until this column tells them apart."""
+    likely = _may_separate(name, sample)
+    if not (likely or _has_levels(name, sample)):
+        return False
     block, rows = sample.block, len(times)
     codes = label_codes(block, labels, rows)[1]
     combinations, finer = label_codes(block, [*labels, name], rows)
     size = len(combinations)
     if 2 * size > rows:
         return False
-    before, after = _shared_times(codes, times), _shared_times(finer, times)
-    if (before > 0.3 * rows and after < 0.05 * before) or restarts_time(block[name], codes, times):
+    if restarts_time(block[name], codes, times):
         return True
+    before, after = _shared_times(codes, times), _shared_times(finer, times)
+    unshares = before > 0.3 * rows and after < 0.05 * before
     # A status stays a while and so does a batch's number, where sensors take turns.
-    changes = 0 if labels else int(np.count_nonzero(np.diff(finer)))
+    changes = int(np.count_nonzero(np.diff(finer)))
+    in_turn = changes > 0.9 * rows and bool(np.mean(finer[size:] == finer[:-size]) > 0.7)
+    if not likely:
+        return unshares and in_turn
+    if unshares or labels:
+        return unshares
     if role_of(name) is Role.OTHER and plain(name).endswith(("id", "addr", "address", "channel")):
         return changes > 3 * size
-    return changes > 0.9 * rows and bool(np.mean(finer[size:] == finer[:-size]) > 0.7)
+    return in_turn or (changes > 0.2 * rows and _is_id(name) and _smooths(name, finer, sample))
+
+
+def _has_levels(name: str, sample: Sample) -> bool:
+    """Whether a column holds a few numbers, as a depth does, and is no count within a second."""
+    return (
+        sample.kinds[name] is Kind.NUMBER
+        and 1 < len(sample.varied[name]) < _MOST_LEVELS
+        and not (_ROW_NUMBER.fullmatch(name) or plain(name) in ("ms", "msec", *_VALUE_WORDS))
+        and list(sample.kinds.values()).count(Kind.NUMBER) > 1
+    )
+
+
+def _smooths(label: str, codes: npt.NDArray[np.intp], sample: Sample) -> bool:
+    """Whether some column jumps about from row to row, but hardly does within each label."""
+    order = np.argsort(codes, kind="stable")
+    same = np.diff(codes[order]) == 0
+    for name in sample.names:
+        if name != label and sample.kinds[name] is Kind.NUMBER and not _is_id(name):
+            values = sample.numbers(name).read(sample.block[name])
+            values = np.where(np.isfinite(values), values, np.nan)
+            within = np.nansum(np.abs(np.diff(values[order]))[same])
+            if 0 < 3 * within < np.nansum(np.abs(np.diff(values))):
+                return True
+    return False
 
 
 def _shared_times(codes: npt.NDArray[np.intp], times: Floats) -> int:

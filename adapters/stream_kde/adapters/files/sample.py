@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_kde.adapters.files.account import FileError, listed
-from stream_kde.adapters.files.cells import Kind, tidy, usual_kind
+from stream_kde.adapters.files.cells import UNIT, Kind, tidy, usual_kind
 from stream_kde.adapters.files.numbers import Numbers, find_decimal, find_unit
 from stream_kde.adapters.files.sheets import Block, Sheet
 from stream_kde.arrays import Floats
@@ -87,7 +87,7 @@ class Sample:
         # Judged on different texts, a column that is mostly `MM` or `n/a` is still numbers.
         unit, cells = find_unit(self.varied[name]), self.varied[name]
         numbers_first = sorted(cells, key=lambda cell: not any(map(str.isdigit, cell[:3])))
-        return usual_kind(cell.removesuffix(unit) for cell in numbers_first)
+        return usual_kind(UNIT.sub("", cell) if unit else cell for cell in numbers_first)
 
 
 def _texts(cells: pa.Array) -> list[str]:

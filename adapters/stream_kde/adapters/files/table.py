@@ -104,8 +104,22 @@ class Table:
             for column in values.values():
                 empty &= column == BLANK
             account.rows -= int(empty.sum())
+            self._check_headers(block, untimed)
             _skip(account, "rows with no readable time", cells, untimed & ~empty)
         return _Rows(block, times, values, account)
+
+    def _check_headers(self, block: Block, untimed: npt.NDArray[np.bool_]) -> None:
+        """A logger that restarts writes its header again. One that differs starts another table."""
+        time = self._clock.columns[0]
+        headers = untimed & (for_each_text(block[time], lambda text: tidy(text) == time) > 0)
+        for row in np.flatnonzero(headers).tolist():
+            for name in self._roles.values:
+                written = " ".join(str(block[name][row]).split())
+                if written and not name.startswith(written):
+                    raise FileError(
+                        f"the header comes again with {written[:60]!r} in place of {name!r}, so "
+                        "the file holds several tables; save each as a file of its own"
+                    )
 
     def _columns(
         self, rows: _Rows, times: Floats, timed: npt.NDArray[np.bool_] | None
@@ -165,6 +179,8 @@ class Table:
         used = [name for name in self._roles.values if name in filled]
         if used:
             self._account.note(f"Values: {listed(used)}.")
+        if units := [f"{name} in {unit}" for name in used if (unit := self._numbers[name].unit)]:
+            self._account.note(f"Units: {listed(units)}.")
         taken = {*used, *self._clock.columns, *self._roles.labels}
         if rest := [name for name in self._sheet.names if name not in taken]:
             self._account.note(f"Not used: {listed(rest)}; --value or --by takes a column in.")

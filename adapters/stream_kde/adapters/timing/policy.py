@@ -44,8 +44,8 @@ class Sink(Protocol):
     def mark_gap(self, t: float, /) -> None: ...
 
 
-class TimelineState(msgspec.Struct, gc=False):
-    """All that a timeline knows."""
+class PolicyState(msgspec.Struct, gc=False):
+    """All that the policy knows of one series."""
 
     stamp: float = -math.inf  # of the latest reading
     received: float = -math.inf  # when that stamp first arrived
@@ -63,13 +63,13 @@ class TimelineState(msgspec.Struct, gc=False):
     backlog: Backlog = msgspec.field(default_factory=Backlog)
 
 
-class Timeline:
+class TimePolicy:
     """Feeds one estimator. `count(reason, readings)` hears what is left out or, with 0, assumed."""
 
     __slots__ = ("_count", "_future", "_sink", "state")
 
     def __init__(
-        self, sink: Sink, count: Callable[[str, int], None], state: TimelineState, future: float
+        self, sink: Sink, count: Callable[[str, int], None], state: PolicyState, future: float
     ) -> None:
         self._sink, self._count, self._future, self.state = sink, count, future, state
 

@@ -1,0 +1,171 @@
+"""Files in the shapes that dashboards, databases, spreadsheets and serial monitors write."""
+
+import json
+import math
+import random
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+from test_files import ISO, MOMENTS, TIMES, VALUES, read, rows  # noqa: F401
+
+from stream_kde.adapters.files.account import FileError
+
+# ruff: noqa: F811
+
+OTHERS = [n + 0.5 for n in range(40)]
+ZONED = "{t:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def test_a_unit_may_change_its_prefix(read):
+    cells = ["950 W", "1.25 kW", "980 W", "500 mW", "3 V", "990 W"]
+    values, _ = read("time,p\n" + "".join(f"{n},{c}\n" for n, c in enumerate(cells)))["log/.p"]
+    assert values == [950, 1250, 980, 0.5, 990]
+    assert read.account.skipped.total() == 1
+    assert "Units: 'p in W'." in read.account.notes
+
+
+def test_a_spreadsheets_errors_are_gaps(read):
+    values, _ = read("time,x\n0,1\n1,#N/A\n2,2\n3,#DIV/0!\n4,3\n")["log/.x"]
+    np.testing.assert_array_equal(values, [1, math.nan, 2, math.nan, 3])
+
+
+def test_epochs_that_a_spreadsheet_rounded_are_refused(read):
+    with pytest.raises(FileError, match="lost their last digits"):
+        read("ts,x\n" + "".join(f"{1000 * time:.5E},1\n" for time in TIMES))
+
+
+def test_an_epoch_may_change_its_unit(read):
+    text = "ts,x\n" + "".join(f"{t * 1000 ** (n // 15):.0f},1\n" for n, t in enumerate(TIMES))
+    assert read(text)["log/.x"][1] == TIMES
+
+
+@pytest.mark.parametrize(
+    "form", ["{i:%a %b %d %Y %H:%M:%S} GMT+0530 (India Standard Time)", "{i:%F %T} GMT+5:30"]
+)
+def test_offsets_as_browsers_write_them(read, form):
+    assert read("time,x\n" + rows(form + ",{v}"))["log/.x"] == (VALUES, TIMES)
+
+
+@pytest.mark.parametrize("minutes", [10, 30, 60])
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_hour_that_comes_twice_is_told_by_the_order_of_rows(read, minutes, step):
+    start = datetime(2024, 10, 26, 22, tzinfo=UTC)
+    moments = [start + timedelta(minutes=minutes * n) for n in range(40)]
+    local = [moment.astimezone(ZoneInfo("Europe/Paris")) for moment in moments]
+    text = "time,x\n" + "".join(rows(ISO + ",{v}", local).splitlines(True)[::step])
+    found = read(text, timezone="Europe/Paris")
+    assert found == {"log/.x": (VALUES, [moment.timestamp() for moment in moments])}
+
+
+def influx_table(number, field, tags="host"):
+    values = ",".join("a" for _ in tags.split(","))
+    header = f",result,table,_time,_value,_field,{tags}\n"
+    return header + rows(f",,{number},{ZONED},{{v}},{field},{values}")
+
+
+def test_influxdb_tables_are_series_and_their_numbers_are_not(read):
+    assert read(influx_table(0, "u") + "\n" + influx_table(1, "v")) == {
+        f"log/@_field={field},host=a/._value": (VALUES, TIMES) for field in "uv"
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        influx_table(0, "u")
+        + influx_table(1, "v", "host,rack")
+        + influx_table(2, "w", "host,rack"),
+        "time,x\n" + rows(ISO + ",{v}") + rows("{e},{v}") * 2,
+        "time,x,y\n" + rows(ISO + ",{v},1") * 3 + "time,y,x\n" + rows(ISO + ",1,{v}"),
+    ],
+    ids=["wider", "other times", "other names"],
+)
+def test_unlike_tables_in_one_file_are_neither_dropped_nor_mixed(read, text):
+    with pytest.raises(FileError, match="several tables"):
+        read(text)
+
+
+def test_home_assistants_history_names_each_entity_once(read):
+    history = [
+        [{"state": str(v), "last_changed": t.isoformat()} for t, v in zip(MOMENTS, x, strict=True)]
+        for x in (VALUES, OTHERS)
+    ]
+    history[0][0]["entity_id"], history[1][0]["entity_id"] = "a", "b"
+    assert read(json.dumps(history)) == {
+        "log/@entity_id=a/.state": (VALUES, TIMES),
+        "log/@entity_id=b/.state": (OTHERS, TIMES),
+    }
+
+
+@pytest.mark.parametrize(
+    ("form", "names"),
+    [
+        ("{t:%H:%M:%S}.000 -> {v},{n}.5", ("column2", "column3")),
+        ("{t:%H:%M:%S}.000 -> Level: {v}%  Air temp: {n}.5°C", ("Level (%25)", "Air temp (°C)")),
+        ("{t:%H:%M:%S}.000 -> T = {v} *C\n{t:%H:%M:%S}.000 -> T = {n}.5 F", ("T (*C)", "T (F)")),
+        ("[" + ISO + "] {v}\t{n}.5", ("column2", "column3")),
+        (ISO + " x={v} y={n}.5", ("x", "y")),
+        ("millis:{e:.0f}000,x:{v},y:{n}.5", ("x", "y")),
+    ],
+)
+def test_a_serial_monitors_log(read, form, names):
+    found = read("Starting sensor 2...\n" + rows(form))
+    assert {name: values for name, (values, _) in found.items()} == {
+        f"log/.{names[0]}": VALUES,
+        f"log/.{names[1]}": OTHERS,
+    }
+    assert all(set(np.diff(times)) == {600} for _, times in found.values())
+    assert read.account.skipped.total() == 1
+
+
+def test_a_serial_log_takes_neither_a_preamble_nor_half_a_decimal_comma(read):
+    preamble = "".join(f"gain{n} = {n}\n" for n in range(60))
+    assert read(preamble + "time,x\n" + rows(ISO + ",{v}") * 2)["log/.x"][0] == VALUES * 2
+    assert read(rows(ISO + " x={v}") + "2024-02-01 00:00:00 x=21,5\n") == {
+        "log/.x": (VALUES, TIMES)
+    }
+
+
+def long_file(kind, key, records):
+    if kind == "csv":
+        return f"ts,{key},x\n" + "".join(f"{t},{label},{x}\n" for t, label, x in records)
+    return "".join(json.dumps({"ts": t, key: label, "x": x}) + "\n" for t, label, x in records)
+
+
+@pytest.mark.parametrize("kind", ["csv", "json"])
+@pytest.mark.parametrize(("key", "labels"), [("depth", (0.5, 2.5)), ("id", (1, 2))])
+def test_numbers_that_take_turns_at_each_time_are_labels(read, kind, key, labels):
+    records = [
+        (t, label, x)
+        for t, *both in zip(TIMES, VALUES, OTHERS, strict=True)
+        for label, x in zip(labels, both, strict=True)
+    ]
+    assert read(long_file(kind, key, records)) == {
+        f"log/@{key}={labels[0]}/.x": (VALUES, TIMES),
+        f"log/@{key}={labels[1]}/.x": (OTHERS, TIMES),
+    }
+
+
+@pytest.mark.parametrize("kind", ["csv", "json"])
+@pytest.mark.parametrize(("key", "labels"), [("node", (1, 2)), ("sensor", (1, 2)), ("type", "tp")])
+def test_sensors_that_report_in_no_order_are_told_apart(read, kind, key, labels):
+    which = random.Random(2).choices((0, 1), k=40)
+    records = [(TIMES[n], labels[k], 500 * k + n + 0.5) for n, k in enumerate(which)]
+    assert {name: x for name, (x, _) in read(long_file(kind, key, records)).items()} == {
+        f"log/@{key}={label}/.x": [x for _, own, x in records if own == label] for label in labels
+    }
+
+
+@pytest.mark.parametrize("key", ["sample", "level", "sensor"])
+def test_a_coarse_clock_makes_no_label_of_a_count_or_a_measurement(read, key):
+    levels = [0, 1] * 20 if key == "sample" else random.Random(3).choices((4, 5, 6), k=40)
+    records = [(TIMES[n // 2], levels[n], x) for n, x in enumerate(VALUES)]
+    assert read(long_file("csv", key, records))["log/.x"][0] == VALUES
+
+
+@pytest.mark.parametrize("option", ["value", "by"])
+def test_a_misspelt_json_field_is_refused(read, option):
+    with pytest.raises(FileError, match="no field 'levl'; the file has 'ts', 'level'"):
+        read(rows('{{"ts": {e}, "level": {v}}}'), **{option: ("levl",)})
