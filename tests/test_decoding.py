@@ -204,6 +204,7 @@ def test_a_clock_that_cannot_be_right_gives_way_to_arrival(stamp, note):
         ({"id": "7f3a09c2", "value": 1}, {}, {"t": [(1, NOW)]}),
         ({"node": 3, "x": 1}, {}, {"t/@node=3/.x": [(1, NOW)]}),
         ({"sensor": 3, "value": 1}, {}, {"t/@sensor=3": [(1, NOW)]}),
+        ({"location": "48.8,2.3", "x": 1}, {}, {"t/.x": [(1, NOW)]}),
         ({"sensor": 3}, {}, {"t/.sensor": [(3, NOW)]}),
         ({"type": "rain", "value": 1}, {}, {"t/@type=rain": [(1, NOW)]}),
         ({"type": "report", "room": "hall", "x": 1}, {}, {"t/@room=hall/.x": [(1, NOW)]}),

@@ -297,7 +297,7 @@ def test_cells_are_readings_gaps_or_nothing(read):
     values, times = read(text, missing=("-999.0", "ERR"))["log/.x"]
     np.testing.assert_array_equal(values, [1, *[math.nan] * 5, 2, 3, 4, 5.5, 6])
     assert times == [0, 2, 3, 4, 5, 6, 8, 9, 10, 11, 12]
-    assert read.account.losses() == ["Skipped 1 cells of 'x' that are not numbers, such as 'oops'."]
+    assert read.account.losses() == ["Skipped 1 cell of 'x' without a number, such as 'oops'."]
 
 
 @pytest.mark.parametrize("absent", ["", "MM"])

@@ -75,7 +75,7 @@ def test_plain_output_says_what_was_understood_and_skipped(table):
     table.write_text(table.read_text() + "Total,3\n")
     result = invoke("replay", table)
     assert "Time: 'ts', in seconds" in result.stderr
-    assert "Skipped 1 rows with no readable time, such as 'Total'" in result.stderr
+    assert "Skipped 1 row with no readable time, such as 'Total'" in result.stderr
     assert "Sampled every 0.25 s" in result.stdout
 
 

@@ -1,6 +1,8 @@
 """The time policy: repeats, late readings, clock steps, backlogs and interruptions."""
 
 import math
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -100,6 +102,17 @@ def test_an_untimed_reading_joins_the_devices_clock():
     probe = send(Probe(), [-7200], received=0)
     probe.send({"ts": 3, "value": 1}, NOW + 10)
     assert send(probe, [-7180], received=20).times() == [-7200, -7190, -7180]
+
+
+@pytest.mark.parametrize("step", [600, 1800, 3600])
+@pytest.mark.parametrize("night", ["2026-03-28T22:00Z", "2026-10-24T22:00Z"])
+def test_local_times_run_evenly_through_a_change_of_daylight_saving(night, step):
+    probe = Probe(timezone="Europe/Paris")
+    times = datetime.fromisoformat(night).timestamp() + np.arange(0, 6 * 3600, step)
+    for time in times.tolist():
+        local = datetime.fromtimestamp(time, ZoneInfo("Europe/Paris"))
+        probe.send({"time": f"{local:%FT%T}", "value": 1}, time + 0.2)
+    assert probe.times() == (times - NOW).tolist()
 
 
 def test_a_stuck_clock_gives_way_to_arrival():

@@ -282,7 +282,7 @@ class Decoder:
     def _time(self, topic: Topic, raw: Any, doubtful: bool = False) -> float | None:
         if topic.settings.clock == "arrival" or raw is None:
             return None
-        time, zoneless = to_time(raw, topic.zone)
+        time, zoneless = to_time(raw, topic.zone, self._received)
         if doubtful and topic.settings.time is None:
             bare_date = isinstance(raw, str) and raw[7:8] == "-" and len(raw) <= len("2000-01-01")
             if bare_date or not time >= EARLIEST_SET_CLOCK:

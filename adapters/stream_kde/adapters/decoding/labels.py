@@ -80,11 +80,13 @@ def device_of(record: dict[str, Any], identity: Sequence[str] | None) -> Device:
     if identity is not None:
         found = [(key, dig(record, key)) for key in identity]
     else:
-        keys = _label_keys(tuple(record))
-        keys = tuple((key, kind) for key, kind in keys if _is_label(kind, record[key], record))
+        known = _label_keys(tuple(record))
+        keys = [(key, kind) for key, kind in known if _is_label(kind, record[key], record)]
+        if not keys:
+            return ()
         if len(keys) > 1 and any(kind in _IDENTIFIERS for _, kind in keys):
             # A device can be renamed, but `name` may as well be that of the quantity.
-            keys = tuple((key, kind) for key, kind in keys if kind != "devicename")
+            keys = [(key, kind) for key, kind in keys if kind != "devicename"]
         found = [(key, record[key]) for key, _ in keys]
     labels = []
     for key, label in found:
@@ -124,4 +126,6 @@ def _is_label(kind: str, label: object, record: dict[str, Any]) -> bool:
 def _is_name(kind: str, text: str) -> bool:
     if not math.isnan(to_number(text)) or is_gap(text):
         return False
+    if kind in ("location", "measurement"):
+        return text[0].isalpha()  # Not coordinates, nor a value with its unit.
     return kind != "id" or not _MESSAGE_ID.fullmatch(text)

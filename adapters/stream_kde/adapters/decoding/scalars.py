@@ -67,14 +67,20 @@ def ticks_per_second(epoch: float) -> int:
     return 1 if epoch < 1e11 else 10**3 if epoch < 1e14 else 10**6 if epoch < 1e17 else 10**9
 
 
-def to_time(raw: object, zone: tzinfo | None = None) -> tuple[float, bool]:
-    """Seconds since 1970 (NaN if unreadable), and whether UTC had to be assumed."""
+def to_time(raw: object, zone: tzinfo | None = None, now: float = math.nan) -> tuple[float, bool]:
+    """Seconds since 1970 (NaN if unreadable), and whether UTC had to be assumed.
+
+    In the hour that comes twice, a local time that seems an hour old `now` is of the second.
+    """
     if isinstance(raw, str) and (raw[4:5] in ("-", "/") or raw[8:9] == "T"):
         try:
             moment = datetime.fromisoformat(raw.upper().replace("/", "-").replace(" UTC", "Z"))
             if moment.tzinfo is None and zone in (None, UTC):
                 return (moment - _EPOCH).total_seconds(), zone is None
-            return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp(), False
+            time = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+            if 1800 < now - time < 5400 and moment.tzinfo is None:
+                time = max(time, moment.replace(tzinfo=zone, fold=1).timestamp())
+            return time, False
         except (ValueError, OverflowError):
             return math.nan, False
     number = to_number(raw)

@@ -1,5 +1,6 @@
 """What a reader understood of a file, what it left out, and why it may refuse."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from stream_kde.adapters.errors import UserError
 
 _MOST_LISTED = 12
+_PLURAL = re.compile(r"s\b")  # The first in a reason is on the thing counted.
 
 
 class FileError(UserError):
@@ -43,7 +45,7 @@ class Account:
     def losses(self) -> list[str]:
         """A sentence for each reason for skipping."""
         return [
-            f"Skipped {number:,} {reason}"
+            f"Skipped {number:,} {_PLURAL.sub('', reason, 1) if number == 1 else reason}"
             + (f", such as {self.examples[reason]!r}." if self.examples[reason] else ".")
             for reason, number in self.skipped.items()
         ]

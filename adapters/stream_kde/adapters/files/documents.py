@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import repeat
+from itertools import filterfalse, islice, repeat
 from typing import Any
 
 import msgspec
@@ -31,7 +31,7 @@ from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings
 
 LARGEST_DOCUMENT = 32 << 20
-_LINES_LOOKED_AT = 200
+_LINES_LOOKED_AT, _RECORDS_A_PIECE = 200, 2_000
 
 
 class _Addressed(msgspec.Struct):
@@ -83,13 +83,15 @@ class JsonLines:
             self._find_labels(head, time_key)
 
     def pieces(self) -> Iterator[list[bytes]]:
-        if self._document is not None:
-            yield self._document
-            return
+        records = iter(self._records() if self._document is None else self._document)
+        while piece := list(islice(records, _RECORDS_A_PIECE)):
+            yield piece
+
+    def _records(self) -> Iterator[bytes]:
         for block in self._source.blocks():
             lines = (line.strip().removesuffix(b",") for line in block.splitlines())
-            if records := [line for line in lines if not is_comment(line)]:
-                yield list(map(self._as_record, records)) if self._as_record else records
+            records = filterfalse(is_comment, lines)
+            yield from map(self._as_record, records) if self._as_record else records
 
     def parse(self, piece: list[bytes], wanted: Sequence[str], account: Account) -> Block:
         records = [_scalars(line) for line in piece]

@@ -42,7 +42,7 @@ def read_log(blocks: Iterable[bytes], account: Account) -> Iterator[Message | Ga
         for line in filter(bytes.strip, block.splitlines()):
             account.rows += 1
             if (event := _event(line)) is None:
-                account.skip("lines that are not messages", 1, line[:60].decode(errors="replace"))
+                account.skip("lines without a message", 1, line[:60].decode(errors="replace"))
             else:
                 yield event
 

@@ -77,7 +77,7 @@ class Table:
                 if name not in filled and np.isfinite(values).any():
                     filled.add(name)
                 stray = values == NOT_A_NUMBER
-                reason = f"cells of {name!r} that are not numbers"
+                reason = f"cells of {name!r} without a number"
                 _skip(
                     strays[name],
                     reason,
