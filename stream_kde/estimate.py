@@ -21,6 +21,7 @@ from stream_kde.measured.selection import Pair, cadence_of
 from stream_kde.plans import answers
 from stream_kde.plans.plan import Plan
 from stream_kde.settings import Settings, share, whole
+from stream_kde.state import duplicate
 from stream_kde.status import Status
 from stream_kde.sums.lattice import Lattice
 
@@ -36,12 +37,12 @@ class Estimate:
     """
 
     _state: State
+    _milestone: State | None
     _calibration: Calibration | None
 
     def __init__(self, state: State) -> None:
-        sums = state.finish()
-        calibration = sums and Calibration(sums.bank, sums.memo, state.settings)
-        vars(self).update(_state=state, _calibration=calibration)
+        vars(self).update(_milestone=state.milestone())
+        vars(self).update(_state=state, _calibration=state.calibration())
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("an estimate cannot be changed")
@@ -94,12 +95,12 @@ class Estimate:
 
     @property
     def status(self) -> Status:
-        return self._calibration.verdict[0] if self._calibration else Status.LEARNING
+        return self._verdict[0]
 
     @property
     def reason(self) -> str:
         """The status in a sentence."""
-        return self._calibration.verdict[1] if self._calibration else "There are no readings yet."
+        return self._verdict[1]
 
     @property
     def delta_star(self) -> float | None:
@@ -155,10 +156,10 @@ class Estimate:
         knee = self._measured.knee
         return tuple(zip(knee.cadences.tolist(), knee.inflation.tolist(), strict=True))
 
-    @cached_property
+    @property
     def cells(self) -> Mapping[Pair, Cell]:
         """The paper's estimate for each (r, γ). The adaptive one is at (r_star, gamma_star)."""
-        return MappingProxyType(cells_of(self._measured) if self._measured else {})
+        return MappingProxyType(self._cells)
 
     @property
     def step(self) -> float | None:
@@ -240,9 +241,23 @@ class Estimate:
         """How slowly one may sample and keep each period's cdf, for the settings' `period`."""
         return answers.for_period(self._state.periods, self.settings, self.spacing)
 
-    @property
+    @cached_property
     def _measured(self) -> Calibration | None:
-        return self._calibration if self._calibration and self._calibration.measurable else None
+        earlier = duplicate(self._milestone).calibration() if self._milestone else None
+        return next(
+            (each for each in (earlier, self._calibration) if each and each.measurable), None
+        )
+
+    @property
+    def _verdict(self) -> tuple[Status, str]:
+        calibration = self._measured or self._calibration
+        return (
+            calibration.verdict if calibration else (Status.LEARNING, "There are no readings yet.")
+        )
+
+    @cached_property
+    def _cells(self) -> dict[Pair, Cell]:
+        return cells_of(self._measured) if self._measured else {}
 
     @property
     def _is_line(self) -> bool:

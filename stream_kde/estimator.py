@@ -101,7 +101,9 @@ class StreamKDE(Intake[State]):
         low, high = circle
         outside = ((values < low) | (values >= high)) & (np.abs(values) <= HUGE)
         wrapped = values.copy()
-        wrapped[outside] = low + (values[outside] - low) % (high - low)
+        wrapped[outside] = (low + (values[outside] - low) % (high - low)).clip(
+            *self.settings.limits
+        )
         return wrapped
 
 

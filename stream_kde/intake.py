@@ -90,11 +90,6 @@ class Intake(Generic[State]):
         """How many readings were accepted."""
         return self._flush().readings
 
-    @property
-    def last_time(self) -> float | None:
-        """The time of the newest reading, in seconds."""
-        return self._flush().newest
-
     def to_bytes(self) -> bytes:
         """The whole state, versioned and checksummed."""
         self._flush()
@@ -168,7 +163,9 @@ def seconds(ts: Any) -> Floats:
 
 
 def _without_na(column: Any) -> Any:
-    """pandas' own missing value is no number, so numpy cannot convert it."""
+    """NaN for what is missing: numpy would ignore a mask, and cannot convert pandas' NA."""
+    if isinstance(column, np.ma.MaskedArray) and column.dtype.kind in "fiub":
+        return np.ma.filled(column.astype(np.float64), np.nan)
     plain = getattr(getattr(column, "dtype", None), "kind", "O") != "O"
     if plain or not hasattr(column, "isna") or not np.any(missing := np.asarray(column.isna())):
         return column

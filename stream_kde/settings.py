@@ -30,6 +30,14 @@ class Settings(msgspec.Struct, frozen=True):
         if self.at is not None and (self.bounds or self.circular):
             raise ValueError("bounds and circular do not apply to estimates at given points")
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and the highest value that can be summed."""
+        if self.circular:
+            return self.circular[0], math.nextafter(self.circular[1], -math.inf)
+        low, high = self.bounds or (None, None)
+        return -math.inf if low is None else low, math.inf if high is None else high
+
 
 def above(name: str, value: object, least: float) -> float:
     """The setting as a float, if it is a finite number above `least`."""

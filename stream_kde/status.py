@@ -25,6 +25,7 @@ class Dependence(NamedTuple):
 
 _ENOUGH_READINGS = 64
 _DRIFT_READINGS = 100
+_MANY_READINGS = 2000
 # Blocks that are too short to be independent count as 32 to 50 readings, however short they are.
 _ENOUGH_INDEPENDENT = 100
 _SHIFT = 4.2
@@ -88,7 +89,11 @@ def judge(
     if was_settled:
         short = dependence.independent < 0.7 * needed or dependence.memory > _MEMORY_ONCE_SETTLED
     else:
-        short = dependence.independent < needed or dependence.memory > _MEMORY
+        # In short blocks, noise hides much of a slow signal's memory.
+        noisy = readings < _MANY_READINGS and not undersampled
+        short = dependence.independent < needed or dependence.memory > _MEMORY * (
+            0.4 if noisy else 1
+        )
         short = short or dependence.shift > _SHIFT_TO_SETTLE
     if short:
         return Status.LEARNING, (
@@ -97,7 +102,7 @@ def judge(
         )
     if undersampled:
         return Status.UNDERSAMPLED, (
-            "The readings hardly repeat each other, so none can be spared; "
+            "Each reading already adds about as much to the density as an independent one would; "
             "faster ones might tell more."
         )
     return Status.READY, "The record spans enough of the signal's changes to settle the interval."

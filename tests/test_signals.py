@@ -1,6 +1,7 @@
 """Signals as sensors really give them: the answer, the status, forgetting and merging."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -134,13 +135,64 @@ def test_point_masses(path, digits):
     assert dict(fitted(values).estimate().atoms) == pytest.approx(expected, abs=0.003)
 
 
+@pytest.mark.parametrize(
+    ("printed", "spread"),
+    [
+        (lambda x: ((8 * x).round() / 16).round(1), 0.5),  # sixteenths of a degree, as tenths
+        (lambda x: (1.8 * x.round(1)).round(1), 1.8),  # tenths of a degree, in Fahrenheit
+        (lambda x: np.where(np.arange(x.size) > 2000, x.round(1), x), 1),  # new firmware
+    ],
+)
+def test_uneven_levels_make_no_comb_and_hardly_move_the_knee(path, clean, printed, spread):
+    estimate = fitted(printed(path)).estimate()
+    assert spread * estimate.pdf(spread * POINTS) == pytest.approx(clean.pdf(POINTS), abs=0.02)
+    assert estimate.atoms == ()
+    # A beat as long as two standard deviations is real structure in the readings.
+    assert rungs_apart(estimate.delta_star, clean.delta_star) < 3.1
+
+
+@pytest.mark.parametrize("size", [300, 100_000])
+def test_no_mass_lies_beyond_the_bounds(path, size):
+    estimate = fitted(np.abs(path[:size]), bounds=(0, None)).estimate()
+    assert estimate.cdf(-1e-9) == 0
+    assert estimate.quantile(0) >= 0
+
+
+def test_given_points_see_a_constant_and_a_sensor_that_wakes_late(path):
+    assert fitted(0 * path[:3000], at=[0, 1]).estimate().status == Status.CONSTANT
+    estimate = fitted(np.append(np.zeros(1100), 100 * path), at=[50, 100]).estimate()
+    assert estimate.pdf([50, 100]) == pytest.approx(stats.norm.pdf([50, 100], 0, 100), rel=0.15)
+
+
+def test_readings_from_before_a_sensor_sped_up_do_not_set_the_knee(path, clean):
+    kde = fitted(rng(0).normal(size=1000), 4 * np.arange(-1000, 0))
+    kde.update_many(path[:20_000], STEP * np.arange(20_000))
+    assert kde.estimate().status == Status.LEARNING
+    kde.update_many(path[20_000:], STEP * np.arange(20_000, path.size))
+    assert rungs_apart(kde.estimate().delta_star, clean.delta_star) < 3.1
+
+
+def test_masked_values_are_missing():
+    estimate = fitted(np.ma.masked_equal([3, -9999, 4, 5], -9999)).estimate()
+    assert (estimate.readings, estimate.skipped) == (3, {"nan": 1})
+
+
+def test_a_young_stream_does_not_flicker():
+    kde, answers = StreamKDE(), []
+    for count, value in enumerate(ornstein_uhlenbeck(1000, 0.2, seed=1)):
+        kde.update(value, 0.2 * count)
+        if count >= 300 and count % 5 == 0:
+            answers.append(((estimate := kde.estimate()).status, estimate.delta_star))
+    assert sum(before != after for before, after in pairwise(answers)) <= 7
+
+
 def test_a_sensor_that_sticks_late(path):
     (atom,) = fitted(np.append(path, np.full(20_000, 0.123))).estimate().atoms
     assert atom == (0.123, pytest.approx(1 / 6, abs=0.01))
 
 
-def test_the_states_of_a_machine_are_atoms():
-    states = [0.0, 3.7, 130.0, 472.5, 2000.0]
+@pytest.mark.parametrize("states", [[0.0, 3.7, 130.0, 472.5, 2000.0], [0.0, 25, 50, 75, 100]])
+def test_the_states_of_a_machine_are_atoms(states):
     values = np.repeat(rng(0).choice(states, 400), 25)
     expected = {state: np.mean(values == state) for state in states}
     assert dict(fitted(values).estimate().atoms) == pytest.approx(expected, abs=1e-4)
@@ -150,6 +202,19 @@ def test_circular_values_wrap(path):
     estimate = fitted(20 * path, circular=(0, 360)).estimate()
     assert estimate.pdf([0.01, 359.99]) == pytest.approx(stats.norm.pdf(0, scale=20), rel=0.1)
     assert estimate.cdf(180) == pytest.approx(np.mean(path > 0), abs=0.01)
+
+
+@pytest.mark.parametrize("spread", [2, 20, 120])
+def test_the_knee_of_a_direction_does_not_depend_on_where_north_is(path, spread):
+    north, south = (fitted(c + spread * path, circular=(0, 360)).estimate() for c in (0, 180))
+    assert rungs_apart(north.delta_star, south.delta_star) < 2.1
+
+
+@pytest.mark.parametrize("states", [1, 2])
+def test_an_axis_of_states_does_not_narrow_the_others(path, clean, states):
+    state = ornstein_uhlenbeck(path.size, STEP, seed=5) * (states - 1) > 0
+    estimate = fitted(np.column_stack((state, path))).estimate()
+    assert rungs_apart(estimate.delta_star, clean.delta_star) < 2.1
 
 
 @pytest.mark.parametrize("size", [0, 1, 2, 5, 17])

@@ -39,6 +39,61 @@ def test_a_quiet_sensors_outage_is_not_time_at_rest(heartbeat):
     assert fitted(values, times).estimate().atoms[0].mass == pytest.approx(off_share, abs=0.015)
 
 
+@pytest.mark.parametrize("running", [200, 3000])
+@pytest.mark.parametrize("standby", [[0.0], [0.3, 0.4]])
+def test_a_plug_that_repeats_itself_still_rests(running, standby):
+    values = rng(0).normal(130, 3, (50, running)).round()
+    silences = np.full(values.shape, 5.0)
+    values[:, -1], silences[:, -1] = (
+        rng(1).choice(standby, 50),
+        15 * running * rng(2).uniform(0.5, 1.5, 50),
+    )
+    estimate = fitted(values.ravel(), silences.cumsum() - silences.ravel()).estimate()
+    assert estimate.cdf(50) == pytest.approx(silences[:, -1].sum() / silences.sum(), abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("before", "code"), [([20_000, 50_400, 80_000], -127), ([50_000, 50_001, 50_002], None)]
+)
+def test_neither_a_last_gasp_nor_a_flicker_of_the_link_holds_through_an_outage(before, code):
+    values, silences = ornstein_uhlenbeck(100_000, 0.02, seed=1), np.ones(100_000)
+    values[before], silences[before] = code or values[before], 1e6
+    assert fitted(values, silences.cumsum() - silences).estimate().observed == pytest.approx(1e5)
+
+
+@pytest.mark.parametrize("idle", [0, 0.72])
+def test_frequent_dropouts_are_outages_even_from_a_common_value(idle):
+    values = np.where(rng(0).random(30_000) < idle, 0, rng(1).normal(130, 3, 30_000))
+    silences = np.where(rng(2).random(30_000) < 0.03, rng(3).uniform(300, 1200, 30_000), 1)
+    assert fitted(values, silences.cumsum() - silences).estimate().observed == pytest.approx(30_000)
+
+
+@pytest.mark.parametrize("burst", [4, 12, 50, 400])
+def test_a_gateways_bursts_share_its_pauses(burst):
+    values, index = ornstein_uhlenbeck(100_000, 0.02, seed=1), np.arange(100_000)
+    estimate = fitted(values, index // burst * burst * 0.02 + index % burst * 1e-5).estimate()
+    assert estimate.observed == pytest.approx(2000, rel=0.03)
+    assert 0.6 < estimate.delta_star / fitted(values).estimate().delta_star < 1.7
+
+
+@pytest.mark.parametrize("burst", [256, 4096])
+def test_a_duty_cycles_pauses_are_outages(burst):
+    values = np.concatenate([ornstein_uhlenbeck(burst, 0.02, seed) for seed in range(40)])
+    index = np.arange(values.size)
+    estimate = fitted(values, index // burst * 600 + index % burst * 1e-3).estimate()
+    assert estimate.observed == pytest.approx(values.size * 1e-3)
+
+
+def test_nights_count_for_a_solar_panel_and_an_office_door():
+    times = np.arange(0, 60 * 86400, 60.0)
+    panel = (3000 * np.sin(2 * np.pi * times / 86400)).clip(0).round()
+    door = (rng(0).random(times.size) < 0.1) & (times % 86400 < 28800) & (times // 86400 % 7 < 5)
+    for values in (panel, door * 1.0):
+        sent = np.flatnonzero(np.diff(values, prepend=np.nan))
+        estimate = fitted(values[sent], times[sent]).estimate()
+        assert estimate.atoms[0] == (0, pytest.approx(np.mean(values == 0), abs=0.03))
+
+
 def test_report_on_change_without_a_heartbeat():
     path = np.exp(0.8 * wong(200_000, 0.02, seed=2)).round(1)
     sent = np.flatnonzero(np.diff(path, prepend=np.nan))

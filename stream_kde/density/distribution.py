@@ -12,6 +12,7 @@ from stream_kde.arrays import Flags, Floats
 from stream_kde.density.circle import fold, unroll
 from stream_kde.density.pieces import Piece, gather_levels, split, usual_gap
 from stream_kde.density.polyline import Polyline
+from stream_kde.density.rounding import evened_out
 from stream_kde.density.smoothing import Lone, Smoothed
 from stream_kde.density.spread import deviations, enough_blocks, standard_errors
 
@@ -129,7 +130,7 @@ class Distribution:
             knots, blocks = knots[self._smooth], blocks[:, self._smooth]
         if not knots.size:
             return []
-        knots, blocks = gather_levels(knots, blocks, self._step)
+        knots, blocks = evened_out(*gather_levels(knots, blocks, self._step), self._step)
         turns = 1 if self._circular is None else 2
         if self._circular is None:
             whole = Piece(knots, blocks, min(self._low, knots[0]), max(self._high, knots[-1]))

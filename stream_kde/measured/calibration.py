@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from stream_kde import kernels, status
-from stream_kde.arrays import Floats
+from stream_kde.arrays import Flags, Floats
 from stream_kde.measured import kernel_choice, lattice_risk, probe_risk, roughness, selection
-from stream_kde.measured.kernel_choice import KernelChoice
+from stream_kde.measured.kernel_choice import Candidates, KernelChoice
 from stream_kde.measured.selection import Knee, Pair
 from stream_kde.settings import Settings
 from stream_kde.status import Dependence, Status
@@ -18,6 +18,9 @@ from stream_kde.sums.lattice import Lattice
 from stream_kde.sums.placement import Gauge
 
 _LEAST_READINGS = 16
+_LEAST_BLOCKS = 8
+# How far the inflation at the last choice may stray. A window's evidence never grows.
+_SLACK, _SLACK_IN_A_WINDOW = 1.08, 1.2
 
 
 class Memo(msgspec.Struct):
@@ -52,12 +55,20 @@ class Calibration:
 
     @cached_property
     def constant(self) -> bool:
-        return isinstance(self.bank.basis, Lattice) and np.count_nonzero(self.totals) == 1
+        basis = self.bank.basis
+        if isinstance(basis, Lattice):
+            return bool(np.count_nonzero(self.totals) == 1)
+        terms, squares = basis.split(self.totals / self.blocks.seconds.sum())
+        return bool(squares.any() and np.allclose((terms**2).sum(axis=1), squares, 1e-5, 0))
 
     @cached_property
     def measurable(self) -> bool:
         time_moved = self.blocks.seconds.sum() > 1e-10 * self.readings
-        return time_moved and self.readings >= _LEAST_READINGS and not self.constant
+        return (
+            bool(time_moved and self.totals.any())
+            and self.readings >= _LEAST_READINGS
+            and not self.constant
+        )
 
     @cached_property
     def gamma_hat(self) -> float | None:
@@ -65,27 +76,28 @@ class Calibration:
 
     @cached_property
     def choice(self) -> KernelChoice:
-        basis, blocks, settings = self.bank.basis, self._closed, self._settings
-        if isinstance(basis, Lattice):
-            candidates = lattice_risk.candidates(basis, blocks, basis.atoms(self.totals))
-        else:
-            candidates = probe_risk.candidates(basis, blocks)
-        observed = float(blocks.seconds.sum())
-        return kernel_choice.choose(
-            candidates, observed, self.spacing, settings.n, settings.inflation
+        return (
+            self._first_choice if self._evidence is self._closed else self._choose(self._evidence)
         )
 
     @cached_property
     def spacing(self) -> float:
         """The mean over the record."""
-        return float(self.blocks.seconds.sum() / self.readings)
+        return _mean_spacing(self.blocks)
+
+    def candidates(self, blocks: Blocks) -> Candidates:
+        basis, circle = self.bank.basis, self._settings.circular
+        if not isinstance(basis, Lattice):
+            return probe_risk.candidates(basis, blocks)
+        turn = circle[1] - circle[0] if circle else None
+        return lattice_risk.candidates(basis, blocks, basis.atoms(self.totals), turn)
 
     @cached_property
     def worth(self) -> float:
         """S/C₀, pooled with what merged blocks left behind, which nearly doubles its evidence."""
-        worth, gauge, blocks = self.choice.worth, self.bank.gauge, self._closed
+        worth, gauge, blocks = self.choice.worth, self.bank.gauge, self._evidence
         contrasts = self.bank.progress[0]
-        if not contrasts["contrast"]:
+        if not contrasts["contrast"] or blocks is not self._closed:
             return worth
         length = contrasts["contrast_length"] / contrasts["contrast_weight"]
         # Blocks too short to be independent differ too little: a little is made up for.
@@ -101,13 +113,14 @@ class Calibration:
 
     @cached_property
     def knee(self) -> Knee:
+        slack = _SLACK_IN_A_WINDOW if self._settings.window else _SLACK
         return selection.find_knee(
             self.worth,
             self.bank.lanes,
-            self.spacing,
+            self.spacing if self._evidence is self._closed else _mean_spacing(self._evidence),
             float(self._closed.seconds.sum()),
             self._settings.inflation,
-            self._memo.rung,
+            selection.Chosen(self._memo.rung, slack if self._memo.review_due else 1.0),
         )
 
     @cached_property
@@ -130,7 +143,7 @@ class Calibration:
 
     @cached_property
     def dependence(self) -> Dependence:
-        basis, blocks = self.bank.basis, self._closed
+        basis, blocks = self.bank.basis, self._evidence
         if isinstance(basis, Lattice):
             marginals = (basis.marginal(blocks.sums, a) for a in range(len(basis.shape)))
             signals = np.hstack([status.rank_signals(sums) for sums in marginals])
@@ -147,6 +160,11 @@ class Calibration:
             return Status.CONSTANT, "Every reading has the same value."
         if not self.measurable:
             return Status.LEARNING, "Too little has been seen so far to judge."
+        if self._outpaced.any() and self._evidence is self._closed:
+            return Status.LEARNING, (
+                "Most of the record was sampled far more slowly than now, so the advised interval "
+                "is an upper bound until the faster readings fill more of it."
+            )
         undersampled = self.knee.rung is None
         return status.judge(self.dependence, self.readings, undersampled, self._memo.settled)
 
@@ -178,4 +196,34 @@ class Calibration:
     @cached_property
     def _closed(self) -> Blocks:
         # The open block changes with every reading, and would make the selection flicker.
-        return self.blocks.first(self.bank.closed) if self.bank.closed > 2 else self.blocks
+        return self.blocks.only(slice(self.bank.closed)) if self.bank.closed > 2 else self.blocks
+
+    @cached_property
+    def _first_choice(self) -> KernelChoice:
+        return self._choose(self._closed)
+
+    @cached_property
+    def _outpaced(self) -> Flags:
+        """Blocks from before the sensor sped up, whose long holds would pass for the signal's."""
+        closed, newest = self._closed, self.blocks.only(slice(-2, None))
+        present = float((newest.seconds / np.maximum(newest.readings, 1)).min())
+        slow = closed.seconds > closed.readings * max(4 * present, self._first_choice.worth / 4)
+        outpaced: Flags = slow & (closed.seconds @ slow > closed.seconds.sum() / 4)
+        return outpaced
+
+    @cached_property
+    def _evidence(self) -> Blocks:
+        """The blocks that the selection rests on."""
+        fast = ~self._outpaced
+        usable = _LEAST_BLOCKS <= np.count_nonzero(fast) < fast.size
+        return self._closed.only(fast) if usable else self._closed
+
+    def _choose(self, blocks: Blocks) -> KernelChoice:
+        settings, observed = self._settings, float(blocks.seconds.sum())
+        return kernel_choice.choose(
+            self.candidates(blocks), observed, _mean_spacing(blocks), settings.n, settings.inflation
+        )
+
+
+def _mean_spacing(blocks: Blocks) -> float:
+    return float(blocks.seconds.sum() / max(blocks.readings.sum(), 1))

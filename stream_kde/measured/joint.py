@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_kde.arrays import Floats
+from stream_kde.density.spread import deviations, standard_errors
 from stream_kde.measured.calibration import Calibration
 from stream_kde.measured.cells import KernelEstimate
 from stream_kde.sums.lattice import Lattice
@@ -25,10 +26,6 @@ class JointDensity:
 
     def band(self, xs: ArrayLike, level: float) -> tuple[Floats, Floats]:
         """Student's interval from the blocks, widened by the change under a narrower kernel."""
-        from scipy.special import stdtrit
-
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, not {level}")
         calibration, kernel = self._calibration, self._kernel
         seconds = calibration.blocks.seconds
         narrower = np.searchsorted(
@@ -36,10 +33,11 @@ class JointDensity:
         )
         kernel = KernelEstimate(calibration, kernel.order, max(int(narrower) - 1, 0))
         sums = np.moveaxis(kernel.at(calibration.blocks.sums, xs), 0, -1)
-        mean, freedom = sums.sum(axis=-1) / seconds.sum(), max(seconds.size - 1, 1)
-        weights = np.sqrt(calibration.shortfall * seconds / (freedom * seconds.sum()))
-        error = np.hypot.reduce((sums / seconds - mean[..., None]) * weights, axis=-1, initial=0)
-        reach = stdtrit(freedom, (1 + level) / 2) * error
+        mean = sums.sum(axis=-1) / seconds.sum()
+        error = np.hypot.reduce(
+            deviations(sums.reshape(-1, seconds.size), seconds), axis=-1, initial=0
+        )
+        reach = standard_errors(calibration.blocks.sums, level) * error.reshape(mean.shape)
         pdf = self.pdf(xs)
         return np.clip(mean - reach, 0, pdf), np.maximum(mean + reach, pdf)
 

@@ -46,7 +46,7 @@ def choose(
 ) -> KernelChoice:
     """With no budget, n is the count at the knee, which in turn depends on the kernel."""
     bandwidths, bias, variance, long_run = candidates
-    worths = long_run / variance
+    worths = np.minimum(long_run / variance, observed)
     for_record = np.unravel_index((bias + long_run / observed).argmin(), bias.shape)
     # From the fewest readings upward, because at a large n noise passes for detail.
     best = np.unravel_index(worths.argmax(), worths.shape)

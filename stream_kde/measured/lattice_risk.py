@@ -1,6 +1,7 @@
 """The bias and variance of every candidate kernel, from sums on a lattice."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,43 +20,51 @@ _ABOVE_COMB = 5.0
 _GRID = {1: (512, 16.0), 2: (96, 6.0), 3: (48, 4.0)}
 
 
-def candidates(basis: Lattice, blocks: Blocks, atoms: Flags) -> Candidates:
-    """By Parseval's identity on an even grid. Point masses add variance, but ask for no detail."""
+class _Axis(NamedTuple):
+    """One axis laid on the even grid."""
+
+    places: Floats  # of the knots, in cells
+    cell: float
+    width: float
+    comb: Floats
+    discrete: bool
+
+
+def candidates(basis: Lattice, blocks: Blocks, atoms: Flags, turn: float | None) -> Candidates:
+    """By Parseval's identity on an even grid. Point masses add variance, but ask for no detail.
+
+    `turn` is the period of a circular value.
+    """
     dimensions, observed = len(basis.shape), blocks.seconds.sum()
-    side, most_widths = _GRID[dimensions]
+    side = _GRID[dimensions][0]
     smooth = np.where(atoms, 0, blocks.sums) if atoms.any() else blocks.sums
     masses = smooth.sum(axis=0) / observed
-    places, cells, widths = [], np.empty(dimensions), np.empty(dimensions)
-    combs = []
+    axes = [_lay_out(basis, masses, a, turn) for a in range(dimensions)]
+    grid = onto_even([axis.places for axis in axes], side + 1)
+    sums = grid.move(smooth.T.astype(np.float32, order="C")).reshape(*[side + 1] * dimensions, -1)
     for a in range(dimensions):
-        marginal = basis.marginal(masses, a)
-        used = np.flatnonzero(marginal) if marginal.any() else np.zeros(1, np.int64)
-        points = basis.knots[a, used]
-        widths[a] = max(width(points, marginal[used]), basis.steps[a])
-        near = closed_up(points, widths[a])
-        span = min(near[-1] + 1.5 * widths[a], most_widths * widths[a])
-        cells[a] = _in_step(span / side, basis.steps[a])
-        # Far tails wrap around, and spread thinly over the grid.
-        places.append(np.zeros(basis.shape[a]))
-        places[a][used] = near / cells[a] % (side - 1)
-        combs.append(_comb(near / cells[a], marginal[used], basis.steps[a] / cells[a], side))
-    grid = onto_even(places, side).move(smooth.T.astype(np.float32, order="C"))
-    spectra = np.fft.rfftn(grid.reshape(*[side] * dimensions, -1), axes=range(dimensions))
+        sums.swapaxes(0, a)[0] += sums.swapaxes(0, a)[side]
+    spectra = np.fft.rfftn(sums, [side] * dimensions, axes=range(dimensions))
     mean, spread = mean_and_long_run(spectra, blocks.seconds)
-    sharpen, counted = _spectral_weights(side, dimensions)
+    sharpen, counted = _spectral_weights(side, tuple(axis.discrete for axis in axes))
     mass = masses.sum()
     power = np.minimum(np.square(np.abs(mean)) * sharpen, mass**2)
     noise = spread * sharpen / observed
     signal = power - _CAUTION * noise
-    for a, comb in enumerate(combs):
+    for a, axis in enumerate(axes):
         # From where the comb stands out along an axis, the knots can tell nothing more.
         along = tuple(slice(side // 2) if other == a else 0 for other in range(dimensions))
-        blind = np.append(comb > (noise + power / _ABOVE_COMB)[along], True).argmax()
+        blind = np.append(axis.comb > (noise + power / _ABOVE_COMB)[along], True).argmax()
         signal.swapaxes(0, a)[blind : side - blind + 1] = 0
 
     shares, atom_spread = mean_and_long_run(blocks.sums[:, atoms].T, blocks.seconds)
-    ratios = widths / cells / (widths[0] / cells[0])
-    gains = [_gains(side, dimensions, a, round(ratios[a], 2)) for a in range(dimensions)]
+    cells = np.array([axis.cell for axis in axes])
+    ratios = np.array([axis.width for axis in axes]) / cells
+    ratios = (ratios / ratios[np.argmin([axis.discrete for axis in axes])]).round(2)
+    # An axis of states is not smoothed, and so has no say in the bandwidth of the others.
+    gains = [
+        _gains(side, dimensions, a, ratios[a] * (not axes[a].discrete)) for a in range(dimensions)
+    ]
     tables = np.array(
         [
             signal,
@@ -65,12 +74,42 @@ def candidates(basis: Lattice, blocks: Blocks, atoms: Flags) -> Candidates:
     )
     kept = _filtered(signal[None] * counted, [gain[0] for gain in gains])[0]
     passed, variance, long_run = _filtered(tables * counted, [gain[1] for gain in gains])
-    bandwidths = _ladder(side)[:, None] * ratios.round(2) * cells
+    bandwidths = _ladder(side)[:, None] * ratios * cells
+    bandwidths[:, [axis.discrete for axis in axes]] = [2 * x.cell for x in axes if x.discrete]
     return Candidates(
         np.broadcast_to(bandwidths, (len(ORDERS), *bandwidths.shape)),
         passed - 2 * kept,
         np.maximum(variance, 1e-12),
         long_run,
+    )
+
+
+def _lay_out(basis: Lattice, masses: Floats, a: int, turn: float | None) -> _Axis:
+    dimensions, step = len(basis.shape), basis.steps[a]
+    side, most_widths = _GRID[dimensions]
+    marginal = basis.marginal(masses, a)
+    used = np.flatnonzero(marginal) if marginal.any() else np.zeros(1, np.int64)
+    points, free = basis.knots[a, used], np.inf
+    if turn:
+        # Cut the circle at its widest gap.
+        gaps = np.diff(points, prepend=points[-1] - turn)
+        used, free = np.roll(used, -gaps.argmax()), gaps.max()
+        points = (basis.knots[a, used] - basis.knots[a, used[0]]) % turn
+    unit = max(width(points, marginal[used]), step)
+    near = closed_up(points, unit)
+    cell = min(near[-1] + min(1.5 * unit, free), most_widths * unit) / side
+    cell = cell if free < unit else _in_step(cell, step)
+    # Far tails wrap around, and spread thinly over the grid.
+    places = np.zeros(basis.shape[a])
+    places[used] = np.fmod(near / cell, side)
+    discrete = dimensions > 1 and marginal[basis.axis_atoms(masses, a)].sum() > 0.99
+    if discrete:
+        return _Axis(places.round() % side, cell, unit, np.zeros(side // 2), discrete)
+    # Levels that were rounded twice beat against each other, over a few times their usual gap.
+    gap = unit * np.square(marginal).sum() / max(marginal.sum() ** 2, 1e-300)
+    finest = max(step, min(3 * gap, unit / 4.5))
+    return _Axis(
+        places, cell, unit, _comb(near / cell, marginal[used], finest / cell, side), discrete
     )
 
 
@@ -109,11 +148,13 @@ def _frequencies(side: int, dimensions: int) -> list[Floats]:
 
 
 @lru_cache
-def _spectral_weights(side: int, dimensions: int) -> tuple[Floats, Floats]:
+def _spectral_weights(side: int, discrete: tuple[bool, ...]) -> tuple[Floats, Floats]:
     """What undoes the binning's blur in a power spectrum, and how often each frequency counts."""
-    frequencies, sharpen = _frequencies(side, dimensions), np.ones(())
-    for axis in frequencies:
-        sharpen = np.multiply.outer(sharpen, np.sinc(axis / (2 * np.pi)) ** -4)
+    frequencies, sharpen = _frequencies(side, len(discrete)), np.ones(())
+    for axis, unblurred in zip(frequencies, discrete, strict=True):
+        sharpen = np.multiply.outer(
+            sharpen, np.sinc(axis / (2 * np.pi)) ** (0 if unblurred else -4)
+        )
     return sharpen, np.where(frequencies[-1] == 0, 1.0, 2.0)
 
 

@@ -9,17 +9,20 @@ import math
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from stream_kde.measured import probe_risk, roughness, selection
 from stream_kde.measured.calibration import Calibration, Memo
 from stream_kde.plans.periods import PeriodTracker
 from stream_kde.settings import Settings
+from stream_kde.state import duplicate
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.holds import BATCH
 from stream_kde.sums.lattice import Lattice
 from stream_kde.sums.timeline import Held, Timeline
 
 LANES = 20
+_FIRST_MILESTONE = 64
 _BELOW_KNEE, _ABOVE_KNEE = 3, 10
 # γ̂ needs only a sample of the increments: the first batches, and then one in so many.
 _SAMPLED_BATCHES = 32
@@ -54,12 +57,32 @@ class State(msgspec.Struct, tag="measured"):
             self._add(self._sums_for(held), held)
         return self.sums
 
+    def milestone(self) -> "State | None":
+        """A stream too young to have blocks, as it was when its count last passed a rung.
+
+        Its blocks are cut afresh for each estimate, so a verdict on all of it would flicker.
+        """
+        rows = self.timeline.times.size
+        if self.sums or rows < _FIRST_MILESTONE:
+            return None
+        earlier = duplicate(self.timeline)
+        rows = math.ceil(selection.cadence_of(selection.rung_above(rows + 0.5) - 1))
+        earlier.values, earlier.times = earlier.values[:rows], earlier.times[:rows]
+        return State(replace(self.settings, period=None), earlier)
+
+    def calibration(self) -> Calibration | None:
+        """Of all the readings. The state is used up."""
+        sums = self.finish()
+        return Calibration(sums.bank, sums.memo, self.settings) if sums else None
+
     def _sums_for(self, held: Held) -> Sums:
         if self.sums is None:
             first, at = held.part(0, 1), self.settings.at
             dimensions = held.values.shape[1]
             basis = (
-                probe_risk.new_probes(np.array(at), first.values) if at else Lattice.new(dimensions)
+                probe_risk.new_probes(np.array(at), first.values)
+                if at
+                else Lattice.new(dimensions, None, self.settings.limits)
             )
             bank = Bank.new(basis, LANES, self.settings.window)
             fastest = selection.rung_above(1.5 * first.clocks[-1] / first.times.size)

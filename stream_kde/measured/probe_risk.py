@@ -13,7 +13,12 @@ _PROBE_BANDWIDTHS = 2.0 ** np.arange(-3, 1.1, 0.5)
 
 def new_probes(points: Floats, values: Floats) -> Probes:
     """A ladder of bandwidths at every order, in units measured on each axis of these readings."""
-    widths = [width(np.sort(column), np.ones(len(column))) for column in values.T]
+    # A sensor that is idle at first shows no unit, so the points and its value give one.
+    columns = [
+        seen if np.ptp(seen) else np.append(seen[0], given)
+        for seen, given in zip(values.T, points.T, strict=True)
+    ]
+    widths = [width(np.sort(column), np.ones(len(column))) for column in columns]
     ladder = _PROBE_BANDWIDTHS[:, None] * widths
     orders = np.repeat(ORDERS, len(ladder)).tolist()
     return Probes.new(points, orders, np.tile(ladder, (len(ORDERS), 1)))

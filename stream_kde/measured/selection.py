@@ -17,7 +17,6 @@ from stream_kde.arrays import Floats, Records
 from stream_kde.measured.kernel_choice import ORDERS, KernelChoice
 
 RUNGS_PER_OCTAVE = 4
-_STICKINESS = 1.08
 Pair = tuple[int, float]
 
 
@@ -42,10 +41,16 @@ class Knee(NamedTuple):
     inflation: Floats
 
 
+class Chosen(NamedTuple):
+    """The rung chosen before. It moves only as far as it must to come within `slack` of the limit."""
+
+    rung: int | None
+    slack: float
+
+
 def find_knee(
-    worth: float, lanes: Records, spacing: float, observed: float, limit: float, held: int | None
+    worth: float, lanes: Records, spacing: float, observed: float, limit: float, held: Chosen
 ) -> Knee:
-    """`held` is the rung chosen before, which stays while it is nearly right."""
     awake = awake_rungs(lanes)
     first = rung_above(1.05 * spacing)
     # Cadences far below S/C₀ cannot pass, and at the top even an unmeasured one does.
@@ -67,10 +72,13 @@ def find_knee(
         return int(np.argmax(np.append(inflation[:-1], 0) <= bound))
 
     index = least_within(limit)
-    if held is not None and first <= held <= first + least_within(limit / _STICKINESS):
-        index = held - first if inflation[held - first] <= limit * _STICKINESS else index
+    if held.rung is not None:
+        index = min(
+            max(held.rung - first, least_within(limit * held.slack)),
+            least_within(limit / held.slack),
+        )
     curve = np.append(spacing, cadences), np.append(worth / spacing, inflation)
-    if worth / spacing <= (limit if held is None else limit / _STICKINESS):
+    if worth / spacing <= limit * held.slack ** (2 if held.rung is None else -2):
         return Knee(None, spacing, *curve)
     return Knee(first + index, cadence_of(first + index), *curve)
 

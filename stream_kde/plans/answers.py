@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from stream_kde.arrays import Flags
-from stream_kde.measured import lattice_risk
 from stream_kde.measured.calibration import Calibration
 from stream_kde.measured.kernel_choice import ORDERS
 from stream_kde.plans.periods import RATIOS, READINGS, PeriodTracker
@@ -56,7 +55,7 @@ def for_budget(calibration: Calibration, n: int, spacing: float, limit: float) -
         between = max(inflation - calibration.worth / interval, 0.0)
         repeated = _long_run_gap(calibration, basis) ** 2 * calibration.shortfall / interval
         error = min(math.sqrt((repeated + between * _KOLMOGOROV**2) / n), 1.0)
-        density_error = _density_error(calibration, basis, inflation)
+        density_error = _density_error(calibration, inflation)
     return Plan(
         question="budget",
         reason=calibration.verdict[1],
@@ -139,9 +138,9 @@ def _long_run_gap(calibration: Calibration, basis: Lattice) -> float:
     return float(_DOUBT * max(gaps) / math.sqrt(seconds.sum() * max(1 - 1 / seconds.size, 0.5)))
 
 
-def _density_error(calibration: Calibration, basis: Lattice, inflation: float) -> float | None:
+def _density_error(calibration: Calibration, inflation: float) -> float | None:
     choice = calibration.choice
-    candidates = lattice_risk.candidates(basis, calibration.blocks, basis.atoms(calibration.totals))
+    candidates = calibration.candidates(calibration.blocks)
     # Each bias is known only less ∫f², which is therefore about minus the least of them.
     size, chosen = (
         -candidates.bias.min(),

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from stream_kde.arrays import Floats, Records
+from stream_kde.arrays import Flags, Floats, Records
 from stream_kde.sums import accumulation
 from stream_kde.sums.blocks import BLOCK, BLOCKS, LANE, PROGRESS
 from stream_kde.sums.lattice import Lattice
@@ -29,8 +29,8 @@ class Blocks(NamedTuple):
     seconds: Floats
     readings: Floats
 
-    def first(self, count: int) -> "Blocks":
-        return Blocks(self.sums[:count], self.seconds[:count], self.readings[:count])
+    def only(self, which: slice | Flags) -> "Blocks":
+        return Blocks(self.sums[which], self.seconds[which], self.readings[which])
 
 
 class Bank(msgspec.Struct):
@@ -97,7 +97,7 @@ class Bank(msgspec.Struct):
             self.open_block,
         )
         seconds = np.append(blocks["clock"][1:], self.clock) - blocks["clock"]
-        return Blocks(table, seconds, blocks["readings"]).first(closed + (seconds[-1] > 0))
+        return Blocks(table, seconds, blocks["readings"]).only(slice(closed + (seconds[-1] > 0)))
 
     def start_lanes(
         self,

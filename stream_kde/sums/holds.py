@@ -1,14 +1,7 @@
-"""How long each reading held, and which silences were outages.
+"""How long each reading held.
 
 A reading holds until the next one, and readings that share a timestamp share that time. Before an
-outage a reading holds for one usual spacing. A silence is not an outage if any of these is true:
-
-- Silences nearly as long are usual. Their lengths are counted by octave, and the usual ones reach
-  up from the bulk until two octaves in a row are all but empty.
-- It is like the silence before it, or one of three alike in a row: a heartbeat, or a slower rate.
-- The sensor never repeats itself, and has fallen silent at this very value before: it reports on
-  change, and this is where it rests.
-
+outage a reading holds for one usual spacing.
 A row whose value is NaN marks a gap: it ends the hold of the reading before it and has none.
 """
 
@@ -18,33 +11,27 @@ import numpy as np
 
 from stream_kde.arrays import Floats, Integers, Record
 from stream_kde.jit import compiled, vectorised
+from stream_kde.sums import outages
 
 # Decisions are taken a batch at a time, so they see ahead and do not depend on the chunking.
 BATCH = 1024
 # A batch is cut only when the row after it is final, and a trailing gap mark is not.
 LOOKAHEAD = 2
-OCTAVES = 64
 
 RHYTHM = np.dtype(
     [
         ("clock", "f8"),  # seconds observed: the sum of all holds
         ("spacing", "f8"),  # present seconds per reading; 0 while unknown
-        ("unit", "f8"),  # the silence at which the middle octave begins
         ("guess", "f8"),  # the hold of a reading that no other follows in time
         ("tied", "f8"),  # readings at the newest timestamp that were already weighed,
         ("tied_time", "f8"),  # the time they were given,
         ("tied_share", "f8"),  # and what each was due at the last such timestamp
-        ("last_hold", "f8"),
-        ("rest_value", "f8"),
-        ("rest_silence", "f8"),
     ]
 )
 
-_ALIKE = 2.5
-_MARGIN = 4.0
-_REST_MARGIN = 8.0
-_FADE = 0.9
-_RARE, _COMMON = 0.003, 0.1
+# The habits and the octaves that `outages` keeps.
+History = tuple[Record, Floats]
+
 _RECENT, _STEADY = 256, 16
 # Until time has moved, readings count equally, and for too little to matter afterwards.
 _INSTANT = 1e-12
@@ -57,7 +44,7 @@ def weigh(
     values: Floats,
     times: Floats,
     rhythm: Record,
-    octaves: Floats,
+    history: History,
     max_hold: float,
     final: bool,
 ) -> tuple[Floats, Integers, int]:
@@ -75,13 +62,13 @@ def weigh(
         stop, before = _cut(times, start), kept
         whole = stop - start == BATCH and stop < size and not state["tied"]
         if whole and _regular(values, times, start, _ROUNDING * clocks[kept], max_hold):
-            _weigh_regular(times[start : stop + 1], clocks[kept:], state, octaves)
+            _weigh_regular(times[start : stop + 1], clocks[kept:], state, history)
             if kept < start:
                 _move_rows(values, times, start, stop, kept)
             kept += BATCH
         else:
             kept = _weigh_irregular(
-                values, times, start, stop, clocks, kept, state, octaves, max_hold
+                values, times, start, stop, clocks, kept, state, history, max_hold
             )
         if kept > before:
             _note_spacing(clocks[before : kept + 1], state)
@@ -107,7 +94,7 @@ def _cut(times: Floats, start: int) -> int:
 @vectorised
 def _regular(values: Floats, times: Floats, start: int, least: float, max_hold: float) -> bool:
     earlier, later = times[start : start + BATCH], times[start + 1 : start + BATCH + 1]
-    longest = _ALIKE * (later[-1] - earlier[0]) / BATCH
+    longest = outages.ALIKE * (later[-1] - earlier[0]) / BATCH
     if max_hold > 0:
         longest = min(longest, max_hold)
     odd = 0
@@ -121,15 +108,13 @@ def _regular(values: Floats, times: Floats, start: int, least: float, max_hold: 
 
 
 @compiled
-def _weigh_regular(times: Floats, clocks: Floats, state: Record, octaves: Floats) -> None:
+def _weigh_regular(times: Floats, clocks: Floats, state: Record, history: History) -> None:
     origin, clock = times[0], clocks[0]
     for i in range(times.size):
         clocks[i] = clock + (times[i] - origin)
     mean = (times[-1] - origin) / BATCH
-    for k in range(OCTAVES):
-        octaves[k] *= _FADE
-    octaves[_octave(mean, state)] += BATCH
-    state["last_hold"] = state["guess"] = mean
+    outages.note_regular(mean, BATCH, history[0][0], history[1])
+    state["guess"] = mean
 
 
 @compiled
@@ -141,18 +126,13 @@ def _weigh_irregular(
     clocks: Floats,
     kept: int,
     state: Record,
-    octaves: Floats,
+    history: History,
     max_hold: float,
 ) -> int:
     # One entry for each timestamp: its last reading's value, its readings and the silence after.
-    levels, counts, silences = (
-        np.empty(stop - start),
-        np.empty(stop - start),
-        np.empty(stop - start),
-    )
-    caps = np.empty(stop - start)
-    for k in range(OCTAVES):
-        octaves[k] *= _FADE
+    table = np.empty((4, stop - start))
+    levels, counts, silences, caps = table[0], table[1], table[2], table[3]
+    natural = np.empty(stop - start, np.bool_)
     stamps, count, out = 0, 0, kept
     for i in range(start, stop):
         if math.isnan(values[i, 0]):
@@ -163,15 +143,16 @@ def _weigh_irregular(
         if silence > 0 or marked or i + 1 == stop:
             levels[stamps], counts[stamps], silences[stamps] = values[i, 0], count, silence
             caps[stamps] = times[i + 2] - times[i] if marked and i + 2 < times.size else math.inf
-            if silence > 0 and not marked:
-                octaves[_octave(silence, state)] += 1
+            natural[stamps] = silence > 0 and not marked
             stamps, count = stamps + 1, 0
         if out < i:
             _move_rows(values, times, i, i + 1, out)
         out += 1
     if stamps == 0:
         return kept
-    holds = _holds(levels[:stamps], silences[:stamps], state, octaves, max_hold)
+    holds = outages.holds_of(
+        levels[:stamps], silences[:stamps], natural, history[0][0], history[1], max_hold
+    )
 
     if state["tied"] and holds[0] > 0:
         state["tied_share"] = holds[0] / (state["tied"] + counts[0])
@@ -211,74 +192,6 @@ def _note_guess(holds: Floats, counts: Floats, state: Record) -> None:
             rates += counts[k] ** 2 / holds[k]
     if readings >= (_STEADY if state["guess"] else 1):
         state["guess"] = readings / rates
-
-
-@compiled
-def _holds(
-    levels: Floats, silences: Floats, state: Record, octaves: Floats, max_hold: float
-) -> Floats:
-    """Each silence, or 0 where it was an outage."""
-    limit = max_hold or _MARGIN * _longest_usual(octaves, state["unit"])
-    repeats = 0
-    for k in range(levels.size - 1):
-        repeats += silences[k] <= limit and levels[k] == levels[k + 1]
-    on_change = repeats <= 0.02 * levels.size
-    holds = silences.copy()
-    for k in range(holds.size):
-        if holds[k] > limit:
-            alike = holds[k] <= _ALIKE * state["last_hold"] or _one_of_three(silences, k)
-            if max_hold or not (alike or (on_change and _rests(levels, silences, k, limit, state))):
-                holds[k] = 0.0
-        state["last_hold"] = holds[k]
-    return holds
-
-
-@compiled
-def _longest_usual(octaves: Floats, unit: float) -> float:
-    total = 0.0
-    for k in range(OCTAVES):
-        total += octaves[k]
-    if total == 0:
-        return math.inf
-    top, below = 0, 0.0
-    for k in range(OCTAVES):
-        in_bulk = below <= 0.5 * total if total < 4 else below < 0.75 * total
-        common = octaves[k] >= max(3, _COMMON * total)
-        adjoining = k <= top + 2 and octaves[k] >= max(2, _RARE * total)
-        if octaves[k] > 0 and (in_bulk or common or adjoining):
-            top = k
-        below += octaves[k]
-    return math.ldexp(unit, top + 1 - OCTAVES // 2)
-
-
-@compiled
-def _one_of_three(silences: Floats, k: int) -> bool:
-    for first in range(max(k - 2, 0), min(k + 1, silences.size - 2)):
-        a, b, c = silences[first], silences[first + 1], silences[first + 2]
-        if max(a, b, c) <= _ALIKE * min(a, b, c):
-            return True
-    return False
-
-
-@compiled
-def _rests(levels: Floats, silences: Floats, k: int, limit: float, state: Record) -> bool:
-    longest = state["rest_silence"] if state["rest_value"] == levels[k] else 0.0
-    for other in range(levels.size):
-        if other != k and levels[other] == levels[k] and silences[other] > limit:
-            longest = max(longest, silences[other])
-    rests: bool = silences[k] <= _REST_MARGIN * longest
-    if rests or longest == 0:
-        state["rest_value"], state["rest_silence"] = levels[k], silences[k]
-    return rests
-
-
-@compiled
-def _octave(silence: float, state: Record) -> int:
-    if state["unit"] == 0:
-        # Whole multiples of the first silence then never fall on the edge of an octave.
-        state["unit"] = silence / math.sqrt(2)
-    exponent = math.frexp(silence / state["unit"])[1] - 1
-    return min(max(exponent + OCTAVES // 2, 0), OCTAVES - 1)
 
 
 @compiled

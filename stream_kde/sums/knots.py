@@ -17,8 +17,10 @@ _FILLED_CLUSTERS = 4
 _NEIGHBOURS = 16
 
 
-def choose(points: Floats, masses: Floats, step: float, most: int) -> tuple[Floats, Flags]:
-    """At most `most` knots for sorted distinct points, and which cells between them are void.
+def choose(
+    points: Floats, masses: Floats, step: float, limits: Floats, most: int
+) -> tuple[Floats, Flags]:
+    """At most `most` knots, within the limits, for sorted distinct points; and the void cells.
 
     A void cell is too wide to share a reading between its ends. The last knot only closes the
     range, so that every point has a cell that begins at or below it.
@@ -26,7 +28,7 @@ def choose(points: Floats, masses: Floats, step: float, most: int) -> tuple[Floa
     knots = points[_thin(points, masses, int((1 - _FILLER_SHARE) * most))]
     clusters = _heaviest_clusters(knots, points, masses, most - 1 - knots.size)
     room = (most - 1 - knots.size) // max(len(clusters), 1)
-    fillers = [_fillers(knots, low, high, step, room) for low, high in clusters]
+    fillers = [_fillers(knots, low, high, step, room).clip(*limits) for low, high in clusters]
     knots = np.unique(np.concatenate((knots, *fillers)))
     knots = np.append(knots, np.nextafter(knots[-1], np.inf))
     if points.size <= min(2 * _NEIGHBOURS, most // 8):

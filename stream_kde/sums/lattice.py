@@ -11,6 +11,7 @@ from typing import Self
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
 from stream_kde import kernels
 from stream_kde.arrays import Flags, Floats, Indices, Singles
@@ -33,9 +34,12 @@ class Lattice(msgspec.Struct, tag=True):
     hits: np.ndarray  # readings exactly on each knot, up to a few
     blur: np.ndarray  # seconds between knots since they were chosen
     steps: np.ndarray  # of quantisation; 0 for none
+    limits: np.ndarray  # the lowest and highest that a value can be
 
     @classmethod
-    def new(cls, dimensions: int, side: int | None = None) -> Self:
+    def new(
+        cls, dimensions: int, side: int | None = None, limits: ArrayLike = (-np.inf, np.inf)
+    ) -> Self:
         shape = (dimensions, side or KNOTS_PER_AXIS[dimensions])
         axes = np.zeros(dimensions, binning.AXIS)
         axes["credit"] = 1.0
@@ -46,6 +50,7 @@ class Lattice(msgspec.Struct, tag=True):
             hits=np.zeros(shape, np.uint32),
             blur=np.zeros(shape, np.float32),
             steps=np.zeros(dimensions),
+            limits=np.array(limits, np.float64),
         )
 
     @property
@@ -177,7 +182,7 @@ class Lattice(msgspec.Struct, tag=True):
     def _fitted(
         self, sources: Sequence[tuple["Lattice", Floats]], values: Floats, weights: Floats
     ) -> "Lattice":
-        fitted = Lattice.new(*self.knots.shape)
+        fitted = Lattice.new(len(self.knots), self.knots.shape[1], self.limits)
         for a, column in enumerate(values.T):
             points, masses, hits = [column], [weights], [np.zeros(column.size)]
             for lattice, totals in sources:
@@ -195,7 +200,9 @@ class Lattice(msgspec.Struct, tag=True):
         return fitted
 
     def _set_axis(self, a: int, points: Floats, shares: Floats, hits: np.ndarray) -> None:
-        chosen, voids = knots.choose(points, shares, self.steps[a], self.knots.shape[1])
+        chosen, voids = knots.choose(
+            points, shares, self.steps[a], self.limits, self.knots.shape[1]
+        )
         self.knots[a, : chosen.size], self.voids[a, : voids.size] = chosen, voids
         nearest = np.minimum(points.searchsorted(chosen), points.size - 1)
         self.hits[a, : chosen.size] = hits[nearest] * (points[nearest] == chosen)

@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_kde.arrays import Flags, Floats, Indices
 
-_FEW_LEVELS = 3
+_FEW_LEVELS, _FEW_SETTINGS = 3, 8
 _LEAST_SHARE = 0.015
 _LEAST_HITS = 4
 _PROMINENCE = 5.0
@@ -20,6 +20,7 @@ def quantisation_step(points: Floats, shares: Floats, hits: np.ndarray, plentifu
     Blurred levels are looked for only among `plentiful` readings, since a few cluster by chance.
     """
     exact = _exact_step(points[hits > 0], repeated=bool(hits.max() > 1))
+    exact = exact or _exact_step(points[hits >= _LEAST_HITS], repeated=False)
     rest = np.where(shares > 0.3, 0, shares).cumsum()
     if not (plentiful and rest[-1]):
         return exact
@@ -63,6 +64,13 @@ def find_atoms(knots: Floats, masses: Floats, hits: Indices, step: float) -> Fla
     recurring = hits >= 2
     if knots.size == 1 or (knots.size <= _FEW_LEVELS and recurring.all()):
         return np.ones(knots.size, np.bool_)
+    # Rounding leaves the outermost levels thin, so these are a machine's settings.
+    if (
+        knots.size <= _FEW_SETTINGS
+        and recurring.all()
+        and masses[[0, -1]].min() > 0.1 * masses.sum()
+    ):
+        return recurring
     if not recurring.any():
         return recurring
     gaps = np.concatenate(([np.inf], knots[1:] - knots[:-1], [np.inf]))

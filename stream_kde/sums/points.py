@@ -18,10 +18,11 @@ def width(points: Floats, masses: Floats) -> float:
     """1/∫f², roughly: 3.5 standard deviations for a normal, whatever lies far away."""
     marks = quantiles(points, masses, np.linspace(0.02, 0.98, 13))
     spans = marks[1:] - marks[:-1]
-    spans = np.sort(spans[spans > 0])
+    spans = np.sort(spans[spans > 1e-290])
     if not spans.size:
         used = points[masses > 0]
-        return float(np.ptp(used) if used.size else 0) or 1.0
+        whole = float(np.ptp(used)) if used.size else 0.0
+        return whole if whole > 1e-290 else 1.0
     # A span that a point mass has all but swallowed says nothing of the density.
     return float(12 / np.mean(1 / np.maximum(spans, spans[spans.size // 2] / 8)))
 

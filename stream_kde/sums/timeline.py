@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from stream_kde.arrays import Floats, Integers, Records
+from stream_kde.arrays import Floats, Integers
 from stream_kde.jit import compiled, vectorised
-from stream_kde.sums import holds
+from stream_kde.sums import holds, outages
 
 # Beyond this a square overflows, so the number counts as infinite.
 HUGE = 1e150
@@ -48,6 +48,7 @@ class Timeline(msgspec.Struct):
     values: np.ndarray
     times: np.ndarray
     rhythm: np.ndarray
+    habits: np.ndarray
     octaves: np.ndarray
     skipped: np.ndarray
     max_hold: float
@@ -65,7 +66,8 @@ class Timeline(msgspec.Struct):
             values=np.empty((0, 0)),
             times=np.empty(0),
             rhythm=np.zeros(1, holds.RHYTHM),
-            octaves=np.zeros(holds.OCTAVES),
+            habits=np.zeros(1, outages.HABITS),
+            octaves=np.zeros(outages.OCTAVES),
             skipped=np.zeros(len(SKIP_REASONS), np.int64),
             max_hold=max_hold or 0.0,
             low=-HUGE if low is None else max(low, -HUGE),
@@ -112,8 +114,8 @@ class Timeline(msgspec.Struct):
         return self._weigh(self.values, self.times, final=True) if self.times.size else None
 
     def _weigh(self, values: Floats, times: Floats, final: bool) -> Held | None:
-        rhythm: Records = self.rhythm
-        clocks, edges, used = holds.weigh(values, times, rhythm, self.octaves, self.max_hold, final)
+        history = self.habits, self.octaves
+        clocks, edges, used = holds.weigh(values, times, self.rhythm, history, self.max_hold, final)
         self.values, self.times = values[used:].copy(), times[used:].copy()
         count = clocks.size - 1
         return Held(values[:count], times[:count], clocks, edges) if count else None
