@@ -94,6 +94,15 @@ def test_nights_count_for_a_solar_panel_and_an_office_door():
         assert estimate.atoms[0] == (0, pytest.approx(np.mean(values == 0), abs=0.03))
 
 
+def test_a_tank_rests_when_full_and_when_empty():
+    levels = np.tile(np.append(np.linspace(20, 90, 150), np.linspace(90, 20, 150)), 40)
+    silences = np.ones(levels.size)
+    silences[149::150] = rng(0).uniform(2000, 8000, 80)
+    values = (levels + rng(1).normal(0, 0.2, levels.size)).round(1)
+    estimate = fitted(values, silences.cumsum() - silences).estimate()
+    assert estimate.observed == pytest.approx(silences.sum(), rel=0.05)
+
+
 def test_report_on_change_without_a_heartbeat():
     path = np.exp(0.8 * wong(200_000, 0.02, seed=2)).round(1)
     sent = np.flatnonzero(np.diff(path, prepend=np.nan))

@@ -35,8 +35,8 @@ def _widths(levels: np.ndarray, masses: Floats) -> Floats | None:
     shares = masses / masses.sum()
     spread = np.sqrt(shares @ (levels - shares @ levels) ** 2)
     # Over fewer levels than this, a smooth density would favour some places in the beat too.
-    beats = range(1, min(int(spread / 0.4), _LONGEST_BEAT) + 1)
-    patterns = [np.bincount(levels % beat, shares, beat) for beat in beats] or [np.ones(1)]
+    beats = range(1, min(max(int(spread / 0.4), 1), _LONGEST_BEAT) + 1)
+    patterns = [np.bincount(levels % beat, shares, beat) for beat in beats]
     unevenness = np.array([pattern.size * (pattern @ pattern) - 1 for pattern in patterns])
     by_place = patterns[np.argmax(unevenness >= 0.97 * unevenness.max())]
     beat = by_place.size

@@ -42,7 +42,7 @@ class Knee(NamedTuple):
 
 
 class Chosen(NamedTuple):
-    """The rung chosen before. It moves only as far as it must to come within `slack` of the limit."""
+    """The rung chosen before. It moves only until it is within `slack` of the limit."""
 
     rung: int | None
     slack: float

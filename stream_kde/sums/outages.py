@@ -5,8 +5,9 @@ A silence is a hold if any of these is true:
 - Silences nearly as long are usual. Their lengths are counted by octave, and the usual ones reach
   up from the bulk until two octaves in a row are all but empty.
 - It is like the hold before it, or one of several alike in a row: the sensor has slowed down.
-- Most long silences begin near this value, and the sensor otherwise hardly reports it or never
-  repeats itself: it reports on change, and rests here. Outages begin at values of every kind.
+- Most long silences begin near this value (or the range's two ends), and the sensor otherwise
+  hardly reports it or never repeats itself: it reports on change, and rests here. Outages begin at
+  values of every kind.
 - It is one of many regular pauses between bursts that take next to no time, and the signal carries
   on where it stopped: a gateway forwards readings that are stamped on arrival. All then share it.
 """
@@ -153,6 +154,9 @@ def _resting(levels: Floats, silences: Floats, limit: float, habits: Record) -> 
     reach, before, earlier = _NEAR * (high - low), habits["rest_value"], habits["rest_votes"]
     value = _vote(levels, silences, limit, reach, habits)
     earlier *= value == before
+    if _rests_at_the_ends(levels, silences, limit, low + reach, high - reach, resting):
+        return resting
+    resting.fill(False)
     longest = second = habits["rest_silence"] if earlier else 0.0
     rests, exact = 0, True
     for k in range(levels.size):
@@ -171,6 +175,25 @@ def _resting(levels: Floats, silences: Floats, limit: float, habits: Record) -> 
         resting[k] &= recurs and special and silences[k] <= _REST_MARGIN * second
     habits["rest_silence"] = second if 0 < _REST_MARGIN * second < longest else longest
     return resting
+
+
+@compiled
+def _rests_at_the_ends(
+    levels: Floats, silences: Floats, limit: float, bottom: float, top: float, resting: Flags
+) -> bool:
+    """As a tank does, when full and when empty. Marks those rests, and says if they are such."""
+    longs = lows = highs = reports = 0
+    rates = 0.0
+    for k in range(levels.size):
+        long, at_an_end = silences[k] > limit, not bottom < levels[k] < top
+        longs, reports = longs + long, reports + at_an_end
+        if long and at_an_end:
+            resting[k], rates = True, rates + 1 / silences[k]
+            lows, highs = lows + (levels[k] <= bottom), highs + (levels[k] > bottom)
+    for k in range(levels.size):
+        resting[k] &= silences[k] * rates <= _REST_MARGIN * (lows + highs)
+    nearly_all = lows + highs >= max(3, 0.75 * longs)
+    return nearly_all and min(lows, highs) > 0 and reports < 0.1 * levels.size
 
 
 @compiled
