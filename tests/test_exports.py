@@ -158,6 +158,11 @@ def test_sensors_that_report_in_no_order_are_told_apart(read, kind, key, labels)
     }
 
 
+def test_a_label_in_json_lines_may_first_change_far_down(read):
+    records = [(TIMES[0] + n, tag, n % 7) for tag in "ab" for n in range(3000)]
+    assert list(read(long_file("json", "tag", records))) == ["log/@tag=a/.x", "log/@tag=b/.x"]
+
+
 @pytest.mark.parametrize("key", ["sample", "level", "sensor"])
 def test_a_coarse_clock_makes_no_label_of_a_count_or_a_measurement(read, key):
     levels = [0, 1] * 20 if key == "sample" else random.Random(3).choices((4, 5, 6), k=40)

@@ -123,7 +123,7 @@ class JsonLines:
         else:
             times = np.arange(len(sample.block[self.names[0]]), dtype=float)
         free = [name for name in self.names if name not in (*clock, *file.value)]
-        found = [name for name in find_labels(sample, free, times) if not sample.constant(name)]
+        found = find_labels(sample, free, times)
         records = (record for record in map(_parsed, head) if isinstance(record, dict))
         usual = list({key: None for record in records for key, _ in device_of(record, None)})
         # A topic names its series already, and a device may be renamed.
