@@ -15,7 +15,7 @@ import ordeals
 import pytest
 from brokers import wait_until
 from click.testing import CliRunner
-from fleet import ServiceProcess, comparable, publish, stream, undisturbed
+from fleet import COMMAND, ServiceProcess, comparable, publish, stream, undisturbed
 
 from stream_kde.adapters.aio import Settings, watch
 from stream_kde.adapters.cli import main
@@ -174,6 +174,21 @@ async def test_reset_reaches_a_running_service(mosquitto, tmp_path):
         publish(mosquitto, messages[20:])
         report = await until_readings(reports, 10)
     assert comparable([report.to_json()]) == undisturbed(messages[20:])
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_it_ends_tidily_once_nobody_reads_its_output(flags, mosquitto, tmp_path):
+    command = [*COMMAND, "run", "--broker", mosquitto.url, "--topic", "a", "--state", tmp_path]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, *flags], **pipes) as process:
+        try:
+            process.stdout.close()
+            assert any("Listening" in line for line in process.stderr)
+            publish(mosquitto, [("a", b"1")])
+            assert (process.wait(200), "Traceback" in process.stderr.read()) == (0, False)
+        finally:
+            process.kill()
+    assert json.loads(asyncio.run(retained(mosquitto))["stream_kde/a/estimate"])["readings"] == 1
 
 
 def test_the_demo_shows_every_sensor():

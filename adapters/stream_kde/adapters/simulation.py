@@ -17,7 +17,6 @@ async def publish_sensors(
     *,
     pace: float = 1.0,
     readings: float = math.inf,
-    qos: int = 1,
 ) -> int:
     """Publish in order of time until cancelled or `readings` are taken; return the number sent.
 
@@ -38,7 +37,7 @@ async def publish_sensors(
                     await commanded.wait()
                 continue  # the next reading may now be due sooner
             for publication in sensor.publications(1):
-                await client.publish(publication.topic, publication.payload, qos=qos)
+                await client.publish(publication.topic, publication.payload, qos=1)
                 sent += 1
             taken += 1
     return sent

@@ -7,9 +7,8 @@ from typing import Any
 
 import msgspec
 
-from stream_kde.adapters.names import OUTPUT_PREFIX
 from stream_kde.adapters.report import Report
-from stream_kde.adapters.service.folder import service_name
+from stream_kde.adapters.service.folder import status_topic
 from stream_kde.adapters.service.listener import Listener, Outgoing
 from stream_kde.adapters.settings import Settings
 from stream_kde.status import Status
@@ -51,7 +50,7 @@ class HomeAssistant(Listener):
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings.home_assistant
-        status = f"{OUTPUT_PREFIX}/{service_name(settings)}/status"
+        status = status_topic(settings)
         # A trial run publishes no status, and its sensors would never be available.
         self._availability = {} if settings.service.trial else {"availability_topic": status}
         self._seen: set[str] = set()

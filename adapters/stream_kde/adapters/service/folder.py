@@ -1,4 +1,4 @@
-"""Where a service keeps its state unless it is told."""
+"""A service's name, and what follows from it: its status topic and its state folder."""
 
 import hashlib
 import re
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import platformdirs
 
+from stream_kde.adapters.names import OUTPUT_PREFIX
 from stream_kde.adapters.service.store import FILE_NAME, StoreError
 from stream_kde.adapters.settings import Settings
 
@@ -19,6 +20,10 @@ def service_name(settings: Settings) -> str:
     digest = hashlib.sha256(repr((str(broker.address), broker.user, topics)).encode()).hexdigest()
     words = re.findall(r"[A-Za-z0-9]+", " ".join([broker.address.host, *topics]))
     return f"{'-'.join(words)[:40].rstrip('-')}-{digest[:10]}"
+
+
+def status_topic(settings: Settings) -> str:
+    return f"{OUTPUT_PREFIX}/{service_name(settings)}/status"
 
 
 def state_folder(settings: Settings) -> Path:

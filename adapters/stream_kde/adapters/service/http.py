@@ -61,7 +61,7 @@ def _problems(service: "Service") -> Iterator[str]:
         yield "not connected to the broker"
     if service.inbox.failure:
         yield "the journal cannot be written"
-    if service.store_failure:
+    if service.upkeep and service.upkeep.failure:
         yield "state cannot be saved"
 
 

@@ -10,8 +10,7 @@ import aiomqtt
 
 from stream_kde.adapters.mqtt.connection import stay_connected, subscribe
 from stream_kde.adapters.mqtt.tap import Delivery, Tap
-from stream_kde.adapters.names import OUTPUT_PREFIX
-from stream_kde.adapters.service.folder import service_name
+from stream_kde.adapters.service.folder import status_topic
 from stream_kde.adapters.service.inbox import Inbox
 from stream_kde.adapters.service.listener import Outgoing
 from stream_kde.adapters.service.outbox import Outbox
@@ -42,7 +41,7 @@ class Link:
         self.outbox = Outbox(may_retain=not settings.service.trial)
         self._settings, self._inbox, self._on_connect = settings, inbox, on_connect
         self._client_id, self._old_topics = client_id, old_topics
-        self._status = f"{OUTPUT_PREFIX}/{service_name(settings)}/status" if announce else None
+        self._status = status_topic(settings) if announce else None
         self._hindered = asyncio.Event()
         self._refused = self._closed = False
         self._tap: Tap

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack
 from functools import partial
 
 from stream_kde.adapters.names import report_topic
@@ -21,17 +21,15 @@ from stream_kde.adapters.service.ledger import Ledger
 from stream_kde.adapters.service.link import Link
 from stream_kde.adapters.service.listener import Listener, Outgoing
 from stream_kde.adapters.service.reporter import Reporter
-from stream_kde.adapters.service.store import StoreError
-from stream_kde.adapters.service.tasks import Turn, cancel, first_to_end
+from stream_kde.adapters.service.tasks import Turn, cancel, first_to_end, within
+from stream_kde.adapters.service.upkeep import Upkeep
 from stream_kde.adapters.service.warmup import warm_up
 from stream_kde.adapters.settings import Settings, SettingsError
 
 log = logging.getLogger("stream_kde")
 
 _GATHER = 0.02  # seconds for which records collect, since a batch costs less than its parts
-_SYNC_EVERY = 0.5
-_RETRY = 10.0
-_LAST_REPORTS, _LAST_CHECKPOINT = 5.0, 30.0  # seconds allowed for each at exit
+_LAST_WORDS = 5.0  # seconds allowed at exit for the last reports, and again to send them
 
 
 class Service:
@@ -58,11 +56,10 @@ class Service:
         self.settings = settings
         self.audience = Audience([*configured_listeners(settings), *listeners], self.send)
         self.keeper: Keeper | None = None
+        self.upkeep: Upkeep | None = None
         self.link: Link | None = None
         self.url: str | None = None
         """Where it answers HTTP, if it does."""
-        self.store_failure: str | None = None
-        self._opened = asyncio.Event()
         self.ready = asyncio.Event()
         """Set once the estimator is compiled and the journal has been recovered."""
         self.finishing = False
@@ -70,7 +67,8 @@ class Service:
         self._durable = durable and not settings.service.trial
         self._publish = publish
         self._dimensions = {1}
-        self._applied = asyncio.Event()
+        self._opened, self._applied = asyncio.Event(), asyncio.Event()
+        self._stopped = asyncio.Event()
 
     @property
     def pipeline(self) -> Pipeline:
@@ -82,6 +80,13 @@ class Service:
         if self.link:
             await self.link.subscribed.wait()
 
+    async def catch_up(self) -> None:
+        """Wait until all that has arrived so far has been through the pipeline."""
+        position = self.inbox.position
+        while self.ledger.position < position:
+            self._applied.clear()
+            await self._applied.wait()
+
     async def report(self, series: str) -> Report:
         """A fresh report, outside the ration. KeyError if there is no such series."""
         await self.ready.wait()
@@ -92,8 +97,12 @@ class Service:
         if self.link:
             self.link.outbox.put(message)
 
+    def stop(self) -> None:
+        """Have `run` finish and return. Unlike a second cancellation, it cuts nothing short."""
+        self._stopped.set()
+
     async def run(self) -> None:
-        """Run until cancelled, or until `source` ends. Either way, finish tidily."""
+        """Run until stopped or cancelled, or until `source` ends. Each way, finish tidily."""
         async with AsyncExitStack() as stack:
             await self._open(stack)
             if self.settings.service.http is not None:
@@ -106,21 +115,20 @@ class Service:
             taking = asyncio.create_task(self._take())
             working = asyncio.create_task(self._work())
             reporting = asyncio.create_task(self._after_ready(self.reporter.run))
-            keeping = asyncio.create_task(self._after_ready(self._keep))
-            ticking = asyncio.create_task(self._tick())
-            tasks = taking, working, reporting, keeping, ticking
+            chores = [asyncio.create_task(chore) for chore in self._chores()]
+            tasks = taking, working, reporting, *chores
             stack.push_async_callback(cancel, *tasks)
             try:
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 if done == {taking} and not self.link:
-                    await first_to_end(self._catch_up(), asyncio.shield(working))
+                    await first_to_end(self.catch_up(), asyncio.shield(working))
                     await cancel(reporting)
                     await self.reporter.flush()
                 for task in done:
                     task.result()
             finally:
                 self.finishing = True
-                await cancel(reporting, keeping, ticking)
+                await cancel(reporting, *chores)
                 await self._finish(taking, sound=self.ready.is_set() and not working.done())
 
     async def _open(self, stack: AsyncExitStack) -> None:
@@ -138,6 +146,7 @@ class Service:
             log.info("Keeping state in %s.", keeper.folder)
             self.ledger, self.inbox = keeper.ledger, Inbox(keeper.journal, keeper.recovery.end)
             self.audience.load(keeper.store)
+            self.upkeep = Upkeep(self, keeper)
             if keeper.recovery.end:
                 self.inbox.put_mark(keeper.recovery.last_alive, gap=True)
         else:
@@ -154,6 +163,13 @@ class Service:
             )
         for listener in self.audience.listeners:
             listener.on_start(self)
+
+    def _chores(self) -> Iterator[Coroutine[None, None, object]]:
+        yield self._stopped.wait()
+        yield self._after_ready(self._tick)
+        if self.upkeep:
+            yield self.upkeep.keep_syncing()
+            yield self.upkeep.keep_tidy(self._announce_resets)
 
     async def _take(self) -> None:
         if self.link:
@@ -196,12 +212,6 @@ class Service:
     def _busy(self) -> bool:
         return self.inbox.size > 0 and time.time() > self.ledger.time + 5 * _GATHER
 
-    async def _catch_up(self) -> None:
-        position = self.inbox.position
-        while self.ledger.position < position:
-            self._applied.clear()
-            await self._applied.wait()
-
     async def _after_ready(self, job: Callable[[], Awaitable[None]]) -> None:
         await self.ready.wait()
         await job()
@@ -221,51 +231,9 @@ class Service:
             self.audience.tell(partial(lambda name, listener: listener.on_reset(name), name))
 
     async def _tick(self) -> None:
-        """The short chores, which a long checkpoint must not hold up."""
         while True:
-            for _ in range(round(1 / _SYNC_EVERY)):
-                await asyncio.sleep(_SYNC_EVERY)
-                if self.keeper:
-                    await self._guarded(asyncio.to_thread(self.keeper.journal.sync))
-            if self.ready.is_set():
-                self.audience.tell(lambda listener: listener.on_tick(time.time()))
-            await self._guarded(self._save_listeners())
-
-    async def _keep(self) -> None:
-        while True:
-            await asyncio.sleep(_RETRY if self.store_failure else min(self._chore_period(), 1))
-            if self.keeper and await self._guarded(self._tidy(self.keeper)):
-                self.store_failure = None
-
-    def _chore_period(self) -> float:
-        return min(self.settings.service.checkpoint, self.settings.service.idle)
-
-    async def _tidy(self, keeper: Keeper) -> None:
-        self._announce_resets(await keeper.reset_requested())
-        await keeper.evict_idle()
-        if keeper.checkpoint_due():
-            await self._checkpoint(keeper)
-
-    async def _checkpoint(self, keeper: Keeper) -> None:
-        keeper.journal.start_file(self.inbox.position)
-        await self._catch_up()
-        await keeper.checkpoint(self.reporter.unreported)
-
-    async def _save_listeners(self, *, everyone: bool = False) -> None:
-        if self.keeper and (rows := self.audience.unsaved(everyone=everyone)):
-            await self.keeper.write(rows)
-            self.audience.mark_saved(rows)
-
-    async def _guarded(self, writing: Awaitable[None]) -> bool:
-        """A failed write loses nothing, since the journal is trimmed only after a good one."""
-        try:
-            await writing
-        except (OSError, StoreError) as error:
-            if not self.store_failure:
-                log.error("Cannot save state, and will try again: %s", error)
-            self.store_failure = str(error)
-            return False
-        return True
+            await asyncio.sleep(1)
+            self.audience.tell(lambda listener: listener.on_tick(time.time()))
 
     async def _finish(self, taking: asyncio.Task[None], *, sound: bool) -> None:
         link = self.link
@@ -274,17 +242,8 @@ class Service:
         if link and link.subscribed.is_set():
             self.inbox.put_mark(time.time(), gap=False)
             if sound and self._publish:
-                await _within(_LAST_REPORTS, self._catch_up, self.reporter.flush)
-            await _within(_LAST_REPORTS, link.say_goodbye)
+                await within(_LAST_WORDS, self.catch_up, self.reporter.flush)
+            await within(_LAST_WORDS, link.say_goodbye)
         await cancel(taking)
-        await self._guarded(self._save_listeners(everyone=True))
-        if sound and self.keeper:
-            await self._guarded(_within(_LAST_CHECKPOINT, partial(self._checkpoint, self.keeper)))
-
-
-async def _within(seconds: float, *steps: Callable[[], Awaitable[None]]) -> None:
-    """As much of the steps as there is time for."""
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            for step in steps:
-                await step()
+        if self.upkeep:
+            await self.upkeep.finish(checkpoint=sound)

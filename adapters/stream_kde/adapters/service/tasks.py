@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 _TURN_SECONDS = 0.005
@@ -32,6 +33,14 @@ async def first_to_end(*jobs: Awaitable[object]) -> None:
         await cancel(*tasks)
     for task in done:
         task.result()
+
+
+async def within(seconds: float, *steps: Callable[[], Awaitable[None]]) -> None:
+    """As much of the steps as there is time for."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            for step in steps:
+                await step()
 
 
 async def cancel(*tasks: asyncio.Future[Any]) -> None:

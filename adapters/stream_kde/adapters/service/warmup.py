@@ -2,17 +2,13 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
 
 import numpy as np
 
 from stream_kde.adapters.series import Series
 from stream_kde.adapters.settings import Settings, TopicSettings
-
-Result = TypeVar("Result")
 
 _READINGS = 3000  # well past the count at which an estimator builds its full state
 _warmed: set[tuple[str, int]] = set()
@@ -23,7 +19,7 @@ async def warm_up(settings: Settings, dimensions: int | None = None) -> None:
     for table in (settings.override, *map(settings.for_topic, settings.topic)):
         for size in [dimensions] if dimensions else {1, *map(len, table.joint or ())}:
             if (repr(table), size) not in _warmed:
-                await _in_daemon_thread(_exercise, table, size)
+                await _exercise_in_daemon_thread(table, size)
                 _warmed.add((repr(table), size))
 
 
@@ -45,16 +41,17 @@ def _exercise(table: TopicSettings, dimensions: int) -> None:
         series.snapshot().report()
 
 
-async def _in_daemon_thread(function: Callable[..., Result], *arguments: Any) -> Result:
+async def _exercise_in_daemon_thread(table: TopicSettings, dimensions: int) -> None:
     """Unlike `asyncio.to_thread`, this does not make Ctrl-C wait for the compiler."""
-    future: Future[Result] = Future()
+    future: Future[None] = Future()
     future.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
-            future.set_result(function(*arguments))
+            _exercise(table, dimensions)
+            future.set_result(None)
         except Exception as error:
             future.set_exception(error)
 
     threading.Thread(target=run, name="stream_kde warm-up", daemon=True).start()
-    return await asyncio.wrap_future(future)
+    await asyncio.wrap_future(future)

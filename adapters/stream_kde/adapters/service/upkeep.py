@@ -1,0 +1,75 @@
+"""The chores of a state folder. One that fails loses nothing, and is tried again."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from stream_kde.adapters.service.keeper import Keeper
+from stream_kde.adapters.service.store import StoreError
+from stream_kde.adapters.service.tasks import within
+
+if TYPE_CHECKING:
+    from stream_kde.adapters.service.service import Service
+
+log = logging.getLogger("stream_kde")
+
+_SYNC_EVERY, _TIDY_EVERY, _RETRY = 0.5, 1.0, 10.0
+_LAST_CHECKPOINT = 30.0  # seconds allowed at exit
+
+
+class Upkeep:
+    """Short and long chores run apart, so that a checkpoint never holds up the journal's sync."""
+
+    def __init__(self, service: "Service", keeper: Keeper) -> None:
+        self.failure: str | None = None
+        """Why state cannot be saved, while that is so."""
+        self._service, self._keeper = service, keeper
+
+    async def keep_syncing(self) -> None:
+        while True:
+            await asyncio.sleep(_SYNC_EVERY)
+            await self._guarded(asyncio.to_thread(self._keeper.journal.sync))
+            await self._guarded(self._save_listeners())
+
+    async def keep_tidy(self, on_resets: Callable[[list[str]], None]) -> None:
+        settings = self._service.settings.service
+        period = min(settings.checkpoint, settings.idle, _TIDY_EVERY)
+        await self._service.ready.wait()
+        while True:
+            await asyncio.sleep(_RETRY if self.failure else period)
+            if await self._guarded(self._tidy(on_resets)):
+                self.failure = None
+
+    async def finish(self, *, checkpoint: bool) -> None:
+        await self._guarded(self._save_listeners(everyone=True))
+        if checkpoint:
+            await self._guarded(within(_LAST_CHECKPOINT, self._checkpoint))
+
+    async def _tidy(self, on_resets: Callable[[list[str]], None]) -> None:
+        on_resets(await self._keeper.reset_requested())
+        await self._keeper.evict_idle()
+        if self._keeper.checkpoint_due():
+            await self._checkpoint()
+
+    async def _checkpoint(self) -> None:
+        self._keeper.journal.start_file(self._service.inbox.position)
+        await self._service.catch_up()
+        await self._keeper.checkpoint(self._service.reporter.unreported)
+
+    async def _save_listeners(self, *, everyone: bool = False) -> None:
+        audience = self._service.audience
+        if rows := audience.unsaved(everyone=everyone):
+            await self._keeper.write(rows)
+            audience.mark_saved(rows)
+
+    async def _guarded(self, writing: Awaitable[None]) -> bool:
+        """The journal is trimmed only after a good write, so it still has what a bad one held."""
+        try:
+            await writing
+        except (OSError, StoreError) as error:
+            if not self.failure:
+                log.error("Cannot save state, and will try again: %s", error)
+            self.failure = str(error)
+            return False
+        return True
