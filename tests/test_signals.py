@@ -172,6 +172,12 @@ def test_readings_from_before_a_sensor_sped_up_do_not_set_the_knee(path, clean):
     assert rungs_apart(kde.estimate().delta_star, clean.delta_star) < 3.1
 
 
+def test_a_burst_is_not_taken_for_the_sampling_rate():
+    times = np.append(5e-4 * np.arange(3000), 10 * np.arange(1, 1000))
+    estimate = fitted(rng(0).normal(size=times.size), times).estimate()
+    assert (estimate.status, estimate.delta_star) == ("undersampled", pytest.approx(10, rel=0.05))
+
+
 def test_masked_values_are_missing():
     estimate = fitted(np.ma.masked_equal([3, -9999, 4, 5], -9999)).estimate()
     assert (estimate.readings, estimate.skipped) == (3, {"nan": 1})

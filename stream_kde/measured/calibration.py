@@ -16,6 +16,7 @@ from stream_kde.status import Dependence, Status
 from stream_kde.sums.bank import Bank, Blocks
 from stream_kde.sums.lattice import Lattice
 from stream_kde.sums.placement import Gauge
+from stream_kde.sums.points import quantiles
 
 _LEAST_READINGS = 16
 _LEAST_BLOCKS = 8
@@ -117,7 +118,7 @@ class Calibration:
         return selection.find_knee(
             self.worth,
             self.bank.lanes,
-            self.spacing if self._evidence is self._closed else _mean_spacing(self._evidence),
+            _usual_spacing(self.blocks if self._evidence is self._closed else self._evidence),
             float(self._closed.seconds.sum()),
             self._settings.inflation,
             selection.Chosen(self._memo.rung, slack if self._memo.review_due else 1.0),
@@ -227,3 +228,11 @@ class Calibration:
 
 def _mean_spacing(blocks: Blocks) -> float:
     return float(blocks.seconds.sum() / max(blocks.readings.sum(), 1))
+
+
+def _usual_spacing(blocks: Blocks) -> float:
+    """The mean, unless a burst sets it while the sensor was far slower for most of the time."""
+    spacings = blocks.seconds / np.maximum(blocks.readings, 1)
+    order, mean = spacings.argsort(), _mean_spacing(blocks)
+    median = float(quantiles(spacings[order], blocks.seconds[order], [0.5])[0])
+    return median if median > 1.5 * mean else mean
