@@ -19,6 +19,7 @@ from stream_kde.adapters.mqtt.connection import connected, run_loop
 from stream_kde.adapters.mqtt.settings import BrokerSettings
 from stream_kde.adapters.pipeline import Pipeline
 from stream_kde.adapters.readings import Message
+from stream_kde.adapters.service.settings import ServiceSettings
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.simulation import obeying, publish_batch, publish_sensors
 from stream_kde.plans import pacing
@@ -162,11 +163,11 @@ def test_names_stay_text():
             ControlSettings(minimum=1, **RULE | keys).command(name, 2.5)
 
 
-@pytest.mark.parametrize("dry_run", [False, True])
-def test_tasmota_is_told_whole_seconds_unless_it_is_a_dry_run(dry_run, caplog):
+@pytest.mark.parametrize(("dry_run", "trial"), [(False, False), (True, False), (False, True)])
+def test_tasmota_is_told_whole_seconds_unless_it_is_a_dry_run_or_a_trial(dry_run, trial, caplog):
     caplog.set_level(logging.INFO, "stream_kde")
     rule = ControlSettings(preset="tasmota", minimum=10, maximum=3600, dry_run=dry_run)
-    settings = Settings(control=(rule,))
+    settings = Settings(control=(rule,), service=ServiceSettings(trial=trial))
     pipeline, loop = Pipeline(settings), ClosedLoop(settings)
     pipeline.follower = loop.follow
     times, values = Sensor(interval=10, speed=1 / 100, seed=7).read(25_000)
@@ -174,7 +175,8 @@ def test_tasmota_is_told_whole_seconds_unless_it_is_a_dry_run(dry_run, caplog):
         payload = json.dumps({"ENERGY": {"Power": value, "Total": time - times[0]}}).encode()
         pipeline.take(Message("tele/pump 1/SENSOR", payload, time))
     sent = list(loop.on_tick(0.0))
-    assert ("would send" in caplog.text, len(sent)) == (dry_run, not dry_run)
+    assert ("would send" in caplog.text, len(sent)) == (dry_run or trial, not (dry_run or trial))
+    assert "Measuring how often pump 1 needs to report" in caplog.text
     for topic, payload, retain in sent:
         assert (topic, retain) == ("cmnd/pump 1/TelePeriod", False)
         assert near(int(payload), 100 * KNEE)

@@ -70,11 +70,11 @@ class Demo(Listener):
         async with embedded_broker() as url:
             settings = Settings(
                 broker=BrokerSettings(url=url, topics=("demo/#",)),
-                service=ServiceSettings(trial=True, every=0.5, http=0),
+                service=ServiceSettings(every=0.5, http=0),
                 page=PageSettings(enabled=True),
                 control=(_CONTROL,),
             )
-            service = Service(settings, listeners=[self, *listeners])
+            service = Service(settings, listeners=[self, *listeners], durable=False)
             await first_to_end(service.run(), self._perform(service, duration))
 
     async def _perform(self, service: Service, duration: float) -> None:

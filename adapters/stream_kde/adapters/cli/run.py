@@ -25,7 +25,10 @@ if TYPE_CHECKING:
         help="The least time between a series' reports.  [default: 10]",
     ),
     setting(
-        "--trial", "service.trial", is_flag=True, help="Leave nothing on disk or on the broker."
+        "--trial",
+        "service.trial",
+        is_flag=True,
+        help="Leave nothing on disk or on the broker, and send devices no command.",
     ),
     setting(
         "--http",

@@ -14,6 +14,7 @@ from stream_kde.adapters.report import Report
 from stream_kde.adapters.series import new_estimator
 from stream_kde.adapters.service.listener import Listener, Outgoing
 from stream_kde.adapters.settings import Settings
+from stream_kde.adapters.terminal import printable
 from stream_kde.arrays import Floats
 from stream_kde.plans import pacing
 from stream_kde.plans.pacing import Pacer, Policy
@@ -57,6 +58,11 @@ class ClosedLoop(Listener):
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        # A trial would leave devices changed, and no memory of it.
+        self._rules = [
+            msgspec.structs.replace(rule, dry_run=True) if settings.service.trial else rule
+            for rule in settings.control
+        ]
         self._pacers: dict[str, Pacer] = {}
         self._devices: dict[str, _Device] = {}
         self._by_series: dict[str, _Device] = {}
@@ -68,7 +74,7 @@ class ClosedLoop(Listener):
     def follow(self, series: str) -> _Feed | None:
         """Where a series' readings should go, if a rule covers it. The last that does wins."""
         topic, field = unquote(topic_of(series)), unquote(series.partition("/.")[2])
-        rules = [rule for rule in self._settings.control if matches(rule.sensor_filter, topic)]
+        rules = [rule for rule in self._rules if matches(rule.sensor_filter, topic)]
         if not rules or any(fnmatchcase(field, glob) for glob in rules[-1].ignore or ()):
             return None
         try:
@@ -116,6 +122,8 @@ class ClosedLoop(Listener):
                 pacer.policy = policy
                 if pacer.wanted:
                     pacer.start_check("its settings have changed")
+            if pacer.checking:
+                log.info("Measuring how often %s needs to report.", printable(name or series))
             self._devices[key] = _Device(name, rule, pacer)
         return self._devices[key]
 
@@ -124,9 +132,9 @@ def _commands(devices: Sequence[_Device], now: float) -> Iterator[Outgoing]:
     for name, rule, pacer in devices:
         if interval := pacer.command(now):
             topic, payload = rule.command(name, interval)
+            what = printable(f"{payload} to {topic}, since {pacer.reason}")
             if not rule.dry_run:
-                verb = "Sent again" if pacer.repeats else "Sent"
-                log.info("%s %r on %r: %r.", verb, payload, topic, pacer.reason)
+                log.info("%s %s.", "Again sent" if pacer.repeats else "Sent", what)
                 yield Outgoing(topic, payload.encode())
             elif not pacer.repeats:
-                log.info("Dry run: would send %r on %r: %r.", payload, topic, pacer.reason)
+                log.info("Dry run: would send %s.", what)
