@@ -62,6 +62,13 @@ def test_all_are_off_unless_asked_for():
     assert Settings().service.http is None
 
 
+@pytest.mark.parametrize("section", [EventSettings, HomeAssistantSettings])
+def test_a_filter_may_name_a_topic_or_a_field(section):
+    names = ["a/1", "a/1/.flow", "a/1/@id=7/.flow", "a/1/more", "b/.flow", "b/.level"]
+    chosen = list(filter(section(series=("a/+", "b/.flow")).covers, names))
+    assert chosen == ["a/1", "a/1/.flow", "a/1/@id=7/.flow", "b/.flow"]
+
+
 def test_a_storm_of_anomalies_is_counted_in_few_events():
     pipeline, events = watched(quiet=60)
     pipeline.extend("pump", [10, 0, np.nan, -10], NEXT + np.arange(4))

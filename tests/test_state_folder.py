@@ -4,6 +4,7 @@ import asyncio
 import json
 import shutil
 import sqlite3
+import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -204,6 +205,37 @@ def test_reset_forgets_one_series_in_both_checkpoint_and_journal(folder):
     with running(folder) as run:
         run.take([MESSAGES[1]])
     assert saved(folder) == undisturbed([*others, MESSAGES[1]])
+
+
+def test_a_topic_stands_for_its_fields_and_a_filter_resets_only_with_consent(tmp_path):
+    with running(tmp_path) as run:
+        run.take([(topic, b'{"value": 1, "flow": 2}') for topic in ("a/1", "a/2", "b/1")])
+
+    def shown(*patterns):
+        return sorted(
+            comparable(
+                command("show", "--state", tmp_path, "--json", *patterns).stdout.splitlines()
+            )
+        )
+
+    assert shown("a/1") == ["a/1", "a/1/.flow"]
+    assert shown("+/1/.flow") == ["a/1/.flow", "b/1/.flow"]
+    assert "Forget 4 series" in command("reset", "--state", tmp_path, "a/+").output
+    assert command("reset", "--state", tmp_path, "--yes", "a/+", "c/#").exit_code == 1
+    assert len(shown()) == 6
+    command("reset", "--state", tmp_path, "--yes", "a/+", "b/1")
+    assert shown() == ["b/1/.flow"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX modes")
+async def test_other_users_cannot_read_the_state_even_in_an_open_folder(tmp_path):
+    tmp_path.chmod(0o755)
+    with running(tmp_path) as run:
+        run.take(MESSAGES)
+        await run.checkpoint()
+        run.take(MESSAGES)
+        filled = [path for path in tmp_path.iterdir() if path.stat().st_size]
+        assert {path.stat().st_mode & 0o777 for path in filled} == {0o600}
 
 
 def test_show_prints_saved_series_while_the_service_runs(folder):

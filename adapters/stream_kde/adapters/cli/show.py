@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def show(*, settings: "Settings", patterns: tuple[str, ...], as_json: bool, full: bool) -> None:
     """Report on saved series, whether or not the service is running.
 
-    SERIES is a name or a filter such as 'plant/#'. Without one, all are shown.
+    SERIES is a name, a topic or a filter such as 'plant/#'. Without one, all are shown.
     """
     from stream_kde.adapters import terminal
     from stream_kde.adapters.compiling import compiling_explained

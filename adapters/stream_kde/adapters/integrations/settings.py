@@ -4,7 +4,7 @@ from typing import Annotated
 
 import msgspec
 
-from stream_kde.adapters.names import matches
+from stream_kde.adapters.selection import selects
 
 PAGE_PORT = 8765
 
@@ -18,7 +18,7 @@ class _ForSomeSeries(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
     series: tuple[str, ...] = ("#",)
 
     def covers(self, series: str) -> bool:
-        return any(matches(pattern, series) for pattern in self.series)
+        return selects(self.series, series)
 
 
 class EventSettings(_ForSomeSeries, frozen=True, kw_only=True):

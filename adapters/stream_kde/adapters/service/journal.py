@@ -142,5 +142,7 @@ class Journal:
             self.sync()
 
     def _open(self, position: int) -> tuple[FileIO, int]:
-        file = FileIO(self._folder / f"{position:020d}.journal", "a")
+        path = self._folder / f"{position:020d}.journal"
+        path.touch(0o600)  # it holds whole payloads, and the folder may be open to others
+        file = FileIO(path, "a")
         return file, file.tell()

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 import stream_kde
-from stream_kde.adapters.names import matches
 from stream_kde.adapters.pipeline import Pipeline
 from stream_kde.adapters.report import Report
+from stream_kde.adapters.selection import selects
 from stream_kde.adapters.service import journal
 from stream_kde.adapters.service.journal import Record
 from stream_kde.adapters.service.ledger import Ledger
@@ -142,7 +142,7 @@ def saved_reports(
     """Reports on the series that match. Without their `estimates`, many fit in memory."""
     with saved_pipeline(folder) as pipeline:
         for name in pipeline.series:
-            if any(matches(pattern, name) for pattern in patterns):
+            if selects(patterns, name):
                 try:
                     report = pipeline.report(name)
                 except stream_kde.StateError as error:

@@ -51,8 +51,10 @@ class Store:
 
     def __init__(self, folder: Path, *, create: bool = False) -> None:
         self.path = folder / FILE_NAME
-        if not (create or self.path.is_file()):
-            raise StoreError(f"there is no saved state in {folder}")
+        if not self.path.is_file():
+            if not create:
+                raise StoreError(f"there is no saved state in {folder}")
+            self.path.touch(0o600)  # SQLite gives its other files the same mode
         with self._explained():
             self._db = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
             try:
@@ -101,10 +103,10 @@ class Store:
                 if row.kind == "series" and not row.data:
                     self._db.execute("DELETE FROM resets WHERE name = ?", (row.name,))
 
-    def request_reset(self, series: str) -> None:
+    def request_resets(self, names: Iterable[str]) -> None:
         """Left for the service to carry out, so that it works whether or not one is running."""
         with self._explained(), self._db:
-            self._db.execute("REPLACE INTO resets VALUES (?)", (series,))
+            self._db.executemany("REPLACE INTO resets VALUES (?)", zip(names))
 
     def resets(self) -> list[str]:
         with self._explained():
