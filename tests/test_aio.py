@@ -5,12 +5,14 @@ import itertools
 import math
 import threading
 import time
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 from fleet import START, comparable, stream, undisturbed
 
 from stream_kde.adapters.aio import Listener, Message, Outgoing, Reading, watch
+from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.pipeline import Pipeline
 from stream_kde.adapters.report import Snapshot
 from stream_kde.adapters.service import inbox, warmup
@@ -45,6 +47,17 @@ async def test_numpy_values_gaps_and_joint_readings_survive_a_restart(tmp_path):
     final = await last_reports([Reading("a", 1, 500), Reading("wind", (2, 1), 1)], state=tmp_path)
     assert (final["a"].readings, final["wind"].readings, final["wind"].dimensions) == (11, 2, 2)
     assert final["a"].observed < 20
+
+
+async def test_text_none_and_datetimes_mean_what_they_say():
+    moment = datetime.fromtimestamp(START, UTC)
+    items = [Reading("text", "21", moment), Reading("bytes", b"21", np.datetime64(int(START), "s"))]
+    items += [Reading("array", np.array(21), START), Reading("array", None, START)]
+    items += [Message("string", "21", moment), Message("number", 21, START)]
+    final = await last_reports(items)
+    assert len(final) == 5
+    for report in final.values():
+        assert (report.readings, report.quantiles["0.5"], report.end) == (1, 21, START)
 
 
 @pytest.mark.parametrize("leave", ["break", "cancel", "raise"])
@@ -164,6 +177,9 @@ async def test_a_listeners_state_outlives_the_run(tmp_path):
     await last_reports(ramp("b", 1), state=tmp_path, listeners=[later := Names()])
     assert later.seen.startswith(b"a")
     assert later.seen.endswith(b"b")
+    later.load = int
+    with pytest.raises(UserError, match="state of 'names' cannot be read"):
+        await last_reports([], state=tmp_path, listeners=[later])
 
 
 async def test_reports_are_a_period_apart_and_none_is_forgotten():

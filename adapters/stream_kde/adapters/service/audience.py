@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from stream_kde.adapters.service.listener import Listener, Outgoing
-from stream_kde.adapters.service.store import Row, Store
+from stream_kde.adapters.service.store import Row, Store, StoreError
 
 log = logging.getLogger("stream_kde")
 
@@ -33,11 +33,16 @@ class Audience:
     def load(self, store: Store) -> None:
         for listener in self.listeners:
             if row := store.read("listener", listener.name):
-                listener.load(row.data)
+                try:
+                    listener.load(row.data)
+                except Exception as error:
+                    raise StoreError(
+                        f"{store.path}: the state of {listener.name!r} cannot be read ({error})"
+                    ) from error
                 self._saved[listener.name] = row.data
 
     def unsaved(self, *, everyone: bool = False) -> list[Row]:
-        """The states that are due to be saved, until `mark_saved` says that they have been."""
+        """The states that are due to be saved, and differ from what `mark_saved` was given."""
         if everyone or time.monotonic() > self._saved_at + _SAVE_EVERY:
             self._saved_at = time.monotonic()
             self._spoke.update(listener.name for listener in self.listeners)

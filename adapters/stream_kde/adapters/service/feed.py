@@ -2,12 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from functools import partial
 
-from stream_kde.adapters.readings import Message, Reading
+import numpy as np
+
+from stream_kde.adapters.readings import Message, Reading, Value
 from stream_kde.adapters.service.inbox import Inbox
 from stream_kde.adapters.service.tasks import Turn
+from stream_kde.intake import seconds
 
 Source = AsyncIterable[Reading | Message]
 
@@ -30,10 +33,27 @@ async def feed(source: Source, inbox: Inbox) -> None:
 def _putter(item: Reading | Message, inbox: Inbox) -> Callable[[], bool]:
     """Types are settled here, so that the journal never holds what cannot be read back."""
     if isinstance(item, Message):
-        delivery = str(item.topic), bytes(item.payload), bool(item.retain)
-        return partial(inbox.put_messages, [delivery], float(item.received))
+        delivery = str(item.topic), _payload(item.payload), bool(item.retain)
+        return partial(inbox.put_messages, [delivery], _time(item.received))
     if not isinstance(item, Reading):
         raise TypeError(f"the source should yield Reading or Message, not {type(item).__name__}")
-    value = tuple(map(float, item.value)) if isinstance(item.value, Iterable) else float(item.value)
-    reading = Reading(str(item.series), value, float(item.time))
+    reading = Reading(str(item.series), _value(item.value), _time(item.time))
     return partial(inbox.put_reading, reading, time.time())
+
+
+def _payload(given: object) -> bytes:
+    return (
+        bytes(given) if isinstance(given, bytes | bytearray | memoryview) else str(given).encode()
+    )
+
+
+def _value(given: object) -> Value:
+    """Text is one number, not a row of characters, and None is a gap."""
+    if isinstance(given, float):
+        return float(given)
+    values = np.asarray(given, dtype=float)
+    return tuple(map(float, values)) if values.ndim else float(values)
+
+
+def _time(given: object) -> float:
+    return float(given if isinstance(given, float) else seconds(given))
