@@ -51,6 +51,7 @@ def test_there_is_always_a_consistent_answer(seed):
         n=random.choice([None, 2, 10**6]),
         window=random.choice([None, None, 1e-3, 30, 1e5]),
         max_hold=random.choice([None, None, 0.5]),
+        period=100 if seed % 4 == 1 else None,
     )
     given = 0
     for values, times in stretches(random, dimensions):
@@ -66,6 +67,7 @@ def test_there_is_always_a_consistent_answer(seed):
 
 
 def check(estimate):
+    assert not estimate.settings.period or estimate.period_plan.reason
     line = estimate.marginal(0)
     quantiles = line.quantile([0.01, 0.3, 0.5, 0.99])
     assert np.isfinite(quantiles).all()

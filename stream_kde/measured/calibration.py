@@ -20,6 +20,8 @@ from stream_kde.sums.points import quantiles
 
 _LEAST_READINGS = 16
 _LEAST_BLOCKS = 8
+# Short blocks miss about this share of S even when S/C₀ is small, since part of it may be slow.
+_HIDDEN = 0.15
 # How far the inflation at the last choice may stray. A window's evidence never grows.
 _SLACK, _SLACK_IN_A_WINDOW = 1.08, 1.2
 
@@ -107,7 +109,11 @@ class Calibration:
         between = kernel_choice.mean_and_long_run(terms, blocks.seconds)[1].sum() / gauge.variance
         if trust <= 0 or between <= 0:
             return worth
-        within = contrasts["contrast"] / contrasts["contrast_weight"] / (1 - worth / length)
+        within = (
+            contrasts["contrast"]
+            / contrasts["contrast_weight"]
+            / (1 - max(worth / length, _HIDDEN))
+        )
         evidence = min(2 * contrasts["contrast_weight"] / (blocks.seconds.sum() / 48) ** 2, 31)
         share = trust * evidence / (trust * evidence + blocks.seconds.size - 1)
         return float(worth * (1 - share + share * within / between))

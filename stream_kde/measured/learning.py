@@ -1,6 +1,6 @@
 """Feeds the bank under the measured calibration, and reviews its lanes as the record grows.
 
-A review falls after a fixed batch, each time the observed time has doubled (or quadrupled, once
+A review falls after a fixed batch, each time the observed time has grown threefold (sixfold once
 settled) or a window has passed. It wakes the lanes around the knee and those of the grid
 pairs, and rests the others.
 """
@@ -68,7 +68,7 @@ class State(msgspec.Struct, tag="measured"):
         earlier = duplicate(self.timeline)
         rows = math.ceil(selection.cadence_of(selection.rung_above(rows + 0.5) - 1))
         earlier.values, earlier.times = earlier.values[:rows], earlier.times[:rows]
-        return State(replace(self.settings, period=None), earlier)
+        return State(replace(self.settings, period=None, error=None), earlier)
 
     def calibration(self) -> Calibration | None:
         """Of all the readings. The state is used up."""
@@ -113,7 +113,7 @@ class State(msgspec.Struct, tag="measured"):
     def _review(self, sums: Sums) -> None:
         bank, memo = sums.bank, sums.memo
         calibration = Calibration(bank, memo, self.settings)
-        wait = bank.clock * (3 if calibration.settled else 1)
+        wait = bank.clock * (5 if calibration.settled else 2)
         # A window shorter than a few batches would otherwise be reviewed after each.
         longest = max(self.settings.window or math.inf, 8 * BATCH * calibration.spacing)
         memo.review_due = bank.clock + min(wait, longest)
