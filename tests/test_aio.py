@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from stream_kde.adapters.aio import Listener, Message, Outgoing, Reading, watch
 from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.pipeline import Pipeline
 from stream_kde.adapters.report import Snapshot
-from stream_kde.adapters.service import inbox, warmup
+from stream_kde.adapters.service import audience, inbox, warmup
 from stream_kde.adapters.service.tasks import first_to_end
 from stream_kde.adapters.settings import SettingsError
 
@@ -180,6 +181,20 @@ async def test_a_listeners_state_outlives_the_run(tmp_path):
     later.load = int
     with pytest.raises(UserError, match="state of 'names' cannot be read"):
         await last_reports([], state=tmp_path, listeners=[later])
+
+
+def test_a_large_state_is_saved_at_a_bounded_rate_and_at_exit(monkeypatch):
+    now = 0
+    monkeypatch.setattr(audience, "time", SimpleNamespace(monotonic=lambda: now))
+    large = SimpleNamespace(name="large", save=lambda: b"%1000000d" % now)
+    small = SimpleNamespace(name="small", save=lambda: b"%d" % now)
+    listeners, saves = audience.Audience([large, small], lambda _: None), {"large": [], "small": []}
+    for now in range(121):
+        if now < 60:
+            listeners.tell(lambda _: [Outgoing("a", b"")])
+        for row in listeners.unsaved(everyone=now == 120):
+            saves[row.name].append(now)
+    assert saves == {"large": [0, 50, 100, 120], "small": [*range(60), 120]}
 
 
 async def test_reports_are_a_period_apart_and_none_is_forgotten():

@@ -10,6 +10,8 @@ from stream_kde.adapters.service.store import Row, Store, StoreError
 log = logging.getLogger("stream_kde")
 
 _SAVE_EVERY = 300.0
+# A state is written whole, so a large one waits its turn, to spare the disk and the event loop.
+_BYTES_A_SECOND = 20_000
 
 
 class Audience:
@@ -17,7 +19,8 @@ class Audience:
         self.listeners = listeners
         self.failures = 0
         self._send = send
-        self._spoke: set[str] = set()
+        self._due: set[str] = set()
+        self._resting: dict[str, float] = {}
         self._saved: dict[str, bytes] = {}
         self._saved_at = time.monotonic()
 
@@ -26,7 +29,7 @@ class Audience:
             try:
                 for message in call(listener):
                     self._send(message)
-                    self._spoke.add(listener.name)
+                    self._due.add(listener.name)
             except Exception:
                 self._failed(listener)
 
@@ -43,20 +46,22 @@ class Audience:
 
     def unsaved(self, *, everyone: bool = False) -> list[Row]:
         """The states that are due to be saved, and differ from what `mark_saved` was given."""
-        if everyone or time.monotonic() > self._saved_at + _SAVE_EVERY:
-            self._saved_at = time.monotonic()
-            self._spoke.update(listener.name for listener in self.listeners)
-        rows = []
+        now, rows = time.monotonic(), []
+        if everyone or now > self._saved_at + _SAVE_EVERY:
+            self._saved_at = now
+            self._due.update(listener.name for listener in self.listeners)
         for listener in self.listeners:
-            if listener.name and listener.name in self._spoke:
+            name = listener.name
+            if name and name in self._due and (everyone or now >= self._resting.get(name, now)):
+                self._due.discard(name)
                 try:
                     data = listener.save()
                 except Exception:
                     self._failed(listener)
                     continue
-                if data != self._saved.get(listener.name, b""):
-                    rows.append(Row("listener", listener.name, 0, data))
-        self._spoke.clear()
+                self._resting[name] = now + len(data) / _BYTES_A_SECOND
+                if data != self._saved.get(name, b""):
+                    rows.append(Row("listener", name, 0, data))
         return rows
 
     def mark_saved(self, rows: Iterable[Row]) -> None:

@@ -49,7 +49,10 @@ class Listener:
         """Add pages beside the metrics, if the service answers HTTP."""
 
     def save(self) -> bytes:
-        """Called within a second of returning a message, every five minutes, and at exit."""
+        """Called soon after returning a message, every five minutes, and at exit.
+
+        But for the one at exit, a call waits a second for each 20 kB that the last one returned.
+        """
         return b""
 
     def load(self, data: bytes) -> None:
