@@ -139,6 +139,7 @@ async def test_a_report_file_shows_every_kind_of_series(page, tmp_path):
         "fault code": np.where(TIMES % 500, 20 + SIGNAL, -127 + SIGNAL),
         "constant": np.ones(200),
         "single": [3.0],
+        "young": [41.0, 42.0, 43.0],
         joint: np.column_stack([SIGNAL, 100 + SIGNAL[::-1] ** 2]),
     }.items():
         pipeline.extend(name, values, TIMES[: len(values)])
@@ -163,6 +164,9 @@ async def test_a_report_file_shows_every_kind_of_series(page, tmp_path):
     assert 10 < (await shown_range(page))[0] < 19
     await choose(page, "on and off")
     assert (await plotted(page, "#marginals .chart"))[-1]["x"] == [0]
+    await choose(page, "young")
+    peak = max((await plotted(page, "#marginals .chart"))[-1]["y"])
+    assert peak < (await page.evaluate(X_RANGE.replace("xaxis", "yaxis")))[1] < 3 * peak
     for name in ("constant", "single"):
         await choose(page, name)
         await page.expect(page.locator("#inflation")).to_be_hidden()
@@ -270,6 +274,14 @@ async def test_a_browser_is_sent_only_what_changed():
         assert (await since(cursor))[1:] == (False, ["a"])
         listener.on_reset("a")
         assert (await since(cursor))[1:] == (True, ["b"])
+
+
+async def test_the_service_s_own_reports_are_not_shown_as_skipped():
+    async with served() as (client, _, reports):
+        for topic in ("stream_kde/a/estimate", "c"):
+            reports.service.pipeline.take(Message(topic, b"{", START))
+        assert sum(reports.skipped.values()) == 2
+        assert [count for count, _ in (await (await client.get("/rows")).json())["skipped"]] == [1]
 
 
 def test_history_stays_small_and_spans_the_whole_time():

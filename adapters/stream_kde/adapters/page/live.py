@@ -112,6 +112,8 @@ class LivePage(Listener):
         since = 0 if whole else int(change)
         changed = takewhile(lambda entry: entry.change > since, reversed(self._entries.values()))
         service = self._service
+        skipped = service.pipeline.skipped
+        del skipped["own_output"]  # a filter such as '#' brings the reports back, which is no loss
         return _json(
             {
                 "cursor": f"{self._edition}-{self._changes}",
@@ -119,7 +121,7 @@ class LivePage(Listener):
                 "rows": [entry.row for entry in changed],
                 "title": ", ".join(service.settings.broker.topics),
                 "connected": service.link is None or service.link.subscribed.is_set(),
-                "skipped": explained(service.pipeline.skipped),
+                "skipped": explained(skipped),
             }
         )
 

@@ -64,7 +64,12 @@ function drawDensity(node, series, marginal) {
   const layout = {
     // Given as `range`, each update would undo the reader's zoom.
     xaxis: axis("", { autorangeoptions: { minallowed: range[0], maxallowed: range[1] }, showline: true }),
-    yaxis: axis("density", { rangemode: "tozero", visible: x.length > 0 }),
+    yaxis: axis("density", {
+      rangemode: "tozero",
+      visible: x.length > 0,
+      // A young series' band must not flatten its curve.
+      autorangeoptions: x.length ? { clipmax: 2.5 * Math.max(...pdf) } : {},
+    }),
   };
   if (atoms.length) {
     const masses = atoms.map((atom) => atom.mass);
