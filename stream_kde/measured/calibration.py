@@ -98,15 +98,16 @@ class Calibration:
     @cached_property
     def worth(self) -> float:
         """S/C₀, pooled with what merged blocks left behind, which nearly doubles its evidence."""
-        worth, gauge, blocks = self.choice.worth, self.bank.gauge, self._evidence
+        worth, blocks = self.choice.worth, self._evidence
         contrasts = self.bank.progress[0]
-        if not contrasts["contrast"] or blocks is not self._closed:
+        # Several axes vary in so many ways that the blocks alone are evidence enough.
+        several = len(self._memo.increments) > 1
+        if several or not contrasts["contrast"] or blocks is not self._closed:
             return worth
         length = contrasts["contrast_length"] / contrasts["contrast_weight"]
         # Blocks too short to be independent differ too little: a little is made up for.
         trust = min(2 - 5 * worth / length, 1)
-        terms = gauge.placement.move(np.ascontiguousarray(blocks.sums.T))
-        between = kernel_choice.mean_and_long_run(terms, blocks.seconds)[1].sum() / gauge.variance
+        between = self.gauged_worth(self.bank.gauge)
         if trust <= 0 or between <= 0:
             return worth
         within = (
@@ -117,6 +118,12 @@ class Calibration:
         evidence = min(2 * contrasts["contrast_weight"] / (blocks.seconds.sum() / 48) ** 2, 31)
         share = trust * evidence / (trust * evidence + blocks.seconds.size - 1)
         return float(worth * (1 - share + share * within / between))
+
+    def gauged_worth(self, gauge: Gauge) -> float:
+        """S/C₀ between the closed blocks, under a gauge's kernel."""
+        terms = gauge.placement.move(np.ascontiguousarray(self._closed.sums.T))
+        long_run = kernel_choice.mean_and_long_run(terms, self._closed.seconds)[1]
+        return float(long_run.sum() / gauge.variance)
 
     @cached_property
     def knee(self) -> Knee:

@@ -54,7 +54,9 @@ def candidates(basis: Lattice, blocks: Blocks, atoms: Flags, turn: float | None)
     for a, axis in enumerate(axes):
         # From where the comb stands out along an axis, the knots can tell nothing more.
         along = tuple(slice(side // 2) if other == a else 0 for other in range(dimensions))
-        blind = np.append(axis.comb > (noise + power / _ABOVE_COMB)[along], True).argmax()
+        # The signal's own power has zeros, which are no such place, so look a little to each side.
+        clear = np.convolve(power[along], np.ones(5) / 5, "same") / _ABOVE_COMB + noise[along]
+        blind = np.append(axis.comb > clear, True).argmax()
         signal.swapaxes(0, a)[blind : side - blind + 1] = 0
 
     shares, atom_spread = mean_and_long_run(blocks.sums[:, atoms].T, blocks.seconds)

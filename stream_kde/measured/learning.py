@@ -121,7 +121,11 @@ class State(msgspec.Struct, tag="measured"):
             return
         knee, wanted = calibration.knee.rung, set(calibration.rungs.values())
         settled = calibration.settled
-        bank.gauge, bank.pitches = calibration.gauge(), calibration.pitches()
+        gauge = calibration.gauge()
+        # What was measured under the old gauge is carried over in proportion.
+        if bank.progress["contrast"][0] and (before := calibration.gauged_worth(bank.gauge)):
+            bank.progress["contrast"] *= calibration.gauged_worth(gauge) / before
+        bank.gauge, bank.pitches = gauge, calibration.pitches()
         memo.rung, memo.settled = knee, settled
         fastest = selection.rung_above(1.05 * calibration.spacing)
         # Readings that are clearly independent need no lane: every pair takes them all.
