@@ -142,6 +142,9 @@ async def test_a_full_inbox_makes_the_broker_wait(mosquitto, monkeypatch):
     [
         ({"url": "mqtt://ada:hunter2@host"}, "holds a password"),
         ({"url": "mqtt://ada:hunter2/x@host"}, "should look like"),
+        ({"url": "192.168..1"}, "should look like"),
+        ({"topics": ("a/b\r",)}, "no topic may"),
+        ({"topics": ("caf\udce9",)}, "no topic may"),
         ({"url": "http://host"}, "needs mqtt://"),
         ({"ca_file": "ca.crt"}, "mqtts://"),
         ({"topics": ("a/#/b",)}, "not a topic filter"),

@@ -1,12 +1,14 @@
 import asyncio
 import io
 import json
+import signal
 import time
 
 import aiomqtt
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from fleet import COMMAND
 
 from stream_kde.adapters.cli import main
 from stream_kde.adapters.simulation import publish_sensors
@@ -52,6 +54,10 @@ def test_bad_flags_are_explained(flags, cause):
     assert cause in result.stderr
 
 
+async def started(flags):
+    return await asyncio.create_subprocess_exec(*COMMAND, "simulate", *flags.split())
+
+
 async def received(client, count):
     async with asyncio.timeout(60):
         return [json.loads((await anext(client.messages)).payload) for _ in range(count)]
@@ -61,11 +67,21 @@ async def test_a_fast_run_reaches_the_broker_and_ends_at_the_present(mosquitto):
     async with aiomqtt.Client(mosquitto.host, mosquitto.port) as client:
         await client.subscribe("lab/a", qos=1)
         flags = f"--broker {mosquitto.url} --topic lab/a --readings 50 --interval 60 --pace inf"
-        result = await asyncio.to_thread(simulate, *flags.split(), "--seed", 2)
-        assert result.exit_code == 0
+        assert await (await started(f"{flags} --seed 2")).wait() == 0
         messages = await received(client, 50)
     assert [each["value"] for each in messages] == Sensor(interval=60, seed=2).read(50)[1].tolist()
     assert 0 < time.time() - messages[-1]["ts"] < 300
+
+
+async def test_ctrl_c_is_the_normal_end_of_an_endless_run(mosquitto):
+    async with aiomqtt.Client(mosquitto.host, mosquitto.port) as client:
+        await client.subscribe("lab/a", qos=1)
+        process = await started(f"--broker {mosquitto.url} --topic lab/a")
+        try:
+            await received(client, 1)
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert await process.wait() == 0
 
 
 async def test_sensors_are_published_in_order_of_time_and_no_faster_than_the_pace(mosquitto):

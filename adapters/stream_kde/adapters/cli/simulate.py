@@ -127,15 +127,15 @@ def _csv(sensor: "Sensor", readings: int, chunk: int = 8192) -> Iterator[str]:
 def _publish(sensor: "Sensor", settings: "Settings", pace: float, readings: float) -> None:
     import aiomqtt
 
-    from stream_kde.adapters.mqtt.connection import connected, run_loop
+    from stream_kde.adapters.mqtt.connection import connected, run_loop, until_signalled
     from stream_kde.adapters.simulation import publish_sensors
 
-    async def publish() -> int:
+    async def publish() -> None:
         async with connected(settings.broker) as client:
-            return await publish_sensors(client, [sensor], pace=pace, readings=readings)
+            sent = await publish_sensors(client, [sensor], pace=pace, readings=readings)
+        click.echo(f"Published {sent:,} readings on {sensor.topic}.", err=True)
 
     try:
-        sent = run_loop(publish())
+        run_loop(until_signalled(publish()))
     except aiomqtt.MqttError as error:
         raise UserError(f"lost the broker at {settings.broker.address} ({error})") from None
-    click.echo(f"Published {sent:,} readings on {sensor.topic}.", err=True)

@@ -1,6 +1,7 @@
 """The `[broker]` section of the settings."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -9,6 +10,8 @@ import msgspec
 
 PASSWORD_VARIABLE = "STREAM_KDE_PASSWORD"
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
+# Brokers hang up on control characters. Surrogates stand for bytes that were not UTF-8.
+_NOT_IN_MQTT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class Address(NamedTuple):
@@ -60,6 +63,7 @@ class BrokerSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
         try:
             parts = urlsplit(self.url if "://" in self.url else f"mqtt://{self.url}")
             port = parts.port
+            (parts.hostname or "").encode("idna")  # as a socket will, refusing 10.0..1
         except ValueError:
             raise ValueError("the broker address should look like mqtt://HOST:PORT") from None
         if parts.password is not None:
@@ -93,7 +97,9 @@ def _check_filter(topic: str) -> None:
             "consumers; give each process its own topic filter"
         )
     inside_a_level = any(len(level) > 1 and ("+" in level or "#" in level) for level in levels)
-    if not topic or "\0" in topic or inside_a_level or "#" in levels[:-1]:
+    if _NOT_IN_MQTT.search(topic):
+        raise ValueError(f"{topic!r} holds a character that no topic may")
+    if not topic or inside_a_level or "#" in levels[:-1]:
         raise ValueError(
             f"{topic!r} is not a topic filter: + stands for one whole level, # for the last ones"
         )
