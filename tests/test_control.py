@@ -182,7 +182,9 @@ def test_tasmota_is_told_whole_seconds_unless_it_is_a_dry_run_or_a_trial(dry_run
         assert near(int(payload), 100 * KNEE)
 
 
-def test_through_a_broker_a_sensor_is_slowed_and_followed(mosquitto):
+def test_through_a_broker_a_sensor_is_slowed_and_followed(mosquitto, monkeypatch):
+    # Each batch waits for the report on the last one, so gathering would only add idle time.
+    monkeypatch.setattr("stream_kde.adapters.service.service._GATHER", 0.001)
     run = runpy.run_path(str(ROOT / "benchmarks" / "closed_loop.py"))["run"]
     fast = 0.0125
     (before, after), report = run_loop(run(mosquitto.url, fast, [(1, 30_000), (10, 5_000)]))
