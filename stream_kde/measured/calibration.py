@@ -8,7 +8,14 @@ import numpy as np
 
 from stream_kde import kernels, status
 from stream_kde.arrays import Flags, Floats
-from stream_kde.measured import kernel_choice, lattice_risk, probe_risk, roughness, selection
+from stream_kde.measured import (
+    contrasts,
+    kernel_choice,
+    lattice_risk,
+    probe_risk,
+    roughness,
+    selection,
+)
 from stream_kde.measured.kernel_choice import Candidates, KernelChoice
 from stream_kde.measured.selection import Knee, Pair
 from stream_kde.settings import Settings
@@ -20,8 +27,6 @@ from stream_kde.sums.points import quantiles
 
 _LEAST_READINGS = 16
 _LEAST_BLOCKS = 8
-# Short blocks miss about this share of S even when S/C₀ is small, since part of it may be slow.
-_HIDDEN = 0.15
 # How far the inflation at the last choice may stray. A window's evidence never grows.
 _SLACK, _SLACK_IN_A_WINDOW = 1.08, 1.2
 
@@ -79,9 +84,7 @@ class Calibration:
 
     @cached_property
     def choice(self) -> KernelChoice:
-        return (
-            self._first_choice if self._evidence is self._closed else self._choose(self._evidence)
-        )
+        return self._first_choice if self._evidence is self.closed else self._choose(self._evidence)
 
     @cached_property
     def spacing(self) -> float:
@@ -97,33 +100,13 @@ class Calibration:
 
     @cached_property
     def worth(self) -> float:
-        """S/C₀, pooled with what merged blocks left behind, which nearly doubles its evidence."""
-        worth, blocks = self.choice.worth, self._evidence
-        contrasts = self.bank.progress[0]
+        """S/C₀: the seconds that add as much as one independent reading."""
         # Several axes vary in so many ways that the blocks alone are evidence enough.
-        several = len(self._memo.increments) > 1
-        if several or not contrasts["contrast"] or blocks is not self._closed:
-            return worth
-        length = contrasts["contrast_length"] / contrasts["contrast_weight"]
-        # Blocks too short to be independent differ too little: a little is made up for.
-        trust = min(2 - 5 * worth / length, 1)
-        between = self.gauged_worth(self.bank.gauge)
-        if trust <= 0 or between <= 0:
-            return worth
-        within = (
-            contrasts["contrast"]
-            / contrasts["contrast_weight"]
-            / (1 - max(worth / length, _HIDDEN))
+        if len(self._memo.increments) > 1 or self._evidence is not self.closed:
+            return self.choice.worth
+        return contrasts.pooled(
+            self.choice.worth, self.closed, self.bank.gauge, self.bank.progress[0]
         )
-        evidence = min(2 * contrasts["contrast_weight"] / (blocks.seconds.sum() / 48) ** 2, 31)
-        share = trust * evidence / (trust * evidence + blocks.seconds.size - 1)
-        return float(worth * (1 - share + share * within / between))
-
-    def gauged_worth(self, gauge: Gauge) -> float:
-        """S/C₀ between the closed blocks, under a gauge's kernel."""
-        terms = gauge.placement.move(np.ascontiguousarray(self._closed.sums.T))
-        long_run = kernel_choice.mean_and_long_run(terms, self._closed.seconds)[1]
-        return float(long_run.sum() / gauge.variance)
 
     @cached_property
     def knee(self) -> Knee:
@@ -131,8 +114,8 @@ class Calibration:
         return selection.find_knee(
             self.worth,
             self.bank.lanes,
-            _usual_spacing(self.blocks if self._evidence is self._closed else self._evidence),
-            float(self._closed.seconds.sum()),
+            _usual_spacing(self.blocks if self._evidence is self.closed else self._evidence),
+            float(self.closed.seconds.sum()),
             self._settings.inflation,
             selection.Chosen(self._memo.rung, slack if self._memo.review_due else 1.0),
         )
@@ -174,7 +157,7 @@ class Calibration:
             return Status.CONSTANT, "Every reading has the same value."
         if not self.measurable:
             return Status.LEARNING, "Too little has been seen so far to judge."
-        if self._outpaced.any() and self._evidence is self._closed:
+        if self._outpaced.any() and self._evidence is self.closed:
             return Status.LEARNING, (
                 "Most of the record was sampled far more slowly than now, so the advised interval "
                 "is an upper bound until the faster readings fill more of it."
@@ -208,18 +191,18 @@ class Calibration:
         return probe_risk.probe_index(self.choice.order, self.choice.indices[self.choice.order])
 
     @cached_property
-    def _closed(self) -> Blocks:
+    def closed(self) -> Blocks:
         # The open block changes with every reading, and would make the selection flicker.
         return self.blocks.only(slice(self.bank.closed)) if self.bank.closed > 2 else self.blocks
 
     @cached_property
     def _first_choice(self) -> KernelChoice:
-        return self._choose(self._closed)
+        return self._choose(self.closed)
 
     @cached_property
     def _outpaced(self) -> Flags:
         """Blocks from before the sensor sped up, whose long holds would pass for the signal's."""
-        closed, newest = self._closed, self.blocks.only(slice(-2, None))
+        closed, newest = self.closed, self.blocks.only(slice(-2, None))
         present = float((newest.seconds / np.maximum(newest.readings, 1)).min())
         slow = closed.seconds > closed.readings * max(4 * present, self._first_choice.worth / 4)
         outpaced: Flags = slow & (closed.seconds @ slow > closed.seconds.sum() / 4)
@@ -230,7 +213,7 @@ class Calibration:
         """The blocks that the selection rests on."""
         fast = ~self._outpaced
         usable = _LEAST_BLOCKS <= np.count_nonzero(fast) < fast.size
-        return self._closed.only(fast) if usable else self._closed
+        return self.closed.only(fast) if usable else self.closed
 
     def _choose(self, blocks: Blocks) -> KernelChoice:
         settings, observed = self._settings, float(blocks.seconds.sum())

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from stream_kde.measured import probe_risk, roughness, selection
 from stream_kde.measured.calibration import Calibration, Memo
+from stream_kde.measured.contrasts import between_blocks
 from stream_kde.plans.periods import PeriodTracker
 from stream_kde.settings import Settings
 from stream_kde.state import duplicate
@@ -123,8 +124,10 @@ class State(msgspec.Struct, tag="measured"):
         settled = calibration.settled
         gauge = calibration.gauge()
         # What was measured under the old gauge is carried over in proportion.
-        if bank.progress["contrast"][0] and (before := calibration.gauged_worth(bank.gauge)):
-            bank.progress["contrast"] *= calibration.gauged_worth(gauge) / before
+        if bank.progress["contrast"][0] and (
+            before := between_blocks(calibration.closed, bank.gauge)
+        ):
+            bank.progress["contrast"] *= between_blocks(calibration.closed, gauge) / before
         bank.gauge, bank.pitches = gauge, calibration.pitches()
         memo.rung, memo.settled = knee, settled
         fastest = selection.rung_above(1.05 * calibration.spacing)
