@@ -79,9 +79,11 @@ async def test_ctrl_c_is_the_normal_end_of_an_endless_run(mosquitto):
         process = await started(f"--broker {mosquitto.url} --topic lab/a")
         try:
             await received(client, 1)
+            process.send_signal(signal.SIGINT)  # about when the broker's answer reaches it
+            assert await asyncio.wait_for(process.wait(), 60) == 0
         finally:
-            process.send_signal(signal.SIGINT)
-        assert await process.wait() == 0
+            if process.returncode is None:
+                process.kill()
 
 
 async def test_sensors_are_published_in_order_of_time_and_no_faster_than_the_pace(mosquitto):

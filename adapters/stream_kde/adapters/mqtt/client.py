@@ -1,11 +1,15 @@
 """aiomqtt's client, mended where a process that reconnects for a year would trip on it."""
 
 import asyncio
+import math
 import threading
+from collections.abc import Awaitable
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import aiomqtt
+
+Result = TypeVar("Result")
 
 
 class Client(aiomqtt.Client):
@@ -28,6 +32,15 @@ class Client(aiomqtt.Client):
                 await super().__aexit__(*exception)
         finally:
             self._abandon()
+
+    async def _wait_for(self, fut: Awaitable[Result], timeout: float | None) -> Result:  # noqa: ASYNC109
+        # Before Python 3.12, aiomqtt's `wait_for` loses a Ctrl-C that comes with an answer.
+        seconds = self.timeout if timeout is None else timeout
+        try:
+            async with asyncio.timeout(None if seconds == math.inf else seconds):
+                return await fut
+        except TimeoutError:
+            raise aiomqtt.MqttError("it did not answer in time") from None
 
     def _abandon(self) -> None:
         # Otherwise a late answer would revive this connection beside its successor.

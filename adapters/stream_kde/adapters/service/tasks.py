@@ -44,7 +44,7 @@ async def within(seconds: float, *steps: Callable[[], Awaitable[None]]) -> None:
 
 
 async def cancel(*tasks: asyncio.Future[Any]) -> None:
-    # Before Python 3.12, the `wait_for` inside aiomqtt can swallow a cancellation. So insist.
+    # Before Python 3.12, a `wait_for` in the user's source can swallow a cancellation. So insist.
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=2)
     for task in tasks:
