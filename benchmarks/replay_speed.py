@@ -51,7 +51,7 @@ class Result(NamedTuple):
     peer_cpu_seconds: float
 
 
-def measure(rows: int = 10_000_000, *, newest_first: bool = False, repeats: int = 3) -> Result:
+def measure(rows: int = 10_000_000, *, newest_first: bool = False, repeats: int = 5) -> Result:
     """Time both sides in turn on one file of 50 Hz readings with ISO times."""
     with tempfile.TemporaryDirectory() as folder:
         path, small = Path(folder, "sensor.csv"), Path(folder, "small.csv")

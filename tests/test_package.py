@@ -6,6 +6,9 @@ import importlib
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+
+from stream_kde.adapters.cli import main
 
 ROOT = Path(__file__).parents[1]
 WORLDLY = {"asyncio", "io", "logging", "os", "pathlib", "socket", "sys", "time", "aiomqtt", "river"}
@@ -42,3 +45,9 @@ def test_the_examples_in_docstrings_run():
                 results.append(doctest.testmod(importlib.import_module(name)))
     assert results
     assert not any(result.failed for result in results)
+
+
+@pytest.mark.parametrize("flag", ["demo --duration", "simulate ou --pace", "replay - --every"])
+def test_nan_is_no_positive_number(flag):
+    result = CliRunner().invoke(main, [*flag.split(), "nan"])
+    assert (result.exit_code, "nan is not a number" in result.output) == (2, True)

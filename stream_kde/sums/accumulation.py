@@ -1,5 +1,7 @@
 """The hot loop: adds placed readings to the open block and to the lanes."""
 
+import math
+
 import numpy as np
 
 from stream_kde.arrays import Floats, Indices, Integers, Record, Singles
@@ -66,7 +68,8 @@ def accumulate(
             i, state["clock"] = last, until
             if until == state["due"]:
                 close(sums, blocks, lanes, state, gauge)
-        forget(horizon, earliest, sums, blocks, lanes, state)
+        if window < math.inf:
+            forget(horizon, earliest, sums, blocks, lanes, state)
 
 
 @compiled

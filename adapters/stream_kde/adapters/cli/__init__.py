@@ -1,6 +1,7 @@
 """The `stream-kde` command. Each command has a module, and imports what is heavy when it runs."""
 
 import logging
+import os
 import sys
 from contextlib import suppress
 from importlib import import_module
@@ -42,5 +43,7 @@ class _StandardError(logging.Handler):
 @click.version_option(package_name="stream-kde")
 def main() -> None:
     """The live distribution of every MQTT sensor, and how often it is worth sampling."""
+    # The matrices are small, so more threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(message)s", handlers=[_StandardError()])
     logging.getLogger("stream_kde").setLevel(logging.INFO)

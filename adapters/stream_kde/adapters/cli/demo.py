@@ -4,13 +4,14 @@ from importlib.util import find_spec
 
 import click
 
+from stream_kde.adapters.cli.options import POSITIVE
 from stream_kde.adapters.errors import UserError
 
 
 @click.command()
 @click.option(
     "--duration",
-    type=click.FloatRange(0, min_open=True),
+    type=POSITIVE,
     default=20,
     show_default=True,
     metavar="SECONDS",

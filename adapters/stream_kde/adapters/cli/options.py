@@ -1,6 +1,7 @@
 """Flags that commands share. Each overrides one key of the settings file."""
 
 import functools
+import math
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,20 @@ import click
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 _SEPARATOR = "__"
+
+
+class _NumberRange(click.FloatRange):
+    """nan passes every comparison that click makes."""
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        if math.isnan(number := float(super().convert(value, param, ctx))):
+            self.fail("nan is not a number", param, ctx)
+        return number
+
+
+POSITIVE = _NumberRange(1e-9)
 
 
 def setting(flag: str, key: str, **attributes: Any) -> Decorator:

@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from stream_kde.adapters.cli.options import BROKER, ESTIMATOR, Decorator, setting, with_settings
+from stream_kde.adapters.cli.options import (
+    BROKER,
+    ESTIMATOR,
+    POSITIVE,
+    Decorator,
+    setting,
+    with_settings,
+)
 from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.files.settings import DateOrder, TimeUnit
 
@@ -22,7 +29,6 @@ if TYPE_CHECKING:
     from stream_kde.adapters.report import Report
     from stream_kde.adapters.settings import Settings
 
-_POSITIVE = click.FloatRange(1e-9)
 _BYTES_WORTH_A_BAR = 10 << 20
 
 
@@ -39,7 +45,7 @@ FILE_FLAGS = (
     _file("--by", "COLUMN", "A column that tells series apart; may be repeated.", multiple=True),
     _file("--joint", "A,B", "Columns to estimate together; may be repeated.", multiple=True),
     _file("--missing", "VALUE", "A fault code, such as -999; may be repeated.", multiple=True),
-    _file("--rate", "HZ", "Rows a second, for a file with no time.", type=_POSITIVE),
+    _file("--rate", "HZ", "Rows a second, for a file with no time.", type=POSITIVE),
     _file("--date-order", None, "Of day, month and year.", type=click.Choice(get_args(DateOrder))),
     _file("--time-format", "FORMAT", "For unusual times, such as '%j %Y %H%M'."),
     _file("--time-unit", None, "Of times that are numbers.", type=click.Choice(get_args(TimeUnit))),
@@ -65,10 +71,10 @@ FILE_FLAGS = (
     help="Also write the reports as one web page, with charts.",
 )
 @click.option(
-    "--every", type=_POSITIVE, metavar="SECONDS", help="Also report this often, in recorded time."
+    "--every", type=POSITIVE, metavar="SECONDS", help="Also report this often, in recorded time."
 )
 @click.option(
-    "--speed", type=_POSITIVE, metavar="TIMES", help="Play at this many times the recorded pace."
+    "--speed", type=POSITIVE, metavar="TIMES", help="Play at this many times the recorded pace."
 )
 @click.option("--publish", is_flag=True, help="Send it to the broker instead; --broker implies it.")
 @click.option("--prefix", default="replay", show_default=True, help="Of topics; '' for none.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stream_kde.adapters.cli.options import BROKER, with_settings
+from stream_kde.adapters.cli.options import BROKER, POSITIVE, with_settings
 from stream_kde.adapters.errors import UserError
 
 if TYPE_CHECKING:
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from stream_kde.simulators import Sensor
 
 _FILE_READINGS = 50_000
-_POSITIVE = click.FloatRange(0, min_open=True)
 
 
 @click.command(context_settings={"show_default": True})
@@ -28,13 +27,13 @@ _POSITIVE = click.FloatRange(0, min_open=True)
     help=f"How many to take.  [default: {_FILE_READINGS} for a file, no end for a broker]",
 )
 @click.option("--interval", default=0.02, help="Seconds between readings.")
-@click.option("--correlation-time", default=1.0, type=_POSITIVE, help="The process's, in seconds.")
+@click.option("--correlation-time", default=1.0, type=POSITIVE, help="The process's, in seconds.")
 @click.option("--mean", default=0.0, help="Added to the process.")
 @click.option("--spread", default=1.0, help="Multiplies the process.")
 @click.option("--dimensions", default=1, type=click.IntRange(1, 64), help="Independent axes.")
 @click.option("--seed", type=click.IntRange(0), help="Repeat a run exactly.")
 @click.option("--start", type=float, help="The first timestamp, in seconds since 1970.")
-@click.option("--pace", default=1.0, type=_POSITIVE, help="Times real time, for a broker; or inf.")
+@click.option("--pace", default=1.0, type=POSITIVE, help="Times real time, for a broker; or inf.")
 @click.option("--noise", default=0.0, help="Standard deviation of measurement error.")
 @click.option("--resolution", default=0.0, help="Round values to multiples of this.")
 @click.option("--jitter", default=0.0, help="Read late by up to this share of the interval.")
