@@ -1,7 +1,7 @@
 """Taking readings and saving state, the same for either calibration."""
 
 import math
-from array import array
+import struct
 from datetime import UTC, datetime
 from typing import Any, Generic, Protocol, Self, TypeVar
 
@@ -16,6 +16,8 @@ Time = float | datetime | np.datetime64
 
 # Large enough to hide Python's overhead, small enough for the processor's cache.
 _CHUNK = 1 << 16
+_ROW = struct.Struct("dd")
+_pack_row = _ROW.pack
 
 
 class Absorbing(Protocol):
@@ -36,8 +38,9 @@ class Intake(Generic[State]):
 
     def __init__(self, whole: State) -> None:
         self._state, self._timeline = whole, whole.timeline
-        self._values, self._times = array("d"), array("d")
-        # Values wait here until they would complete a batch; 0 sends each down the general path.
+        # Single readings wait here, as rows of values and time, until they would complete a batch.
+        self._rows = bytearray()
+        # The bytes that lone numbers may fill before that; 0 sends each down the general path.
         self._room = 0
 
     def update(self, x: ArrayLike, t: Time) -> None:
@@ -45,15 +48,14 @@ class Intake(Generic[State]):
 
         A datetime without a zone is taken as UTC, so that differences between them are exact.
         """
-        values = self._values
-        if len(values) < self._room:
+        rows = self._rows
+        if len(rows) < self._room:
             try:
-                values.append(x)  # type: ignore[arg-type]
                 # The sum refuses a datetime64, which would otherwise pass as nanoseconds.
-                self._times.append(t + 0.0)  # type: ignore[operator]
+                rows += _pack_row(x, t + 0.0)  # type: ignore[operator]
                 return
-            except (TypeError, OverflowError):
-                del values[len(self._times) :]
+            except (TypeError, OverflowError, struct.error):
+                pass
         self._update_generally(x, t)
 
     def update_many(self, xs: ArrayLike, ts: Any = None, *, nan_is_gap: bool = False) -> None:
@@ -123,23 +125,23 @@ class Intake(Generic[State]):
         if values.ndim > 1:
             raise ValueError(f"one reading cannot have shape {values.shape}: use update_many")
         self._check_dimensions(values.size)
-        self._times.append(_second(t))
-        self._values.frombytes(values.tobytes())
-        if len(self._times) >= self._timeline.room or not self._timeline.dimensions:
-            self._flush()
+        row = values.tobytes() + struct.pack("d", _second(t))
+        self._rows += row
+        if len(self._rows) >= len(row) * self._timeline.room or not self._timeline.dimensions:
+            self._flush(values.size)
 
-    def _flush(self) -> Timeline:
-        if self._times:
-            values, times = np.frombuffer(self._values), np.frombuffer(self._times)
-            self._values, self._times = array("d"), array("d")
-            self._push(values.reshape(times.size, -1), times, nan_is_gap=False)
+    def _flush(self, dimensions: int = 0) -> Timeline:
+        if self._rows:
+            width = (dimensions or self._timeline.dimensions) + 1
+            rows, self._rows = np.frombuffer(self._rows).reshape(-1, width), bytearray()
+            self._push(rows[:, :-1], rows[:, -1], nan_is_gap=False)
         return self._timeline
 
     def _push(self, values: Floats, times: Floats, nan_is_gap: bool) -> None:
         timeline = self._timeline
         if held := timeline.push(self._prepare(values), times, nan_is_gap):
             self._state.absorb(held)
-        self._room = timeline.room - 1 if timeline.dimensions == 1 else 0
+        self._room = _ROW.size * (timeline.room - 1) if timeline.dimensions == 1 else 0
 
     def _prepare(self, values: Floats) -> Floats:
         """The values in the form in which they are summed."""
