@@ -69,7 +69,7 @@ def cells_of(calibration: Calibration) -> dict[Pair, Cell]:
     bank, choice = calibration.bank, calibration.choice
     counts, lanes = bank.counts, bank.lanes
     awake = {rung: lane for rung, lane in selection.awake_rungs(lanes).items() if counts[lane]}
-    every_reading = selection.rung_above(1.05 * calibration.spacing) - 1
+    every_reading = selection.fastest_rung(calibration.spacing) - 1
     available = sorted({every_reading, *awake}, reverse=True)
     sources: dict[int, tuple[float, int, float, int | None]] = {}
     for rung in {every_reading, *calibration.rungs.values()}:

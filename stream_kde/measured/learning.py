@@ -130,7 +130,7 @@ class State(msgspec.Struct, tag="measured"):
             bank.progress["contrast"] *= between_blocks(calibration.closed, gauge) / before
         bank.gauge, bank.pitches = gauge, calibration.pitches()
         memo.rung, memo.settled = knee, settled
-        fastest = selection.rung_above(1.05 * calibration.spacing)
+        fastest = selection.fastest_rung(calibration.spacing)
         # Readings that are clearly independent need no lane: every pair takes them all.
         if knee is None and calibration.knee.inflation[0] < (1 + self.settings.inflation) / 2:
             _keep_awake(bank, [])

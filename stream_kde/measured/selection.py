@@ -28,6 +28,11 @@ def rung_above(cadence: float) -> int:
     return math.ceil(RUNGS_PER_OCTAVE * math.log2(cadence) - 1e-9)
 
 
+def fastest_rung(spacing: float) -> int:
+    """The first rung that is clearly slower than the readings, and so worth a lane."""
+    return rung_above(1.05 * spacing)
+
+
 def awake_rungs(lanes: Records) -> dict[int, int]:
     """The lane at each rung that has one."""
     cadences = enumerate(lanes["cadence"].tolist())
@@ -52,7 +57,7 @@ def find_knee(
     worth: float, lanes: Records, spacing: float, observed: float, limit: float, held: Chosen
 ) -> Knee:
     awake = awake_rungs(lanes)
-    first = rung_above(1.05 * spacing)
+    first = fastest_rung(spacing)
     # Cadences far below S/C₀ cannot pass, and at the top even an unmeasured one does.
     first = max(first, min([rung_above(max(worth, spacing) / (4 * limit)), *awake]))
     top = max([rung_above(max(worth, spacing) * max(4, 2 / (limit - 1))), *awake])
