@@ -1,7 +1,6 @@
 import asyncio
 import json
 import logging
-import re
 import runpy
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import msgspec
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from manual import blocks
 from scipy.stats import norm
 
 from stream_kde.adapters.aio import watch
@@ -261,9 +261,9 @@ def test_a_published_sensor_wakes_for_a_faster_interval(mosquitto):
 
 def test_the_manual_s_rules_and_code_work():
     manual = (ROOT / "docs" / "plans.md").read_text(encoding="utf-8")
-    for text in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL):
+    for text in blocks(manual, "toml"):
         assert msgspec.toml.decode(text, type=Settings).control
-    for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+    for code in blocks(manual, "python"):
         exec(code, {})
     for key in ControlSettings.__struct_fields__:
         assert f"`{key}`" in manual

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from manual import blocks
 from scipy.stats import norm
 
 from stream_kde.adapters.settings import Settings
@@ -42,8 +43,8 @@ def test_the_example_of_a_test_passes_without_this_project_s_configuration(tmp_p
 def test_the_snippets_on_integrations_run_and_give_the_real_defaults(capsys, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     manual = (EXAMPLES.parent / "docs" / "integrations.md").read_text(encoding="utf-8")
-    (defaults,) = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    (defaults,) = blocks(manual, "toml")
     assert msgspec.toml.decode(defaults, type=Settings) == Settings()
-    for snippet in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+    for snippet in blocks(manual, "python"):
         exec(snippet, {})
     assert "50,000 readings every 10 s" in capsys.readouterr().out

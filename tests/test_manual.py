@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import pytest
 from brokers import wait_until
+from manual import blocks
 
 from stream_kde.adapters.settings import Settings
 
@@ -17,15 +18,11 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-
-
 def test_the_guide_runs_from_top_to_bottom(mosquitto, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("BROKER", mosquitto.url)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    guide, services, printed = ROOT / "docs" / "guide.md", [], ""
+    guide, services, printed = (ROOT / "docs" / "guide.md").read_text("utf-8"), [], ""
     try:
         for script in blocks(guide, "sh"):
             if script.startswith("stream-kde run"):
@@ -57,13 +54,13 @@ def finish(script):
 
 @pytest.mark.parametrize("name", ["README", "docs/estimator", "docs/method", "docs/plans"])
 def test_snippets_run(name, capsys):
-    for snippet in blocks(ROOT / f"{name}.md", "python"):
+    for snippet in blocks((ROOT / f"{name}.md").read_text("utf-8"), "python"):
         exec(snippet, {})
     assert capsys.readouterr().out
 
 
 def test_every_settings_file_loads():
-    files = [text for page in PAGES for text in blocks(page, "toml")]
+    files = [text for page in PAGES for text in blocks(page.read_text("utf-8"), "toml")]
     assert files
     assert all(msgspec.toml.decode(text, type=Settings) for text in files)
 

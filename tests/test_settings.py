@@ -1,10 +1,10 @@
 """The settings file."""
 
 import math
-import re
 from pathlib import Path
 
 import pytest
+from manual import blocks
 
 from stream_kde.adapters.pipeline import Pipeline
 from stream_kde.adapters.settings import (
@@ -105,7 +105,7 @@ def test_settings_that_no_estimator_accepts_are_refused_at_the_start(load, keys)
 
 def test_the_manual_has_a_working_example_and_every_key_and_reason(load):
     manual = (DOCS / "settings.md").read_text(encoding="utf-8")
-    settings = load(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
+    settings = load(blocks(manual, "toml")[0])
     assert Pipeline(settings).settings.for_series("plant/2/probe/.humidity").bounds == (0, 100)
     for key in TopicSettings.__struct_fields__ + Limits.__struct_fields__:
         assert f"`{key}`" in manual
