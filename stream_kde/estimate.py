@@ -10,23 +10,23 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stream_kde.advice import answers, interval
-from stream_kde.advice.plan import Advice, Plan
 from stream_kde.arrays import Floats
 from stream_kde.clock.timeline import Held
 from stream_kde.density import Atom, Distribution
 from stream_kde.density.marginal import marginal
 from stream_kde.display import notebook, words
+from stream_kde.estimator_state import State
 from stream_kde.history.spans import Span
 from stream_kde.measured.calibration import Calibration
 from stream_kde.measured.cells import Cell, cells_of
 from stream_kde.measured.joint import AtPoints, JointDensity
-from stream_kde.measured.learning import State
 from stream_kde.measured.selection import Pair
+from stream_kde.plans import answers, interval
+from stream_kde.plans.plan import Advice, Plan
+from stream_kde.plans.tracker import ThinningTracker
 from stream_kde.settings import Settings, share, whole
 from stream_kde.state import duplicate
 from stream_kde.status import Status
-from stream_kde.thinning.tracker import ThinningTracker
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,19 +8,19 @@ from numpy.typing import ArrayLike
 
 from stream_kde import settings
 from stream_kde.arrays import Floats, ShapeError
+from stream_kde.carrying import carry_over
 from stream_kde.clock.timeline import Timeline
 from stream_kde.density.circle import wrapped
 from stream_kde.durations import Duration, seconds
 from stream_kde.estimate import Estimate
+from stream_kde.estimator_state import State
 from stream_kde.history.recorder import Recorder
 from stream_kde.intake import Intake
-from stream_kde.measured.carrying import carry_over
-from stream_kde.measured.learning import State
-from stream_kde.measured.merging import merge
-from stream_kde.measured.upgrade import upgrade
+from stream_kde.merging import merge
+from stream_kde.migrations.estimators import migrate_measured
+from stream_kde.plans.tracker import Knee
 from stream_kde.sums.lattice import check_axes
 from stream_kde.sums.probes import MAX_POINTS
-from stream_kde.thinning.tracker import Knee
 
 
 class StreamKDE(Intake[State]):
@@ -51,7 +51,7 @@ class StreamKDE(Intake[State]):
     """
 
     _STATE = State
-    _UPGRADE = upgrade
+    _MIGRATE = migrate_measured
 
     def __init__(
         self,

@@ -2,7 +2,6 @@
 
 import struct
 import threading
-from collections.abc import Callable
 from copy import copy
 from itertools import repeat
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
@@ -42,7 +41,7 @@ class Intake(Generic[State]):
     """
 
     _STATE: type[State]
-    _UPGRADE: ClassVar[Callable[[Any], Any] | None] = None  # from version 1
+    _MIGRATE: ClassVar[state.Migration]
 
     def __init__(self, whole: State) -> None:
         self._state, self._lock = whole, threading.RLock()
@@ -118,7 +117,7 @@ class Intake(Generic[State]):
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         """An estimator that carries on exactly where a saved one stopped. Raises `StateError`."""
-        whole = state.decode(data, cls._STATE, cls._UPGRADE)
+        whole = state.decode(data, cls._STATE, cls._MIGRATE)
         whole.timeline.unpack()
         return cls._resumed(whole)
 

@@ -1,25 +1,16 @@
 """The streaming estimator under the paper calibration: the printed rules, the user's constants."""
 
-from typing import Any
-
 from stream_kde.arrays import ShapeError
 from stream_kde.clock.timeline import Timeline
-from stream_kde.clock.upgrade import upgrade_timeline
 from stream_kde.intake import Intake
+from stream_kde.migrations.estimators import migrate_paper
 from stream_kde.printed.estimate import PaperEstimate
 from stream_kde.printed.lanes import PaperState
 from stream_kde.printed.settings import PaperSettings
 from stream_kde.settings import above
 from stream_kde.sums.lattice import check_axes
-from stream_kde.sums.upgrade import bank_from
 
 __all__ = ["PaperEstimate", "PaperKDE", "PaperSettings"]
-
-
-def _upgrade(saved: dict[str, Any]) -> dict[str, Any]:
-    if lanes := saved.get("lanes"):
-        lanes["bank"] = bank_from(lanes["bank"], measured=False)
-    return saved | {"timeline": upgrade_timeline(saved["timeline"])}
 
 
 class PaperKDE(Intake[PaperState]):
@@ -38,7 +29,7 @@ class PaperKDE(Intake[PaperState]):
     """
 
     _STATE = PaperState
-    _UPGRADE = _upgrade
+    _MIGRATE = migrate_paper
 
     def __init__(self, settings: PaperSettings, *, max_hold: float | None = None) -> None:
         hold = None if max_hold is None else above("max_hold", max_hold, 0)

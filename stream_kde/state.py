@@ -12,13 +12,14 @@ from typing import Any, TypeVar, cast
 import msgspec
 import numpy as np
 
-VERSION = 2
+VERSION = 3
 _MAGIC = b"SKDE"
 _HEADER = struct.Struct("<4sII")
 _PLAIN = frozenset((float, int, bool, type(None)))
 _description = cache(np.lib.format.dtype_to_descr)
 
 State = TypeVar("State")
+Migration = Callable[[Any, int], Any]
 
 
 class StateError(ValueError):
@@ -30,8 +31,8 @@ def encode(state: object) -> bytes:
     return _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body)) + body
 
 
-def decode(data: bytes, kind: type[State], upgrade: Callable[[Any], Any] | None = None) -> State:
-    """`upgrade` turns the plain dicts and lists of version 1 into what `kind` holds today."""
+def decode(data: bytes, kind: type[State], migrate: Migration | None = None) -> State:
+    """`migrate(saved, version)` brings an older version's plain dicts and lists up to date."""
     if len(data) < _HEADER.size or bytes(data[:4]) != _MAGIC:
         raise StateError("this is not saved stream_kde state")
     _, version, checksum = _HEADER.unpack_from(data)
@@ -44,9 +45,9 @@ def decode(data: bytes, kind: type[State], upgrade: Callable[[Any], Any] | None 
     if zlib.crc32(body) != checksum:
         raise StateError("the state is damaged: its checksum does not match")
     try:
-        if version == 1 and upgrade:
-            upgraded = upgrade(msgspec.msgpack.decode(body))
-            body = memoryview(msgspec.msgpack.encode(upgraded, enc_hook=_pack_array))
+        if version < VERSION and migrate:
+            migrated = migrate(msgspec.msgpack.decode(body), version)
+            body = memoryview(msgspec.msgpack.encode(migrated, enc_hook=_pack_array))
         return msgspec.msgpack.decode(body, type=kind, dec_hook=lambda _, saved: array_of(saved))
     except (msgspec.MsgspecError, KeyError) as error:
         raise StateError(f"the state belongs to another kind of estimator: {error}") from error

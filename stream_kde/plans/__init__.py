@@ -1,1 +1,1 @@
-"""From what an estimator knows to what to do: sampling plans, and the pace of a device."""
+"""How often to sample: the evidence from thinning, the advice, its trial, and a device's pace."""

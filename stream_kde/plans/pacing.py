@@ -14,10 +14,10 @@ import msgspec
 from stream_kde import state
 from stream_kde.estimate import Estimate
 from stream_kde.estimator import StreamKDE
-from stream_kde.plans.upgrade import upgrade
+from stream_kde.migrations.pacer_state import migrate_pacers
+from stream_kde.plans.tracker import DAY, GROUP, PACED, Knee
 from stream_kde.settings import Settings
 from stream_kde.status import Status
-from stream_kde.thinning.tracker import DAY, GROUP, PACED, Knee
 
 # Intervals within this factor count as the same rate: clocks jitter, and firmware rounds.
 _ALIKE = 1.2
@@ -264,7 +264,7 @@ def encode(pacers: dict[str, Pacer]) -> bytes:
 
 def decode(data: bytes) -> dict[str, Pacer]:
     return msgspec.msgpack.decode(
-        state.decode(data, _Saved, upgrade).pacers,
+        state.decode(data, _Saved, migrate_pacers).pacers,
         type=dict[str, Pacer],
         dec_hook=lambda _, saved: StreamKDE.from_bytes(saved),
     )

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from stream_kde import wording
-from stream_kde.advice.plan import Advice, Loss
 from stream_kde.display import words
+from stream_kde.plans.plan import Advice, Loss
 
 FRIDGE = Advice(
     interval=300.0,

@@ -10,9 +10,9 @@ from msgspec.structs import asdict
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.settings import Settings
-from stream_kde.advice.plan import Loss
 from stream_kde.clock.devices import Device
 from stream_kde.clock.stamps import seconds
+from stream_kde.plans.plan import Loss
 
 _OF_THE_REPORT = "status", "readings", "observed", "spacing", "delta_star"
 _OF_THE_ADVICE = "interval", "kept", "saving", "period", "settled", "kind", "tried", "held"

@@ -18,7 +18,7 @@ from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Traffic
 from stream_kde.adapters.storage.recovery import saved_pipeline
 from stream_kde.adapters.storage.store import StoreError
-from stream_kde.advice.plan import Advice, Deadband, Plan
+from stream_kde.plans.plan import Advice, Deadband, Plan
 from stream_kde.plans.thinning import try_deadband, try_plan_on
 from stream_kde.state import StateError
 

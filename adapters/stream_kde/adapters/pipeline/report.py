@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 
 from stream_kde.adapters.names import report_topic
-from stream_kde.advice.plan import Advice, Plan
 from stream_kde.arrays import Floats
 from stream_kde.changes.events import Change
 from stream_kde.display import words
+from stream_kde.plans.plan import Advice, Plan
 from stream_kde.printed.summary import PaperSummary
 
 if TYPE_CHECKING:

@@ -13,12 +13,12 @@ from stream_kde.adapters.pipeline.observers import Observer, Several
 from stream_kde.adapters.pipeline.report import Snapshot
 from stream_kde.adapters.pipeline.screening import DEGREES, RADIANS, Circle, Screen, circles_of
 from stream_kde.adapters.pipeline.shelf import Shelf, StandIn, Stub
-from stream_kde.adapters.pipeline.upgrade import upgrade_series
 from stream_kde.adapters.readings import Value
 from stream_kde.adapters.settings import TopicSettings
 from stream_kde.arrays import Floats
 from stream_kde.clock.arrival import FUTURE, Arrival
 from stream_kde.clock.devices import Device, Heard
+from stream_kde.migrations.series_state import migrate_series
 from stream_kde.state import StateError, decode, encode
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Series:
         self._screen = Screen(name, settings, [])
         self._tell = count
         self._skipped: dict[str, int] = {}
-        saved = None if data is None else decode(data, _Saved, upgrade_series)
+        saved = None if data is None else decode(data, _Saved, migrate_series)
         kept = _estimator_of(saved, shelf) if saved else None
         settled = None if saved and saved.in_degrees else kept
         circles = _circles(name, settings, settled) or (settings.circular,)

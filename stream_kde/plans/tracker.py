@@ -13,10 +13,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from stream_kde.clock.timeline import Held
+from stream_kde.plans.gaps import READINGS
+from stream_kde.plans.holding import Holding
+from stream_kde.plans.periods import ENOUGH_PERIODS, Periods, Rule
 from stream_kde.settings import Settings
-from stream_kde.thinning.gaps import READINGS
-from stream_kde.thinning.holding import Holding
-from stream_kde.thinning.periods import ENOUGH_PERIODS, Periods, Rule
 
 DAY = 86_400.0
 LENGTHS = 1e-3, 1e-2, 0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, DAY, 7 * DAY, 30 * DAY

@@ -2,7 +2,7 @@
 
 import math
 
-from stream_kde.measured.learning import State
+from stream_kde.estimator_state import State
 from stream_kde.settings import Settings
 from stream_kde.state import StateError
 

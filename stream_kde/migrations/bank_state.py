@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from stream_kde.measured.cycles import Correlator
 from stream_kde.state import array_of
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.basis import Pilot
@@ -14,7 +15,23 @@ from stream_kde.sums.points import quantiles, width
 from stream_kde.sums.probes import Probes
 
 
-def bank_from(saved: dict[str, Any], measured: bool) -> Bank:
+def migrate_sums(sums: dict[str, Any], version: int) -> dict[str, Any]:
+    if version == 1:
+        sums["bank"] = bank = _bank_from(sums["bank"], measured=True)
+        sums["review"] = review = sums.pop("memo")
+        review["due"], review["batches_due"] = review.pop("review_due"), 4 * review["batches"]
+        dimensions, spacing = len(array_of(review["increments"])), bank.by_block().spacing
+        review["correlator"] = Correlator.new(dimensions, spacing, bank.clock)
+    return sums
+
+
+def migrate_paper_lanes(lanes: dict[str, Any], version: int) -> dict[str, Any]:
+    if version == 1:
+        lanes["bank"] = _bank_from(lanes["bank"], measured=False)
+    return lanes
+
+
+def _bank_from(saved: dict[str, Any], measured: bool) -> Bank:
     basis = msgspec.convert(
         saved["basis"], Lattice | Probes, dec_hook=lambda _, packed: array_of(packed)
     )

@@ -16,7 +16,7 @@ from msgspec.structs import astuple, replace
 from stream_kde.arrays import Floats, Integers, Singles
 from stream_kde.clock.timeline import Held
 from stream_kde.jit import compiled
-from stream_kde.thinning import gaps
+from stream_kde.plans import gaps
 
 ENOUGH_PERIODS, MOST_PERIODS = 3, 32
 _LEAST_READINGS = 4

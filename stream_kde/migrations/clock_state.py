@@ -10,7 +10,11 @@ from stream_kde.clock.timeline import Timeline
 from stream_kde.state import array_of
 
 
-def upgrade_timeline(saved: dict[str, Any]) -> Timeline:
+def migrate_timeline(saved: dict[str, Any], version: int) -> Any:
+    return _from_version_1(saved) if version == 1 else saved
+
+
+def _from_version_1(saved: dict[str, Any]) -> Timeline:
     timeline = Timeline.new(saved["max_hold"], saved["low"], saved["high"])
     rhythm, habits = array_of(saved["rhythm"]), array_of(saved["habits"])
     for old in (rhythm, habits):

@@ -5,15 +5,21 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from stream_kde.plans.gaps import BITS, EDGES, STARTS, squeezed
+from stream_kde.plans.periods import MOST_PERIODS, Periods
+from stream_kde.plans.tracker import FINE, ThinningTracker
 from stream_kde.state import array_of
-from stream_kde.thinning.gaps import BITS, EDGES, STARTS, squeezed
-from stream_kde.thinning.periods import MOST_PERIODS, Periods
-from stream_kde.thinning.tracker import FINE, ThinningTracker
 
 _RATIOS = 2.0 ** ((np.arange(16) - 12.5) / 5)  # of a gap to the error, by bin
 
 
-def upgrade_tracker(tracker: dict[str, Any] | None, period: float | None) -> ThinningTracker:
+def migrate_thinning(estimator: dict[str, Any], version: int) -> Any:
+    if version == 1:
+        return _tracker_from(estimator.pop("periods", None), estimator["settings"].get("period"))
+    return estimator["thinning"]
+
+
+def _tracker_from(tracker: dict[str, Any] | None, period: float | None) -> ThinningTracker:
     """Only a series with a period had a tracker. The others' starts with what comes."""
     if not (tracker and period):
         return ThinningTracker()

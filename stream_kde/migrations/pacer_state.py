@@ -7,8 +7,10 @@ import msgspec
 _KEPT = "policy", "paced", "sent", "sent_at"
 
 
-def upgrade(saved: dict[str, Any]) -> dict[str, Any]:
+def migrate_pacers(saved: dict[str, Any], version: int) -> dict[str, Any]:
     """A device keeps its last interval on record, and is checked so that its fields get advice."""
+    if version > 1:
+        return saved
     pacers = {}
     for key, old in msgspec.msgpack.decode(saved["pacers"]).items():
         full = old["sent"] and old["policy"][0]

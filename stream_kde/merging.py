@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_kde.measured.learning import State
+from stream_kde.estimator_state import State
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.blocks import BLOCKS, merge_shortest
 

@@ -14,10 +14,10 @@ from stream_kde.measured import risk, roughness, selection
 from stream_kde.measured.calibration import Calibration, Review
 from stream_kde.measured.cycles import Correlator
 from stream_kde.measured.review import carry_out, first_cadences
+from stream_kde.plans.tracker import ThinningTracker
 from stream_kde.settings import Settings
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.lattice import Lattice
-from stream_kde.thinning.tracker import ThinningTracker
 
 _FIRST_MILESTONE = 64
 # γ̂ needs only a sample of the increments: the first batches, and then one in each stride.

@@ -14,7 +14,11 @@ _DRAWS = 2048  # from each block
 _MOST_BINNED = 0.1
 
 
-def fields_from(bank: dict[str, Any]) -> Fields:
+def migrate_fields(sums: dict[str, Any], version: int) -> Any:
+    return _fields_from(sums["bank"]) if version == 1 else sums["fields"]
+
+
+def _fields_from(bank: dict[str, Any]) -> Fields:
     """From a bank as version 1 saved it. Joint sums are read back to each field as readings."""
     if "knots" not in bank["basis"]:
         return Fields.new(0, None)

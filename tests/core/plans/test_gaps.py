@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from stream_kde.clock.timeline import Held
-from stream_kde.thinning import gaps
-from stream_kde.thinning.periods import Periods, Rule
+from stream_kde.plans import gaps
+from stream_kde.plans.periods import Periods, Rule
 
 TICKS, RUNGS, ERROR = 1021, 48, 0.05
 RANDOM = np.random.default_rng(1)

@@ -9,8 +9,12 @@ from stream_kde.clock.arrival import Arrival
 from stream_kde.clock.rows import OFFLINE, UNHEARD
 
 
-def upgrade_series(saved: dict[str, Any]) -> dict[str, Any]:
-    from stream_kde.clock.upgrade import take_offset
+def migrate_series(saved: dict[str, Any], version: int) -> dict[str, Any]:
+    return _from_version_1(saved) if version == 1 else saved
+
+
+def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
+    from stream_kde.migrations.clock_state import take_offset
     from stream_kde.paper import PaperKDE
 
     policy = saved.pop("timeline")

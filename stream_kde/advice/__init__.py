@@ -1,1 +1,0 @@
-"""How often to sample: the advice, and the answers to the plans' questions."""

@@ -1,1 +1,0 @@
-"""What thinning the readings would have done: the evidence that the advice rests on."""
