@@ -23,6 +23,18 @@ def wrapped(values: Any, low: float, high: float) -> Any:
     return float(moved) if kept is False else np.where(kept, values, moved)
 
 
+def short_way(differences: Any, circle: tuple[float, float] | None) -> Any:
+    """Differences between values, taken the short way round if the values are circular.
+
+    >>> short_way(10.0 - 350.0, (0, 360)), short_way(10.0 - 350.0, None)
+    (20.0, -340.0)
+    """
+    if circle is None:
+        return differences
+    half = (circle[1] - circle[0]) / 2
+    return wrapped(differences, -half, half)
+
+
 def unroll(whole: Piece, low: float, high: float) -> Piece:
     """Repeat the knots for half a turn beyond each end."""
     knots, blocks, turn = whole.knots, whole.seconds.blocks, high - low
