@@ -1,4 +1,4 @@
-"""What goes into the pipeline: raw messages, and readings that need no decoding."""
+"""Messages and readings as they enter the pipeline, and counts of them."""
 
 import msgspec
 
@@ -15,17 +15,24 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     payload: bytes
     received: float
     retain: bool = False
+    qos: int = 0
 
 
 class Delivery(msgspec.Struct, array_like=True, gc=False):
-    """A message as a broker gave it. A payload that is not kept is None; QoS 0 has packet 0."""
+    """A message as a broker delivered it."""
 
     topic: str
     payload: bytes | None
+    """None if it was over the size limit."""
     retain: bool = False
+    """Whether it is a retained message replayed on subscribing, and so of unknown age."""
     packet: int = 0
+    """The packet id, or 0 at QoS 0."""
     resent: bool = False
-    """The broker's flag for a message that it may have sent before."""
+    """The broker's DUP flag: it may have sent this message before."""
+    qos: int = 0
+    retained_at_source: bool = False
+    """Whether its publisher set the retain flag. Only a relay's session learns this."""
 
 
 class Reading(msgspec.Struct, frozen=True, gc=False):
@@ -42,3 +49,21 @@ class Traffic(msgspec.Struct, array_like=True, gc=False):
     messages: int = 0
     readings: int = 0
     size: int = 0
+
+
+class Flow(msgspec.Struct, gc=False):
+    """What a relay has taken in and passed on. The bytes are those of topic and payload."""
+
+    messages_in: int = 0
+    messages_out: int = 0
+    bytes_in: int = 0
+    bytes_out: int = 0
+
+
+class Relayed(Flow):
+    """How the relay has treated a series. The counts are those of the series' whole topic."""
+
+    reason: str | None = None
+    """Why the topic cannot be thinned, if it cannot."""
+    errors: dict[str, float] = {}
+    """The series' worst error so far, for each promise."""

@@ -49,12 +49,15 @@ async def serving(
         await runner.cleanup()
 
 
-def _token(file: str | None) -> str:
+def _token(file: str | None) -> str | None:
+    """An empty token is refused: it usually means that a secret failed to mount."""
     try:
-        text = Path(file).read_text(encoding="utf-8-sig") if file else os.getenv(TOKEN_VARIABLE, "")
+        text = os.getenv(TOKEN_VARIABLE) if file is None else Path(file).read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise UserError(f"cannot read the token: {error}") from None
-    return text.strip()
+    if text is not None and not text.strip():
+        raise UserError(f"{file or TOKEN_VARIABLE} is empty; put a token in it, or do not set it")
+    return text and text.strip()
 
 
 def _requiring(token: str) -> Middleware:
