@@ -12,12 +12,12 @@ from stream_kde.adapters.mqtt.tap import Tap
 from stream_kde.adapters.readings import Delivery
 
 LARGEST = 300
-OTHERS = [packet(0xD0, b""), packet(0x40, b"\0\7"), packet(0x90, b"\0\1" + b"\1" * 200)]
+OTHERS = [packet(0x20, b"\0\0"), packet(0x62, b"\0\7"), packet(0x90, b"\0\1" + b"\1" * 200)]
 MESSAGES = st.tuples(
     st.text(min_size=1, max_size=90),
     st.sampled_from([0, 1, 120, 127, LARGEST, LARGEST + 1, 17_000]).map(lambda n: b"\x32" * n),
     st.integers(1, 65535),
-    st.integers(0, 1),
+    st.integers(0, 2),
     st.booleans(),
 )
 
@@ -38,10 +38,14 @@ def test_packets_come_out_the_same_however_the_bytes_are_cut(items, cuts):
     messages = [item for item in items if item not in OTHERS]
     assert found == (
         [
-            Delivery(topic, data if len(data) <= LARGEST else None, retain, number * qos)
+            Delivery(topic, data if len(data) <= LARGEST else None, retain, qos and number, qos=qos)
             for topic, data, number, qos, retain in messages
         ],
-        b"".join(packet(0x40, struct.pack(">H", number)) for *_, number, qos, _ in messages if qos),
+        b"".join(
+            packet(0x30 + 0x10 * qos, struct.pack(">H", number))
+            for *_, number, qos, _ in messages
+            if qos
+        ),
     )
     assert tap.for_paho == b"".join(item for item in items if item in OTHERS)
 
@@ -54,7 +58,10 @@ def test_an_oversized_payload_is_never_held():
         found += tap.feed(wire[start : start + (1 << 15)])[0]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert found == [Delivery("big", None, packet=1), Delivery("small", b"1", packet=1)]
+    assert found == [
+        Delivery("big", None, packet=1, qos=1),
+        Delivery("small", b"1", packet=1, qos=1),
+    ]
     assert peak < 1 << 20
 
 

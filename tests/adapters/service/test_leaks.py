@@ -40,6 +40,15 @@ async def test_off_loopback_nothing_is_served_without_a_token(mosquitto, monkeyp
         ).__aenter__()
 
 
+@pytest.mark.parametrize("in_a_file", [True, False])
+async def test_an_empty_token_stops_the_start(in_a_file, mosquitto, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("\n")
+    monkeypatch.setenv(TOKEN_VARIABLE, "sesame" * in_a_file)
+    service = ServiceSettings(http=0, token_file=str(tmp_path / "token") if in_a_file else None)
+    with pytest.raises(UserError, match="is empty"):
+        await watch(mosquitto.url, "a", settings=Settings(service=service)).__aenter__()
+
+
 async def test_a_token_guards_all_but_the_health_check(mosquitto, tmp_path):
     (tmp_path / "token").write_text("sésame\r\n", encoding="utf-8-sig")
     service = ServiceSettings(http=0, token_file=str(tmp_path / "token"))

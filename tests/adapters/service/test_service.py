@@ -22,6 +22,7 @@ from support.fleet import (
     undisturbed,
     until_readings,
 )
+from support.live import until
 
 from stream_kde.adapters.aio import Settings, watch
 from stream_kde.adapters.cli import main
@@ -123,6 +124,24 @@ async def test_a_report_that_the_broker_will_not_take_holds_up_no_other(mosquitt
                 publish(mosquitto, [("plant/0", b"1")])
                 await asyncio.sleep(0.1)
     assert "hangs up when sent" in caplog.text
+
+
+async def test_a_hung_broker_is_noticed_and_no_sensor_is_blamed(mosquitto):
+    settings = Settings().overridden(max_hold=3)
+    async with watch(mosquitto.url, "a", every=0.01, settings=settings) as reports:
+        service = reports.service
+        await service.ready.wait()
+        publish(mosquitto, [("a", b"1")])
+        await until_readings(reports, 1)
+        mosquitto.process.send_signal(signal.SIGSTOP)
+        try:
+            async with asyncio.timeout(20):  # the keepalive alone would take over 30 seconds
+                await until(lambda: not service.connected)
+            assert (await reports.latest("a")).silence is None
+        finally:
+            mosquitto.process.send_signal(signal.SIGCONT)
+        await until(lambda: service.connected)
+        assert service.link.connections == 1
 
 
 async def test_overlapping_filters_count_a_reading_once(mosquitto):

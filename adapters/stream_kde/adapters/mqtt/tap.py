@@ -1,19 +1,22 @@
-"""Stands between paho and its socket, and takes incoming messages off in batches.
+"""Stands between paho and its socket, and handles PUBLISH packets and pings in batches.
 
-Left to read them itself, paho holds a payload of any size in memory, and adds half to the cost of a
-message. It has no public way to be given a socket, so its version is pinned for the one
-private name here, `_create_socket`.
+paho is left with dialling, connecting and subscribing. Given messages too, it would hold a payload
+of any size in memory, and add half to the cost of each. It has no public way to be given a socket,
+so its version is pinned for the one private name that is used here, `_create_socket`.
 """
 
+from itertools import cycle
 from typing import Any
 
 from paho.mqtt.client import Client
 
 from stream_kde.adapters.readings import Delivery
 
-# MQTT 3.1.1, sections 2.2, 3.3 and 3.4.
-_PUBLISH, _DUP, _QOS, _RETAIN = 3, 0b1000, 0b110, 0b1
-_PUBACK = b"\x40\x02"
+# Packet types and flags, from sections 2.2 and 3.3 to 3.13 of MQTT 3.1.1.
+_PUBLISH, _DUP, _QOS, _RETAIN = 0x30, 0b1000, 0b110, 0b1
+_PUBACK, _PUBREC, _PUBREL, _PUBCOMP, _PINGREQ, _PINGRESP = 0x40, 0x50, 0x62, 0x70, 0xC0, 0xD0
+_RECEIPT_BY_QOS = b"", bytes([_PUBACK, 2]), bytes([_PUBREC, 2])
+_OUR_PACKET_IDS = range(64_000, 65_000)  # paho numbers its few packets from 1
 
 
 class Tap:
@@ -21,10 +24,30 @@ class Tap:
 
     def __init__(self, largest_payload: int) -> None:
         self.for_paho, self.unsent = bytearray(), bytearray()
+        self.unanswered = 0
+        """How many of our messages and pings the broker has yet to acknowledge."""
         self._largest = largest_payload
-        self._held = bytearray()
+        self._packet_ids = cycle(_OUR_PACKET_IDS)
+        self._held = bytearray()  # the start of an incomplete packet
         self._needed = 0
         self._surplus = 0  # bytes of an oversized payload still to come
+
+    def publish(self, topic: str, payload: bytes, retain: bool, qos: int) -> None:
+        name = topic.encode()
+        packet_id = next(self._packet_ids).to_bytes(2) if qos else b""
+        body = len(name).to_bytes(2) + name + packet_id + payload
+        self.unsent.append(_PUBLISH | qos << 1 | retain)
+        length = len(body)
+        while length > 127:
+            self.unsent.append(length & 127 | 128)
+            length >>= 7
+        self.unsent.append(length)
+        self.unsent += body
+        self.unanswered += qos > 0
+
+    def ping(self) -> None:
+        self.unsent += bytes([_PINGREQ, 0])
+        self.unanswered += 1
 
     def recv(self, size: int) -> bytes:
         if not (data := bytes(self.for_paho[:size])):
@@ -59,7 +82,7 @@ class Tap:
             if length > 127:
                 length, body = _long_length(data, start + 1)
             end = needed = body + length
-            is_message = flags >> 4 == _PUBLISH
+            is_message = flags & 0xF0 == _PUBLISH
             if is_message and body + 2 <= size:
                 topic_end = body + 2 + (data[body] << 8 | data[body + 1])
                 payload = topic_end + 2 if flags & _QOS else topic_end
@@ -75,9 +98,14 @@ class Tap:
                 body_kept = data[payload:end] if kept else None
                 deliveries.append(delivery := Delivery(topic, body_kept, flags & _RETAIN > 0))
                 if flags & _QOS:
+                    delivery.qos = qos = 1 if flags & _QOS == 0b010 else 2
                     delivery.packet = data[topic_end] << 8 | data[topic_end + 1]
                     delivery.resent = flags & _DUP > 0
-                    acknowledgements += _PUBACK + data[topic_end:payload]
+                    acknowledgements += _RECEIPT_BY_QOS[qos] + data[topic_end:payload]
+            elif flags in (_PUBACK, _PUBCOMP, _PINGRESP):
+                self.unanswered -= 1
+            elif flags == _PUBREC:
+                self.unsent += bytes([_PUBREL, 2]) + data[body:end]
             else:
                 self.for_paho += data[start:end]
             start = end
@@ -87,7 +115,7 @@ class Tap:
 
 
 def _long_length(data: bytes, start: int) -> tuple[int, int]:
-    """A length of seven bits a byte, and where it ends: past `data` if it is incomplete."""
+    """Decode a variable-length integer. Its end is given as past `data` if it is incomplete."""
     length = 0
     for index, byte in enumerate(data[start : start + 4]):
         length |= (byte & 127) << 7 * index

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from stream_kde.adapters.service.listener import Listener, Outgoing
 from stream_kde.adapters.storage.store import Row, Store, StoreError
@@ -28,6 +29,8 @@ class Dispatcher:
         for listener in self.listeners:
             try:
                 for message in call(listener):
+                    if message.callbacks:  # they may change its state
+                        message = message.then(partial(self._due.add, listener.name))
                     self._send(message)
                     self._due.add(listener.name)
             except Exception:

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from itertools import count, product
 from typing import Any
 
 from aiomqtt import MqttError, Will
@@ -24,11 +24,13 @@ from stream_kde.adapters.storage.folder import service_name, status_topic
 
 log = logging.getLogger("stream_kde")
 
-# After a crash, downtime is reckoned from the last record, so silence is recorded this often.
-_HEARTBEAT = 30.0
-# A last will's QoS and retain flag, in order of preference. MQTT 3.1.1 gives no reason for a
-# refusal, so each is tried, and then none.
+# After a crash, downtime is counted from the last record. So a quiet link writes one this often.
+_HEARTBEAT = 30
+# A last will's QoS and retain flag, in order of preference. MQTT 3.1.1 gives no reason for
+# refusing a connection, so each is tried in turn, and last no will.
 _WILLS = (1, True), (0, True), (0, False), None
+# Seconds of silence after which the broker is pinged, and after which it counts as hung.
+_PING_AFTER, _HUNG_AFTER = 2, 5
 
 
 class Link:
@@ -41,6 +43,7 @@ class Link:
         on_connect: Callable[[], None] = lambda: None,
         *,
         announce: bool = False,
+        relaying: bool = False,
         client_id: str | None = None,
         old_topics: list[str] | None = None,
     ) -> None:
@@ -50,12 +53,23 @@ class Link:
         self._settings, self._inbox, self._on_connect = settings, inbox, on_connect
         self._client_id, self._old_topics = client_id, old_topics
         self._status = status_topic(settings) if announce else None
+        self._bridge_modes = (True, False) if relaying else (None,)
         self._hindered = asyncio.Event()
         self._refused = self._closed = self._first = False
         self._will: tuple[int, bool] | None = _WILLS[0]
         self._answer = roll_call.answer_of(service_name(settings), client_id or new_client_id())
         self._on_the_roll = False
         self._session: Session
+
+    @property
+    def answering(self) -> bool:
+        """Whether the subscription stands, on a broker that has not hung."""
+        return self.subscribed.is_set() and self._session.silent_for < _HUNG_AFTER
+
+    @property
+    def heard(self) -> float:
+        """When the broker last sent anything. Ask only while it is `answering`."""
+        return self._session.heard
 
     def stop_taking(self) -> None:
         """Leave further messages unacknowledged, for the next run."""
@@ -80,18 +94,21 @@ class Link:
             self._on_the_roll = await roll_call.call_roll(self._answer, given)
         if self._client_id:
             given |= {"identifier": self._client_id, "clean_session": False}
+        largest, filters = self._settings.limits.payload_bytes, self._settings.broker.topics
+        attempts = list(product(self._bridge_modes, _WILLS if self._status else [None]))
         async with AsyncExitStack() as stack:
-            for terms in _WILLS if self._status else [None]:
+            for bridge, terms in attempts:
                 will = Will(self._status, b"offline", *terms) if self._status and terms else None
-                # A kept session delivers its backlog at once, before any subscription.
-                largest, filters = self._settings.limits.payload_bytes, self._settings.broker.topics
+                # Set first, since a kept session delivers its backlog before any subscription.
                 self._refused, self._first = False, True
-                self._session = Session(self._take, largest, filters, will=will, **given)
+                self._session = Session(
+                    self._take, largest, filters, _PING_AFTER, bridge, will=will, **given
+                )
                 try:
                     await stack.enter_async_context(self._session)
                     break
                 except MqttError as error:
-                    if not will or isinstance(error.__cause__, OSError):
+                    if (bridge, terms) == attempts[-1] or isinstance(error.__cause__, OSError):
                         raise
             if self._status and terms != self._will:
                 self._will = terms
@@ -120,10 +137,10 @@ class Link:
     async def _use(self, session: Session) -> None:
         """Returns only if the journal cannot be written."""
         try:
-            await first_to_end(self._regulate(), self._talk(session), self._beat(), session.lost())
+            await first_to_end(self._regulate(), self._talk(session), self._watch(), session.lost())
             if self._status:
-                goodbye = partial(session.publish, self._status, b"offline", self.outbox.retains)
-                await within(1, goodbye)
+                goodbye = self._status, b"offline", self.outbox.retains, 1
+                await within(1, partial(session.publish, [goodbye]))
         except MqttError:
             self._inbox.put_mark(self._session.heard, gap=True)
             raise
@@ -137,14 +154,21 @@ class Link:
             await self._inbox.room.wait()
             self._session.resume()
 
-    async def _beat(self) -> None:
-        await asyncio.sleep(_HEARTBEAT)
-        if not self._inbox.position:
-            log.warning("No message yet. Check the topic filter, and the broker's access list.")
-        while True:
-            if time.time() > self._inbox.time + _HEARTBEAT / 2 and not self._closed:
-                self._inbox.put_mark(max(self._session.heard, self._inbox.time), gap=False)
-            await asyncio.sleep(_HEARTBEAT)
+    async def _watch(self) -> None:
+        """Record in the journal that the broker has hung, or now and then that it is only quiet."""
+        session, inbox = self._session, self._inbox
+        for second in count(1):
+            await asyncio.sleep(1)
+            if session.silent_for >= _HUNG_AFTER:
+                log.warning("The broker has not answered for %d seconds.", session.silent_for)
+                inbox.put_mark(session.heard, gap=True)
+                while session.silent_for >= _HUNG_AFTER:  # noqa: ASYNC110
+                    await asyncio.sleep(1)
+            elif second % _HEARTBEAT == 0 and session.heard > inbox.time + _HEARTBEAT / 2:
+                if not inbox.position:
+                    log.warning("No message yet. Check the topic filter, and the access list.")
+                if not self._closed:
+                    inbox.put_mark(session.heard, gap=False)
 
     async def _talk(self, session: Session) -> None:
         broker = self._settings.broker
@@ -169,6 +193,11 @@ class Link:
             self.outbox.stop_retaining()
         if not self.connections and not session.qos:
             log.warning("The broker allows only QoS 0, so a cut or a crash can lose messages.")
+        if not self.connections and session.bridge is False:
+            log.warning(
+                "The broker does not say which live messages are retained. The relay retains "
+                "those of the topics that had a retained message when it connected."
+            )
         if not self.connections and not self._will:
             log.warning("The broker refuses a last will, so a crash leaves the status online.")
 

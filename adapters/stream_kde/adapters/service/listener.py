@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
@@ -34,7 +34,7 @@ class Host(Protocol):
 
     @property
     def connected(self) -> bool:
-        """Whether the subscription stands, or there is no broker."""
+        """Whether the subscription stands and the broker answers. True if there is no broker."""
 
     def vitals(self) -> Vitals: ...
 
@@ -46,24 +46,43 @@ class Host(Protocol):
 
 
 class Outgoing(NamedTuple):
-    """A message to publish at QoS 1. A trial run never retains one."""
+    """A message to publish, by default at QoS 1. A trial run never retains one."""
 
     topic: str
     payload: bytes
     retain: bool = False
 
     def then(self, done: Callable[[], None]) -> "Outgoing":
-        """The same, with a call for when the broker has acknowledged it, or it is given up."""
-        awaited = _Awaited(*self)
-        vars(awaited)["done"] = done
-        return awaited
+        """A copy that calls `done` once the broker has acknowledged it, or it is given up."""
+        return _Detailed(self, self.qos, (*self.callbacks, done))
+
+    def at_qos(self, qos: int) -> "Outgoing":
+        return _Detailed(self, qos, self.callbacks)
+
+    @property
+    def qos(self) -> int:
+        return 1
+
+    @property
+    def callbacks(self) -> tuple[Callable[[], None], ...]:
+        return ()
 
     def done(self) -> None:
         """Called by the service."""
+        for callback in self.callbacks:
+            callback()
 
 
-class _Awaited(Outgoing):
-    """Unlike its base it can hold a call, and it still unpacks as three."""
+class _Detailed(Outgoing):
+    """Holds its details outside the tuple, so that it still unpacks as three."""
+
+    qos: int = 1
+    callbacks: tuple[Callable[[], None], ...] = ()
+
+    def __new__(cls, base: Outgoing, qos: int, callbacks: tuple[Callable[[], None], ...]) -> Self:
+        message = super().__new__(cls, *base)
+        message.qos, message.callbacks = qos, callbacks
+        return message
 
 
 class Listener:
@@ -106,9 +125,9 @@ class Listener:
         """Add pages beside the metrics, if the service answers HTTP."""
 
     def save(self) -> bytes:
-        """Called soon after returning a message, every five minutes, and at exit.
+        """Called soon after a message is returned or acknowledged, every 5 minutes, and at exit.
 
-        But for the one at exit, a call waits a second for each 20 kB that the last one returned.
+        Calls are at least a second apart for each 20 kB returned, except for the one at exit.
         """
         return b""
 

@@ -1,4 +1,10 @@
-"""Messages on their way to the broker, kept until it has acknowledged them."""
+"""Messages on their way to a broker, kept until it has acknowledged them.
+
+In MQTT 3.1.1 a broker refuses a message by hanging up, so one bad message could block all others.
+After a hang-up, the messages that were in flight are sent again one at a time. One that is hung up
+on three times is tried at QoS 1 if it had 2, and then without its retain flag. If that works, all
+messages are sent so for a day. If not, messages of its size or more on its topic are left out.
+"""
 
 import asyncio
 import logging
@@ -14,16 +20,17 @@ from stream_kde.adapters.service.listener import Outgoing
 
 log = logging.getLogger("stream_kde")
 
-_IN_FLIGHT = 20
+_IN_FLIGHT = 20  # as many as Mosquitto takes at QoS 2
 _MOST_QUEUED = 100_000
-# MQTT 3.1.1 has one way to refuse a message: hanging up. A message that has gone alone so many
-# times, and been hung up on within so many seconds, is tried once without its retain flag. Then
-# either that flag or its topic is left out for so long.
-_STRIKES, _PROMPTLY, _BAN = 3, 2.0, 86_400.0
+_STRIKES = 3
+_PROMPTLY = 2.0  # seconds; a later hang-up is not blamed on the message
+_DAY = 86_400.0
+
+_Batch = dict[str | int, Outgoing]
 
 
 def settle(message: Outgoing) -> None:
-    """Tell its sender that we are done with it."""
+    """Tell a message's sender that it was acknowledged or given up."""
     try:
         message.done()
     except Exception:
@@ -31,16 +38,21 @@ def settle(message: Outgoing) -> None:
 
 
 class Outbox:
-    def __init__(self, fitted: Callable[[str], str], *, may_retain: bool) -> None:
+    """With `latest_only`, a retained message replaces an unsent one on its topic."""
+
+    def __init__(
+        self, fitted: Callable[[str], str], *, may_retain: bool = True, latest_only: bool = True
+    ) -> None:
         self.dropped = 0
-        self._fitted = fitted
+        self._fitted, self._latest_only = fitted, latest_only
         self._retain_from = -math.inf if may_retain else math.inf
-        self._messages: dict[str | int, Outgoing] = {}
+        self._qos_2_from = -math.inf
+        self._messages: _Batch = {}
         self._serial = count()
         self._queued, self._sent = asyncio.Event(), asyncio.Event()
         self._suspects = 0  # messages at the head that were in flight when a connection ended
         self._strikes = 0
-        self._banned: dict[str, float] = {}
+        self._banned: dict[str, tuple[float, int]] = {}  # by topic: until when, and from what size
 
     @property
     def retains(self) -> bool:
@@ -49,17 +61,17 @@ class Outbox:
     def stop_retaining(self) -> None:
         if self.retains:
             log.warning("The broker refuses retained messages, so ours are sent unretained.")
-            self._retain_from = time.monotonic() + _BAN
+            self._retain_from = time.monotonic() + _DAY
 
     def put(self, message: Outgoing) -> None:
-        """A retained message replaces an unsent one on its topic."""
         aiomqtt.Topic(message.topic)  # raises here, rather than in the middle of a batch
-        banned = time.monotonic() < self._banned.get(message.topic, -math.inf)
+        until, size = self._banned.get(message.topic, (-math.inf, 0))
+        banned = len(message.payload) >= size and time.monotonic() < until
         if banned or len(self._messages) >= _MOST_QUEUED:
             self.dropped += 1
             settle(message)
             return
-        key = message.topic if message.retain else next(self._serial)
+        key = message.topic if message.retain and self._latest_only else next(self._serial)
         if replaced := self._messages.get(key):
             settle(replaced)
             if not message.payload:  # a withdrawal must not overtake those that came before it
@@ -74,29 +86,33 @@ class Outbox:
 
     async def publish_all(self, session: Session) -> None:
         """Runs for as long as the connection lasts."""
+        fitted = self._fitted
         while True:
             while not self._messages:
                 self._queued.clear()
                 await self._queued.wait()
             batch = dict(islice(self._messages.items(), 1 if self._suspects else _IN_FLIGHT))
-            began, plainly = time.monotonic(), self._strikes >= _STRIKES
-            retain = self.retains and not plainly
+            began, first = time.monotonic(), next(iter(batch.values()))
+            most_qos = 2 if began > self._qos_2_from and self._strikes < _STRIKES else 1
+            without_retain = self._strikes >= _STRIKES + (first.qos == 2)
+            retain = self.retains and not without_retain
             try:
-                await asyncio.gather(
-                    *(
-                        session.publish(self._fitted(topic), payload, retained and retain)
-                        for topic, payload, retained in batch.values()
-                    )
+                await session.publish(
+                    (fitted(m.topic), m.payload, m.retain and retain, min(m.qos, most_qos))
+                    for m in batch.values()
                 )
             except BaseException:
                 if time.monotonic() < began + _PROMPTLY:
                     self._suspect(batch)
                 raise
-            if plainly:
+            if without_retain:
                 self.stop_retaining()
+            elif self._strikes >= _STRIKES:
+                log.warning("The broker refuses QoS 2, so such messages are sent at QoS 1.")
+                self._qos_2_from = began + _DAY
             self._remove(batch)
 
-    def _remove(self, batch: dict[str | int, Outgoing]) -> None:
+    def _remove(self, batch: _Batch) -> None:
         for key, message in batch.items():
             if self._messages.get(key) is message:
                 del self._messages[key]
@@ -104,16 +120,16 @@ class Outbox:
         self._suspects, self._strikes = max(self._suspects - 1, 0), 0
         self._sent.set()
 
-    def _suspect(self, batch: dict[str | int, Outgoing]) -> None:
+    def _suspect(self, batch: _Batch) -> None:
         self._suspects = max(self._suspects, len(batch))
         self._strikes += len(batch) == 1
         key, message = next(iter(batch.items()))
-        if self._strikes >= _STRIKES + (message.retain and self.retains):
+        if self._strikes >= _STRIKES + (message.qos == 2) + (message.retain and self.retains):
             log.error(
                 "The broker hangs up when sent %r, so that topic is left out for a day. "
                 "Check its limits on a packet's size and a topic's levels, and its access list.",
                 message.topic[:200],
             )
-            self._banned[message.topic] = time.monotonic() + _BAN
+            self._banned[message.topic] = time.monotonic() + _DAY, len(message.payload)
             self.dropped += 1
             self._remove({key: self._messages[key]})

@@ -46,8 +46,8 @@ async def call_roll(own: bytes, keywords: dict[str, Any]) -> bool:
             # By the second answer, the retained messages of the first have come.
             allowed = max(await session.subscribe([TOPIC])) <= 2
             if allowed and online:
-                session.qos = 0  # or it would be queued for services that are away
-                await session.publish(TOPIC, QUESTION, False)
+                # At QoS 0, or it would be queued for services that are away.
+                await session.publish([(TOPIC, QUESTION, False, 0)])
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_PATIENCE):
                         while online - answers.keys():

@@ -87,7 +87,7 @@ class Service:
 
     @property
     def connected(self) -> bool:
-        return self.link is None or self.link.subscribed.is_set()
+        return self.link is None or self.link.answering
 
     def vitals(self) -> Vitals:
         link, checkpointer, reporter = self.link, self.checkpointer, self.reporter
@@ -353,12 +353,13 @@ class Service:
         listening_since = math.inf
         while True:
             await asyncio.sleep(1)
-            # A sensor is overdue only by time in which it could have been heard.
-            listening = self.link and self.connected
-            listening_since = min(listening_since, time.time()) if listening else math.inf
-            if listening:
-                now = self.applier.time if self.inbox.size else time.time()
-                self.pipeline.advance(now, listening_since)
+            if link := self.link:
+                # A sensor is overdue only by time in which it could have been heard.
+                now = link.heard if link.answering else time.time()
+                listening_since = min(listening_since, now) if link.answering else math.inf
+                self.pipeline.advance(
+                    self.applier.time if self.inbox.size else now, listening_since
+                )
                 self._take_news()
             self.dispatcher.tell(lambda listener: listener.on_tick(time.time()))
             self.reporter.note(self._publication.overdue(time.time()))
