@@ -114,7 +114,7 @@ class Alerts:
             if (score := state.rarity.score(value)) < threshold:
                 state.odd_since = None
             elif time not in state.anomalies:
-                self._note_anomaly(Anomaly(self._series, time, value, score, 1))
+                self._note_anomaly(Anomaly(value, score, 1, series=self._series, time=time))
 
     def _count(self, readings: int) -> None:
         self.state.until_fit -= readings
@@ -167,4 +167,4 @@ class Alerts:
         drifting = estimate.status == Status.DRIFTING
         if estimate.status != Status.LEARNING and drifting != state.drifting:
             state.drifting = drifting
-            self._tell(Drift(self._series, state.newest, drifting, estimate.reason))
+            self._tell(Drift(drifting, estimate.reason, series=self._series, time=state.newest))

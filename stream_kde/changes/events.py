@@ -1,19 +1,35 @@
-"""What is told when something happens to a series. Times are in seconds."""
+"""Incidents. Each is told twice: when it is raised, and when it is cleared."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, get_args
 
 import msgspec
 
 Kind = Literal["level", "spread", "shape"]
+Severity = Literal["info", "warning", "critical"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+LINK = "$link"
+"""Stands for the series in a silence of all sensors. MQTT keeps `$` from users' topics."""
 
 
-class _Event(msgspec.Struct, tag_field="event", tag=str.lower):
+class _Event(msgspec.Struct, tag_field="event", tag=str.lower, kw_only=True):
+    """It began at `time`, or ended then if it is no longer `active`. Times are in seconds.
+
+    `size` is in the sensor's unit, or in seconds for `Stuck` and `Silence`.
+    """
+
     series: str
     time: float
+    noticed: float = 0.0
+    active: bool = True
+    severity: Severity = "warning"
+    size: float = 0.0
+    sentence: str = ""
+    axis: int = 0  # which field of a joint series
 
 
 class Anomaly(_Event):
-    """The rarest of the `count` readings that reached the threshold since the last event."""
+    """An excursion of `count` readings far beyond the usual range. `value` is the furthest."""
 
     value: float | tuple[float, ...]
     score: float
@@ -21,20 +37,18 @@ class Anomaly(_Event):
 
 
 class Drift(_Event):
-    """The distribution has begun to move, or has settled again."""
+    """The series' status has become `drifting`."""
 
     drifting: bool
     reason: str
 
 
 class Change(_Event):
-    """A lasting change that began at about `time`, with its size when it was `noticed`.
+    """A lasting change, with the mean `before` and `after` it, and their difference, `shift`.
 
-    `gap` is the largest difference between the cdfs, and `shift` that between the medians,
-    `before` and `after`.
+    `gap` is about the largest difference between the two cdfs.
     """
 
-    noticed: float
     kind: Kind
     gap: float
     shift: float
@@ -42,12 +56,39 @@ class Change(_Event):
     after: float
 
 
+class Limit(_Event):
+    """The value has passed `limit`, an end of the setting `spec`. `value` is the furthest."""
+
+    value: float
+    limit: float
+
+
+class Stuck(_Event):
+    """The series has stood at `value` for far longer than is its habit."""
+
+    value: float
+
+
 class Silence(_Event):
-    """A sensor last heard at `since`, `age` seconds before, is overdue, or has spoken again."""
+    """Nothing came from `count` series for `age` seconds after `since`.
+
+    `series` names one of them, the topic that they all lie under, or `LINK`.
+    """
 
     silent: bool
     since: float
     age: float
+    count: int = 1
 
 
-Event = Anomaly | Drift | Change | Silence
+Event = Anomaly | Change | Drift | Limit | Silence | Stuck
+
+
+def kind_of(event: Event) -> str:
+    """Its `event` in JSON, such as "change"."""
+    return type(event).__name__.lower()
+
+
+def worst_first(events: Iterable[Event]) -> list[Event]:
+    """By severity, and then the newest first."""
+    return sorted(events, key=lambda each: (-SEVERITIES.index(each.severity), -each.time))

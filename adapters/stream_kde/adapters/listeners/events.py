@@ -42,7 +42,7 @@ class Events(Listener):
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
         if report.series in self._saved.drifting and report.status not in ("learning", "drifting"):
             self._saved.drifting.remove(report.series)
-            self._take(Drift(report.series, report.end or now, False, report.reason))
+            self._take(Drift(False, report.reason, series=report.series, time=report.end or now))
         return ()
 
     def on_tick(self, now: float) -> Iterable[Outgoing]:

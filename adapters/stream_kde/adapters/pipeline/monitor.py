@@ -91,7 +91,9 @@ class Monitor:
             if not pulse.unheard:
                 self._check_silence(time)
             if pulse.silent:
-                self._tell(Silence(self._name, time, False, pulse.heard, time - pulse.heard))
+                self._tell(
+                    Silence(False, pulse.heard, time - pulse.heard, series=self._name, time=time)
+                )
         pulse.hear(time)
         if by_exception:
             pulse.arrivals = 0
@@ -132,7 +134,9 @@ class Monitor:
         if pulse.silent or not patience < now - pulse.heard < math.inf:
             return False
         pulse.silent = True
-        self._tell_of(Silence(self._name, pulse.heard + patience, True, pulse.heard, patience))
+        self._tell_of(
+            Silence(True, pulse.heard, patience, series=self._name, time=pulse.heard + patience)
+        )
         return True
 
     def _tell_of(self, event: Event) -> None:
