@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_kde.adapters.names import report_topic
 from stream_kde.arrays import Floats
-from stream_kde.changes.events import Change
+from stream_kde.changes.events import Change, Event
 from stream_kde.display import words
 from stream_kde.plans.plan import Advice, Plan
 from stream_kde.printed.summary import PaperSummary
@@ -140,6 +140,9 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     spec: Spec | None = None
     silence: Overdue | None = None
     changes: list[Change] = []
+    incidents: list[Event] = []
+    watched: bool = False
+    watched_from: float | None = None
 
     @cached_property
     def estimate(self) -> "Estimate":
@@ -177,6 +180,9 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     spec: tuple[float, float] | None = None
     silence: Overdue | None = None
     changes: list[Change] = []
+    incidents: list[Event] = []
+    watched: bool = False
+    watched_from: float | None = None
     heard: float | None = None
 
     def report(self) -> Report:
@@ -197,6 +203,9 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
             else None,
             silence=self.silence,
             changes=self.changes,
+            incidents=self.incidents,
+            watched=self.watched,
+            watched_from=self.watched_from,
             circular=estimate.settings.circular,
             status=estimate.status.value,
             reason=estimate.reason,
