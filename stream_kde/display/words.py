@@ -1,6 +1,6 @@
 """The advice and δ* in plain words, for every view."""
 
-from stream_kde.plans.plan import LEAST_SAVING, Advice, Loss
+from stream_kde.plans.advice import LEAST_SAVING, Advice, Loss
 from stream_kde.wording import counted, duration, percent, rounded, value
 
 _MUCH_EXCLUDED = 0.1

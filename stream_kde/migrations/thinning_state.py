@@ -1,45 +1,40 @@
-"""The period tracker of state version 1, brought up to date."""
+"""The advice's evidence in state version 1, rewritten in the layout of versions 2 and 3."""
 
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
-from stream_kde.plans.gaps import BITS, EDGES, STARTS, squeezed
-from stream_kde.plans.periods import MOST_PERIODS, Periods
-from stream_kde.plans.tracker import FINE, ThinningTracker
 from stream_kde.state import array_of
 
-_RATIOS = 2.0 ** ((np.arange(16) - 12.5) / 5)  # of a gap to the error, by bin
+# Version 1 counted each cadence's gaps in bins. These are the bins' ratios to the error allowed.
+_OLD_RATIOS = 2.0 ** ((np.arange(16) - 12.5) / 5)
+# Version 2 keeps up to 32 periods, each with a 4-bit grade for each of 4 starts and 80 cadences.
+_TICKS, _RUNGS, _STARTS, _BITS, _MOST_PERIODS = 5003, 80, 4, 4, 32
+_GRADE_EDGES = np.append(1e-9, 2.0 ** ((np.arange(1, 15) - 9) / 8))
 
 
 def migrate_thinning(estimator: dict[str, Any], version: int) -> Any:
-    if version == 1:
-        return _tracker_from(estimator.pop("periods", None), estimator["settings"].get("period"))
-    return estimator["thinning"]
+    if version > 1:
+        return estimator["thinning"]
+    tracker, period = estimator.pop("periods", None), estimator["settings"].get("period")
+    # Only a series with a `period` had evidence. The others start with their next readings.
+    return {"ladder": [_periods(tracker, period)]} if tracker and period else {}
 
 
-def _tracker_from(tracker: dict[str, Any] | None, period: float | None) -> ThinningTracker:
-    """Only a series with a period had a tracker. The others' starts with what comes."""
-    if not (tracker and period):
-        return ThinningTracker()
-    trace, (now,) = array_of(tracker["trace"]), array_of(tracker["open"])
-    periods = Periods.new(period, *FINE, float(now["start"]), len(trace))
-    periods = replace(periods, begun=int(now["readings"]), centres=array_of(tracker["origins"]))
-    if now["filled"]:
-        nearest = np.arange(0.5, now["filled"] * periods.ticks / now["ticks"]) / periods.ticks
-        noted = trace.take((nearest * now["ticks"]).astype(np.int64), axis=1)
-        periods = replace(periods, trace=np.vectorize(squeezed, [np.float32])(noted.astype(float)))
+def _periods(tracker: dict[str, Any], length: float) -> list[Any]:
+    (now,) = array_of(tracker["open"])
+    moments = np.arange(0.5, now["filled"] * _TICKS / max(now["ticks"], 1)) / _TICKS
+    offsets = array_of(tracker["trace"]).take((moments * now["ticks"]).astype(np.int64), axis=1)
+    trace = np.copysign(np.abs(offsets.astype(float)) ** 0.25, offsets + 0.0).astype(np.float32)
 
-    # Gaps were counted by rung and size. Deal each rung's quantiles out to the periods.
-    if count := min(round(float(now["periods"])), MOST_PERIODS):
-        shares = array_of(tracker["gaps"]).cumsum(axis=1) / now["periods"]
-        levels = (np.arange(count * STARTS) + 0.5) / (count * STARTS)
-        ratios = _RATIOS.take([rung.searchsorted(levels) for rung in shares], mode="clip")
-        by_start = EDGES.searchsorted(ratios).reshape(-1, STARTS, count).transpose(2, 0, 1)
-        grades = (by_start << BITS * np.arange(STARTS)).sum(axis=2).astype(np.uint16)
-        indices, readings = np.arange(count), np.full(count, np.nan)
-        periods = periods.behind(
-            replace(periods, open=count, indices=indices, readings=readings, grades=grades)
-        )
-    return ThinningTracker((periods,))
+    # The old counts do not say which period had which gap, so each gets some of their quantiles.
+    count = min(round(float(now["periods"])), _MOST_PERIODS)
+    shares = array_of(tracker["gaps"]).cumsum(axis=1) / (now["periods"] or 1)
+    levels = (np.arange(count * _STARTS) + 0.5) / (count * _STARTS or 1)
+    ratios = _OLD_RATIOS.take([rung.searchsorted(levels) for rung in shares], mode="clip")
+    by_start = _GRADE_EDGES.searchsorted(ratios).reshape(_RUNGS, _STARTS, count).transpose(2, 0, 1)
+    grades = (by_start << _BITS * np.arange(_STARTS)).sum(axis=2).astype(np.uint16)
+
+    measured = np.arange(-count, 0), np.full(count, np.nan), grades
+    start, centres = float(now["start"]), array_of(tracker["origins"])
+    return [length, _TICKS, start, -count, centres, trace, *measured, 0, int(now["readings"])]

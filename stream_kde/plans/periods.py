@@ -16,7 +16,7 @@ from msgspec.structs import astuple, replace
 from stream_kde.arrays import Floats, Integers, Singles
 from stream_kde.clock.timeline import Held
 from stream_kde.jit import compiled
-from stream_kde.plans import gaps
+from stream_kde.plans import grading
 
 ENOUGH_PERIODS, MOST_PERIODS = 3, 32
 _LEAST_READINGS = 4
@@ -87,7 +87,7 @@ def _after(
     trace: Singles,
     old_indices: Integers,
     old_readings: Floats,
-    old_grades: gaps.Grades,
+    old_grades: grading.Grades,
     opened: int,
     begun: int,
     values: Floats,
@@ -97,7 +97,7 @@ def _after(
     error: float,
     window: float,
     averaged: bool,
-) -> tuple[Floats, Singles, Integers, Floats, gaps.Grades, int, int]:
+) -> tuple[Floats, Singles, Integers, Floats, grading.Grades, int, int]:
     """From the fields of `Periods`, the new values of those that change."""
     last = int(min(max((until - origin) / length, opened), _MOST_INDEX))
     first = max(first, last - math.ceil(min(max(window / length, ENOUGH_PERIODS), _MOST_INDEX)))
@@ -134,7 +134,7 @@ def _after(
             break
         if begun >= _LEAST_READINGS:
             indices[count], readings[count] = index, begun
-            gaps.measure(trace, begun, error, averaged, grades[count])
+            grading.measure(trace, begun, error, averaged, grades[count])
             count += 1
         index += stride
     return centres, trace, indices[:count], readings[:count], grades[:count], last, begun
@@ -172,7 +172,7 @@ def _note(
         for tick in range(due):
             offsets[tick] = values[np.uint64(max(begun[tick] - 1, 0)), axis] - centre
         for tick in range(due):
-            new[tick] = gaps.squeezed(offsets[tick])
+            new[tick] = grading.squeezed(offsets[tick])
     return int(begun[due + 1] - begun[due])
 
 

@@ -11,7 +11,7 @@ from stream_kde.arrays import Floats, Integers
 from stream_kde.clock.stamps import seconds
 from stream_kde.clock.timeline import Held
 from stream_kde.jit import compiled
-from stream_kde.plans.plan import Deadband, Plan, Trial
+from stream_kde.plans.advice import Deadband, Plan, Trial
 from stream_kde.plans.recorded import held_in
 from stream_kde.settings import Settings
 

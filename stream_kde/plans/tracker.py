@@ -13,8 +13,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from stream_kde.clock.timeline import Held
-from stream_kde.plans.gaps import READINGS
-from stream_kde.plans.holding import Holding
+from stream_kde.plans.grading import READINGS
+from stream_kde.plans.hold_errors import Holding
 from stream_kde.plans.periods import ENOUGH_PERIODS, Periods, Rule
 from stream_kde.settings import Settings
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from stream_kde import wording
 from stream_kde.display import words
-from stream_kde.plans.plan import Advice, Loss
+from stream_kde.plans.advice import Advice, Loss
 
 FRIDGE = Advice(
     interval=300.0,

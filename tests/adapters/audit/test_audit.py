@@ -16,7 +16,7 @@ from stream_kde.adapters.audit.tracks import Track
 from stream_kde.adapters.cli import main
 from stream_kde.adapters.files.log import log_line
 from stream_kde.adapters.readings import Message
-from stream_kde.plans.plan import Plan
+from stream_kde.plans.advice import Plan
 from stream_kde.plans.thinning import try_plan_on
 
 TIMES, FIELDS = room(6, 120)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from support import SAVED
 
 from stream_kde import StreamKDE
-from stream_kde.plans.plan import Plan
+from stream_kde.plans.advice import Plan
 from stream_kde.plans.thinning import try_plan
 from stream_kde.simulators import ornstein_uhlenbeck
 

@@ -9,7 +9,7 @@ from support import ROOT, cycles, halves
 from stream_kde import StreamKDE
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.settings import Settings
-from stream_kde.plans.plan import Plan
+from stream_kde.plans.advice import Plan
 from stream_kde.plans.recorded import held_in
 from stream_kde.plans.thinning import try_deadband, try_plan, try_plan_on
 from stream_kde.simulators import diffusion, ornstein_uhlenbeck

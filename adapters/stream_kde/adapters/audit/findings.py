@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from stream_kde.adapters.audit.devices import traffic_of
+from stream_kde.adapters.audit.totals import traffic_of
 from stream_kde.adapters.audit.tracks import tracking
 from stream_kde.adapters.files.recording import Recording
 from stream_kde.adapters.files.replay import feed_into
@@ -18,7 +18,7 @@ from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Traffic
 from stream_kde.adapters.storage.recovery import saved_pipeline
 from stream_kde.adapters.storage.store import StoreError
-from stream_kde.plans.plan import Advice, Deadband, Plan
+from stream_kde.plans.advice import Advice, Deadband, Plan
 from stream_kde.plans.thinning import try_deadband, try_plan_on
 from stream_kde.state import StateError
 

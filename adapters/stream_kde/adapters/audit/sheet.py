@@ -9,8 +9,8 @@ from urllib.parse import unquote
 
 from msgspec.structs import asdict
 
-from stream_kde.adapters.audit.devices import Device, total
 from stream_kde.adapters.audit.findings import Finding
+from stream_kde.adapters.audit.totals import Device, total
 from stream_kde.adapters.names import source_of
 
 _COLUMNS = (

@@ -99,8 +99,8 @@ def plan(
 def _print(
     findings: dict[str, "Finding"], question: "Question", as_csv: bool, as_json: bool
 ) -> None:
-    from stream_kde.adapters.audit.devices import devices
     from stream_kde.adapters.audit.sheet import to_csv
+    from stream_kde.adapters.audit.totals import devices
     from stream_kde.adapters.views.plans import show_audit, show_plans
 
     traffic = {name: each.traffic for name, each in findings.items() if each.traffic}

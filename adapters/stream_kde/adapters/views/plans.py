@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 from rich.console import Console
 
-from stream_kde.adapters.audit.devices import Device, total
 from stream_kde.adapters.audit.findings import Finding
+from stream_kde.adapters.audit.totals import Device, total
 from stream_kde.adapters.names import MAIN_FIELD, fields_of, source_of
 from stream_kde.adapters.views.sentences import printable, readable, total_sentence
 from stream_kde.adapters.views.terminal import MOST_IN_FULL, say
 from stream_kde.display import words
-from stream_kde.plans.plan import Advice, Deadband, Plan, Trial
+from stream_kde.plans.advice import Advice, Deadband, Plan, Trial
 from stream_kde.wording import duration, rounded, value
 
 _CAVEAT = "An event that is shorter than the interval can be missed, so leave alarms at their rate."

@@ -9,7 +9,7 @@ import numpy as np
 from stream_kde.arrays import Floats
 from stream_kde.measured.calibration import Calibration
 from stream_kde.measured.kernel_choice import ORDERS
-from stream_kde.plans.plan import Plan
+from stream_kde.plans.advice import Plan
 
 # The 90% point of Kolmogorov's distribution.
 _KOLMOGOROV = 1.224

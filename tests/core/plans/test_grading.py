@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stream_kde.clock.timeline import Held
-from stream_kde.plans import gaps
+from stream_kde.plans import grading
 from stream_kde.plans.periods import Periods, Rule
 
 TICKS, RUNGS, ERROR = 1021, 48, 0.05
@@ -36,14 +36,14 @@ def test_an_open_period_is_dropped_when_a_merge_widens_the_stride():
 @pytest.mark.parametrize("values", [WALK, (WALK / 4).round(), np.sin(np.arange(3_000) / 3)])
 def test_grades_are_those_of_really_thinning_the_trace(values):
     trace, grades = values[:TICKS].astype(np.float32), np.zeros(RUNGS, np.uint16)
-    gaps.measure(trace[None], TICKS, ERROR, False, grades)
+    grading.measure(trace[None], TICKS, ERROR, False, grades)
     levels = np.sort(trace)
     full = levels.searchsorted(levels, "right") / TICKS
-    for rung, start in np.ndindex(36, gaps.STARTS):
-        stride = TICKS / gaps.READINGS[rung]
-        moments = np.arange(stride * (start + 0.5) / gaps.STARTS, TICKS, stride)
+    for rung, start in np.ndindex(36, grading.STARTS):
+        stride = TICKS / grading.READINGS[rung]
+        moments = np.arange(stride * (start + 0.5) / grading.STARTS, TICKS, stride)
         taken = np.sort(trace[moments.astype(int)])
         gap = np.abs(taken.searchsorted(levels, "right") / taken.size - full).max()
         # The trace is looked at only after every fourth rank.
-        least, most = gaps.EDGES.searchsorted([(gap - 4 / TICKS) / ERROR, gap / ERROR])
-        assert least <= gaps.grade(grades[rung], start) <= most
+        least, most = grading.EDGES.searchsorted([(gap - 4 / TICKS) / ERROR, gap / ERROR])
+        assert least <= grading.grade(grades[rung], start) <= most

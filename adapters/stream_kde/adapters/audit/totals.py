@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from stream_kde.adapters.names import source_of, topic_of
 from stream_kde.adapters.readings import Traffic
-from stream_kde.plans.plan import LEAST_SAVING
+from stream_kde.plans.advice import LEAST_SAVING
 
 
 class Advised(Protocol):

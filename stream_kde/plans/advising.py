@@ -7,10 +7,10 @@ who sets `period` has said what they need, and gets that plan alone.
 import math
 
 from stream_kde.arrays import Record
-from stream_kde.plans import cadence
-from stream_kde.plans.holding import LEVELS, WITHIN_A_BATCH
+from stream_kde.plans import backtest
+from stream_kde.plans.advice import LEAST_SAVING, Advice, Kind, Limit, Loss, Plan
+from stream_kde.plans.hold_errors import LEVELS, WITHIN_A_BATCH
 from stream_kde.plans.periods import ENOUGH_PERIODS
-from stream_kde.plans.plan import LEAST_SAVING, Advice, Kind, Limit, Loss, Plan
 from stream_kde.plans.tracker import DAY, PACED, ThinningTracker
 from stream_kde.settings import Settings
 from stream_kde.wording import counted
@@ -48,13 +48,13 @@ def advise(tracker: ThinningTracker, settings: Settings, slowest: float, constan
     # One change, such as to a setpoint, does not make a signal.
     now, measured = holding.present[0], tracked.indices.size
     slowest, still = math.inf if settings.period else slowest, float(now["still"])
-    plan = cadence.plan(tracked, slowest)
+    plan = backtest.plan(tracked, slowest)
     steady = measured >= ENOUGH_PERIODS and not plan
     constant = constant or (plain and steady and still >= tracked.length)
     kind = "constant" if constant else _kind(tally, now["run"]) if plain else "varying"
 
     interval, spacing = plan.interval if plan else 0.0, seconds / readings
-    stride, present = interval / spacing, cadence.present_spacing(tracked) or spacing
+    stride, present = interval / spacing, backtest.present_spacing(tracked) or spacing
     if not 1 / PACED < present / spacing < PACED:
         # The sensor's rate has been changed, and only what is left to spare counts.
         spacing, seconds = present, present * readings
@@ -69,7 +69,7 @@ def advise(tracker: ThinningTracker, settings: Settings, slowest: float, constan
         doubt = None if constant else _TOO_SOON
     elif measured < ENOUGH_PERIODS:
         doubt = f"Measured on {counted(measured, 'period')}: too few to rely on."
-    elif tracker.paced and cadence.grown_rougher(tracked, tracker.paced):
+    elif tracker.paced and backtest.grown_rougher(tracked, tracker.paced):
         doubt = "The signal has grown rougher since it was slowed: check it at the full rate."
     elif limit != "spacing" and tried - held > 1 + _POOR * tried:
         doubt = "Earlier advice missed too often on later periods, so the signal keeps changing."
@@ -100,7 +100,7 @@ def advise(tracker: ThinningTracker, settings: Settings, slowest: float, constan
 def period_plan(advice: Advice, tracker: ThinningTracker) -> Plan:
     """The advice, in the form of the other plans."""
     period = advice.period
-    plan = tracker.periods and cadence.plan(tracker.periods, math.inf)
+    plan = tracker.periods and backtest.plan(tracker.periods, math.inf)
     if not (plan and period and advice.interval):
         return Plan(question="period", reason=advice.reason, duration=period, error=advice.error)
     return Plan(

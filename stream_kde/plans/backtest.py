@@ -7,9 +7,9 @@ from scipy.special import ndtr
 
 from stream_kde.arrays import Flags, Floats, Integers
 from stream_kde.jit import compiled
-from stream_kde.plans.gaps import BITS, RATIOS, READINGS, STARTS, Grades, grade
+from stream_kde.plans.advice import LEAST_SAVING
+from stream_kde.plans.grading import BITS, RATIOS, READINGS, STARTS, Grades, grade
 from stream_kde.plans.periods import ENOUGH_PERIODS, MOST_PERIODS, Periods
-from stream_kde.plans.plan import LEAST_SAVING
 from stream_kde.plans.tracker import PACED_ERRORS
 
 # The share of periods expected to miss. It is half of what is promised, since signals change.
