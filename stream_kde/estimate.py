@@ -21,8 +21,8 @@ from stream_kde.measured.calibration import Calibration
 from stream_kde.measured.cells import Cell, cells_of
 from stream_kde.measured.joint import AtPoints, JointDensity
 from stream_kde.measured.selection import Pair
-from stream_kde.plans import answers, interval
-from stream_kde.plans.plan import Advice, Plan
+from stream_kde.plans import advising, budgets
+from stream_kde.plans.advice import Advice, Plan
 from stream_kde.plans.tracker import ThinningTracker
 from stream_kde.settings import Settings, share, whole
 from stream_kde.state import duplicate
@@ -181,7 +181,7 @@ class Estimate:
         spare = not self.delta_range or self.delta_range[0] > 0
         slowest = (self.delta_star or math.inf) if spare else 0.0
         constant = self.status == Status.CONSTANT
-        return interval.advise(self._thinning, self.settings, slowest, constant)
+        return advising.advise(self._thinning, self.settings, slowest, constant)
 
     @property
     def delta_star(self) -> float | None:
@@ -324,18 +324,18 @@ class Estimate:
         if not (self._measured and self.spacing and (sums := self._state.sums)):
             return Plan(question="budget", reason=self.reason)
         calibration = Calibration(sums.bank, sums.review, settings, planning=True)
-        return answers.for_budget(calibration, int(n), self.spacing, settings.inflation)
+        return budgets.for_budget(calibration, int(n), self.spacing, settings.inflation)
 
     def accuracy_plan(self, error: float) -> Plan:
         """How to record so that the cdf is nowhere off by more than `error`, nine times in ten."""
-        plan = answers.rescaled(self.budget_plan(1_000), share("error", error))
+        plan = budgets.rescaled(self.budget_plan(1_000), share("error", error))
         # The best interval depends a little on the number of readings.
-        return answers.rescaled(self.budget_plan(plan.readings), error) if plan.readings else plan
+        return budgets.rescaled(self.budget_plan(plan.readings), error) if plan.readings else plan
 
     @cached_property
     def period_plan(self) -> Plan:
         """The advice as a plan, with the intervals to avoid."""
-        return interval.period_plan(self.advice, self._thinning)
+        return advising.period_plan(self.advice, self._thinning)
 
     @cached_property
     def _thinning(self) -> ThinningTracker:

@@ -12,7 +12,7 @@ from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.settings import Settings
 from stream_kde.clock.devices import Device
 from stream_kde.clock.stamps import seconds
-from stream_kde.plans.plan import Loss
+from stream_kde.plans.advice import Loss
 
 _OF_THE_REPORT = "status", "readings", "observed", "spacing", "delta_star"
 _OF_THE_ADVICE = "interval", "kept", "saving", "period", "settled", "kind", "tried", "held"

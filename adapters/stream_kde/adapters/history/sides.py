@@ -12,6 +12,7 @@ from stream_kde.adapters.audit.tracks import tracking
 from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.files.recording import Recording
 from stream_kde.adapters.files.replay import feed_into
+from stream_kde.adapters.history.excerpt import Excerpt
 from stream_kde.adapters.history.ranges import Range
 from stream_kde.adapters.history.saved import spans_within
 from stream_kde.adapters.names import selects
@@ -21,7 +22,6 @@ from stream_kde.adapters.pipeline.report import Report, marginal_of
 from stream_kde.changes.comparison import among_many, compare
 from stream_kde.estimate import Estimate
 from stream_kde.history.spans import distribution_of
-from stream_kde.plans.recorded import Excerpt
 
 if TYPE_CHECKING:
     from stream_kde.density import Distribution

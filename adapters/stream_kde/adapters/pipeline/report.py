@@ -12,7 +12,7 @@ from stream_kde.adapters.names import report_topic
 from stream_kde.arrays import Floats
 from stream_kde.changes.events import Change, Event
 from stream_kde.display import words
-from stream_kde.plans.plan import Advice, Plan
+from stream_kde.plans.advice import Advice, Plan
 from stream_kde.printed.summary import PaperSummary
 
 if TYPE_CHECKING:

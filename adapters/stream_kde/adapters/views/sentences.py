@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from rich.filesize import decimal
 
 from stream_kde import wording
-from stream_kde.adapters.audit.devices import Device
+from stream_kde.adapters.audit.totals import Device
 from stream_kde.adapters.pipeline.compared import Compared
 from stream_kde.adapters.pipeline.report import Marginal, Report, Spec
 from stream_kde.adapters.pipeline.tally import REASONS

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from stream_kde.adapters.audit.devices import Device, devices, total, traffic_of
+from stream_kde.adapters.audit.totals import Device, devices, total, traffic_of
 from stream_kde.adapters.names import source_of
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.readings import Traffic
