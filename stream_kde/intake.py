@@ -13,7 +13,7 @@ from stream_kde import state
 from stream_kde.arrays import Floats, ShapeError
 from stream_kde.clock.rows import OFFLINE
 from stream_kde.clock.screening import presorted
-from stream_kde.clock.stamps import Time, index_of, second, seconds, without_na
+from stream_kde.clock.stamps import Time, are_times, index_of, second, seconds, without_na
 from stream_kde.clock.timeline import Held, Timeline
 
 # Single readings wait in a buffer of so many bytes.
@@ -71,6 +71,7 @@ class Intake(Generic[State]):
         Columns of pandas and polars do, and `ts` may be left out if `xs` has a datetime index.
         With `nan_is_gap`, a NaN value ends the hold of the reading before it.
         """
+        _refuse_times(xs)
         values = np.asarray(without_na(xs), dtype=np.float64)
         times = seconds(index_of(xs) if ts is None else ts)
         if values.ndim not in (1, 2) or times.shape != values.shape[:1]:
@@ -91,22 +92,22 @@ class Intake(Generic[State]):
 
         If `t` is not after the last reading, that reading holds for one usual spacing at most.
         """
-        self.mark(OFFLINE, second(t))
+        self._mark(OFFLINE, second(t))
 
-    def mark(self, kind: float, time: float) -> None:
-        """Give evidence about the silence since the last reading: a mark of `clock.rows`."""
+    def _mark(self, kind: float, time: float) -> None:
+        """For the adapters: add one of the marks that `clock.rows` defines."""
         if dimensions := self._state.timeline.dimensions:
             self._update_generally([kind] * dimensions, time)
 
     @property
-    def timeline(self) -> Timeline:
-        """What the pipeline needs to see of time. It is replaced as readings come."""
+    def _timeline(self) -> Timeline:
+        """For the adapters. It is replaced as readings come, so do not keep it."""
         return self._flush().timeline
 
     @property
     def readings(self) -> int:
         """How many readings were accepted."""
-        return self.timeline.settled().readings
+        return self._timeline.settled().readings
 
     def to_bytes(self) -> bytes:
         """The whole state, versioned and checksummed."""
@@ -143,6 +144,7 @@ class Intake(Generic[State]):
             raise ShapeError(f"each reading must hold {known or 'some'} value(s), not {dimensions}")
 
     def _update_generally(self, x: ArrayLike, t: Time) -> None:
+        _refuse_times(x)
         values = np.asarray(x, dtype=np.float64)
         if values.ndim > 1:
             raise ValueError(f"one reading cannot have shape {values.shape}: use update_many")
@@ -178,3 +180,12 @@ class Intake(Generic[State]):
     def _prepare(self, values: Floats) -> Floats:
         """The values in the form in which they are summed."""
         return values
+
+
+def _refuse_times(values: Any) -> None:
+    """numpy would turn datetimes into numbers, so swapped arguments would pass unnoticed."""
+    if are_times(values):
+        raise TypeError(
+            "the values are datetimes: give values first and times second, "
+            "as in update_many(series.values, series.index)"
+        )

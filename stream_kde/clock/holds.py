@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_kde.arrays import Floats, Integers, Record, Records
+from stream_kde.arrays import Flags, Floats, Integers, Record, Records
 from stream_kde.clock import bursts, outages
 from stream_kde.clock.outages import UNKNOWN, count_outside
 from stream_kde.clock.rows import ALIVE, MISSING, UNHEARD, Rows
@@ -57,26 +57,27 @@ def weigh(
     window: float,
     untimed: bool,
     final: bool,
-) -> tuple[Floats, Integers, list[Rest]]:
+) -> tuple[Floats, Integers, Integers, list[Rest]]:
     """Weigh every whole batch of readings, or with `final` every reading.
 
     A mark is the index of the reading that it follows, its kind and its time. Returns the observed
-    clock at the start of each hold and at the end of the last, the edges of the batches, and the
-    rests that are given back.
+    clock at the start of each hold and at the end of the last, the edges of the batches, the rows
+    that an outage followed, and the rests that are given back.
     """
     values, times = rows
     clocks, edges = np.empty(times.size + 1), np.zeros(2 * times.size // BATCH + 3, np.int64)
     rests: list[Rest] = []
+    ended = np.zeros(times.size, np.bool_)
     batches = mark = 0
     # This loop is left to Python, so that what judges a long silence is compiled only if one comes.
     while True:
         batches, start, holds, first_mark, mark = _weigh_ordinary(
-            times, marks, mark, clocks, edges, batches, rhythms, max_hold, untimed, final
+            times, marks, mark, clocks, ended, edges, batches, rhythms, max_hold, untimed, final
         )
         if not holds.size:
-            return clocks[: start + 1], edges[: batches + 1], rests
+            return clocks[: start + 1], edges[: batches + 1], np.flatnonzero(ended[:-1]), rests
         stop, own = start + holds.size, marks[first_mark:mark]
-        owed = _weigh_long(values, times, own, clocks, start, holds, rhythms)
+        owed = _weigh_long(values, times, own, clocks, ended, start, holds, rhythms)
         for index, began, length in owed.tolist():
             if began >= times[stop - 1] - window:
                 row = start + int(index)
@@ -93,6 +94,7 @@ def _weigh_ordinary(
     marks: Floats,
     mark: int,
     clocks: Floats,
+    ended: Flags,
     edges: Integers,
     batches: int,
     rhythms: Records,
@@ -120,7 +122,9 @@ def _weigh_ordinary(
                 return batches, start, holds, first_mark, mark
             for k in range(holds.size if max_hold else 0):
                 holds[k] = UNKNOWN if holds[k] > max_hold else holds[k]
-            _share(holds, times[start:], clocks[start:], rhythm, max_hold or math.inf)
+            _share(
+                holds, times[start:], clocks[start:], ended[start:], rhythm, max_hold or math.inf
+            )
         _note_spacing(clocks, start, stop, rhythm)
         start, batches = stop, batches + 1
         edges[batches] = stop
@@ -171,6 +175,7 @@ def _weigh_long(
     times: Floats,
     marks: Floats,
     clocks: Floats,
+    ended: Flags,
     start: int,
     holds: Floats,
     rhythms: Records,
@@ -187,7 +192,7 @@ def _weigh_long(
         holds[k] = pace
     if not pace:
         owed = outages.judge(levels, times[start:], holds, held, clocks[start], rhythm)
-    _share(holds, times[start:], clocks[start:], rhythm, math.inf)
+    _share(holds, times[start:], clocks[start:], ended[start:], rhythm, math.inf)
     _note_spacing(clocks, start, stop, rhythm)
     return owed
 
@@ -218,7 +223,9 @@ def _end_at_marks(
 
 
 @compiled
-def _share(holds: Floats, times: Floats, clocks: Floats, rhythm: Record, most: float) -> None:
+def _share(
+    holds: Floats, times: Floats, clocks: Floats, ended: Flags, rhythm: Record, most: float
+) -> None:
     """Move the clock on by each stamp's hold, in equal parts for its readings."""
     for hold in holds[: 0 if rhythm["guess"] else holds.size]:
         if hold > 0:
@@ -243,6 +250,7 @@ def _share(holds: Floats, times: Floats, clocks: Floats, rhythm: Record, most: f
                 hold = min(rhythm["guess"] or (most if most < math.inf else 0.0), silence)
             elif hold >= silence:
                 _note_whole(hold, rhythm)
+            ended[k] = silence > 2 * hold
             each = rhythm["hold"] = hold
             if rhythm["tied"]:
                 rhythm["tied_share"] = hold / (rhythm["tied"] + count)

@@ -1,7 +1,7 @@
 """Times as people give them, turned into seconds."""
 
 import math
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,17 @@ def seconds(ts: Any) -> Floats:
     if times.dtype.kind not in "fiu":
         raise TypeError(f"times must be seconds or datetimes, not {times.dtype}")
     return times.astype(np.float64, copy=False)
+
+
+def are_times(given: Any) -> bool:
+    """Whether this is a datetime or a duration, or a column of them."""
+    if isinstance(given, list | tuple) and given:
+        given = given[0]
+    if (kind := getattr(getattr(given, "dtype", None), "kind", "O")) != "O":
+        return kind in "Mm"
+    column = np.asarray(given)
+    first = next(column.flat, None)
+    return column.dtype.kind in "Mm" or isinstance(first, date | timedelta)
 
 
 def without_na(column: Any) -> Any:

@@ -3,57 +3,26 @@
 import math
 from collections.abc import Iterator
 from copy import copy
-from typing import NamedTuple, Self
+from typing import Self
 
 import msgspec
 import numpy as np
 
-from stream_kde.arrays import Floats, Integers
+from stream_kde.arrays import Floats
 from stream_kde.clock import holds, screening
 from stream_kde.clock.backlog import Backlog
+from stream_kde.clock.held import Held
 from stream_kde.clock.order import Order
 from stream_kde.clock.packing import packed, unpacked
 from stream_kde.clock.rows import HUGE, MISSING, Rows, joined
 from stream_kde.state import duplicate
 
+__all__ = ["Held", "Timeline"]
+
 # The kind of mark that gives, in place of a time, the offset of the readings after it.
 _OFFSET = 0.0
 # Large enough to hide Python's overhead, small enough for the processor's cache.
 _CHUNK = 1 << 17
-
-
-class Held(NamedTuple):
-    """Batches of readings. Reading i held from clocks[i] to clocks[i + 1] on the observed clock.
-
-    That clock starts at 0 with the first reading and stands still during outages. Times never go
-    back: after a clock's step they are ahead of the device's own stamps, by `offsets`, and they
-    stand still while a backlog or an earlier rest is made up for.
-    """
-
-    values: Floats
-    times: Floats
-    clocks: Floats
-    edges: Integers
-    offsets: Floats | None = None
-
-    def part(self, first: int, last: int) -> "Held":
-        """The batches from `first` up to `last`."""
-        start, stop = self.edges[first], self.edges[last]
-        return Held(
-            self.values[start:stop],
-            self.times[start:stop],
-            self.clocks[start : stop + 1],
-            self.edges[first : last + 1] - start,
-            None if self.offsets is None else self.offsets[start:stop],
-        )
-
-    @property
-    def batches(self) -> int:
-        return self.edges.size - 1
-
-    @property
-    def stamps(self) -> Floats:
-        return self.times if self.offsets is None else self.times - self.offsets
 
 
 class Timeline(msgspec.Struct):
@@ -268,7 +237,7 @@ class Timeline(msgspec.Struct):
         values, times = rows.values[: self.placed], rows.times[: self.placed]
         marks = self.marks[self.marks[:, 1] != _OFFSET] if self.marks.size else self.marks
         self.rhythm = duplicate(self.rhythm)
-        clocks, edges, rests = holds.weigh(
+        clocks, edges, outages, rests = holds.weigh(
             Rows(values, times),
             marks,
             self.rhythm,
@@ -291,7 +260,7 @@ class Timeline(msgspec.Struct):
             self.marks = np.vstack((carried, onward)) if carried[2] else onward
         self.values, self.times = rows.values[used:].copy(), rows.times[used:].copy()
         self.placed, self.reached = self.placed - used, float(times[-1])
-        held = Held(values[:used], times, clocks, edges, offsets)
+        held = Held(values[:used], times, clocks, edges, offsets, outages)
         return _with_rests(held, rests) if rests else held
 
     @property
@@ -311,4 +280,5 @@ def _with_rests(held: Held, rests: list[holds.Rest]) -> Held:
         np.insert(held.clocks, rows + 1, ends),
         np.union1d(held.edges + rows.searchsorted(held.edges), own),
         np.insert(offsets, rows, offsets[rows] + held.times[rows] - starts),
+        held.outages + rows.searchsorted(held.outages, "right"),
     )

@@ -5,10 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from support.fitting import fitted
 
 from stream_kde import StreamKDE
+from stream_kde.clock.timeline import Timeline
 from stream_kde.history.recorder import Recorder
 from stream_kde.state import encode
 from stream_kde.sums.bank import Bank
@@ -117,8 +120,36 @@ def test_a_window_that_was_lifted_forgets_no_backlog():
 
 
 def test_saved_stamps_take_little_room_and_lose_nothing():
-    timeline = fitted(VALUES[:1500], 1.7e9 + 0.02 * TIMES[:1500]).timeline
+    timeline = fitted(VALUES[:1500], 1.7e9 + 0.02 * TIMES[:1500])._timeline
     saved = timeline.packed()
     assert saved.times.nbytes < 0.1 * timeline.times.nbytes
     saved.unpack()
     assert encode(saved) == encode(timeline)
+
+
+def test_swapped_values_and_times_are_refused_by_name():
+    series, kde = pd.Series(VALUES[:9], pd.date_range("2026", periods=9, freq="s")), StreamKDE()
+    index = series.index
+    kinds = index, index.values, index.tz_localize("CET"), index.to_pydatetime(), list(index)
+    for times in (*kinds, index - index[0], pl.Series(index.values)):
+        with pytest.raises(TypeError, match="values first and times second"):
+            kde.update_many(times, series.values)
+    kde.update(1.0, 0)
+    kde.update(1.0, 1)
+    for time in index[0], index.values[0], index[0].to_pydatetime():
+        with pytest.raises(TypeError, match="values first and times second"):
+            kde.update(time, 2.0)
+    assert kde.readings == 2
+
+
+@pytest.mark.parametrize("axes", [1, 3])
+def test_batches_carry_their_extremes_and_their_outages(axes):
+    values = VALUES[: 9000 * axes].reshape(-1, axes)
+    times = TIMES[:9000] + 5000 * np.searchsorted([1023, 2500, 2600], TIMES[:9000])
+    held = Timeline.new().push(values, times)
+    batches = np.split(held.values, held.edges[1:-1])
+    expected = np.array([np.transpose((each.min(axis=0), each.max(axis=0))) for each in batches])
+    np.testing.assert_array_equal(held.extremes, expected)
+    np.testing.assert_array_equal(held.part(2, 4).extremes, expected[2:4])
+    assert held.outages.tolist() == [1023, 2500, 2600]
+    assert held.part(2, 4).outages.tolist() == [2500 - 2048, 2600 - 2048]

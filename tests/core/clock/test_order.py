@@ -206,10 +206,10 @@ def test_what_has_no_place_invents_no_time_and_a_large_share_is_not_ready():
 
 def test_memory_is_bounded_and_all_that_waits_is_saved():
     kde = fitted(VALUES[:5000], TIMES[:5000])
-    assert kde.timeline.times.size < DEPTH + 1300
+    assert kde._timeline.times.size < DEPTH + 1300
     for start in range(0, 4 * MOST, 4096):
         kde.update_many(rng(start).normal(size=4096), 2e9 - np.arange(start, start + 4096))
-        assert kde.timeline.times.size < 2.2 * MOST
+        assert kde._timeline.times.size < 2.2 * MOST
     rows, kde = DISORDERS["a backlog mixed (1, 1)"], StreamKDE()
     for part in np.array_split(rows, 7):
         kde.update_many(VALUES[part], TIMES[part])

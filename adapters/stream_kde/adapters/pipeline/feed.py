@@ -1,13 +1,13 @@
 """Stamps a series' readings, and gives them to its estimators with the evidence about silences."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stream_kde.adapters.pipeline.observers import Several
+from stream_kde.adapters.pipeline.observers import Sink
 from stream_kde.adapters.readings import Value
 from stream_kde.arrays import Flags, Floats
 from stream_kde.clock.arrival import Arrival
@@ -22,14 +22,14 @@ class Feed:
     """NaN is a gap. `note(kind)` hears of each stamp that is not believed."""
 
     __slots__ = (
-        *("_device", "_estimators", "_future", "_newest", "_note", "_sink"),
+        *("_device", "_estimators", "_future", "_newest", "_note", "_observers", "_sinks"),
         *("arrival", "disordered"),
     )
 
     def __init__(
         self,
         estimators: "list[Intake[Any]]",
-        observers: Several,
+        observers: Sequence[Sink],
         arrival: Arrival,
         device: Device | None,
         future: float,
@@ -37,8 +37,8 @@ class Feed:
     ) -> None:
         self._estimators, self._device = estimators, device
         self._future, self._note, self._newest = future, note, arrival.stamp
-        every = Several([*estimators, *observers])
-        self._sink = every if every[1:] else every[0]
+        self._observers = observers
+        self._sinks: list[Intake[Any] | Sink] = [*estimators, *observers]
         self.arrival = arrival
         self.disordered = False
         """Whether a stamp may have gone back since this was last cleared."""
@@ -56,11 +56,11 @@ class Feed:
             return
         else:
             for estimator in self._estimators if before == -math.inf else ():
-                estimator.timeline.untimed = True
+                estimator._timeline.untimed = True
             time = arrival.stamp_untimed(received)
         arrival.by_exception = by_exception
         if (self._device and self._device.vouches(arrival.spells, before, time)) or by_exception:
-            self._sink.mark(ALIVE, math.nextafter(time, -math.inf))
+            self._mark(ALIVE, math.nextafter(time, -math.inf))
         self._give(value, time)
 
     def add_batch(
@@ -80,7 +80,7 @@ class Feed:
     def add_row(self, value: Value, time: float) -> None:
         """Take a reading whose time is known to be right."""
         if self._device and self._device.vouches(self.arrival.spells, self.arrival.stamp, time):
-            self._sink.mark(ALIVE, math.nextafter(time, -math.inf))
+            self._mark(ALIVE, math.nextafter(time, -math.inf))
         self._note_timed(0.0, time, time)
         self._give(value, time)
 
@@ -96,7 +96,8 @@ class Feed:
             values = np.insert(values, rows, ALIVE, axis=0)
             times = np.insert(times, rows, np.nextafter(times[rows], -math.inf))
         self._note_timed(0.0, last := float(times[-1]), last)
-        self._sink.update_many(values, times, nan_is_gap=True)
+        for sink in self._sinks:
+            sink.update_many(values, times, nan_is_gap=True)
         self._newest, self.disordered = max(self._newest, last), True
 
     def interrupt(self, time: float, certain: bool) -> None:
@@ -104,13 +105,19 @@ class Feed:
         if self.arrival.stamp > -math.inf:
             stamp = self.arrival.stamp_at(time)
             if self.arrival.by_exception:
-                self._sink.mark(ALIVE, stamp)
-            self._sink.mark(OFFLINE if certain or not self.arrival.timed else UNHEARD, stamp)
+                self._mark(ALIVE, stamp)
+            self._mark(OFFLINE if certain or not self.arrival.timed else UNHEARD, stamp)
+
+    def _mark(self, kind: float, stamp: float) -> None:
+        for estimator in self._estimators:
+            estimator._mark(kind, stamp)
+        for observer in self._observers:
+            observer.mark(kind, stamp)
 
     def _note_timed(self, value: Value, stamp: float, received: float) -> None:
         if not self.arrival.timed:
             for estimator in self._estimators:
-                estimator.timeline.untimed = False
+                estimator._timeline.untimed = False
         self.arrival.note(value, stamp, received)
 
     def _give(self, value: Value, stamp: float) -> None:
@@ -119,6 +126,7 @@ class Feed:
         else:
             self.disordered = True
         if value == value:
-            self._sink.update(value, stamp)
+            for sink in self._sinks:
+                sink.update(value, stamp)
         else:
-            self._sink.mark(MISSING, stamp)
+            self._mark(MISSING, stamp)
