@@ -21,4 +21,4 @@ class Fields(msgspec.Struct):
 
     def absorb(self, held: Held) -> None:
         for field, bank in enumerate(self.banks):
-            bank.absorb(held._replace(values=held.values[:, field : field + 1]))
+            bank.absorb(held.with_values(held.values[:, field : field + 1]))

@@ -50,7 +50,7 @@ class Ridge(msgspec.Struct):
             batches = max(int(held.clocks[held.edges[:-1]].searchsorted(self.due)), 1)
             part, held = held.part(0, batches), held.part(batches, held.batches)
             if self.bank:
-                self.bank.absorb(part._replace(values=sheared(part.values, self.shear)))
+                self.bank.absorb(part.with_values(sheared(part.values, self.shear)))
             yield part
 
     def turn_to(self, shear: Floats, joint: Bank) -> Bank:

@@ -24,12 +24,12 @@ def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
     for key, kind in ("estimator", stream_kde.StreamKDE), ("paper", PaperKDE):
         if saved[key] is not None:
             estimator = kind.from_bytes(saved[key])
-            take_offset(estimator.timeline, policy["offset"], policy["steps_back"])
-            estimator.timeline.untimed = not (policy["timed"] or policy["stuck"])
+            take_offset(estimator._timeline, policy["offset"], policy["steps_back"])
+            estimator._timeline.untimed = not (policy["timed"] or policy["stuck"])
             if policy["cut"] is not None:
-                estimator.mark(OFFLINE if policy["cut_certain"] else UNHEARD, policy["cut"])
+                estimator._mark(OFFLINE if policy["cut_certain"] else UNHEARD, policy["cut"])
             saved[key] = estimator.to_bytes()
             if key == "estimator" and math.isfinite(policy["received"]):
-                pulse = Pulse.guessed(policy["received"], estimator.timeline.spacing)
+                pulse = Pulse.guessed(policy["received"], estimator._timeline.spacing)
                 saved["monitor"] = {"pulse": pulse}
     return saved

@@ -43,7 +43,7 @@ class Track:
 
     def held(self, estimator: StreamKDE) -> Iterator[Held]:
         """The readings as the series' estimator held them."""
-        return held_in(self._pieces(), estimator.settings, untimed=estimator.timeline.untimed)
+        return held_in(self._pieces(), estimator.settings, untimed=estimator._timeline.untimed)
 
     def _pieces(self) -> Iterator[tuple[Floats, Floats]]:
         for place, size in self._places:

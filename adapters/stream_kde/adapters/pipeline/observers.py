@@ -38,19 +38,3 @@ class EachReading(NamedTuple):
 
     def mark(self, kind: float, t: float) -> None:
         pass
-
-
-class Several(list[Sink]):
-    """Feeds each in turn."""
-
-    def update(self, x: Any, t: float) -> None:
-        for sink in self:
-            sink.update(x, t)
-
-    def update_many(self, xs: Floats, ts: Floats, *, nan_is_gap: bool) -> None:
-        for sink in self:
-            sink.update_many(xs, ts, nan_is_gap=nan_is_gap)
-
-    def mark(self, kind: float, t: float) -> None:
-        for sink in self:
-            sink.mark(kind, t)

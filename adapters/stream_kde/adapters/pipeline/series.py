@@ -9,7 +9,7 @@ import msgspec
 import stream_kde
 from stream_kde.adapters.pipeline.feed import Feed
 from stream_kde.adapters.pipeline.monitor import UNWATCHED, Monitor, MonitorState, Watching
-from stream_kde.adapters.pipeline.observers import Observer, Several
+from stream_kde.adapters.pipeline.observers import Observer
 from stream_kde.adapters.pipeline.report import Snapshot
 from stream_kde.adapters.pipeline.screening import DEGREES, RADIANS, Circle, Screen, circles_of
 from stream_kde.adapters.pipeline.shelf import Shelf, StandIn, Stub
@@ -102,7 +102,7 @@ class Series:
             self.monitor = Monitor(name, self._estimator, watching, watched)
             self._feed = Feed(
                 list(filter(None, (self._estimator, self._paper, self._in_degrees))),
-                Several(sink for sink in (self.monitor.alerts, *sinks) if sink is not None),
+                [sink for sink in (self.monitor.alerts, *sinks) if sink is not None],
                 arrival,
                 device,
                 math.inf if settings.clock == "device" else FUTURE,
@@ -161,12 +161,12 @@ class Series:
             self._tell_of(self._counts(), final)
 
     def _counts(self) -> dict[str, int]:
-        timeline = self._estimator.timeline.settled()
+        timeline = self._estimator._timeline.settled()
         return timeline.skips | {"clock_stepped_back": timeline.order.steps}
 
     def _tell_of(self, counts: dict[str, int], final: bool = False) -> None:
         # The latest readings may yet prove to be repeats or a step, and a count cannot go down.
-        timeline = None if final or self.stub else self._estimator.timeline
+        timeline = None if final or self.stub else self._estimator._timeline
         self._feed.disordered = False
         if timeline and timeline.latest < timeline.order.floor:
             self._feed.disordered, counts["late"] = True, timeline.order.late
@@ -235,7 +235,7 @@ class Series:
         self.tell_counts()
         if self.stub:
             return self._encoded(self.stub), None
-        sums, dimensions = self._estimator.to_bytes(), self._estimator.timeline.dimensions
+        sums, dimensions = self._estimator.to_bytes(), self._estimator._timeline.dimensions
         if self._feed.disordered or self._in_degrees or not dimensions:
             return self._encoded(sums), None
         return self._encoded(Stub(self._estimator.settings, dimensions, self._told)), sums

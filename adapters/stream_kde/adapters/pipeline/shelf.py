@@ -58,9 +58,9 @@ class StandIn:
         else:
             (self.whole or self._take()).update(x, t)
 
-    def mark(self, kind: float, time: float) -> None:
+    def _mark(self, kind: float, time: float) -> None:
         if self.whole or not self._waits((kind,) * self.stub.dimensions, time):
-            (self.whole or self._take()).mark(kind, time)
+            (self.whole or self._take())._mark(kind, time)
 
     def estimate(self) -> "Estimate":
         """From a passing copy, so that a report leaves nothing to write."""
@@ -100,7 +100,7 @@ class StandIn:
         single = self.stub.dimensions == 1
         for row in struct.iter_unpack(self._row, self.stub.rows):
             if row[0] < -HUGE:
-                estimator.mark(row[0], row[-1])
+                estimator._mark(row[0], row[-1])
             else:
                 estimator.update(row[0] if single else row[:-1], row[-1])
         return estimator
