@@ -85,19 +85,19 @@ class Gate:
 
     def offer(self, values: "Any", time: float, message: "Any") -> "list[Any]":
         """Take a message's values. Returns what to send: perhaps an overdue one, perhaps this."""
-        going = [] if self._time <= time <= self.due else self.poll(INF)
+        going = [] if self._time <= time <= self.due else self._release(time)
         self._withheld, self._time, self.due = [message], time, INF
         for field, account in enumerate(self.accounts):
             self.due = min(self.due, read(account, float(values[field]), time))
-        return going + self.poll(-INF)
+        return going + self.poll(time)
 
     def poll(self, now: float) -> "list[Any]":
         """Let time pass. Returns the withheld message if it has fallen due."""
-        if now < self.due or not self._withheld:
-            return []
-        waited = not self.stamped and self._time < self.due < INF
-        for account in self.accounts:
-            sent(account, self.due if waited else self._time)
+        return self._release(now) if now >= self.due or self.due == -INF else []
+
+    def _release(self, now: float) -> "list[Any]":
+        for account in self.accounts if self._withheld else ():
+            sent(account, self._time if self.stamped else now)
         going, self._withheld, self.due = self._withheld, [], INF
         return going
 
@@ -296,8 +296,8 @@ def _visit(account: "Any", level: float, seconds: float) -> int:
 
 @compiled
 def _join_cells(account: "Any") -> None:
-    """Free an eighth of the cells, by joining neighbours that are alike and seldom visited."""
-    while account[CELLS_END] > SIZE * 7 // 8:
+    """Free a quarter of the cells, by joining neighbours that are alike and seldom visited."""
+    while account[CELLS_END] > SIZE * 3 // 4:
         kept = CELLS
         for cell in range(CELLS + CELL, int(account[CELLS_END]), CELL):
             over, under = account[cell + OVER], account[cell + UNDER]
@@ -312,5 +312,5 @@ def _join_cells(account: "Any") -> None:
             account[kept + OVER], account[kept + UNDER] = over, under
             account[kept + VISITED] = visited
         account[CELLS_END] = kept + CELL
-        if account[CELLS_END] > SIZE * 7 // 8:
+        if account[CELLS_END] > SIZE * 3 // 4:
             account[GRAIN] *= 1.25

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 import pytest
+from support import ROOT
 from support.promises import errors_of_mask, worst_errors
 
 from stream_kde.relay import FieldGate, Gate, Promises, rule, thin
@@ -39,14 +40,14 @@ def wild(seed, size=None):
     return values, times, float(np.ptp(times) / random.choice([1.5, 4, 30]) // 10 * 10 + 10)
 
 
-def through(gate, values, times):
+def through(gate, values, times, timer=False):
     """The rows that a gate sends, and when it sends each."""
     rows, moments = [], []
     for row, (value, time) in enumerate(zip(values.tolist(), times.tolist(), strict=True)):
-        due = gate.due
-        for sent in gate.offer(value, time, row):
-            rows.append(sent)
-            moments.append(time if sent == row else due)
+        if timer and (due := gate.due) < time:
+            rows, moments = rows + gate.poll(due), [*moments, due]
+        going = gate.offer(value, time, row)
+        rows, moments = rows + going, moments + [time] * len(going)
     return np.array(rows), np.array(moments)
 
 
@@ -61,7 +62,7 @@ def test_every_promise_holds_in_every_period(seeds):
 def test_the_promises_hold_for_a_receiver_that_stamps_on_arrival():
     for seed in range(300, 360):
         values, times, period = wild(seed, 800)
-        rows, moments = through(Gate(period=period, stamped=False), values, times)
+        rows, moments = through(Gate(period=period, stamped=False), values, times, timer=True)
         edges = period * np.arange(times[0] // period, times[-1] // period + 2)
         errors = worst_errors(values, times, values[rows], moments, edges)
         assert (errors <= PROMISED + 1e-5).all(), (seed, errors)  # a due time is rounded too
@@ -194,3 +195,9 @@ def test_micropython_runs_the_rule_unchanged(micropython):
     )
     for line, (values, times, period) in zip(printed.splitlines(), listed, strict=True):
         assert json.loads(line) == np.flatnonzero(thin(values, times, period=period)).tolist()
+
+
+def test_the_example_for_a_device_sends_a_small_share(micropython):
+    sent = micropython((ROOT / "examples" / "micropython_sensor.py").read_text()).split()
+    assert 48 <= len(sent) < 2 * DAY / 10 / 20
+    assert (min(map(float, sent)), max(map(float, sent))) == pytest.approx((18.9, 23.1), abs=0.21)
