@@ -20,6 +20,7 @@ _KNEES = {
 
 
 def slows(advice: Advice) -> bool:
+    """Whether following the advice would send fewer readings than the sensor does now."""
     return (advice.saving or 1) >= LEAST_SAVING
 
 
@@ -30,7 +31,9 @@ def action(advice: Advice) -> str:
     if advice.interval is None or _too_early(advice):
         return "too early"
     doubt = "" if advice.settled else "~"
-    return f"every {doubt}{duration(advice.interval)}" if slows(advice) else "keep rate"
+    if slows(advice):
+        return f"every {doubt}{duration(advice.interval)}"
+    return f"slowed {rounded(advice.saved)}×" if advice.saved else "keep rate"
 
 
 def saving(advice: Advice) -> str:
@@ -43,6 +46,8 @@ def advised(advice: Advice, unit: str | None = None) -> list[str]:
         still = f" It has not changed for {duration(advice.still)}." if advice.still else ""
         return [advice.reason + still, *([_instruction(advice)] if slows(advice) else [])]
     lines = [_instruction(advice)]
+    if advice.saved:
+        lines.append(f"It already sends {rounded(advice.saved)} times fewer readings than it did.")
     if not slows(advice):
         return [*lines, advice.reason]
     if advice.period:

@@ -1,4 +1,4 @@
-"""The advice, and a sampling plan, as plain data."""
+"""The advice and the other sampling plans, as plain data."""
 
 from typing import Literal
 
@@ -6,15 +6,24 @@ import msgspec
 
 from stream_kde.settings import DEFAULT_ERROR
 
-# An interval must spare this factor of the readings to be worth acting on.
+# A change is worth making only if it leaves this many times fewer readings.
 LEAST_SAVING = 1.1
+# The intervals that people set, in seconds.
+ROUND_INTERVALS = (
+    *(step / 10**power for power in range(6, 0, -1) for step in (1, 2, 5)),
+    *(step * unit for unit in (1.0, 60.0) for step in (1, 2, 3, 5, 10, 15, 20, 30)),
+    *(hours * 3_600.0 for hours in (1, 2, 3, 4, 6, 12, 24, 48, 168)),
+)
 
 Kind = Literal["varying", "counter", "constant", "stuck"]
 Limit = Literal["period", "delta_star", "spacing"]
 
 
 class Loss(msgspec.Struct, frozen=True):
-    """Of holding the last kept reading, in the sensor's units. `typical` is the mean error."""
+    """What a slower sensor loses, in its own units, if the receiver holds the last reading.
+
+    `typical` is the mean error. `peak` is the highest reading, and `peak_kept` the highest sent.
+    """
 
     typical: float
     worst: float
@@ -26,9 +35,15 @@ class Advice(msgspec.Struct, frozen=True, kw_only=True):
     """How often a sensor is worth sampling. Times are in seconds.
 
     At `interval`, the share of each `period` spent below any level stays within `error` of what
-    all the readings give. `limit` is what set it. It would have left `kept` of the `readings`.
-    Of the periods that came after advice was given, `tried` were thinned by it, and it `held` in
-    so many. A stuck sensor has not changed for `still` seconds.
+    all the readings give. `limit` names what set the interval.
+
+    `saving` is against the present rate: it would leave `kept` of every `readings`. A sensor that
+    has been slowed sends `saved` times fewer readings already. `mean_spacing` is that of the
+    readings which the advice rests on.
+
+    `tried` periods were thinned by the advice of the periods before them, and it `held` in so
+    many. Another `remaining` seconds of record would settle it, or complete the first day. A stuck
+    sensor has not changed for `still` seconds.
     """
 
     interval: float | None = None
@@ -45,6 +60,9 @@ class Advice(msgspec.Struct, frozen=True, kw_only=True):
     held: int = 0
     loss: Loss | None = None
     still: float | None = None
+    saved: float | None = None
+    mean_spacing: float | None = None
+    remaining: float | None = None
 
 
 class Deadband(msgspec.Struct, frozen=True):
@@ -56,7 +74,7 @@ class Deadband(msgspec.Struct, frozen=True):
 
 
 class Trial(msgspec.Struct, frozen=True):
-    """What really thinning a recording gave. Errors are largest gaps between two cdfs."""
+    """What really thinning a recording gave. An error is the largest gap between two cdfs."""
 
     kept: int
     stretches: int
@@ -70,7 +88,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     `error` is the largest gap between the true cdf and that of `readings` readings `interval`
     apart, nine times in ten. `density_error` is the density's root mean square error over its
-    own size. `avoid` lists cadences that resonate with a cycle in the signal.
+    own size. `avoid` lists intervals that fall in step with a cycle in the signal.
     """
 
     question: Literal["budget", "accuracy", "period"]

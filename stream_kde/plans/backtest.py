@@ -1,4 +1,8 @@
-"""The slowest cadence that keeps each period's cdf, and how such plans did on later periods."""
+"""Chooses an interval from the graded periods, and tests that choice on the periods after them.
+
+An interval *misses* in a period if thinning by it gives more than the allowed error. The choice is
+the slowest interval that is expected to miss in one period of twenty.
+"""
 
 from typing import NamedTuple
 
@@ -9,28 +13,29 @@ from stream_kde.arrays import Flags, Floats, Integers
 from stream_kde.jit import compiled
 from stream_kde.plans.advice import LEAST_SAVING
 from stream_kde.plans.grading import BITS, RATIOS, READINGS, STARTS, Grades, grade
-from stream_kde.plans.periods import ENOUGH_PERIODS, MOST_PERIODS, Periods
+from stream_kde.plans.periods import MOST_PERIODS, Periods
 from stream_kde.plans.tracker import PACED_ERRORS
 
 # The share of periods expected to miss. It is half of what is promised, since signals change.
 _MISSES = 0.05
-# A cadence that misses this often, while a slower one passes, has met a cycle.
+# An interval that misses this often, while a slower one passes, is in step with a cycle.
 _RESONANT_MISSES = 0.5
-# How far the logarithm of a gap may stray from those seen: always, and after only one period.
-_STRAY, _STRAY_AT_FIRST = 0.1, 0.25
-_STRAYS = np.hypot(_STRAY, _STRAY_AT_FIRST / np.sqrt(np.arange(1, 4 * MOST_PERIODS)))
-_CHANCES = ndtr(np.log(RATIOS) / _STRAYS[:, None])  # of a miss, by (periods seen, grade)
-_STEADY = 0.9  # the fewest readings in a period, over the most
-_ROUGHER, _ROUGH_PERIODS = 1.2, 2
+# A later period's error is taken as log-normal about each one seen. Its standard deviation has a
+# fixed part, and a part that shrinks with the square root of the periods seen.
+_SPREADS = np.hypot(0.1, 0.25 / np.sqrt(np.arange(1, 4 * MOST_PERIODS)))
+_CHANCES = ndtr(np.log(RATIOS) / _SPREADS[:, None])  # of a miss, by (periods seen, grade)
 _HOLDS = int(RATIOS.searchsorted(1.0))  # the grades below this are within the error
+# A paced signal has grown rougher if its error is this much too large in so many periods in a row.
+_ROUGHER, _ROUGH_PERIODS = 1.2, 2
 
 
 class PeriodPlan(NamedTuple):
-    interval: float  # 0 if no cadence is safe
+    interval: float  # 0 if no interval is safe
+    varied: int  # the periods in which the value moved
     tried: int
     held: int
-    cadences: Floats  # by rung, the slowest first,
-    misses: Floats  # and the chance that a later period misses at each
+    cadences: Floats  # the interval of each rung, slowest first
+    misses: Floats  # the chance that a later period misses, at each rung
 
     @property
     def avoid(self) -> tuple[float, ...]:
@@ -39,46 +44,36 @@ class PeriodPlan(NamedTuple):
 
 
 def plan(periods: Periods, slowest: float) -> PeriodPlan | None:
-    """The plan, at most `slowest`, or None if the signal varied within no measured period."""
+    """The plan, with an interval of `slowest` at most. None if no period has varied yet."""
     indices, readings, grades = periods.indices, periods.readings, periods.grades
     varied = grades.any(axis=1)
     if not varied.any():
         return None
-    # Readings that were slowed already make every cadence look safer than it is.
-    usual = np.sort(readings[varied])[-2:][0]  # an upgraded period's count is NaN
+    # A period that was slowed already makes every interval look safe, so it has no vote.
+    usual = np.sort(readings[varied])[-2:][0]  # NaN for periods from state version 1
     votes, rungs = varied & ~(readings < usual / 2), grades.shape[1]
     cadences, misses = periods.length / READINGS[:rungs], np.ones(rungs)
     rates, seen = readings / periods.length, np.zeros((RATIOS.size, rungs))
-    interval, tried, held = _go_through(
+    interval, tried, held = _walk_forward(
         indices, votes, rates, grades, cadences, slowest, seen, misses
     )
-    return PeriodPlan(interval, tried, round(held / STARTS), cadences, misses)
-
-
-def present_spacing(periods: Periods) -> float | None:
-    """If the latest periods had about as many readings each, as those of a clocked sensor do."""
-    latest = periods.readings[-ENOUGH_PERIODS:].tolist()
-    if len(latest) == ENOUGH_PERIODS and all(each > _STEADY * max(latest) for each in latest):
-        return periods.length * len(latest) / float(sum(latest))
-    return None
+    return PeriodPlan(interval, int(varied.sum()), tried, round(held / STARTS), cadences, misses)
 
 
 def grown_rougher(full: Periods, paced: Periods) -> bool:
-    """Whether halving the paced rate moved each of the latest cdfs by more than it should.
+    """Whether the latest paced periods show that the signal now needs faster readings.
 
-    That gap is about the paced readings' own, if they are noisy, and larger if they are smooth. So
-    it must pass the error, and also what that cadence gave among readings at the full rate.
+    Only the paced readings are known, so they are thinned by half. The error of that must exceed
+    both the allowed error and what the same interval gave among readings at the full rate.
     """
     varied = full.grades[full.grades.any(axis=1)]
     if paced.indices.size < _ROUGH_PERIODS or not varied.size:
         return False
-    for readings, grades in zip(
-        paced.readings[::-1], paced.grades[::-1][:_ROUGH_PERIODS], strict=False
-    ):
-        rung = max(int(READINGS[: grades.size].searchsorted(readings / 2, "right")) - 1, 0)
-        if PACED_ERRORS * _mean_ratio(grades[rung]) < _ROUGHER * max(
-            _mean_ratio(varied[:, rung]), 1
-        ):
+    for latest in range(-_ROUGH_PERIODS, 0):
+        grades, halved = paced.grades[latest], paced.readings[latest] / 2
+        rung = max(int(READINGS[: grades.size].searchsorted(halved, "right")) - 1, 0)
+        expected = max(_mean_ratio(varied[:, rung]), 1)
+        if PACED_ERRORS * _mean_ratio(grades[rung]) < _ROUGHER * expected:
             return False
     return True
 
@@ -88,7 +83,7 @@ def _mean_ratio(grades: Grades) -> float:
 
 
 @compiled
-def _go_through(
+def _walk_forward(
     indices: Integers,
     votes: Flags,
     rates: Floats,
@@ -98,17 +93,17 @@ def _go_through(
     seen: Floats,
     misses: Floats,
 ) -> tuple[float, int, int]:
-    """Thin each period by the plan of those before it.
+    """Try on each period the plan from those before it, and then add that period to the plan.
 
-    Returns the last plan's interval, the periods tried, and the starts from which they held. It
-    leaves that plan's `misses`, and the gaps `seen` by (grade, rung).
+    Returns the final interval, the periods tried, and the number of their starts that held. It
+    fills in `seen`, a count by (grade, rung), and the final plan's `misses`.
     """
     count, rungs = grades.shape
     safe, voters, tried, held = -1, 0, 0, 0
     for period in range(count):
         if not votes[period]:
             continue
-        if safe >= 0 and period >= ENOUGH_PERIODS and indices[period] >= 0:
+        if safe >= 0 and indices[period] >= 0:
             given = safe
             while given + 1 < rungs and cadences[given + 1] >= slowest:
                 given += 1
@@ -131,9 +126,10 @@ def _go_through(
 
 @compiled
 def _slowest_safe(misses: Floats) -> int:
-    """The slowest rung that passes with the two next faster ones, or -1.
+    """The slowest rung that passes together with the two next faster ones, or -1.
 
-    That steps over a lone resonance, but trusts no cadence that is lucky among failing ones.
+    The search goes from fast to slow. It steps over one failing rung, which may be in step with a
+    cycle, and stops at two in a row, since any rung that passes beyond those is only lucky.
     """
     safe, passed, failed = -1, 0, 0
     for rung in range(misses.size - 1, -1, -1):

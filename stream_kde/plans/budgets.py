@@ -11,16 +11,16 @@ from stream_kde.measured.calibration import Calibration
 from stream_kde.measured.kernel_choice import ORDERS
 from stream_kde.plans.advice import Plan
 
-# The 90% point of Kolmogorov's distribution.
+# The 90% point of Kolmogorov's distribution: √n × the cdf's error for independent readings.
 _KOLMOGOROV = 1.224
 _DRAWS = 512
-# A long-run variance from a few dozen blocks is itself uncertain.
+# A margin on the error, since a long-run variance from a few dozen blocks is itself uncertain.
 _DOUBT = 1.15
 # Inflation falls as the cadence slows, unless it meets a cycle: a rise by this factor is one.
 _RISE = 1.4
 
 
-def resonant(curve: Sequence[tuple[float, float]], limit: float) -> tuple[float, ...]:
+def _resonant(curve: Sequence[tuple[float, float]], limit: float) -> tuple[float, ...]:
     """The cadences of an inflation curve that do clearly worse than a faster one."""
     found, least = [], math.inf
     for cadence, inflation in curve:
@@ -31,10 +31,14 @@ def resonant(curve: Sequence[tuple[float, float]], limit: float) -> tuple[float,
 
 
 def for_budget(calibration: Calibration, n: int, spacing: float, limit: float) -> Plan:
-    """From a calibration that was made for n readings."""
+    """The plan for n readings, from a calibration that was made for that many.
+
+    The cdf's squared error has two parts. The signal's own wandering shrinks with the duration,
+    and the chance of what falls between readings shrinks with their number.
+    """
     knee = calibration.knee
     curve = dict(zip(knee.cadences.tolist(), knee.inflation.tolist(), strict=True))
-    interval, avoid = knee.cadence, resonant(list(curve.items()), limit)
+    interval, avoid = knee.cadence, _resonant(list(curve.items()), limit)
     inflation, error, density_error = curve[interval], None, None
     if marginals := calibration.bank.basis.marginals(calibration.blocks.sums):
         between = max(inflation - calibration.correlation_time / interval, 0.0)
@@ -66,9 +70,9 @@ def rescaled(plan: Plan, error: float) -> Plan:
 
 
 def _long_run_gap(marginals: list[Floats]) -> float:
-    """√seconds × the largest error of the full-rate cdf, nine times in ten, on the worst axis.
+    """The largest error of the full-rate cdf, nine times in ten, times √(seconds observed).
 
-    Random signs and sizes on the blocks' deviations imitate other records of the same signal.
+    It is a multiplier bootstrap over the record's blocks, on the worst axis.
     """
     seconds = marginals[0].sum(axis=1)
     draws = np.random.default_rng(0).standard_normal((_DRAWS, seconds.size))
@@ -81,6 +85,7 @@ def _long_run_gap(marginals: list[Floats]) -> float:
 
 
 def _density_error(calibration: Calibration, inflation: float) -> float | None:
+    """The density's root mean square error, over its own size."""
     choice = calibration.choice
     candidates = calibration.candidates(calibration.blocks)
     # Each bias is known only less ∫f², which is therefore about minus the least of them.

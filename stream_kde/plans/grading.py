@@ -1,4 +1,9 @@
-"""How far thinning one period's trace moves its cdf, at each cadence of a ladder."""
+"""Grades one period: how large an error thinning would cause, at each interval of a ladder.
+
+Each *rung* of the ladder is an interval, and the trace is thinned by it from several starts. The
+error is the largest gap between the thinned and the whole cdf, or the relative error of the total
+if that is kept too and is larger.
+"""
 
 import math
 
@@ -7,21 +12,25 @@ from numpy.typing import NDArray
 
 from stream_kde.arrays import Floats, Integers, Singles
 from stream_kde.jit import compiled
+from stream_kde.sums.points import count_below
 
-# Readings in a period, by rung. They are irrational, so that no round cycle fits a cadence.
+# Readings in a period, by rung. They are irrational, so that no rung fits a round cycle.
 READINGS = 2.0 ** ((np.arange(80) + 0.5) / 4)
 STARTS = 4
-# A gap is kept as its grade: the index of its nearest ratio to the error allowed, or 0 for no gap
-# at all. Beyond these ratios a gap is sure to hold, or to miss.
+# An error is stored as a *grade*: the index of the nearest of these ratios to the error allowed.
+# Grade 0 means no error at all.
 BITS = 4
 RATIOS = 2.0 ** ((np.arange(1 << BITS) - 9.5) / 8)
 EDGES = np.append(1e-9, np.sqrt(RATIOS[1:-1] * RATIOS[2:]))
-# Cadences of fewer ticks than this are too close to the trace's own to be tried on it.
+# An interval of fewer ticks than this is too close to the trace's own to be tried on it.
 _LEAST_STRIDE = 4.0
+# A total is kept for an amount, such as power or flow, which falls no further below zero than
+# this share of its highest value.
+_BELOW_ZERO = 0.01
 _ROUNDING = 1e-14
-_LOW = 16  # bits, which hold any tick
+_LOW = 16  # the bits of a sort key that hold its tick
 
-Grades = NDArray[np.uint16]  # each holds those from all the starts
+Grades = NDArray[np.uint16]  # each number packs the grades from all the starts
 
 
 @compiled
@@ -31,26 +40,39 @@ def squeezed(offset: float) -> float:
 
 
 @compiled
+def _unsqueezed(root: float) -> float:
+    return np.float64(root) ** 3 * abs(root)
+
+
+@compiled
 def grade(grades: int, start: int) -> int:
     return (grades >> (BITS * start)) & (RATIOS.size - 1)
 
 
 @compiled
-def measure(trace: Singles, readings: int, error: float, averaged: bool, grades: Grades) -> None:
-    """Grade the largest gap on any axis, by rung. The trace is by (axis, tick).
+def measure(
+    trace: Singles,
+    centres: Floats,
+    readings: int,
+    error: float,
+    averaged: bool,
+    totals: bool,
+    grades: Grades,
+) -> None:
+    """Fill in each rung's grades, for the worst axis. The trace is by (axis, tick).
 
-    What falls between the ticks is added by the law for independent readings, which errs on the
-    safe side: a squared gap grows with the number of readings left out for each that is taken.
-    If the trace is a counter's rate, it is `averaged` from one reading to the next.
+    The trace shows nothing between its ticks. Shorter intervals are extrapolated as if readings
+    were independent, which errs on the safe side: the squared error is then proportional to the
+    number of readings left out for each that is taken.
     """
     axes, ticks = trace.shape
-    unseen = min(ticks / readings, 1.0)
+    shown = min(ticks / readings, 1.0)  # the share of the readings that the trace holds
     # Trial 0 is at the least stride, and those after it are the rungs that the trace can show.
     strides, tried = np.empty(1 + grades.size), 0
     strides[0] = _LEAST_STRIDE
     while tried < grades.size and READINGS[tried] < 4 * readings:
         stride = ticks / READINGS[tried]
-        if stride <= 1 or (stride < _LEAST_STRIDE and unseen < 1):
+        if stride <= 1 or (stride < _LEAST_STRIDE and shown < 1):
             break
         tried += 1
         strides[tried] = stride
@@ -61,17 +83,33 @@ def measure(trace: Singles, readings: int, error: float, averaged: bool, grades:
         cells, ends = _cells(ranked)
         values = trace[axis][: ticks * averaged]
         found = _gaps(cells, ends, strides[: 1 + tried], values)
-        for rung in range(tried if unseen == 1 else grades.size):
+        if totals:
+            _raise_to_total_errors(found, trace[axis], centres[axis], strides)
+        for rung in range(tried if shown == 1 else grades.size):
             for start in range(STARTS):
                 unit = found[start] ** 2 / (_LEAST_STRIDE - 1)
                 if rung < tried:
-                    square = found[(1 + rung) * STARTS + start] ** 2 + unit * (1 - unseen)
+                    square = found[(1 + rung) * STARTS + start] ** 2 + unit * (1 - shown)
                 else:
-                    square = unit * max(ticks / READINGS[rung] - unseen, 0.0)
+                    square = unit * max(ticks / READINGS[rung] - shown, 0.0)
                 passed = 0
                 for edge in EDGES:
                     passed += square > (edge * error) ** 2
                 grades[rung] += max(passed - grade(grades[rung], start), 0) << (BITS * start)
+
+
+@compiled
+def _raise_to_total_errors(errors: Floats, trace: Singles, centre: float, strides: Floats) -> None:
+    amounts, low, high, total = np.empty(trace.size), math.inf, -math.inf, 0.0
+    for tick in range(trace.size):
+        amount = amounts[tick] = centre + _unsqueezed(trace[tick])
+        low, high, total = min(low, amount), max(high, amount), total + amount
+    for trial in range(errors.size if low >= -_BELOW_ZERO * high else 0):
+        stride = strides[trial // STARTS]
+        place, taken, kept = stride * (trial % STARTS + 0.5) / STARTS, 0, 0.0
+        while place < trace.size:
+            place, taken, kept = place + stride, taken + 1, kept + amounts[int(place)]
+        errors[trial] = max(errors[trial], abs(kept / taken * trace.size / total - 1))
 
 
 @compiled
@@ -99,9 +137,10 @@ def _ranked(values: Singles) -> Integers:
 
 @compiled
 def _cells(ranked: Integers) -> tuple[Integers, Integers]:
-    """Each tick's cell, and the ticks up to each cell's end.
+    """Each tick's cell of values, and how many ticks lie in or below each cell.
 
-    Four ranks make a cell, but equal values share one, and no cell is left empty.
+    The cdfs are compared only at the cells' ends. A cell spans four ranks, or more to keep equal
+    values together.
     """
     cells, ends = np.empty(ranked.size, np.int64), np.empty(ranked.size, np.int64)
     cell, four, before = 0, 0, ranked[0] >> _LOW
@@ -115,7 +154,10 @@ def _cells(ranked: Integers) -> tuple[Integers, Integers]:
 
 @compiled
 def _gaps(cells: Integers, ends: Integers, strides: Floats, averaged: Singles) -> Floats:
-    """For each stride, from each start. `averaged` is empty, or else the trace."""
+    """The largest gap in the cdf, for each stride from each start.
+
+    `averaged` is empty, or the trace of a counter's rate: a reading is then a stride's mean.
+    """
     sums, tops = _sums_and_tops(averaged, cells)
     trials = strides.size * STARTS
     width = (trials + 31) // 32 * 32  # whole registers of SIMD
@@ -153,11 +195,10 @@ def _gaps(cells: Integers, ends: Integers, strides: Floats, averaged: Singles) -
 
 @compiled
 def _sums_and_tops(trace: Singles, cells: Integers) -> tuple[Floats, Floats]:
-    """The values summed before each tick, and each cell's highest, with room for rounding."""
+    """The sum of the values before each tick, and each cell's highest value plus rounding."""
     sums, tops, slack = np.zeros(trace.size + 1), np.empty(trace.size), 0.0
     for tick in range(trace.size):
-        root, tops[tick] = np.float64(trace[tick]), -math.inf
-        sums[tick + 1] = sums[tick] + root * root * root * abs(root)
+        sums[tick + 1], tops[tick] = sums[tick] + _unsqueezed(trace[tick]), -math.inf
         slack = max(slack, _ROUNDING * abs(sums[tick + 1]))
     for tick in range(trace.size):
         tops[cells[tick]] = max(tops[cells[tick]], sums[tick + 1] - sums[tick] + slack)
@@ -168,8 +209,4 @@ def _sums_and_tops(trace: Singles, cells: Integers) -> tuple[Floats, Floats]:
 def _cell_of_mean(sums: Floats, tops: Floats, middle: float, stride: float) -> int:
     first = max(int(middle - stride / 2 + 0.5), 0)
     last = min(int(middle + stride / 2 + 0.5), sums.size - 1)
-    mean, low, high = (sums[last] - sums[first]) / (last - first), 0, tops.size - 1
-    while low < high:
-        cell = (low + high) // 2
-        low, high = (cell + 1, high) if tops[cell] < mean else (low, cell)
-    return low
+    return min(count_below(tops, (sums[last] - sums[first]) / (last - first)), tops.size - 1)

@@ -1,29 +1,43 @@
 """Decides how often a device should report. It sends nothing and reads no clock.
 
-A device is either being *checked*, at its full rate, or *paced*, by the advice of its most
+A device is either being *checked*, at its own rate, or *paced*, by the advice of its most
 demanding field. The advice rests on the checks alone: see `StreamKDE.mark_paced`. Both phases
 are counted in readings, which no outage and no step of a clock can upset.
+
+Whatever the device sends, and however the policy is changed:
+
+1. No command asks for a shorter interval than the device's own, which is the one that its timer
+   kept before the first command. A device that shows no timer is sent nothing.
+2. A device is paced only while the advice of every regular field is settled.
+3. A paced device always comes back to a check, and a command that it does not follow is repeated.
+4. A device that has announced deep sleep is sent nothing.
 """
 
 import math
-from statistics import median
 from typing import Any, NamedTuple, Self
 
 import msgspec
+import numpy as np
 
 from stream_kde import state
 from stream_kde.estimate import Estimate
 from stream_kde.estimator import StreamKDE
 from stream_kde.migrations.pacer_state import migrate_pacers
-from stream_kde.plans.tracker import DAY, GROUP, PACED, Knee
+from stream_kde.plans.advice import ROUND_INTERVALS
+from stream_kde.plans.periods import DAY
+from stream_kde.plans.tracker import GROUP, PACED, Knee
 from stream_kde.settings import Settings
 from stream_kde.status import Status
 
 # Intervals within this factor count as the same rate: clocks jitter, and firmware rounds.
 _ALIKE = 1.2
-_SILENCES, _DISOBEYED = 15, 20
-# A field that comes in a smaller share of the messages keeps no check waiting.
+# A timer is looked for among this many silences. It must explain so many of them, and this share
+# of their time.
+_SILENCES, _TIMER_SILENCES, _TIMER_SHARE = 100, 5, 1 / 3
+_DISOBEYED = 20  # readings of each field at a wrong rate, before a command is repeated
+# A field is regular if it has at least this share of the readings of the most frequent one.
 _REGULAR = 0.25
+# `Pacer.add` asks for an estimate after this many readings, and whenever they grow by this factor.
 _FIRST_LOOK, _GROWTH = 100, 1.1
 _SETTLED = Status.READY, Status.UNDERSAMPLED
 
@@ -39,6 +53,7 @@ class Policy(NamedTuple):
     checking: float = 0.02
 
     def allowed(self, interval: float) -> float:
+        """The interval, rounded down to a step or to three digits, within the limits."""
         interval = min(interval, self.maximum)
         if self.step:
             interval = math.floor(interval / self.step + 1e-9) * self.step
@@ -46,50 +61,74 @@ class Policy(NamedTuple):
             interval = float(f"{interval:.3g}")
         return min(max(interval, self.minimum), self.maximum)
 
+    def at_least(self, own: float) -> float:
+        """The interval of checks: the device's own, rounded up to a step and to the minimum."""
+        step = self.step or 10.0 ** (math.floor(math.log10(own)) - 2)
+        return max(round(math.ceil(own / step - 1e-9) * step, 9), self.minimum)
+
 
 class Need(NamedTuple):
     """What one field's advice asks of its device."""
 
-    interval: float  # infinite if it has no say
-    spacing: float  # its mean at the full rate, lost messages included
+    interval: float  # infinite for a constant, which has no say
+    spacing: float  # the mean at the full rate, which lost messages lengthen
     period: float
-    doubt: str | None
+    doubt: str | None  # why the advice is not settled
     final: bool  # a longer record would not bring a much longer interval
     cyclic: bool = False
 
     @classmethod
     def of(cls, estimate: Estimate) -> Self:
         advice, settings = estimate.advice, estimate.settings
-        period, spacing = advice.period or 0.0, (advice.interval or 0.0) / (advice.saving or 1.0)
         if advice.kind == "constant":
-            return cls(math.inf, spacing, 0.0, None, final=True)
+            return cls(math.inf, 0.0, 0.0, None, final=True)
+        period, spacing = advice.period or 0.0, advice.mean_spacing or 0.0
         final = (
             bool(settings.period or period >= DAY)
             or estimate.observed >= 0.9 * (settings.window or math.inf)
             or (advice.limit == "delta_star" and estimate.status == Status.READY)
         )
-        doubt = None if advice.settled or advice.kind == "stuck" else advice.reason
-        return cls(advice.interval or 0.0, spacing, period, doubt, final, bool(estimate.cycle))
+        interval = advice.interval if advice.interval and advice.limit != "spacing" else 0.0
+        doubt = None if advice.settled else advice.reason.partition(" Record for")[0]
+        return cls(interval, spacing, period, doubt, final, bool(estimate.cycle))
+
+
+def timer_of(silences: list[float]) -> float | None:
+    """The interval of the timer behind these silences between readings, if they show one.
+
+    It is the longest of the group of like silences that fills the most time. A plug that reports
+    every 300 s, and also in bursts 2 s apart, has more short silences than long ones, but they
+    fill little time.
+    """
+    lengths = np.sort(silences)
+    firsts, filled = lengths.searchsorted(lengths / _ALIKE), np.append(0, lengths.cumsum())
+    counts = np.arange(1, lengths.size + 1) - firsts
+    seconds = (filled[1:] - filled[firsts]) * (counts >= _TIMER_SILENCES)
+    if seconds.max() < _TIMER_SHARE * filled[-1]:
+        return None
+    timer = float(lengths[seconds.argmax()])
+    # Jitter makes the longest silence a little long, and a burst in every interval a little short.
+    return next((each for each in ROUND_INTERVALS if 0.99 <= each / timer <= 1.05), timer)
 
 
 class Field(msgspec.Struct):
     """One series of a device."""
 
-    last: float = -math.inf
-    silences: list[float] = []
+    last: float = -math.inf  # the time of its latest reading
+    silences: list[float] = []  # the latest; only one, once the device's own interval is known
     readings: int = 0  # in this phase
     need: Need | None = None
-    full_spacing: float | None = None  # once the device has been paced,
-    knee: Knee | None = None  # and δ*, if a check has since found another
+    full_spacing: float | None = None  # between its readings in a check, once it has been paced
+    knee: Knee | None = None  # δ*, if a check has found another than the first
     check: StreamKDE | None = None  # of this check's readings alone
 
     def mark(self, estimator: StreamKDE) -> None:
-        """Tell the field's estimator what pacing has come to."""
+        """Tell the field's estimator which readings are paced, and the latest δ*."""
         if self.full_spacing:
             estimator.mark_paced(self.full_spacing, self.knee)
 
     def finds_new_knee(self, estimate: Estimate) -> bool:
-        """Take up the check's δ*, if that has settled clearly apart from the one in use."""
+        """Take up the check's δ*, if that has settled and its range misses the old one's."""
         used = self.knee[1:] if self.knee else estimate.delta_range
         found = self.check and self.check.estimate()
         if not (found and found.delta_star and found.delta_range and found.status in _SETTLED):
@@ -120,15 +159,16 @@ class Pacer(msgspec.Struct):
     estimators: dict[str, StreamKDE] = {}  # of the fields that come through `add`
     checking: bool = True
     due: float = 0.0  # the readings after which this phase may end
-    full: float | None = None  # the interval of checks: the device's own, before any command
-    paced: float | None = None  # the interval that the last check led to
+    full: float | None = None  # the interval of checks, known from the first command on
+    paced: float | None = None  # the interval that the last check led to, unless now in doubt
     wanted: float | None = None
     reason: str = ""
     held_back: tuple[str, str] | None = None  # the field that keeps it at its full rate, and why
     sent: float | None = None
     sent_at: float = -math.inf
-    disobeyed: int = 0
-    repeats: int = 0
+    disobeyed: int = 0  # readings in a row at another rate than the one sent
+    repeats: int = 0  # of the last command
+    asleep: bool = False  # set this if the device announces deep sleep
 
     def add(self, name: str, value: Any, time: float, settings: Settings | None = None) -> None:
         """Take a reading: a number or a tuple."""
@@ -147,11 +187,14 @@ class Pacer(msgspec.Struct):
         silence, field.last = float(time) - field.last, float(time)
         if not 0 < silence < math.inf:
             return field.readings
-        field.silences = [*field.silences[1 - _SILENCES :], silence]
+        field.silences.append(silence)
+        del field.silences[: -1 if self.full else -_SILENCES]
         field.readings += 1
         if field.check:
             field.check.update(value, time)
-        obeying = self.sent is None or 1 / _ALIKE <= silence / self.sent <= _ALIKE
+        pace = silence / (self.sent or silence)
+        # A paced device that is slower still is left so: its owner may have set that.
+        obeying = pace >= 1 / _ALIKE and (pace <= _ALIKE or not self.checking)
         self.disobeyed = 0 if obeying else self.disobeyed + 1
         if not self.checking and field.readings >= self.due:
             self.start_check("a check is due")
@@ -164,81 +207,114 @@ class Pacer(msgspec.Struct):
         if not self.checking:
             field.full_spacing = field.full_spacing or self.full
             if field.readings >= GROUP and name in self._regular() and Need.of(estimate).doubt:
-                self.start_check(f"{name} is new, or has begun to vary more")
+                self.paced = None
+                self.start_check(f"the advice for {name} is not settled")
             return
         at_full_rate = field.silences and field.silences[-1] < PACED * (field.full_spacing or 0)
         if at_full_rate and not field.check:
             field.check = StreamKDE(**msgspec.structs.asdict(estimate.settings))
-        # A new δ* bears on the next estimate.
+        # A new δ* changes only the next estimate, so the conclusion waits for that one.
         if self._most_readings() >= self.due and not field.finds_new_knee(estimate):
             field.need = Need.of(estimate)
             self._conclude()
 
     def command(self, now: float) -> float | None:
         """The interval to send now, if any. `now` is in seconds, and serves the rate limit."""
-        if self.wanted is None or 0 <= now - self.sent_at < self.policy.rest:
+        if self.wanted is None or self.asleep or 0 <= now - self.sent_at < self.policy.rest:
             return None
         if self.wanted != self.sent:
             self.repeats = 0
         elif self.disobeyed >= _DISOBEYED * len(self.fields) << self.repeats and self.fields:
-            # The command was lost, or the device has restarted. One that never obeys hears less.
+            # The command was lost, or the device has restarted. Each repeat waits twice as long.
             self.repeats += 1
+            if self.checking:
+                self._begin(self.due)
         else:
             return None
         self.sent, self.sent_at, self.disobeyed = self.wanted, float(now), 0
         return self.sent
 
     def parting(self) -> float | None:
-        """The interval to send before stopping, if the device would be left at another."""
-        if self.paced in (None, self.sent):
+        """The interval to send before stopping, if a routine check is under way."""
+        if self.asleep or self.paced in (None, self.sent):
             return None
         self.sent, self.repeats = self.paced, 0
         return self.sent
 
     def start_check(self, reason: str) -> None:
-        """It lasts for a period at least."""
+        """Bring the device back to its full rate, for one period at least."""
         needs = [field.need for field in self.fields.values() if field.need and field.need.spacing]
-        self._begin(max((need.period / need.spacing for need in needs), default=0) + 2 * GROUP)
+        periods = max((need.period / need.spacing + 2 * GROUP for need in needs), default=0)
+        self._begin(periods or (self.due if self.checking else 2 * GROUP))
         for field in self.fields.values():
             field.need = None
-        self.checking, self.reason = True, reason
-        self.wanted = self.full and self.policy.allowed(self.full)
+        self.checking, self.reason, self.wanted = True, reason, self.full
+
+    def revise(self, policy: Policy) -> None:
+        """Carry on under another policy, or with another form of command."""
+        self.policy, self.paced, self.sent = policy, None, None
+        if before := self.full:
+            self.full = policy.at_least(before)
+            for field in self.fields.values():
+                field.full_spacing = field.full_spacing and field.full_spacing * self.full / before
+            self.start_check("its settings have changed")
 
     def _conclude(self) -> None:
-        regular, policy = self._regular(), self.policy
+        """End the check, if every regular field's advice is settled and allows a slower rate."""
+        regular = self._regular()
         needs = {name: f.need for name, f in self.fields.items() if f.need and f.readings}
         if not regular or any(name not in needs for name in regular):
             return
         needs = {name: need for name, need in needs.items() if name in regular or not need.doubt}
         name = min(needs, key=lambda name: (not needs[name].doubt, needs[name].interval))
         need = needs[name]
-        if need.interval == math.inf or not (need.final or self.paced):
+        if need.interval == math.inf or not (need.final or self.full):
             return
         if need.doubt:
-            self.held_back = name, need.doubt
+            self._hold_back(name, need.doubt)
             return
-        own = self.full or min(median(self.fields[each].silences) for each in regular)
-        # Messages that are lost at the full rate will be lost at the slow one too.
+        timers = [self.full or timer_of(self.fields[each].silences) for each in regular]
+        own = min(filter(None, timers), default=0.0)
         spacing = min(each.spacing for each in needs.values() if each.spacing)
-        delivered = min(own / spacing, 1.0)
-        interval = need.interval * delivered
-        if interval > policy.maximum and any(each.cyclic for each in needs.values()):
-            # A round limit is the likeliest to be in step with a cycle. Go down the tried cadences.
-            interval *= 2 ** (math.floor(4 * math.log2(policy.maximum / interval)) / 4)
-        full, interval = policy.allowed(own), policy.allowed(interval)
-        if self.paced and 1 / policy.hysteresis <= interval / self.paced <= policy.hysteresis:
-            interval = policy.allowed(self.paced)
-        if interval < PACED * own:
-            self.held_back, self.paced = (name, "No readings can be spared."), self.paced and full
+        # A timer far quicker than the record's mean rate is only a long burst.
+        if own < _TIMER_SHARE * spacing:
+            self._hold_back(name, "It does not report at a regular interval.")
             return
-        self.full = policy.minimum if own < _ALIKE * policy.minimum else full
-        self.checking, self.held_back, self.reason = False, None, f"{name} allows no slower"
+        # Messages that are lost at the full rate will be lost at the slow one too.
+        delivered = min(own / spacing, 1.0)
+        interval = self._chosen(need.interval * delivered, any(n.cyclic for n in needs.values()))
+        if interval < PACED * own or not need.interval:
+            self._hold_back(name, "No readings can be spared.")
+            return
+        if self.held_back:
+            # The last readings before a command count as paced, so the advice must not need them.
+            self.held_back, self.due = None, self._most_readings() + 2 * GROUP
+            return
+        self.full = self.full or self.policy.at_least(own)
+        self.checking, self.reason = False, f"{name} allows no slower"
         self.paced = self.wanted = interval
         for each, field in self.fields.items():
             usual = needs[each].spacing if each in needs else 0.0
             field.full_spacing = field.full_spacing or max(usual, own) * self.full / own
         check = max(each.period for each in needs.values()) + 2 * GROUP * spacing
-        self._begin(check * (1 / policy.checking - 1) * delivered / interval)
+        self._begin(check * (1 / self.policy.checking - 1) * delivered / interval)
+
+    def _hold_back(self, name: str, why: str) -> None:
+        """Go on checking. The next conclusion needs fresh advice from every field."""
+        self.held_back, self.paced = (name, why), None
+        for field in self.fields.values():
+            field.need = None
+
+    def _chosen(self, advised: float, cyclic: bool) -> float:
+        """The interval to send for this advice."""
+        policy = self.policy
+        if cyclic and advised > policy.maximum:
+            # A round maximum may be in step with the cycle, so step down the intervals tried.
+            advised *= 2 ** (math.floor(4 * math.log2(policy.maximum / advised)) / 4)
+        interval = policy.allowed(advised)
+        if self.paced and 1 / policy.hysteresis <= interval / self.paced <= policy.hysteresis:
+            return self.paced
+        return interval
 
     def _begin(self, due: float) -> None:
         self.due = due

@@ -1,9 +1,9 @@
-"""Periods of one length, each thinned when it ends.
+"""Cuts a stream into periods of one length, and grades each period when it ends.
 
-The held signal is noted at even moments of a period, its *ticks*. At most `MOST_PERIODS` are
-kept, evenly spread over all that is remembered, and no other is noted or measured, so the cost
-grows with the logarithm of the record. Periods are cut on the observed clock: an outage belongs
-to none. Nothing here changes in place, so copies of an estimator share it.
+A period's *trace* is the value that held at each of about a thousand even moments, its *ticks*.
+At most `MOST_PERIODS` are graded, evenly spread over the record, and the others are passed over,
+so the cost grows with the logarithm of the record's length. Periods are cut on the observed clock,
+which leaves out outages. Nothing here changes in place, so copies of an estimator share it.
 """
 
 import math
@@ -14,36 +14,40 @@ import numpy as np
 from msgspec.structs import astuple, replace
 
 from stream_kde.arrays import Floats, Integers, Singles
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.jit import compiled
 from stream_kde.plans import grading
 
+DAY = 86_400.0
 ENOUGH_PERIODS, MOST_PERIODS = 3, 32
-_LEAST_READINGS = 4
+_LEAST_READINGS = 4  # in a period that is graded
 # An irrational phase keeps ticks off the readings' own times, where rounding would decide.
 _OFF_BEAT = math.sqrt(0.2)
 _MOST_INDEX = 2**52
 
 
 class Rule(NamedTuple):
-    error: float  # that gaps are graded by
+    """How periods are graded."""
+
+    error: float  # that is allowed
     window: float = math.inf
-    averaged: bool = False
+    averaged: bool = False  # the values are a counter's rate, which slower readings average
+    totals: bool = False  # a period of a day or more must keep its total too
 
 
 class Periods(msgspec.Struct, frozen=True, array_like=True):
-    """Period i starts i lengths after `origin`. Those before 0 came from another record."""
+    """Period i starts i lengths after `origin`. Those below 0 came from a merged record."""
 
     length: float
     ticks: int
     origin: float
-    first: int
-    centres: np.ndarray
-    trace: np.ndarray  # of the open period so far, by (axis, tick), as `squeezed` from `centres`
-    indices: np.ndarray  # of the periods measured, oldest first,
-    readings: np.ndarray  # the readings in each,
-    grades: np.ndarray  # and its gaps by rung
-    open: int = 0
+    first: int  # the index of the oldest period that is remembered
+    centres: np.ndarray  # a typical value of each axis in the open period
+    trace: np.ndarray  # the open period so far, by (axis, tick): `squeezed` offsets from `centres`
+    indices: np.ndarray  # of the graded periods, oldest first
+    readings: np.ndarray  # in each graded period
+    grades: np.ndarray  # by (graded period, rung)
+    open: int = 0  # the index of the period that has not ended yet
     begun: int = 0  # readings in the open period
 
     @classmethod
@@ -51,20 +55,30 @@ class Periods(msgspec.Struct, frozen=True, array_like=True):
         none = np.empty(0, np.int64), np.empty(0), np.empty((0, rungs), np.uint16)
         return cls(length, ticks, origin, 0, np.zeros(axes), np.empty((axes, 0), np.float32), *none)
 
+    @property
+    def needed(self) -> int:
+        """How many must have ended before the advice uses this length. One day is enough."""
+        return 1 if self.length == DAY else ENOUGH_PERIODS
+
+    @property
+    def elapsed(self) -> float:
+        """The seconds of the open period that its trace covers."""
+        return float(self.length * self.trace.shape[1] / self.ticks)
+
     def after(self, held: Held, until: float, rule: Rule) -> Self:
-        """With these readings too, up to a moment among them."""
+        """A copy that has taken these readings, up to the moment `until` among them."""
         given: Any = *astuple(self), held.values, held.clocks, held.edges, until, *rule
         return type(self)(self.length, self.ticks, self.origin, self.first, *_after(*given))
 
     def lengthened(self, length: float, held: Held, until: float, rule: Rule) -> Self:
-        """Longer periods, which take over the trace of the first up to a moment of the readings."""
+        """Longer periods from the same origin, with a copy of this trace up to `until`."""
         noted = self.after(held, until, rule)
         ticks = np.arange(_OFF_BEAT, (until - self.origin) * self.ticks / length)
         trace = noted.trace.take((ticks * (length / self.length)).astype(np.int64), 1, mode="clip")
         return replace(self, length=length, trace=trace, centres=noted.centres)
 
     def behind(self, earlier: "Periods") -> Self:
-        """With those of an earlier record."""
+        """A copy that also holds the graded periods of an earlier record."""
         periods = earlier.open - earlier.first
         stride = 1 << (periods // MOST_PERIODS).bit_length()
         first = (self.first - periods) // stride * stride
@@ -97,8 +111,12 @@ def _after(
     error: float,
     window: float,
     averaged: bool,
+    totals: bool,
 ) -> tuple[Floats, Singles, Integers, Floats, grading.Grades, int, int]:
-    """From the fields of `Periods`, the new values of those that change."""
+    """Takes the fields of `Periods`, the readings and the rule. Returns the fields that change.
+
+    Only periods whose index is a multiple of `stride` are graded, and kept.
+    """
     last = int(min(max((until - origin) / length, opened), _MOST_INDEX))
     first = max(first, last - math.ceil(min(max(window / length, ENOUGH_PERIODS), _MOST_INDEX)))
     stride, step = 1, length / ticks
@@ -134,7 +152,8 @@ def _after(
             break
         if begun >= _LEAST_READINGS:
             indices[count], readings[count] = index, begun
-            grading.measure(trace, begun, error, averaged, grades[count])
+            summed = totals and length >= DAY
+            grading.measure(trace, centres, begun, error, averaged, summed, grades[count])
             count += 1
         index += stride
     return centres, trace, indices[:count], readings[:count], grades[:count], last, begun
@@ -152,7 +171,7 @@ def _note(
     step: float,
     length: float,
 ) -> int:
-    """Fill a trace beyond the ticks that are noted. Count the readings within its period."""
+    """Fill in the trace from tick `noted` on. Returns how many readings lie in its period."""
     due = trace.shape[1] - noted
     moments = np.empty(due + 2)
     for tick in range(due):
@@ -180,8 +199,8 @@ def _note(
 def _begun(clocks: Floats, moments: Floats) -> Integers:
     """How many readings began before each moment.
 
-    A guess from the mean rate is right for even readings. The moments that it misses are bisected
-    side by side, without a branch, so that the processor looks for many at once. They are used up.
+    A guess from the mean rate is right for even readings. Wrong guesses are then bisected side by
+    side, without a branch, so that the processor looks for many at once. `moments` is overwritten.
     """
     rows, size = clocks.size - 1, moments.size
     rate = rows / max(clocks[-1] - clocks[0], 1e-290)

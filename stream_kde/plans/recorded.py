@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from stream_kde.arrays import Floats
-from stream_kde.clock.timeline import Held, Timeline
+from stream_kde.clock.held import Held
+from stream_kde.clock.timeline import Timeline
 from stream_kde.counters import Differencer
 from stream_kde.density.circle import wrapped
 from stream_kde.settings import Settings

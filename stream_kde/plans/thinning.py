@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_kde.arrays import Floats, Integers
+from stream_kde.clock.held import Held
 from stream_kde.clock.stamps import seconds
-from stream_kde.clock.timeline import Held
 from stream_kde.jit import compiled
 from stream_kde.plans.advice import Deadband, Plan, Trial
 from stream_kde.plans.recorded import held_in

@@ -1,8 +1,8 @@
-"""All that a stream has shown about thinning, and the choice of the period.
+"""Gathers the advice's evidence from a stream, and chooses the length of the period.
 
-The period is the longest of `LENGTHS` that the record holds three times, and goes past a day only
-while it has too few readings. So the next length is measured before it is needed, and the one
-after that keeps a trace from the record's start.
+The period is the longest of `LENGTHS` that the record holds three times, or a day as soon as it
+holds one. It goes past a day only if a day has too few readings. Three lengths are followed at
+once, so that the next has been measured from the record's start by the time it is needed.
 """
 
 import math
@@ -12,34 +12,32 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.plans.grading import READINGS
 from stream_kde.plans.hold_errors import Holding
-from stream_kde.plans.periods import ENOUGH_PERIODS, Periods, Rule
+from stream_kde.plans.periods import DAY, ENOUGH_PERIODS, Periods, Rule
 from stream_kde.settings import Settings
 
-DAY = 86_400.0
 LENGTHS = 1e-3, 1e-2, 0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, DAY, 7 * DAY, 30 * DAY
 _LONGER, _TRACKED = dict(pairwise(LENGTHS)), 3
-_ENOUGH_READINGS = 100  # in a day or a week
-# Ticks are prime, so that no round cycle fits them. A user's period or error gets finer ones.
-_TICKS, _RUNGS = 1021, 48
-FINE = 5003, READINGS.size
-# Pacing slows readings by this factor at least, which is judged on groups of so many.
+_ENOUGH_READINGS = 100  # in a day or a week, or else the period grows
+# Ticks and rungs; a user's own period or error gets more. A prime count fits no round cycle.
+_USUAL, _FINE = (1021, 48), (5003, READINGS.size)
+# A GROUP of readings counts as paced if it is this many times slower than the full rate.
 PACED, GROUP = 1.25, 16
-# Paced readings are judged by halving their rate, so their gaps are graded by this many errors.
+# Paced periods are graded against this many times the error, since they are thinned twice over.
 PACED_ERRORS = 2.0
 
 Knee = tuple[float, float, float]  # δ* and its range
 
 
 class ThinningTracker(msgspec.Struct):
-    ladder: tuple[Periods, ...] = ()  # the period's, and then longer ones that may be needed
+    ladder: tuple[Periods, ...] = ()  # of the length in use, and then of longer ones
     holding: Holding | None = None
     readings: int = 0  # that the periods have seen
-    full_spacing: float = math.inf  # readings that are clearly further apart were paced
-    knee: Knee | None = None  # at the full rate, once there has been pacing
-    paced: Periods | None = None  # the last few, if no reading has come at the full rate since
+    full_spacing: float = math.inf  # between readings at the full rate, once a device is paced
+    knee: Knee | None = None  # δ* as it was at the full rate, once a device is paced
+    paced: Periods | None = None  # the latest paced periods, until readings at the full rate come
 
     @property
     def periods(self) -> Periods | None:
@@ -54,11 +52,12 @@ class ThinningTracker(msgspec.Struct):
             cuts = np.append(np.arange(first, last, GROUP), last)
             paced = np.diff(held.clocks[cuts]) > PACED * self.full_spacing * np.diff(cuts)
             turns = [0, *(np.flatnonzero(np.diff(paced)) + 1), paced.size]
-            for start, stop in pairwise(turns):
-                self._absorb(_rows(held, cuts[start], cuts[stop]), settings, bool(paced[start]))
+            runs = replace(held, edges=cuts[turns])
+            for run, turn in enumerate(turns[:-1]):
+                self._absorb(runs.part(run, run + 1), settings, bool(paced[turn]))
 
     def prepend(self, earlier: "ThinningTracker", before: float, after: float) -> None:
-        """Join an earlier stretch. Each was observed for so many seconds."""
+        """Add an earlier record, observed for `before` seconds, to this one of `after` seconds."""
         if not (self.periods and self.holding and earlier.periods and earlier.holding):
             return
         self.holding.include(earlier.holding)
@@ -75,7 +74,8 @@ class ThinningTracker(msgspec.Struct):
     def _absorb(self, held: Held, settings: Settings, paced: bool) -> None:
         start, end = float(held.clocks[0]), float(held.clocks[-1])
         self.holding = self.holding or Holding.new(start)
-        rule = Rule(settings.allowed_error, settings.window or math.inf, settings.counter)
+        totals = not (settings.counter or settings.circular)
+        rule = Rule(settings.allowed_error, settings.window or math.inf, settings.counter, totals)
         if paced:
             self.holding.absorb_paced(held)
             self._pause(end - start)
@@ -87,9 +87,10 @@ class ThinningTracker(msgspec.Struct):
         self.paced = None
         self.holding.absorb(held, settings.window)
         ladder = self._filled(held, settings)
-        while len(ladder) > 1 and end >= (
-            moment := ladder[1].origin + ENOUGH_PERIODS * ladder[1].length
-        ):
+        while len(ladder) > 1:
+            moment = max(ladder[1].origin + ladder[1].needed * ladder[1].length, start)
+            if moment > end:
+                break
             readings = self.readings + int(held.clocks.searchsorted(moment))
             if len(ladder := _needed(ladder, readings, settings)) > 1:
                 del ladder[0]
@@ -103,7 +104,7 @@ class ThinningTracker(msgspec.Struct):
         """The ladder, with any lengths that it lacks begun now."""
         ladder = list(self.ladder)
         if not ladder:
-            # The first batch outgrows the shortest lengths.
+            # Skip the lengths that the first batch already holds three times.
             seconds = min(held.clocks[held.edges[1]] - held.clocks[0], settings.window or math.inf)
             fitting = [each for each in LENGTHS if each <= min(seconds / ENOUGH_PERIODS, DAY)]
             first = settings.period or max(fitting, default=LENGTHS[0])
@@ -115,13 +116,14 @@ class ThinningTracker(msgspec.Struct):
         return ladder
 
     def _pause(self, seconds: float) -> None:
+        """Leave these seconds out of the periods and windows."""
         self.ladder = _delayed(self.ladder, seconds)
         if self.holding:
             self.holding.origin += seconds
 
 
 def _begin(length: float, held: Held, settings: Settings) -> Periods:
-    ticks, rungs = FINE if settings.period or settings.error else (_TICKS, _RUNGS)
+    ticks, rungs = _FINE if settings.period or settings.error else _USUAL
     return Periods.new(length, ticks, rungs, float(held.clocks[0]), held.values.shape[1])
 
 
@@ -135,6 +137,7 @@ def _next(length: float, readings: int, settings: Settings) -> float | None:
 
 
 def _needed(ladder: list[Periods], readings: int, settings: Settings) -> list[Periods]:
+    """The ladder without the lengths that a record of so many readings will never need."""
     for count, periods in enumerate(ladder[:-1], 1):
         if not _next(periods.length, readings, settings):
             return ladder[:count]
@@ -143,10 +146,3 @@ def _needed(ladder: list[Periods], readings: int, settings: Settings) -> list[Pe
 
 def _delayed(ladder: tuple[Periods, ...], seconds: float) -> tuple[Periods, ...]:
     return tuple(replace(periods, origin=periods.origin + seconds) for periods in ladder)
-
-
-def _rows(held: Held, start: int, stop: int) -> Held:
-    edges = np.array([0, stop - start])
-    return Held(
-        held.values[start:stop], held.times[start:stop], held.clocks[start : stop + 1], edges
-    )

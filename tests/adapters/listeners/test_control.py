@@ -22,9 +22,10 @@ from stream_kde.adapters.settings.broker import BrokerSettings
 from stream_kde.adapters.settings.control import ControlSettings
 from stream_kde.adapters.settings.durations import converted
 from stream_kde.adapters.settings.service import ServiceSettings
+from stream_kde.plans import pacing
 from stream_kde.simulators import Sensor
 
-DAY = 86_400
+DAY, SENSOR = 86_400, "tele/pump 1/SENSOR"
 RULE = {"sensors": "plant/$device", "topic": "plant/$device/interval/set", "maximum": 60}
 
 
@@ -60,37 +61,98 @@ def test_names_stay_text():
 def tasmota(days, *others, dry_run=False, trial=False):
     """The commands for a plug whose voltage drifts and whose energy counters rise."""
     rule = ControlSettings(preset="tasmota", minimum=10, maximum=3600, dry_run=dry_run)
-    settings = Settings(control=(rule,), service=ServiceSettings(trial=trial))
-    pipeline, loop, sent = Pipeline(settings), ClosedLoop(settings), []
-    loop.on_start(SimpleNamespace(pipeline=pipeline))
-    for topic, payload in others:
-        pipeline.take(Message(topic, json.dumps(payload).encode(), paced.START))
-    times, fields = room(days, 120)
-    for row, time in enumerate((paced.START + times).tolist()):
-        energy = {"Voltage": 200 + fields["temperature"][row], "Total": row, "ExportActive": 0}
-        pipeline.take(Message("tele/pump 1/SENSOR", json.dumps({"ENERGY": energy}).encode(), time))
-        if row % 500 == 0:
-            sent += [each for report in pipeline.reports() for each in loop.on_report(report, time)]
-    return sent
+    plug = Plug(Settings(control=(rule,), service=ServiceSettings(trial=trial)))
+    for message in others:
+        plug.pipeline.take(message)
+    return plug.run(days)
+
+
+class Plug:
+    """It obeys at once. With `bursts` it also reports changes of load, a few seconds apart."""
+
+    def __init__(self, settings, interval=120, bursts=False):
+        self.pipeline, self.loop = Pipeline(settings), None
+        self.interval, self.bursts, self.now = interval, bursts, paced.START
+        self.restart(settings)
+
+    def restart(self, settings):
+        before, self.loop = self.loop, ClosedLoop(settings)
+        if before:
+            self.loop.load(before.save())
+            saved = {name: self.pipeline.export_series(name) for name in self.pipeline.series}
+            state, self.pipeline = (
+                self.pipeline.export_state(),
+                Pipeline(settings, recall=saved.get),
+            )
+            self.pipeline.import_state(state)
+        self.loop.on_start(SimpleNamespace(pipeline=self.pipeline))
+
+    def run(self, days):
+        sent, end, random = [], self.now + days * DAY, np.random.default_rng(1)
+        while self.now < end:
+            for _ in range(40):
+                self.now += self.interval
+                for time in self.now + 2.0 * np.arange(
+                    1 + 3 * (random.random() < 0.4) * self.bursts
+                ):
+                    volts = 230 + 3 * np.sin(time / 13_751) + random.normal(0, 0.02)
+                    payload = {"ENERGY": {"Voltage": volts, "Total": time - paced.START}}
+                    self.pipeline.take(Message(SENSOR, json.dumps(payload).encode(), float(time)))
+            for report in self.pipeline.reports():
+                sent += self.loop.on_report(report, self.now)
+            sent += self.loop.on_tick(self.now)
+            self.interval = int(sent[-1].payload.split()[-1]) if sent else self.interval
+        return sent
 
 
 @pytest.mark.parametrize(("dry_run", "trial"), [(False, False), (True, False), (False, True)])
 def test_tasmota_is_told_whole_seconds_unless_it_is_a_dry_run_or_a_trial(dry_run, trial, caplog):
     caplog.set_level(logging.INFO, "stream_kde")
-    sent = tasmota(3.6, dry_run=dry_run, trial=trial)
+    sent = tasmota(3.2, dry_run=dry_run, trial=trial)
     assert ("would send" in caplog.text, len(sent)) == (dry_run or trial, not (dry_run or trial))
     assert "since tele/pump 1/SENSOR/.ENERGY.Voltage allows no slower" in caplog.text
     for topic, payload, retain in sent:
-        assert (topic, retain, 300 < int(payload) < 3_600) == (
-            "cmnd/pump 1/TelePeriod",
-            False,
-            True,
-        )
+        assert (topic, retain) == ("cmnd/pump 1/TelePeriod", False)
+        assert 300 < int(payload) <= 3_600
 
 
-def test_tasmota_in_deep_sleep_is_left_alone():
-    asleep = {"DeepSleep": {"Time": "2020-09-13T12:36:40", "DeepSleep": 1.6e9, "Wakeup": 1.6e9}}
-    assert tasmota(3.6, ("tele/pump 1/DEEPSLEEP", asleep)) == []
+def preset(**keys):
+    rule = ControlSettings(preset="tasmota", minimum=10, maximum=3600, checking=0.3, **keys)
+    return Settings(control=(rule,))
+
+
+def test_a_plug_that_also_sends_bursts_is_never_told_to_report_faster():
+    intervals = [int(each.payload) for each in Plug(preset(), 300, bursts=True).run(8)]
+    assert (intervals[0] > 375, min(intervals)) == (True, 300)
+
+
+@pytest.mark.parametrize("edit", [{"payload": "every $seconds"}, {"topic": "cmnd/$device/Period"}])
+def test_a_paced_device_is_checked_again_after_its_command_is_edited(edit):
+    plug = Plug(preset())
+    assert plug.run(3.2)
+    plug.restart(preset(**edit))
+    intervals = [int(each.payload.split()[-1]) for each in plug.run(5)]
+    assert (intervals[0], intervals[1] > 300, intervals[2]) == (120, True, 120)
+    assert len(pacing.decode(plug.loop.save())) == 1
+
+
+WAKING = "2020-09-13T12:36:40"
+ANNOUNCEMENTS = [
+    ("tele/pump 1/DEEPSLEEP", {"Time": WAKING, "DeepSleep": 1.6e9, "Wakeup": 1.6e9}, True),
+    ("stat/pump 1/RESULT", {"Time": WAKING, "Epoch": 1_600_000_000}, False),
+]
+
+
+@pytest.mark.parametrize(("topic", "fields", "retain"), ANNOUNCEMENTS)
+def test_tasmota_in_deep_sleep_is_left_alone(topic, fields, retain):
+    asleep = Message(topic, json.dumps({"DeepSleep": fields}).encode(), paced.START, retain)
+    assert tasmota(3.2, asleep) == []
+    plug = Plug(preset())
+    assert plug.run(3.2)
+    plug.pipeline.take(asleep)
+    assert plug.run(3) == []
+    plug.restart(preset(payload="every $seconds"))
+    assert [*plug.run(0.1), *plug.loop.on_stop()] == []
 
 
 def test_through_a_broker_a_room_is_paced_and_left_so_when_the_service_stops(mosquitto, tmp_path):
@@ -108,7 +170,7 @@ def test_through_a_broker_a_room_is_paced_and_left_so_when_the_service_stops(mos
     assert np.mean(device.gaps(DAY) <= 0.05) >= 0.8
     for report in reports.values():
         assert report.advice.readings < report.readings
-        assert report.advice.interval / report.saving == pytest.approx(120, rel=0.02)
+        assert report.advice.mean_spacing == pytest.approx(120, rel=0.02)
 
 
 def test_the_state_of_version_1_opens_and_a_paced_device_is_checked():

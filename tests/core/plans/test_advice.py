@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 from support import SAVED
+from support.paced import room
 
 from stream_kde import StreamKDE
 from stream_kde.plans.advice import Plan
@@ -27,6 +28,10 @@ def advised(values, step=1.0, **settings):
     return fed(values, step, **settings).estimate().advice
 
 
+def held(values, stride):
+    return values[::stride].repeat(stride)[: values.size]
+
+
 def share_held(advice, values, step, slower=1.0):
     plan = Plan(question="period", reason="", duration=advice.period, error=advice.error)
     plan = replace(plan, interval=slower * advice.interval)
@@ -39,7 +44,7 @@ def share_held(advice, values, step, slower=1.0):
         (1e-4, 0.31, 0.1),
         (1, 1_790, 60),
         (1, 1_810, 600),
-        (60, 2.9 * DAY, HOUR),
+        (60, 0.9 * DAY, HOUR),
         (60, 100 * DAY, DAY),
         (HOUR, 20 * DAY, DAY),
         (HOUR, 400 * DAY, 7 * DAY),
@@ -49,7 +54,59 @@ def share_held(advice, values, step, slower=1.0):
 def test_the_period_is_the_longest_that_the_record_holds_three_times(step, seconds, period):
     advice = advised(WALK[: int(seconds / step)], step)
     assert (advice.period, advice.settled) == (period, True)
-    assert ("longer record" in advice.reason) == (period < DAY and advice.limit != "delta_star")
+    may_grow = period < DAY and advice.limit != "delta_star"
+    assert advice.remaining == (pytest.approx(DAY - seconds, abs=step) if may_grow else None)
+
+
+def test_from_the_first_whole_day_the_advice_is_daily_and_has_no_cliff():
+    _, fields = room(5, 10)
+    days = 1.01, 2, 2.9, 3.1, 5
+    advice = [advised(fields["temperature"][: int(each * 8_640)], 10) for each in days]
+    assert {each.period for each in advice} == {DAY}
+    assert max(each.interval for each in advice) < 2 * min(each.interval for each in advice)
+    assert [(each.settled, each.tried) for each in advice] == [
+        *((False, 0), (False, 1), (False, 1), (True, 2), (True, 4))
+    ]
+    remaining = [(each.remaining or 0) / DAY for each in advice]
+    assert remaining == pytest.approx([1.99, 1, 0.1, 0, 0], abs=0.002)
+    assert "Record for another 24 h to settle it" in advice[1].reason
+
+
+def test_days_of_standing_still_do_not_settle_a_machine_s_advice():
+    values = np.concatenate((OU[:1_000], np.zeros(5_000), OU[1_000:1_300]))
+    advice = advised(values, 60)
+    assert (advice.kind, advice.settled) == ("varying", False)
+    assert advised(20.0 + (np.arange(6_000) > 100), 60).settled  # a setpoint
+
+
+def test_the_advice_keeps_a_day_s_total():
+    # A kettle is on for a fiftieth of the time, which the distribution alone would let go unseen.
+    boiling = np.convolve(np.random.default_rng(3).random(86_400) < 0.001, np.ones(20), "same")
+    power = 2_000.0 * boiling.clip(max=1)
+    stride = int(advised(power, 10).interval / 10)
+    true, thinned = (x.reshape(10, -1).sum(axis=1) for x in (power, held(power, stride)))
+    assert np.mean(np.abs(thinned / true - 1) <= 0.05) >= 0.9
+    assert advised(power - 1_000, 10).interval > 50 * stride
+
+
+def test_an_outage_is_no_loss_from_thinning():
+    for step, error in (60, 0.05), (0.01, 0.3):  # the second is slowed by more than a batch
+        times = step * np.arange(43_200.0)
+        period, missing = times[-1] / 8, (times > times[20_100]) & (times < times[30_000])
+        whole, broken = (StreamKDE(period=period, error=error) for _ in range(2))
+        whole.update_many(times, times)
+        broken.update_many(times[~missing], times[~missing])
+        worst = [kde.estimate().advice.loss.worst for kde in (whole, broken)]
+        assert worst[1] == pytest.approx(worst[0], rel=0.1)
+
+
+def test_no_saving_is_claimed_where_a_timer_would_send_more():
+    # It sends for ten minutes as it settles, and is then silent for half a day.
+    times = np.add.outer(43_200.0 * np.arange(40), np.arange(600)).ravel()
+    kde = StreamKDE()
+    kde.update_many(WALK[: times.size], times)
+    advice = kde.estimate().advice
+    assert advice.saving == 1 or times[-1] / advice.interval < times.size
 
 
 def test_a_window_must_hold_the_period_three_times():
@@ -91,11 +148,11 @@ def test_a_young_stream_says_why_it_is_not_settled(size):
 def test_advice_that_keeps_missing_is_not_settled():
     # Each day is more of a noise and less of a slope than all before it.
     steady = np.arange(6.01 * 8_640)
-    noise = np.array([0, 0, 0, 300, 2_000, 50_000, 0]).repeat(8_640)[: steady.size]
+    noise = np.array([0, 0, 150, 600, 3_000, 50_000, 0]).repeat(8_640)[: steady.size]
     worsening = steady + noise * NOISE[: steady.size]
     good, poor = (advised(values, 10, period=DAY) for values in (steady, worsening))
-    assert (good.tried, good.held, good.settled) == (3, 3, True)
-    assert (poor.tried, poor.held <= 1, poor.settled) == (3, True, False)
+    assert (good.tried, good.held, good.settled) == (5, 5, True)
+    assert (poor.tried, poor.held <= 3, poor.settled) == (5, True, False)
 
 
 def test_following_the_advice_does_not_bring_advice_to_go_slower_still():
@@ -115,7 +172,18 @@ def test_a_sensor_that_was_slowed_by_hand_has_only_the_rest_to_spare():
 
     first = advised(WALK[:100_000], period=5_000)
     assert (first.saving > 10, after(first.interval / 3).saving) == (True, pytest.approx(3, 0.2))
-    assert (after(first.interval).saving, after(first.interval).limit) == (1, "spacing")
+    slowed = after(first.interval)
+    assert (slowed.saving, slowed.limit, first.saved) == (1, "spacing", None)
+    assert slowed.saved == pytest.approx(first.saving, rel=0.01)
+
+
+@pytest.mark.parametrize("step", [0.2, 4])
+def test_a_saving_is_against_the_present_rate(step):
+    kde = fed(WALK[:50_000], period=5_000)
+    kde.update_many(WALK[50_000:50_100], 50_000 + step * np.arange(100))
+    estimate = kde.estimate()
+    assert estimate.spacing == pytest.approx(step)
+    assert estimate.advice.saving == pytest.approx(estimate.advice.interval / step, rel=0.01)
 
 
 def test_the_loss_is_that_of_really_holding_readings():
@@ -123,7 +191,7 @@ def test_the_loss_is_that_of_really_holding_readings():
     values[150_001] = 40
     advice = advised(values, 0.02)
     stride = round(advice.saving)
-    errors = np.abs(values - values[::stride].repeat(stride)[: values.size])
+    errors = np.abs(values - held(values, stride))
     assert advice.loss.typical == pytest.approx(errors.mean(), rel=0.15)
     assert advice.loss.worst == pytest.approx(errors.max(), rel=0.1)
     kept = np.median([values[start::stride].max() for start in range(stride)])
@@ -147,9 +215,9 @@ USE = np.maximum(OU[:20_000], 0)
     ],
 )
 def test_counters_constants_and_stuck_sensors_are_named(values, kind):
-    advice = advised(values, 10)
+    advice = advised(values, 4)
     assert (advice.kind, advice.settled) == (kind, kind != "stuck")
-    assert advice.still == (pytest.approx(3_000) if kind == "stuck" else None)
+    assert advice.still == (pytest.approx(1_200) if kind == "stuck" else None)
     assert (advice.interval is None) == (kind == "constant")
 
 
@@ -222,7 +290,7 @@ def test_merged_estimators_pool_their_periods():
     merged = (first + second).estimate().advice
     assert (first.estimate().advice.settled, merged.settled) == (False, True)
     assert merged.readings == 10_000
-    assert (fed(WALK) + fed(WALK[:5_000], start=1e6)).estimate().advice.period == HOUR
+    assert (fed(WALK) + fed(WALK[:5_000], start=1e6)).estimate().advice.period == DAY
 
 
 def test_a_period_plan_of_state_version_1_carries_on():
@@ -238,7 +306,7 @@ def test_a_period_plan_of_state_version_1_carries_on():
 
 def test_advice_to_keep_the_rate_says_when_a_longer_record_may_allow_more():
     kde = StreamKDE()
-    kde.update_many(ornstein_uhlenbeck(1_500, 0.05, seed=1), 60.0 * np.arange(1_500))
+    kde.update_many(ornstein_uhlenbeck(1_200, 0.05, seed=1), 60.0 * np.arange(1_200))
     estimate = kde.estimate()
     assert (estimate.advice.limit, estimate.advice.period) == ("spacing", 3_600)
-    assert "A longer record will bring a longer period" in repr(estimate)
+    assert "Record for another 4 h" in repr(estimate)

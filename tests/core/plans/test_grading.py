@@ -36,7 +36,7 @@ def test_an_open_period_is_dropped_when_a_merge_widens_the_stride():
 @pytest.mark.parametrize("values", [WALK, (WALK / 4).round(), np.sin(np.arange(3_000) / 3)])
 def test_grades_are_those_of_really_thinning_the_trace(values):
     trace, grades = values[:TICKS].astype(np.float32), np.zeros(RUNGS, np.uint16)
-    grading.measure(trace[None], TICKS, ERROR, False, grades)
+    grading.measure(trace[None], np.zeros(1), TICKS, ERROR, False, False, grades)
     levels = np.sort(trace)
     full = levels.searchsorted(levels, "right") / TICKS
     for rung, start in np.ndindex(36, grading.STARTS):

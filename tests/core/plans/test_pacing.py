@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support.paced import Device, room
 
+from stream_kde import StreamKDE
 from stream_kde.plans import pacing
 from stream_kde.plans.pacing import Pacer, Policy
 from stream_kde.settings import Settings
@@ -41,7 +42,7 @@ def test_a_drifting_room_is_paced_by_its_most_demanding_field_and_checked_rarely
     device = a_room(110, energy=np.sqrt, setpoint=lambda times: 20.0 + (times > DAY / 100))
     pacer, sent = drive(device)
     starts = np.array([time - device.times[0] for time, _ in device.commands]) / DAY
-    assert (3 < starts[0] < 3.5, sent[1::2], pacer.reason) == (
+    assert (3 < starts[0] < 3.7, sent[1::2], pacer.reason) == (
         True,
         [STEP, STEP],
         "humidity allows no slower",
@@ -134,3 +135,96 @@ def test_a_restart_changes_no_decision():
     policy = POLICY._replace(checking=0.3)
     plain, restarted = (drive(a_room(9), Pacer(policy), restarts=r)[1] for r in (False, True))
     assert (len(plain) >= 3, restarted) == (True, plain)
+
+
+def test_a_paced_device_says_what_it_has_saved_and_claims_no_more():
+    pacer, (interval,) = drive(a_room(6))
+    advice = pacer.estimators["humidity"].estimate().advice
+    assert (advice.saving, advice.saved) == (1, pytest.approx(interval / STEP))
+    assert advice.interval == pytest.approx(interval, rel=0.01)
+
+
+def test_an_idle_machine_is_not_paced_until_its_work_has_been_seen():
+    times = np.arange(0.0, 9 * DAY, 60)
+    working = 5 + 0.1 * noise(times) + 900 * (times % 1_900 < 300)
+    power = np.select([times < 7_200, times < 3.5 * DAY], [5 + 0.02 * noise(times), 0], working)
+    drive(device := Device(times, power=power.round(2)))
+    assert all(time - device.times[0] > 5 * DAY for time, _ in device.commands)
+
+
+def test_a_paced_device_that_gets_stuck_is_checked_and_left_at_its_own_rate():
+    times, fields = room(12, STEP)
+    pacer, sent = drive(Device(times, level=fields["humidity"] * (times < 5 * DAY)))
+    assert (sent[1:], pacer.parting()) == ([STEP], None)
+
+
+@pytest.mark.parametrize(
+    ("silences", "timer"),
+    [
+        ([300, 2, 2, 2, 294] * 20, 300),
+        ([2, 2, 2, 294] * 25, 300),
+        ([59.7, 60.4, 120.1, 59.9] * 25, 60),
+        ([437] * 100, 437),
+        ([2] * 96 + [250] * 4, None),
+        (np.random.default_rng(0).exponential(60, 100).tolist(), None),
+    ],
+    ids=["bursts", "a burst each time", "jitter and loss", "odd", "long bursts", "on change"],
+)
+def test_a_device_s_own_interval_is_that_of_its_timer(silences, timer):
+    assert pacing.timer_of(silences) == timer
+
+
+def test_a_long_burst_is_not_taken_for_the_timer():
+    times, pacer = np.append(300.0 * np.arange(1_200), 360_000 + np.arange(150.0)), Pacer(POLICY)
+    (kde := StreamKDE()).update_many(np.sin(times / 13_751), times)
+    for time in times:
+        pacer.hear("level", 0.0, time)
+    pacer.consider("level", kde.estimate())
+    assert (pacer.command(0), "regular interval" in pacer.held_back[1]) == (None, True)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_invariants_hold_through_bursts_loss_restarts_edits_and_sleep(seed):
+    random = np.random.default_rng(seed)
+    own, loss = random.choice([120, 137, 300]), random.choice([0, 0.1, 0.25])
+    bursts, asleep_from = random.choice([0, 0.1, 0.5]), random.choice([np.inf, 12 * DAY])
+    idle_from = random.uniform(2, 30) * DAY
+
+    def policy():
+        limits = random.choice([10, 60]), random.choice([100, 900, 3_600], p=[0.1, 0.3, 0.6])
+        return Policy(*map(float, limits), step=[None, 1.0, 10.0][random.integers(3)], checking=0.3)
+
+    def level(time):
+        idle = idle_from < time < idle_from + 2 * DAY
+        return 0.0 if idle else 20 + 3 * np.sin(time / 13_751) + random.normal(0, 0.02)
+
+    pacer, interval, now, paced_since = Pacer(policy()._replace(maximum=3_600.0)), own, 0.0, None
+    estimator, commands = StreamKDE(), []
+    while now < 20 * DAY:
+        now += interval
+        times = now + 2.0 * np.arange(4 if random.random() < bursts else 1)
+        for time in times[random.random(times.size) >= loss].tolist():
+            estimator.update(value := level(time), time)
+            pacer.hear("level", value, time)
+        if random.random() < interval / (4 * 3_600):
+            pacer.consider("level", estimate := estimator.estimate())
+            pacer.fields["level"].mark(estimator)
+            assert pacer.checking or estimate.advice.settled or pacer.fields["level"].readings < 16
+        pacer.asleep = bool(now > asleep_from)
+        command = pacer.command(now)
+        if random.random() < interval / (3 * DAY):  # the service restarts, perhaps with an edit
+            command = pacer.parting() or command
+            pacer = pacing.decode(pacing.encode({"": pacer}))[""]
+            if random.random() < 0.5:
+                pacer.revise(policy())
+        if random.random() < interval / (8 * DAY):  # the device restarts
+            interval = own
+        if command:
+            assert own <= command
+            assert not pacer.asleep
+            commands.append(command)
+            interval = command if random.random() >= loss else interval
+        paced_since = (paced_since or now) if interval > 1.25 * own else None
+        # A check is due after 2.4 days, and its command may be lost.
+        assert pacer.asleep or now - (paced_since or now) < 6 * DAY
+    assert max(commands) > 1.25 * own

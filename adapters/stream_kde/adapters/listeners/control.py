@@ -1,7 +1,7 @@
 """Tells each device's pacer of its readings and reports, and publishes what the pacer decides."""
 
+import copy
 import logging
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
@@ -23,9 +23,6 @@ from stream_kde.plans.pacing import Pacer, Policy
 
 log = logging.getLogger("stream_kde")
 
-# Tasmota says this as it goes to sleep. Its TelePeriod is then how long it stays awake.
-_DEEP_SLEEP = re.compile(r"(?:tele|stat)/([^/]+)/\w+/\.DeepSleep\.")
-
 
 class _Device(NamedTuple):
     name: str
@@ -46,9 +43,10 @@ class ClosedLoop(Listener):
             for rule in settings.control
         ]
         self._pacers: dict[str, Pacer] = {}
+        # Each saved pacer with its key, by a series that it knew and whether it was a dry run.
+        self._saved: dict[tuple[str, bool], tuple[str, Pacer]] = {}
         self._devices: dict[str, _Device] = {}
         self._by_series: dict[str, _Device | None] = {}
-        self._sleepers: set[str] = set()
         self._marked: dict[str, object] = {}
 
     def on_start(self, service: Host) -> None:
@@ -59,7 +57,7 @@ class ClosedLoop(Listener):
 
     def on_report(self, report: Report, now: float) -> Iterator[Outgoing]:
         device = self._device_of(report.series)
-        if not device or (device.rule.preset and device.name in self._sleepers):
+        if not device:
             return
         pacer, before = device.pacer, device.pacer.held_back
         pacer.consider(report.series, report.estimate)
@@ -67,23 +65,25 @@ class ClosedLoop(Listener):
             field, why = pacer.held_back
             log.info("%s", printable(f"{readable(field)} keeps its device at the full rate. {why}"))
         for series, each in pacer.fields.items():
-            news = series in self._by_series and self._marked.get(series, ()) != each.knee
+            marks = each.full_spacing, each.knee
+            news = series in self._by_series and self._marked.get(series) != marks
             if news and each.full_spacing and not device.rule.dry_run:
                 each.mark(self._pipeline.estimator(series))
                 self._pipeline.changed.add(series)
-                self._marked[series] = each.knee
-        yield from _commands([device], now)
+                self._marked[series] = marks
+        yield from _commands(self._awake([device]), now)
 
     def on_tick(self, now: float) -> Iterator[Outgoing]:
-        return _commands(list(self._devices.values()), now)
+        return _commands(self._awake(list(self._devices.values())), now)
 
     def on_stop(self) -> Iterator[Outgoing]:
-        for device in self._devices.values():
+        for device in self._awake(self._devices.values()):
             if interval := device.pacer.parting():
                 yield from _send(device, interval, "the service is stopping")
 
     def on_reset(self, series: str) -> Sequence[Outgoing]:
-        self._by_series.pop(series, None)
+        if device := self._by_series.pop(series, None):
+            self._pipeline.decoder.memory.sleeping.discard(device.name)
         self._marked.pop(series, None)
         for pacer in self._pacers.values():
             if pacer.fields.pop(series, None) and pacer.wanted:
@@ -95,6 +95,9 @@ class ClosedLoop(Listener):
 
     def load(self, data: bytes) -> None:
         self._pacers = pacing.decode(data)
+        for key, pacer in self._pacers.items():
+            dry_run = msgspec.json.decode(key)[-1]
+            self._saved |= {(series, dry_run): (key, pacer) for series in pacer.fields}
 
     def _observe(self, series: str) -> EachReading | None:
         if device := self._device_of(series):
@@ -102,12 +105,9 @@ class ClosedLoop(Listener):
         return None
 
     def _device_of(self, series: str) -> _Device | None:
-        """If a rule covers the series. The last that does wins."""
+        """The series' device under the last rule that covers it, if any does."""
         if series in self._by_series:
             return self._by_series[series]
-        if (asleep := _DEEP_SLEEP.match(series)) and unquote(asleep[1]) not in self._sleepers:
-            self._sleepers.add(unquote(asleep[1]))
-            log.info("%r uses deep sleep, so the Tasmota preset leaves it alone.", asleep[1])
         topic, field = unquote(topic_of(series)), unquote(fields_of(series))
         rules = [rule for rule in self._rules if matches(rule.sensor_filter, topic)]
         self._by_series[series] = None
@@ -124,15 +124,40 @@ class ClosedLoop(Listener):
         key = msgspec.json.encode((*rule.command(name, 1.0), rule.dry_run)).decode()
         if key not in self._devices:
             policy = Policy(*(getattr(rule, field) for field in Policy._fields))
-            pacer = self._pacers.setdefault(key, Pacer(policy))
+            if key not in self._pacers:
+                self._pacers[key] = self._inherited(series, rule.dry_run, policy)
+            pacer = self._pacers[key]
             if pacer.policy != policy:
-                pacer.policy, pacer.paced = policy, pacer.paced and policy.allowed(pacer.paced)
-                if pacer.wanted:
-                    pacer.start_check("its settings have changed")
+                pacer.revise(policy)
             if pacer.checking:
                 log.info("Measuring how often %s needs to report.", printable(name or series))
             self._devices[key] = _Device(name, rule, pacer)
         return self._devices[key]
+
+    def _inherited(self, series: str, dry_run: bool, policy: Policy) -> Pacer:
+        """The pacer that the series had under a command that was since edited, or a new one.
+
+        A new pacer would take a paced device's slow interval for its own, and never check it.
+        """
+        if not (saved := self._saved.get((series, dry_run))):
+            return Pacer(policy)
+        key, old = saved
+        if key not in self._devices:
+            self._pacers.pop(key, None)
+        pacer = copy.deepcopy(old)  # an edit may split one device into several
+        pacer.revise(policy)
+        return pacer
+
+    def _awake(self, devices: Iterable[_Device]) -> Iterable[_Device]:
+        """Leave out Tasmota devices in deep sleep, whose TelePeriod is how long they stay awake."""
+        sleeping = self._pipeline.decoder.memory.sleeping
+        for device in devices:
+            asleep = bool(device.rule.preset) and device.name in sleeping
+            if asleep and not device.pacer.asleep:
+                log.info("%r uses deep sleep, so the Tasmota preset leaves it alone.", device.name)
+            device.pacer.asleep = asleep
+            if not asleep:
+                yield device
 
 
 def _commands(devices: Iterable[_Device], now: float) -> Iterator[Outgoing]:
