@@ -181,7 +181,8 @@ class Estimate:
         spare = not self.delta_range or self.delta_range[0] > 0
         slowest = (self.delta_star or math.inf) if spare else 0.0
         constant = self.status == Status.CONSTANT
-        return advising.advise(self._thinning, self.settings, slowest, constant)
+        known = advising.Known(slowest, constant, self.spacing, self.excluded)
+        return advising.advise(self._thinning, self.settings, known)
 
     @property
     def delta_star(self) -> float | None:

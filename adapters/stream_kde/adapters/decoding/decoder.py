@@ -31,6 +31,7 @@ class Memory(msgspec.Struct):
     unreachable: set[str] = set()
     proven: set[str] = set()  # Fields whose values have shown them to be flags, or measurements.
     nodes: dict[str, sparkplug.Node] = {}
+    sleeping: set[str] = set()  # Tasmota devices that have announced deep sleep
 
 
 class Decoder(Walk):
@@ -52,6 +53,7 @@ class Decoder(Walk):
         )
         self.sessions = sparkplug.Sessions(memory.nodes, settings.limits, self._leave_out)
         self._settings = settings
+        self._paces_tasmota = any(rule.preset for rule in settings.control)
         self._roots: dict[str, Field] = {}
         self._most_cached = max(_CACHED_PER_SERIES * settings.limits.series, 10_000)
         self._opening_bytes = 0
@@ -68,6 +70,9 @@ class Decoder(Walk):
 
     def decode(self, message: Message) -> list[Found]:
         """A message's readings. RefusedError says why a message is left out whole."""
+        # The announcement may be retained, or come on a topic that is ignored.
+        if self._paces_tasmota and message.payload.startswith(b'{"DeepSleep":'):
+            self.memory.sleeping.update(message.topic.split("/")[1:2])
         if self._cached > self._most_cached:
             self._roots, self._latest, self._cached, self._opening_bytes = {}, {}, 0, 0
         root = self._roots.get(message.topic) or self._open(message.topic)
