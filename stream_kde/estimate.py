@@ -67,8 +67,8 @@ class Estimate:
     def _calibration(self) -> Calibration | None:
         return self._state.calibration()
 
-    def lean(self) -> "Estimate":
-        """The same estimate, in as little memory as it can be kept."""
+    def __copy__(self) -> "Estimate":
+        """The same estimate without the answers worked out so far, so in far less memory."""
         twin = object.__new__(Estimate)
         vars(twin).update(_given=self._given, _marginals={})
         if self._given.sums:
@@ -81,7 +81,7 @@ class Estimate:
     def __repr__(self) -> str:
         axes = range(self.dimensions if self.readings and self.settings.at is None else 0)
         marginals = [self.marginal(axis) for axis in axes]
-        extent = words.extent(self.readings, self.observed, self.spacing)
+        extent = words.extent(self.remembered, self.observed, self.spacing)
         knee = words.knee(self.status, self.delta_star)
         lines = words.advised(self.advice) + words.cautions(
             self.observed, self.excluded, self.cycle
@@ -108,6 +108,13 @@ class Estimate:
     def readings(self) -> int:
         """How many were accepted, those that a window has forgotten included."""
         return self._given.timeline.readings
+
+    @property
+    def remembered(self) -> int:
+        """How many of those the distribution describes: all, or those in the window."""
+        if not (self.settings.window and self._calibration):
+            return self.readings
+        return min(max(int(self._calibration.blocks.readings.sum()), 1), self.readings)
 
     @property
     def skipped(self) -> dict[str, int]:
@@ -264,6 +271,21 @@ class Estimate:
         """Exact values that hold a share of the time. `pdf` describes the rest."""
         return self._line.atoms if self._is_line else ()
 
+    @property
+    def mean(self) -> float | None:
+        """The average over the time observed. On a circle it is the mean direction."""
+        return _known(self._line.mean) if self._is_line else None
+
+    @property
+    def std(self) -> float | None:
+        """The standard deviation over the time observed. On a circle it is the circular one."""
+        return _known(self._line.std) if self._is_line else None
+
+    @property
+    def integral(self) -> float | None:
+        """`mean` times `observed`: joules from watts, or by how much a counter rose."""
+        return None if self.mean is None or self.settings.circular else self.mean * self.observed
+
     def pdf(self, xs: ArrayLike) -> Floats:
         """The density at values, or at points of shape (m, d)."""
         return self._line.pdf(xs) if self._is_line else self._joint.pdf(xs)
@@ -316,7 +338,8 @@ class Estimate:
             own = sums.fields.banks[axis] if sums.fields.banks else None
             lattice = (own or sums.bank).lattice
             blocks = own.by_block() if own else self._calibration.blocks
-            self._marginals[axis] = marginal(lattice, blocks, self.settings.circular)
+            moments = sums.fields.moments[axis]
+            self._marginals[axis] = marginal(lattice, blocks, moments, self.settings.circular)
         return self._marginals[axis]
 
     def budget_plan(self, n: int) -> Plan:
@@ -387,3 +410,7 @@ class Estimate:
             return AtPoints(self._calibration, self.dimensions)
         fields = list(map(self.marginal, range(self.dimensions)))
         return JointDensity(self._calibration, fields, sums.fields.ridge)
+
+
+def _known(number: float) -> float | None:
+    return None if math.isnan(number) else number

@@ -98,27 +98,31 @@ class StreamKDE(Intake[State]):
 
     @recorder.setter
     def recorder(self, recorder: Recorder | None) -> None:
-        self._state.recorder = recorder
+        with self._lock:
+            self._state.recorder = recorder
 
     def with_settings_of(self, other: "StreamKDE") -> Self:
         """A copy that carries on under other settings. `StateError` if its sums would not apply."""
         return self._resumed(carry_over(self._copy(), other.settings))
 
-    def mark_paced(self, full_spacing: float, knee: Knee | None = None) -> None:
+    def mark_paced(self, full_spacing: Duration, knee: Knee | None = None) -> None:
         """Say that the sensor will at times be slowed on purpose, from this spacing.
 
         Slower readings would make slower ones still look safe. So they count towards the density
         alone: the advice rests on those at the full rate, and δ* stays as it is now, until a
         `knee` gives it anew with its range.
         """
+        spacing = settings.above("full_spacing", seconds(full_spacing), 0)
+        if knee is not None:
+            delta_star, low, high = knee
+            knee = settings.above("the knee's δ*", delta_star, 0), float(low), float(high)
         with self._lock:
             thinning = self._flush().thinning
-            if thinning.full_spacing == math.inf:
+            if knee is None and thinning.full_spacing == math.inf:
                 estimate = self.estimate()
                 if estimate.delta_star and estimate.delta_range:
-                    thinning.knee = estimate.delta_star, *estimate.delta_range
-            thinning.knee = knee or thinning.knee
-            thinning.full_spacing = settings.above("full_spacing", full_spacing, 0)
+                    knee = estimate.delta_star, *estimate.delta_range
+            thinning.knee, thinning.full_spacing = knee or thinning.knee, spacing
 
     def __add__(self, other: "StreamKDE") -> Self:
         """A new estimator of two separate stretches of time, which carries on from the later."""

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from stream_kde.density.fields import block_starts
 from stream_kde.estimator_state import State
+from stream_kde.history.recorder import Recorder
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.blocks import BLOCKS, merge_shortest
 
@@ -20,18 +22,27 @@ def merge(first: State, second: State) -> State:
     if before.newest is None or after.oldest is None:
         whole, empty = (earlier, after) if before.readings else (later, before)
         whole.timeline.count_too(empty)
+        whole.recorder = whole.recorder or earlier.recorder or later.recorder
         return whole
     if before.dimensions != after.dimensions:
         raise ValueError("only estimators with the same number of axes merge")
     if after.oldest < before.newest:
         raise ValueError("these estimators overlap in time, so readings would count twice")
 
+    # A stretch with no recorder of its own still has readings that wait, which can be recorded.
+    if later.recorder and not earlier.recorder:
+        earlier.recorder = Recorder(later.recorder.archived)
     if later.sums is None:
         earlier.timeline = before.followed_by(after)
         return earlier
     if last := earlier.finish():
         earlier.follow(last)
     if history := earlier.sums:
+        if earlier.recorder:
+            earlier.recorder.extend(
+                later.recorder.spans if later.recorder else (), history.bank.clock
+            )
+            later.recorder = earlier.recorder
         later.thinning.prepend(earlier.thinning, history.bank.clock, later.sums.bank.clock)
         if later.differencer:
             later.differencer.clocks += history.bank.clock
@@ -40,8 +51,12 @@ def merge(first: State, second: State) -> State:
             shear = (ours if ours.bank else theirs).shear
             _prepend(ours.turn_to(shear, later.sums.bank), theirs.turn_to(shear, history.bank))
         _prepend(later.sums.bank, history.bank)
-        for banks in zip(later.sums.fields.banks, history.fields.banks, strict=True):
+        fields, delay = later.sums.fields, history.bank.clock
+        for banks in zip(fields.banks, history.fields.banks, strict=True):
             _prepend(*banks)
+        for field, bank in enumerate(fields.banks or [later.sums.bank]):
+            moments = history.fields.moments[field]
+            fields.moments[field] = fields.moments[field].behind(moments, delay, block_starts(bank))
         after.rhythm = after.rhythm.copy()
         after.rhythm["clock"] += history.bank.clock
         later.sums.review.correlator.levels["due"] += history.bank.clock

@@ -12,6 +12,8 @@ from stream_kde.density.spread import tally
 # Of the von Mises kernel under which the emptiest point is sought: about 20° to either side.
 _CONCENTRATION = 8.0
 
+Circle = tuple[float, float]  # the value at which a turn begins, and the one that equals it again
+
 
 def wrapped(values: Any, low: float, high: float) -> Any:
     """A number, or an array, moved by whole turns onto the circle. Infinite values stay."""
@@ -23,7 +25,7 @@ def wrapped(values: Any, low: float, high: float) -> Any:
     return float(moved) if kept is False else np.where(kept, values, moved)
 
 
-def short_way(differences: Any, circle: tuple[float, float] | None) -> Any:
+def short_way(differences: Any, circle: Circle | None) -> Any:
     """Differences between values, taken the short way round if the values are circular.
 
     >>> short_way(10.0 - 350.0, (0, 360)), short_way(10.0 - 350.0, None)
@@ -57,8 +59,8 @@ def fold(nodes: Floats, heights: Floats, low: float, high: float) -> tuple[Float
     return folded, np.sum(weights * np.interp(copies, nodes, heights, 0.0, 0.0), axis=0)
 
 
-def emptiest(knots: Floats, masses: Floats, turn: float) -> int:
+def emptiest(knots: Floats, masses: Floats, circle: Circle) -> int:
     """The knot that follows the emptiest point: the middle of the gap with least mass near it."""
-    angles = 2 * np.pi / turn * knots
+    angles = 2 * np.pi / (circle[1] - circle[0]) * knots
     middles = angles - np.diff(angles, prepend=angles[-1] - 2 * np.pi) / 2
     return int(np.argmin(np.exp(_CONCENTRATION * np.cos(middles[:, None] - angles)) @ masses))

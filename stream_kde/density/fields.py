@@ -4,21 +4,35 @@ from typing import Self
 
 import msgspec
 
+from stream_kde.arrays import Floats
 from stream_kde.clock.timeline import Held
+from stream_kde.density.circle import Circle
+from stream_kde.density.moments import Moments
 from stream_kde.density.ridge import Ridge
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.lattice import Lattice
 
 
 class Fields(msgspec.Struct):
-    banks: list[Bank]  # one for each of several fields; a single field has the series' own
+    banks: list[Bank]  # one for each of several fields; a single field uses the series' own
+    moments: list[Moments]
     ridge: Ridge
 
     @classmethod
-    def new(cls, count: int, window: float | None) -> Self:
+    def new(cls, count: int, window: float | None, circle: Circle | None) -> Self:
         banks = [Bank.new(Lattice.new(1), window) for _ in range(count if count > 1 else 0)]
-        return cls(banks, Ridge.new(count))
+        return cls(banks, [Moments.new(circle)] * count, Ridge.new(count))
 
-    def absorb(self, held: Held) -> None:
-        for field, bank in enumerate(self.banks):
-            bank.absorb(held.with_values(held.values[:, field : field + 1]))
+    def absorb(self, held: Held, series: Bank, circle: Circle | None) -> None:
+        """The bank of the whole `series` has taken these readings already."""
+        for field, moments in enumerate(self.moments):
+            own, bank = held.with_values(held.values[:, field : field + 1]), series
+            if self.banks:
+                bank = self.banks[field]
+                bank.absorb(own)
+            self.moments[field] = moments.after(own, block_starts(bank), circle)
+
+
+def block_starts(bank: Bank) -> Floats:
+    starts: Floats = bank.blocks["clock"][: bank.closed + 1].copy()
+    return starts

@@ -1,12 +1,12 @@
 """The distribution of one field, from its bank of sums."""
 
-from functools import partial
-
 import numpy as np
 
 from stream_kde.arrays import Floats, Integers
+from stream_kde.density.circle import Circle
 from stream_kde.density.distribution import Distribution
 from stream_kde.density.empirical import exact_shares
+from stream_kde.density.moments import Moments
 from stream_kde.density.pieces import SAME_LEVEL, mark_levels
 from stream_kde.density.spread import tally
 from stream_kde.jit import compiled
@@ -18,7 +18,7 @@ _DOZEN, _NEGLIGIBLE = 12, 1e-3
 
 
 def marginal(
-    lattice: Lattice, blocks: Blocks, circular: tuple[float, float] | None
+    lattice: Lattice, blocks: Blocks, moments: Moments, circular: Circle | None
 ) -> Distribution:
     """From a lattice of one axis."""
     used = tally(blocks.sums).by_knot.nonzero()[0]
@@ -35,8 +35,10 @@ def marginal(
         step = 0.0
     atoms = levels.find_atoms(knots, masses, hits, step)
     atoms |= levels.few_levels(hits[~atoms], step)
-    exact = partial(exact_shares, knots, masses, hits, step, blocks._replace(sums=sums))
-    return Distribution(knots, sums, atoms, step, circular=circular, exact=exact)
+    exact = exact_shares(knots, masses, hits, step, blocks._replace(sums=sums))
+    return Distribution(
+        knots, sums, atoms, step, circular=circular, exact=exact, moments=moments.table[0]
+    )
 
 
 def _are_clusters(knots: Floats, masses: Floats, step: float) -> bool:

@@ -1,5 +1,6 @@
 """Cuts held readings into spans. It works a batch at a time, so a single reading costs nothing."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import msgspec
@@ -36,11 +37,27 @@ class Recorder(msgspec.Struct):
                 self.age_at = len(spans) + _AGE_EVERY
         self.spans = tuple(spans)
 
+    def extend(self, later: Sequence[Span], delay: float) -> None:
+        """Append the spans of a later record, whose observed clock began `delay` after this one."""
+        spans = list(self.spans)
+        for span in later:
+            origin = (spans or later)[0].origin
+            _append(spans, msgspec.structs.replace(span, origin=origin, clock=span.clock + delay))
+        self.spans = tuple(spans)
+
     def forget(self, filed: Span) -> None:
         """Drop the closed spans up to one that is safe in the archive."""
         if self.spans and self.spans[0].origin == filed.origin:
             later = (span for span in self.spans[:-1] if span.clock > filed.clock)
             self.spans = (*later, self.spans[-1])
+
+
+def _append(spans: list[Span], new: Span) -> None:
+    """Merge a span into the last if they share a cell. Otherwise it closes the last."""
+    if spans and spans[-1].cell == new.cell:
+        spans[-1] = merged([spans[-1], new], new.cell)
+    else:
+        spans[-1:] = [*(span.closed() for span in spans[-1:]), new]
 
 
 def _record(spans: list[Span], values: Floats, times: Floats, clocks: Floats) -> None:
@@ -59,6 +76,7 @@ def _record(spans: list[Span], values: Floats, times: Floats, clocks: Floats) ->
         within = np.minimum(np.maximum(clocks[oldest : last + 1], cuts[:-1, None]), cuts[1:, None])
         seconds = within[:, 1:] - within[:, :-1]
         if observed := float(seconds.sum()):
+            opens = not spans or spans[-1].cell != cell
             piece = Span(
                 cell=cell,
                 start=time,
@@ -71,10 +89,7 @@ def _record(spans: list[Span], values: Floats, times: Floats, clocks: Floats) ->
                 shares=seconds / observed,
                 exact=True,
             )
-            if spans and spans[-1].cell == cell:
-                spans[-1] = merged([spans[-1], piece], cell)
-            else:
-                spans[-1:] = [*(span.closed() for span in spans[-1:]), merged([piece], cell)]
+            _append(spans, merged([piece], cell) if opens else piece)
         first, clock = last, float(cuts[-1])
         holding = clocks[last] - clock > _ROUNDING
         # Past some 10¹⁹ seconds, an hour is lost in rounding.

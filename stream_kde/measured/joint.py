@@ -22,6 +22,7 @@ from stream_kde.sums.bank import Bank, Blocks
 from stream_kde.sums.dependence import standard_errors
 
 _SMOOTH = -1
+_EVERY_NODE = 10**6
 _SIDES = np.array([[-1], [1]])
 # The ridge's sums serve a stratum if they hold its time to within this share.
 _AGREEMENT = 0.03
@@ -49,8 +50,10 @@ class _Line:
 
     def on_axes(self, axes: Sequence[Floats], pitches: Floats) -> Floats:
         """Averaged around each value, so that a narrow peak cannot fall between two."""
-        half = float(pitches[0]) / 2
-        return (self._line.cdf(axes[0] + half) - self._line.cdf(axes[0] - half)) / (2 * half)
+        pitch, (nodes, heights) = float(pitches[0]), self._line.curve(_EVERY_NODE)
+        areas = np.append(0, np.diff(nodes) * (heights[1:] + heights[:-1]) / 2).cumsum()
+        edges = np.append(axes[0] - pitch / 2, axes[0][-1] + pitch / 2)
+        return np.asarray(np.diff(np.interp(edges, nodes, areas)) / pitch)
 
 
 class _Cloud(NamedTuple):

@@ -14,13 +14,17 @@ MIDNIGHT = 20_000 * DAY
 SHARES = np.linspace(0.02, 0.98, 49)
 
 
-def recorded(values, times, parts=1, **settings):
+def recording(values, times, parts=1, **settings):
     kde = StreamKDE(**settings)
     kde.recorder = Recorder(archived=False)
     for rows in np.array_split(np.arange(len(values)), parts):
         kde.update_many(values[rows], MIDNIGHT + times[rows])
         kde = StreamKDE.from_bytes(kde.to_bytes())
-    return kde.estimate()
+    return kde
+
+
+def recorded(*arguments, **settings):
+    return recording(*arguments, **settings).estimate()
 
 
 def noise(size, seed=0):
@@ -50,6 +54,16 @@ def test_an_hour_of_many_batches_keeps_its_distribution_in_2_kib(shape):
 def test_chunking_and_saving_change_nothing():
     values, times = noise(9_000), np.cumsum(np.random.default_rng(1).exponential(5, 9_000))
     assert encode(recorded(values, times).history) == encode(recorded(values, times, 7).history)
+
+
+@pytest.mark.parametrize("cut", [0, 500, 4_000, 8_700])
+def test_a_sum_of_estimators_has_the_history_of_both(cut):
+    values, times = noise(9_000), 5.0 * np.arange(9_000)
+    both = recording(values[cut:], times[cut:]) + recording(values[:cut], times[:cut])
+    spans, whole = both.estimate().history, recorded(values, times).history
+    for key in "origin", "readings", "observed", "clock":
+        expected = [getattr(span, key) for span in whole]
+        assert [getattr(span, key) for span in spans] == pytest.approx(expected, abs=5.01)
 
 
 def test_a_hold_is_shared_among_its_hours_and_an_outage_belongs_to_none():

@@ -4,14 +4,22 @@ import lzma
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 from support import SAVED
 from support.fitting import fitted
 
-from stream_kde import StreamKDE
+from stream_kde import StreamKDE, compare
 from stream_kde.simulators import ornstein_uhlenbeck
+
+
+def meter(normal):
+    """It reads mostly 0, 1 and 2, and now and then dozens."""
+    return np.floor(np.exp(1.2 * normal - 0.2))
+
 
 PATH = ornstein_uhlenbeck(30_000, 0.05, seed=1)
 SIGNALS = {
+    "meter": meter(PATH),
     "young": PATH[:50],
     "smooth": PATH,
     "whole numbers": np.round(3 * PATH),
@@ -37,6 +45,46 @@ def test_a_share_is_that_of_the_readings_with_both_limits_included(name):
     low, high = np.sort(rng.choice(values, (2, 200)), axis=0)
     truth = ((values >= low[:, None]) & (values <= high[:, None])) @ held / held.sum()
     assert estimate.share(low, high) == pytest.approx(truth, abs=0.003)
+
+
+@pytest.mark.parametrize("name", SIGNALS)
+def test_cdf_share_quantile_and_compare_all_give_the_readings_own_figures(name):
+    halves = [np.sort(half) for half in np.split(SIGNALS[name], 2)]
+    a, b = (fitted(half).estimate() for half in np.split(SIGNALS[name], 2))
+    x = np.unique(SIGNALS[name])
+    first, second = (half.searchsorted(x, "right") / half.size for half in halves)
+    assert np.abs(a.cdf(x) - first).max() < 0.004
+    assert np.abs(a.cdf(x) - a.share(None, x)).max() < 1e-12
+    assert compare(a, b).gap == pytest.approx(np.abs(first - second).max(), abs=0.004)
+    assert_quantiles_are_near_the_readings(SIGNALS[name], 0.004)
+
+
+def test_a_meters_levels_are_its_quantiles_whether_or_not_they_are_atoms():
+    values, shares = SIGNALS["meter"], np.linspace(0, 1, 38)
+    estimate = fitted(values).estimate()
+    assert not {1, 2} & {atom.value for atom in estimate.atoms}
+    assert estimate.cdf(0) == estimate.share(0, 0) == pytest.approx(np.mean(values == 0))
+    assert estimate.quantile(shares) == pytest.approx(
+        np.quantile(values, shares, method="inverted_cdf")
+    )
+    assert np.isin(estimate.sample(1000, seed=1).round(9), values).all()
+
+
+def test_a_meters_intervals_hold_its_true_quantiles_and_agree_with_those_of_its_shares():
+    shares, held = np.array([0.3, 0.5, 0.8, 0.95]), []
+    for seed in range(20):
+        estimate = fitted(meter(ornstein_uhlenbeck(3000, 0.2, seed))).estimate()
+        low, high = estimate.quantile_interval(shares)
+        held.append((low <= meter(norm.ppf(shares))) & (meter(norm.ppf(shares)) <= high))
+        for share, least, most in zip(shares, low, high, strict=True):
+            assert estimate.share_interval(None, least - 1)[1] < share + 0.01
+            assert estimate.share_interval(None, most)[0] > share - 0.01
+    assert np.mean(held, axis=0).min() >= 0.9
+
+
+def test_a_constant_is_within_limits_or_outside_them_for_certain():
+    estimate = fitted(np.full(50, 7.0)).estimate()
+    assert [estimate.share_interval(0, 5), estimate.share_interval(5, 9)] == [(0, 0), (1, 1)]
 
 
 def test_a_shares_ends_may_be_open_but_not_crossed():
@@ -75,14 +123,14 @@ def assert_quantiles_are_near_the_readings(values, within):
     found, ordered = estimate.quantile(shares), np.sort(values)
     assert np.all(ordered.searchsorted(found, "left") / values.size <= shares + within)
     assert np.all(ordered.searchsorted(found, "right") / values.size >= shares - within)
-    assert estimate.cdf(found) == pytest.approx(shares)
+    assert np.all(estimate.cdf(found) >= shares - 1e-6)
     return estimate
 
 
 @pytest.mark.parametrize("size", [10, 60, 200])
 def test_a_few_ragged_readings_have_their_own_quantiles(size):
     for values in np.random.default_rng(6).lognormal(size=(10, size)):
-        assert_quantiles_are_near_the_readings(values, 0.02 + 1 / size)
+        assert_quantiles_are_near_the_readings(values, 1e-6)
 
 
 def test_the_median_of_sixty_skewed_readings_is_theirs(shared):
@@ -94,7 +142,7 @@ def test_the_median_of_sixty_skewed_readings_is_theirs(shared):
 @pytest.mark.parametrize("decades", [12, 30])
 def test_a_pressure_that_falls_by_many_decades_is_resolved_in_each(size, decades):
     values = 10 ** (-decades * np.linspace(0, 1, size) ** 2)
-    estimate = assert_quantiles_are_near_the_readings(values, 0.025)
+    estimate = assert_quantiles_are_near_the_readings(values, 0.005)
     x = np.geomspace(values.min(), 10 ** (-decades / 4), 2000)
     assert np.trapezoid(estimate.pdf(x), x) == pytest.approx(0.5, abs=0.03)
 

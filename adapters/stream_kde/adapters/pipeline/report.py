@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from stream_kde.adapters.names import report_topic
+from stream_kde.adapters.readings import Relayed
 from stream_kde.arrays import Floats
 from stream_kde.changes.events import Change, Event
 from stream_kde.display import words
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 PROBABILITIES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 CURVE_POINTS = 200
 GRID_POINTS = {2: 32, 3: 12}  # along each axis
+_POWERS = np.array([float(10**k) for k in range(309)])
 
 Gamma = float | Literal["inf"]
 
@@ -42,7 +44,7 @@ class Atom(msgspec.Struct, frozen=True):
     mass: float
 
 
-class Cell(msgspec.Struct, frozen=True):
+class PairSummary(msgspec.Struct, frozen=True):
     """One pair (r, γ) of the grid."""
 
     r: int
@@ -65,6 +67,9 @@ class Marginal(msgspec.Struct, frozen=True):
     quantiles: dict[str, float | None]
     density: Density
     atoms: list[Atom]
+    mean: float | None = None
+    std: float | None = None
+    integral: float | None = None
 
 
 class Grid(msgspec.Struct, frozen=True):
@@ -125,7 +130,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     atoms: list[Atom]
     density: Density
     inflation: list[tuple[float, float]]
-    cells: list[Cell]
+    cells: list[PairSummary]
     marginals: list[Marginal] = []
     grid: Grid | None = None
     points: list[Point] = []
@@ -143,6 +148,11 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     incidents: list[Event] = []
     watched: bool = False
     watched_from: float | None = None
+    remembered: int | None = None
+    mean: float | None = None
+    std: float | None = None
+    integral: float | None = None
+    relay: Relayed | None = None
 
     @cached_property
     def estimate(self) -> "Estimate":
@@ -184,6 +194,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     watched: bool = False
     watched_from: float | None = None
     heard: float | None = None
+    relay: Relayed | None = None
 
     def report(self) -> Report:
         estimate = self.estimate
@@ -206,10 +217,12 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
             incidents=self.incidents,
             watched=self.watched,
             watched_from=self.watched_from,
+            relay=self.relay,
             circular=estimate.settings.circular,
             status=estimate.status.value,
             reason=estimate.reason,
             readings=int(estimate.readings),
+            remembered=int(estimate.remembered),
             skipped=_added(estimate.skipped, self.skipped),
             dimensions=dimensions,
             clock="device" if self.timed else "arrival",
@@ -229,16 +242,16 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
             correlation_time=_finite(estimate.correlation_time),
             effective_readings=_finite(estimate.effective_readings),
             step=_finite(estimate.step),
-            quantiles=first.quantiles,
-            atoms=first.atoms,
-            density=first.density,
+            **msgspec.structs.asdict(first),
             inflation=[
                 (float(cadence), round(float(inflation), 3))
                 for cadence, inflation in estimate.inflation
                 if math.isfinite(inflation)
             ],
             cells=[
-                Cell(int(r), _gamma(gamma), float(cell.cadence), cell.bandwidth, int(cell.count))
+                PairSummary(
+                    int(r), _gamma(gamma), float(cell.cadence), cell.bandwidth, int(cell.count)
+                )
                 for (r, gamma), cell in estimate.cells.items()
             ],
             adaptive=_adaptive(estimate),
@@ -267,6 +280,7 @@ def marginal_of(distribution: "Distribution") -> Marginal:
         dict(zip(_UNKNOWN.quantiles, quantiles, strict=True)),
         Density(x.tolist(), *(heights[k * x.size : (k + 1) * x.size] for k in range(3))),
         [Atom(*atom) for atom in distribution.atoms],
+        *map(_finite, (distribution.mean, distribution.std, distribution.integral)),
     )
 
 
@@ -283,6 +297,8 @@ def _adaptive(estimate: "Estimate") -> Curve:
         return Curve()
     if at := estimate.settings.at:
         return Curve([x if len(x) > 1 else x[0] for x in at], _heights(cell.pdf(at).ravel()))
+    if estimate.dimensions > 1:
+        return Curve()
     x, pdf = cell.curve()
     return Curve(x.tolist(), _heights(pdf))
 
@@ -297,9 +313,16 @@ def _points(estimate: "Estimate", at: tuple[tuple[float, ...], ...]) -> list[Poi
 
 
 def _heights(heights: Floats) -> list[float]:
-    from stream_kde.adapters.pipeline.heights import rounded  # which needs numba
+    """To four significant digits. The positions of a curve keep all of theirs.
 
-    return rounded(heights)
+    >>> _heights(np.array([0.0123456, 0.99999, -98765.4, 0.0]))
+    [0.01235, 1.0, -98770.0, 0.0]
+    """
+    decimals = 3 - np.floor(np.log10(np.fmin(np.fmax(abs(heights), 1e-300), 1e300))).astype(np.intp)
+    # Dividing by an exact power of ten gives the float that prints in the fewest digits.
+    up, down = _POWERS[np.maximum(decimals, 0)], _POWERS[np.maximum(-decimals, 0)]
+    rounded: list[float] = (np.rint(heights * up / down) * down / up).tolist()
+    return rounded
 
 
 def _added(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:
