@@ -42,7 +42,8 @@ class Sums(msgspec.Struct):
         bank.set_lanes(first_cadences(spacing))
         increments = np.array([roughness.new_sums()] * dimensions)
         review = Review(increments, Correlator.new(dimensions, spacing, 0.0))
-        return cls(bank, Fields.new(0 if settings.at else dimensions, settings.window), review)
+        fields = Fields.new(0 if settings.at else dimensions, settings.window, settings.circular)
+        return cls(bank, fields, review)
 
 
 class State(msgspec.Struct, tag="measured"):
@@ -119,7 +120,7 @@ class State(msgspec.Struct, tag="measured"):
             return
         for part in sums.fields.ridge.follow(held, sums.bank):
             sums.bank.absorb(part)
-        sums.fields.absorb(held)
+        sums.fields.absorb(held, sums.bank, self.settings.circular)
         review, window = sums.review, self.settings.window
         review.correlator.absorb(held, window)
         first, stop = review.batches, review.batches + held.batches

@@ -27,7 +27,7 @@ class StateError(ValueError):
 
 
 def encode(state: object) -> bytes:
-    body = msgspec.msgpack.encode(state, enc_hook=_pack_array)
+    body = msgspec.msgpack.encode(state, enc_hook=pack_array)
     return _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body)) + body
 
 
@@ -47,7 +47,7 @@ def decode(data: bytes, kind: type[State], migrate: Migration | None = None) -> 
     try:
         if version < VERSION and migrate:
             migrated = migrate(msgspec.msgpack.decode(body), version)
-            body = memoryview(msgspec.msgpack.encode(migrated, enc_hook=_pack_array))
+            body = memoryview(msgspec.msgpack.encode(migrated, enc_hook=pack_array))
         return msgspec.msgpack.decode(body, type=kind, dec_hook=lambda _, saved: array_of(saved))
     except (msgspec.MsgspecError, KeyError) as error:
         raise StateError(f"the state belongs to another kind of estimator: {error}") from error
@@ -89,7 +89,7 @@ def _copy_struct(struct: Any) -> Any:
     return twin
 
 
-def _pack_array(array: Any) -> Any:
+def pack_array(array: Any) -> Any:
     if isinstance(array, np.generic):
         return array.item()
     return _description(array.dtype), array.shape, array.tobytes()

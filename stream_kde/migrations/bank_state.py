@@ -77,3 +77,7 @@ def _pilot(basis: Lattice | Probes, totals: np.ndarray) -> Pilot:
     axes = [(basis.axis(a), masses) for a, masses in enumerate(basis.marginals(totals))]
     centre = np.concatenate([quantiles(*axis, [0.5]) for axis in axes])
     return Pilot(2, np.array([width(*axis) / 4 for axis in axes]), centre)
+
+
+def migrate_bank(saved: dict[str, Any], version: int) -> Any:
+    return _bank_from(saved, measured=False) if version == 1 else saved

@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -159,6 +160,6 @@ def test_interpreted_code_stays_in_bounds_and_agrees_with_compiled_code():
 def test_a_lean_estimate_drops_what_was_worked_out_and_answers_the_same(size):
     estimate = fitted(wong(size, STEP, seed=1)).estimate()
     answers = estimate.quantile(0.9), estimate.delta_star, estimate.advice
-    lean = estimate.lean()
+    lean = copy(estimate)
     assert len(pickle.dumps(lean)) < len(pickle.dumps(estimate)) / 2
     assert (lean.quantile(0.9), lean.delta_star, lean.advice) == answers

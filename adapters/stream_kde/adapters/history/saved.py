@@ -11,7 +11,7 @@ from stream_kde.adapters.pipeline.report import Marginal, Report, Spec, marginal
 from stream_kde.history.spans import Span, distribution_of
 
 
-class Summary(Marginal, frozen=True):
+class Summary(Marginal, frozen=True, kw_only=True):
     """The distribution of a series over the part of a range in which it was observed."""
 
     series: str

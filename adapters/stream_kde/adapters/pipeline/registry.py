@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Iterator, KeysView
+from copy import copy
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -155,7 +156,7 @@ class Registry:
                 self.count("failed", name, error=error)
             else:
                 # They may be thousands, and all be kept.
-                vars(report)["estimate"] = report.estimate.lean()
+                vars(report)["estimate"] = copy(report.estimate)
                 yield report
 
     def recorders(self) -> Iterator[tuple[str, "Recorder"]]:
