@@ -157,6 +157,6 @@ def test_a_wind_direction_wraps(tmp_path):
 def test_what_the_reader_skipped_is_in_the_series_report(tmp_path):
     text = "time,a,b\ns,bar,m\n" + lines(T + ",{w},{c}") + "2024-02-01 00:00,oops,-999\nTotal,1,1\n"
     assert [(report.unit, report.skipped) for report in reports_of(tmp_path, text)] == [
-        ("bar", {"bad_row": 1, "not_a_number": 1}),
+        ("bar", {"bad_row": 1, "missing": 1}),
         ("m", {"bad_row": 1, "fault_code": 1}),
     ]

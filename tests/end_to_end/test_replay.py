@@ -18,13 +18,11 @@ from stream_kde import StreamKDE
 from stream_kde.adapters.aio import watch
 from stream_kde.adapters.cli import main
 from stream_kde.adapters.files import playback
-from stream_kde.adapters.files import replay as replay_module
 from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.log import Gap, log_line
 from stream_kde.adapters.files.record import Recorder, open_log
 from stream_kde.adapters.files.recording import open_recording
 from stream_kde.adapters.files.replay import replay
-from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings.broker import BrokerSettings
 from stream_kde.simulators import ornstein_uhlenbeck
@@ -121,36 +119,23 @@ def test_speed_paces_on_recorded_time(table, monkeypatch):
     assert paced == reports_of(table)
 
 
-def test_reading_ahead_changes_nothing_and_passes_errors_on(table, monkeypatch):
-    plain = replay(table)
+@pytest.mark.parametrize(
+    "order",
+    [np.r_[:3000, 2900:4000], np.r_[3999:-1:-1], np.r_[1000:4000, :1000], np.r_[:500, 3999:499:-1]],
+    ids=["a step back", "newest first", "ring buffer", "turning"],
+)
+def test_the_size_of_blocks_changes_no_report(table, monkeypatch, order):
+    header, *lines = table.read_text().splitlines(True)
+    table.write_text(header + "".join(lines[row] for row in order))
+    whole = replay(table)
     monkeypatch.setattr("stream_kde.adapters.files.source.BLOCK_BYTES", 2000)
-    monkeypatch.setattr(replay_module, "_LARGE_BYTES", 0)
-    assert replay(table) == plain
+    assert replay(table) == whole
+
+
+def test_a_damaged_archive_is_refused(table):
     table.write_bytes(gzip.compress(table.read_bytes())[:-8] + bytes(8))
     with pytest.raises(FileError, match="damaged"):
         replay(table)
-
-
-@pytest.mark.parametrize(
-    ("order", "passes"),
-    [
-        (np.r_[:4000], 1),
-        (np.r_[:3000, 2900:4000], 1),
-        (np.r_[3999:-1:-1], 1),
-        (np.r_[1000:4000, :1000], 2),
-        (np.r_[:500, 3999:499:-1], 2),
-    ],
-    ids=["in order", "a step back", "newest first", "ring buffer", "turning"],
-)
-def test_rows_taken_as_they_are_read_end_in_the_same_report(table, monkeypatch, order, passes):
-    header, *lines = table.read_text().splitlines(True)
-    table.write_text(header + "".join(lines[row] for row in order))
-    whole, pipelines = replay(table), []
-    monkeypatch.setattr("stream_kde.adapters.files.source.BLOCK_BYTES", 2000)
-    with open_recording(table) as recording:
-        replay_module.fed(lambda: pipelines.append(Pipeline()) or pipelines[-1], recording)
-    assert replay_module.last_reports(pipelines[-1]) == whole
-    assert (len(pipelines), recording.summary.rows) == (passes, len(order))
 
 
 def test_joint_columns_have_a_marginal_each(tmp_path):

@@ -19,8 +19,7 @@ ZONED = "{t:%Y-%m-%dT%H:%M:%SZ}"
 def test_a_unit_may_change_its_prefix(read):
     cells = ["950 W", "1.25 kW", "980 W", "500 mW", "3 V", "990 W"]
     values, _ = read("time,p\n" + "".join(f"{n},{c}\n" for n, c in enumerate(cells)))["log/.p"]
-    assert values == [950, 1250, 980, 0.5, 990]
-    assert read.summary.skipped.total() == 1
+    np.testing.assert_array_equal(values, [950, 1250, 980, 0.5, math.nan, 990])
     assert "Units: 'p in W'." in read.summary.notes
 
 

@@ -133,7 +133,7 @@ def test_names_keep_their_letters(read, encoding, name):
         ("T,level\n" + rows("{n}.5,{v}"), "--time"),
         ("time,seq\n" + rows(ISO + ",{n}"), "--value"),
         ("time,level\n" + rows("{v},{n}.5"), "neither rises nor falls"),
-        (rows("{t:%b %d %H:%M:%S} {v}"), "part of the date"),
+        ("day,time,x\n" + rows("{t:%d,%H:%M},{v}"), "part of the date"),
         (b"1," * 10**6, "10,000 columns"),
         (rows("a/b {v}"), "mosquitto_sub -F"),
         (b"PK\x03\x04 and so on", "workbook"),

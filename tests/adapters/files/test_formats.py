@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import zipfile
 from datetime import datetime
 
 import numpy as np
@@ -72,16 +71,12 @@ def test_a_sheets_dates_times_ids_and_errors(read):
     np.testing.assert_array_equal([values, times], [[*VALUES[:-1], np.nan], TIMES])
 
 
-def test_a_cell_in_the_furthest_corner_is_refused_and_so_is_another_zip(read):
+def test_a_cell_in_the_furthest_corner_is_refused(read):
     book = openpyxl.Workbook()
     for corner in ("CL1048576", "XFD1048576"):
         book.active["A1"] = book.active[corner] = 1
         with pytest.raises(FileError, match="limit"):
             read(saved(book))
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("a.csv", "1")
-    with pytest.raises(FileError, match="another zip"):
-        read(file.getvalue())
 
 
 def lvm(columns, *, segments=1, separator="\t", decimal=".", restart=False, dated=True):

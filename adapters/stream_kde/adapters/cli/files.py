@@ -1,22 +1,30 @@
 """What the commands that read a file share: its flags, its progress, and a page of the results."""
 
+import atexit
+import gc
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
 
 import click
 
 from stream_kde.adapters.cli.options import POSITIVE, Decorator, setting
+from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.settings.files import DateOrder, TimeUnit
 
 if TYPE_CHECKING:
     from stream_kde.adapters.files.recording import Recording
-    from stream_kde.adapters.pipeline.pipeline import Pipeline
+    from stream_kde.adapters.files.replay import Job
+    from stream_kde.adapters.files.stored import Contents, Stored
     from stream_kde.adapters.settings import Settings
 
-_BYTES_WORTH_A_BAR = 10 << 20
+Answer = TypeVar("Answer")
+
+LEFT_OUT = 3  # The exit status when there are results, but not from every file.
+_BYTES_WORTH_A_WAIT = 10 << 20
 
 
 def _file(flag: str, metavar: str | None, text: str, **attributes: Any) -> Decorator:
@@ -43,25 +51,124 @@ FILE_FLAGS = (
     _file("--sheet", "NAME", "The one sheet of a workbook to read."),
     _file("--encoding", "NAME", "Such as cp1252."),
     _file("--sort/--no-sort", None, "Sort rows by time, or keep the file's order."),
+    _file("--join", None, "Join readings by lines, for a compressed trend.", is_flag=True),
     _file("--name", "TOPIC", "What series' names start with.  [default: the file's name]"),
 )
 
 
 @contextmanager
-def reading(path: str, settings: "Settings", *, bar: bool = True) -> Iterator["Recording"]:
-    """Open a file for a command: show progress, then say what was understood and skipped."""
+def reading(path: str, settings: "Settings") -> Iterator["Recording"]:
+    """Open one file for a command, and afterwards say what was understood and skipped."""
     from stream_kde.adapters.files.recording import open_recording
 
-    with open_recording(path, settings) as recording:
-        summary = recording.summary
-        if bar and sys.stderr.isatty() and recording.size > _BYTES_WORTH_A_BAR:
-            from stream_kde.adapters.views.terminal import progress_bar
+    with (
+        _Progress([path]) as progress,
+        open_recording(path, settings, progress=partial(progress.show, path)) as recording,
+    ):
+        yield recording
+    tell([f"Read {recording.summary.rows:,} rows.", *recording.summary.sentences()])
 
-            with progress_bar(lambda: summary.progress):
-                yield recording
-        else:
-            yield recording
-        tell([f"Read {summary.rows:,} rows.", *summary.notes, *summary.losses()])
+
+@contextmanager
+def recordings_in(
+    paths: Sequence[str],
+    settings: "Settings",
+    meanwhile: Callable[[], object] | None = None,
+    *,
+    interleaved: bool = False,
+) -> Iterator[list["Stored"]]:
+    """Read files and folders, and give an account. On leaving, name any file that was left out."""
+    from stream_kde.adapters.files.folders import Folders
+    from stream_kde.adapters.files.sequences import files_in
+    from stream_kde.adapters.files.spool import Spool
+    from stream_kde.adapters.files.stored import Stored
+
+    files = list(dict.fromkeys(files_in(paths)))
+    with Spool() as spool, _Progress(files) as progress:
+        folders = Folders(settings, spool, progress.show, interleaved=interleaved)
+        recordings, left_out = folders.read(files, meanwhile)
+        faults = [f"{click.format_filename(path)!r}: {why}" for path, why in left_out.items()]
+        if not recordings:
+            why = "\n".join(["no readings were found", *faults])
+            raise UserError(left_out[files[0]] if len(files) == 1 else why)
+        progress.clear()
+        tell(_account(recordings, len(files)))
+        yield [Stored(each, spool, partial(progress.show, each.paths[0])) for each in recordings]
+    for fault in faults:
+        click.secho(f"Left out {fault}", err=True, fg="yellow")
+    if faults:
+        raise click.exceptions.Exit(LEFT_OUT)
+
+
+@contextmanager
+def answers_from(
+    paths: Sequence[str], settings: "Settings", job: "Job[Answer]"
+) -> Iterator[dict[str, Answer]]:
+    """What a job answers for each series of some files and folders, worked out on every core."""
+    spare_collections()
+    from stream_kde.adapters.files.replay import answers, load_estimator
+
+    with recordings_in(paths, settings, load_estimator) as recordings:
+        found = answers(recordings, job)
+        tell_losses(found.skipped)
+        yield found.by_series
+        found.troubles.raise_if_failed()
+
+
+def spare_collections() -> None:
+    """Importing numba makes many objects that never die, which the collector need not visit."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
+def _account(recordings: Sequence["Contents"], files: int) -> Iterator[str]:
+    """What was understood and skipped: once for all the files that were understood alike."""
+    from stream_kde.adapters.files.account import ReadSummary, listed
+
+    alike: dict[tuple[str, ...], list[Contents]] = {}
+    for each in recordings:
+        alike.setdefault(tuple(each.summary.notes), []).append(each)
+    for group in alike.values():
+        summary, paths = ReadSummary(), [path for each in group for path in each.paths]
+        for each in group:
+            summary.add(each.summary)
+        names = [click.format_filename(path) for path in (paths[0], paths[-1])]
+        if group[1:]:
+            yield f"{len(paths):,} files of one layout, {names[0]!r} to {names[1]!r}:"
+        elif paths[1:]:
+            yield f"{len(paths):,} files that follow one another, {names[0]!r} to {names[1]!r}:"
+        elif files > 1:
+            yield f"{listed(names[:1])}:"
+        yield from (f"Read {summary.rows:,} rows.", *summary.sentences())
+
+
+class _Progress:
+    """How far the work on large files has got, on one line of a terminal.
+
+    It needs no thread, so that processes can be forked meanwhile, and any of them may draw it.
+    """
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        large = (path for path in paths if Path(path).is_file())
+        size = sum(Path(path).stat().st_size for path in large)
+        shown = sys.stderr.isatty() and size > _BYTES_WORTH_A_WAIT
+        self._numbers = {path: number for number, path in enumerate(paths) if shown}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def show(self, path: str, share: float) -> None:
+        if path in self._numbers:
+            done = (self._numbers[path] + share) / len(self._numbers)
+            # The cursor goes back, so that whatever is printed next takes the line over.
+            click.echo(f"{done:4.0%}\r", err=True, nl=False)
+
+    def clear(self) -> None:
+        if self._numbers:
+            click.echo("    \r", err=True, nl=False)
 
 
 def page_flag(text: str) -> Decorator:
@@ -70,27 +177,30 @@ def page_flag(text: str) -> Decorator:
     return click.option("--report", "page", type=kind, metavar="OUT.html", help=text)
 
 
-def check_page(page: Path, path: str) -> None:
-    """Before the work, not after it. The suffix keeps a slip from writing over a recording."""
-    if page.suffix.lower() not in (".html", ".htm") or page.resolve() == Path(path).resolve():
+def check_page(page: Path, *paths: str) -> None:
+    """Refuse a bad `--report` before the work. Asking for `.html` protects the recordings."""
+    if page.suffix.lower() not in (".html", ".htm") or page.resolve() in (
+        Path(path).resolve() for path in paths
+    ):
         raise click.BadParameter("name a new file that ends in .html", param_hint="--report")
     if not page.parent.is_dir():
         raise click.BadParameter(f"there is no folder {page.parent}", param_hint="--report")
 
 
-def tell_losses(pipeline: "Pipeline") -> None:
+def tell_losses(skipped: Mapping[str, int]) -> None:
+    """Say what the pipelines left out, by reason."""
     from stream_kde.adapters.pipeline.tally import REASONS
 
     hints = {"late": "; --sort puts a table's rows in order"}
     tell(
         [
             f"Skipped {number:,} because {REASONS.get(reason, reason)}{hints.get(reason, '')}."
-            for reason, number in pipeline.skipped.items()
+            for reason, number in skipped.items()
         ]
     )
 
 
-def tell(sentences: Sequence[str]) -> None:
-    """On standard error, which leaves standard output to the reports. Quotes come escaped."""
+def tell(sentences: Iterable[str]) -> None:
+    """Print on standard error, which leaves standard output to the results."""
     for sentence in sentences:
         click.secho(sentence, err=True, dim=True)

@@ -1,10 +1,7 @@
 """`stream-kde replay`: estimate from a file, or publish it."""
 
-import atexit
-import gc
 import math
-import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +12,8 @@ from stream_kde.adapters.cli.files import (
     FILE_FLAGS,
     check_page,
     page_flag,
-    reading,
+    recordings_in,
+    spare_collections,
     tell,
     tell_losses,
 )
@@ -33,8 +31,10 @@ from stream_kde.adapters.cli.ranges import calendar_of
 from stream_kde.adapters.errors import UserError
 
 if TYPE_CHECKING:
+    from stream_kde.adapters.files.stored import Stored
     from stream_kde.adapters.pipeline.report import Report
     from stream_kde.adapters.settings import Settings
+    from stream_kde.adapters.views.page.knees import TracingPipeline
     from stream_kde.changes.events import Event
 
 EVENTS = setting(
@@ -46,7 +46,9 @@ EVENTS = setting(
 
 
 @click.command()
-@click.argument("path", metavar="FILE", type=click.Path(dir_okay=False, allow_dash=True))
+@click.argument(
+    "paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(allow_dash=True)
+)
 @JSON_REPORTS
 @FULL
 @page_flag("Also write the reports as one web page, with charts.")
@@ -60,7 +62,7 @@ EVENTS = setting(
 def replay(
     *,
     settings: "Settings",
-    path: str,
+    paths: tuple[str, ...],
     as_json: bool,
     full: bool,
     page: Path | None,
@@ -69,7 +71,7 @@ def replay(
     publish: bool,
     prefix: str,
 ) -> None:
-    """Estimate from a file of readings, or publish it.
+    """Estimate from files or folders of readings, or publish them.
 
     FILE is CSV or another text table, a workbook, JSON, Parquet, line protocol, a LabVIEW file,
     or a log from `record` or `mosquitto_sub`. It may be compressed, and `-` is standard input.
@@ -83,75 +85,80 @@ def replay(
     if not math.isfinite(every or 0) or math.isnan(speed or 0):
         raise click.UsageError("--every and --speed take a number above 0")
     if page:
-        check_page(page, path)
+        check_page(page, *paths)
     if publish:
-        _publish(path, settings, speed, prefix)
+        _publish(paths, settings, speed, prefix)
         return
-    _tune_interpreter()
-    from stream_kde.adapters.files.replay import fed, feed_into, last_reports
+    spare_collections()
+    from msgspec.structs import replace
+
+    from stream_kde.adapters.files import replay as engine
     from stream_kde.adapters.pipeline.pipeline import Pipeline
     from stream_kde.adapters.views.page.knees import TracingPipeline
 
-    events: list[Event] = []
-    running = partial(_print_running, as_json=as_json, events=events, settings=settings)
-
-    def new_pipeline() -> Pipeline:
-        events.clear()
-        pipeline = (TracingPipeline if page else Pipeline)(recording.settings)
+    def job(pipeline: Pipeline, recording: "Stored") -> dict[str, tuple["Report", list["Event"]]]:
+        events: list[Event] = []
         pipeline.on_event.append(events.append)
-        return pipeline
+        running = partial(_print_running, as_json=as_json, events=events, settings=settings)
+        engine.feed_into(pipeline, recording, speed=speed, every=every, running=running)
+        reports = engine.last_reports(pipeline, recording)
+        # Without its estimate, which only the page needs, a report is a twentieth of the size.
+        found = {r.series: (r if page else replace(r), list["Event"]()) for r in reports}
+        for event in events:
+            found[event.series][1].append(event)
+        traced.extend([pipeline] if isinstance(pipeline, TracingPipeline) else [])
+        return found
 
-    with reading(path, settings, bar=every is None) as recording:
-        if speed or every:
-            pipeline = new_pipeline()
-            feed_into(pipeline, recording, speed=speed, every=every, running=running)
-        else:
-            pipeline = fed(new_pipeline, recording)
-        reports = last_reports(pipeline, estimates=bool(page))
-    tell_losses(pipeline)
-    troubles = pipeline.tally.troubles
-    if not reports:
+    traced: list[TracingPipeline] = []
+    paced = speed is not None and speed < math.inf
+    with recordings_in(paths, settings, engine.load_estimator, interleaved=paced) as recordings:
+        kind, in_turn = TracingPipeline if page else Pipeline, bool(page or speed or every)
+        found, skipped, troubles = engine.answers(recordings, job, kind, in_turn=in_turn)
+        tell_losses(skipped)
+        if not found:
+            troubles.raise_if_failed()
+            raise UserError("the file holds no readings")
+        reports = [engine.renamed(report, name) for name, (report, _) in found.items()]
+        if page:
+            _write_page(page, reports, recordings, traced, skipped)
+        events = [replace(event, series=name) for name, (_, own) in found.items() for event in own]
+        _print_running(reports if as_json else [], as_json, events, settings)
+        if not as_json:
+            from stream_kde.adapters.views.terminal import show
+
+            show(reports, full=full)
         troubles.raise_if_failed()
-        raise UserError("the file holds no readings")
-    if page and isinstance(pipeline, TracingPipeline):
-        from stream_kde.adapters.views.page.document import write_report
-
-        read = [*recording.summary.notes, *recording.summary.losses()]
-        zone = settings.file.timezone or settings.override.timezone
-        write_report(
-            page,
-            Path(path).name,
-            reports,
-            pipeline.histories,
-            pipeline.skipped,
-            read,
-            zone,
-            pipeline.traffic,
-        )
-        tell([f"Wrote {page}."])
-    running(reports if as_json else [])
-    if not as_json:
-        from stream_kde.adapters.views.terminal import show
-
-        show(reports, full=full)
-    troubles.raise_if_failed()
 
 
-def _tune_interpreter() -> None:
-    """Importing numba makes many objects that never die, and holds the lock that readers need."""
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    sys.setswitchinterval(1e-4)
+def _write_page(
+    page: Path,
+    reports: Sequence["Report"],
+    recordings: Sequence["Stored"],
+    pipelines: Sequence["TracingPipeline"],
+    skipped: Mapping[str, int],
+) -> None:
+    from stream_kde.adapters.views.page.document import write_report
+
+    paths = [path for each in recordings for path in each.contents.paths]
+    title = Path(paths[0]).name + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
+    histories = {name: past for each in pipelines for name, past in each.histories.items()}
+    traffic = {topic: sent for each in pipelines for topic, sent in each.traffic.items()}
+    read = list({sentence: None for each in recordings for sentence in each.summary.sentences()})
+    zone = recordings[0].settings.override.timezone
+    write_report(page, title, reports, histories, skipped, read, zone, traffic)
+    tell([f"Wrote {page}."])
 
 
-def _publish(path: str, settings: "Settings", speed: float | None, prefix: str) -> None:
+def _publish(paths: Sequence[str], settings: "Settings", speed: float | None, prefix: str) -> None:
+    from stream_kde.adapters.files.account import ReadSummary
     from stream_kde.adapters.files.publish import publish_recording
     from stream_kde.adapters.mqtt.connection import run_loop
 
-    with reading(path, settings) as recording:
-        sent = run_loop(publish_recording(recording, speed, prefix))
-    under = f" under {prefix.rstrip('/')}/" if prefix else ""
-    tell([f"Published {sent:,} messages to {settings.broker.address}{under}."])
+    unsent, under = ReadSummary(), f" under {prefix.rstrip('/')}/" if prefix else ""
+    with recordings_in(paths, settings, interleaved=True) as recordings:
+        sent = sum(run_loop(publish_recording(each, speed, prefix, unsent)) for each in recordings)
+        address = settings.broker.address
+        tell([*unsent.sentences(), f"Published {sent:,} messages to {address}{under}."])
 
 
 def _print_running(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from stream_kde.adapters.errors import UserError
 
 _MOST_LISTED = 12
-_PLURAL = re.compile(r"s\b")  # The first in a reason is on the thing counted.
+_PLURAL = re.compile(r"s\b")  # A reason starts with what it counts, as "rows without..." does.
 
 
 class FileError(UserError):
@@ -22,16 +22,17 @@ class ReadSummary:
     notes: list[str] = field(default_factory=list)
     rows: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, str] = field(default_factory=dict)
-    progress: float = 0.0
+    examples: dict[str, str] = field(default_factory=dict)  # by note, or by reason for skipping
     # For the series' reports: their units, their cells by the pipeline's reasons, and whole rows.
     units: dict[str, str] = field(default_factory=dict)
     cells: Counter[tuple[str, str]] = field(default_factory=Counter)
     bad_rows: int = 0
 
-    def note(self, sentence: str) -> None:
-        if sentence not in self.notes:
+    def note(self, sentence: str, example: str = "") -> None:
+        """Each sentence is kept once, with its first example."""
+        if sentence not in self.examples:
             self.notes.append(sentence)
+            self.examples[sentence] = example[:60]
 
     def skip(self, reason: str, number: int = 1, example: str = "") -> None:
         if number:
@@ -44,20 +45,25 @@ class ReadSummary:
         self.skip(reason, number, example)
 
     def add(self, part: "ReadSummary") -> None:
-        """Take in the summary of one block."""
+        """Take in the summary of a block, or of another file."""
         self.rows += part.rows
         self.bad_rows += part.bad_rows
+        self.units |= part.units
+        self.cells += part.cells
         for sentence in part.notes:
-            self.note(sentence)
+            self.note(sentence, part.examples[sentence])
         for reason, number in part.skipped.items():
             self.skip(reason, number, part.examples[reason])
 
-    def losses(self) -> list[str]:
-        """A sentence for each reason for skipping."""
-        return [
-            f"Skipped {number:,} {_PLURAL.sub('', reason, 1) if number == 1 else reason}"
-            + (f", such as {self.examples[reason]!r}." if self.examples[reason] else ".")
+    def sentences(self) -> list[str]:
+        """The notes, and then a sentence for each reason for skipping."""
+        said = {note: note.removesuffix(".") for note in self.notes} | {
+            reason: f"Skipped {number:,} {_PLURAL.sub('', reason, 1) if number == 1 else reason}"
             for reason, number in self.skipped.items()
+        }
+        return [
+            f"{text}, such as {self.examples[key]!r}." if self.examples[key] else f"{text}."
+            for key, text in said.items()
         ]
 
 

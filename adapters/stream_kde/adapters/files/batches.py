@@ -1,13 +1,12 @@
 """Batches of readings, and putting them in order of time in flat memory."""
 
-import pickle
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from stream_kde.adapters.files.spool import Spool
 from stream_kde.arrays import Floats
 
 _SORTED_AT_ONCE = 1 << 20
@@ -35,27 +34,24 @@ def worth_a_batch(series: int) -> int:
     return min(_READINGS_A_COLUMN * series, _MOST_READINGS)
 
 
-class Spool:
-    """Batches that wait in a temporary file."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-
-    def put(self, batch: Batch) -> int:
-        place = self._file.seek(0, 2)
-        pickle.dump(batch, self._file, protocol=5)
-        return place
-
-    def get(self, place: int) -> Batch:
-        self._file.seek(place)
-        batch: Batch = pickle.load(self._file)
-        return batch
+def gathered(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Small batches, such as those of daily files, joined into large ones."""
+    waiting, readings = list[Column](), 0
+    for batch in batches:
+        waiting += batch
+        if (readings := readings + sum(len(column.times) for column in batch)) >= _MOST_READINGS:
+            yield _joined(waiting)
+            waiting, readings = [], 0
+    yield _joined(waiting)
 
 
 def sorted_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """In order of time, ties as they came: dealt into spans of time that each fit in memory."""
-    with tempfile.TemporaryFile() as file:
-        spool, places, samples, seen = Spool(file), [], [np.empty(0)], 0
+    """The readings in order of time, with ties as they came.
+
+    They are dealt into spans of time that each fit in memory, and each span is sorted.
+    """
+    with Spool() as spool:
+        places, samples, seen = [], [np.empty(0)], 0
         for batch in batches:
             places.append(spool.put(batch))
             for column in batch:
@@ -65,15 +61,15 @@ def sorted_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
         edges = np.unique(np.sort(np.concatenate(samples))[stride::stride])
         spans = defaultdict(list)
         for place in places:
-            for span, part in enumerate(split_at(_merged(spool.get(place)), edges)):
+            for span, part in enumerate(split_at(_sorted(spool.get(place)), edges)):
                 if part:
                     spans[span].append(spool.put(part))
         for span in sorted(spans):
-            yield _merged(column for place in spans[span] for column in spool.get(place))
+            yield _sorted(column for place in spans[span] for column in spool.get(place))
 
 
 def split_at(batch: Batch, edges: Floats) -> list[Batch]:
-    """Rows before each edge and, last, the rest. A row behind an earlier one stays after it."""
+    """A batch for the rows before each edge, and one for the rest. No series is reordered."""
     parts: list[Batch] = [[] for _ in range(len(edges) + 1)]
     for column in batch:
         cuts = np.searchsorted(np.maximum.accumulate(column.times), edges)
@@ -83,13 +79,17 @@ def split_at(batch: Batch, edges: Floats) -> list[Batch]:
     return parts
 
 
-def _merged(columns: Iterable[Column]) -> Batch:
+def _sorted(columns: Iterable[Column]) -> Batch:
+    return [column.part(np.argsort(column.times, kind="stable")) for column in _joined(columns)]
+
+
+def _joined(columns: Iterable[Column]) -> Batch:
     by_series = defaultdict(list)
     for column in columns:
         by_series[column.series].append(column)
-    batch = []
-    for series, parts in by_series.items():
-        times = np.concatenate([part.times for part in parts])
-        values = np.concatenate([part.values for part in parts])
-        batch.append(Column(series, values, times).part(np.argsort(times, kind="stable")))
-    return batch
+    return [
+        Column(series, *(np.concatenate([part[n] for part in parts]) for n in (1, 2)))
+        if parts[1:]
+        else parts[0]
+        for series, parts in by_series.items()
+    ]

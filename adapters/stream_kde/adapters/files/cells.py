@@ -19,14 +19,18 @@ import pyarrow.compute as pc
 
 from stream_kde.adapters.decoding import times
 from stream_kde.adapters.decoding.scalars import tidy
+from stream_kde.adapters.files.respelling import respelled
 from stream_kde.arrays import Floats
 
 Cells: TypeAlias = Any  # A pyarrow.Array, which has no type information.
 
-_THOUSANDS = r"(?:[., ']\d{3})*"
-NUMBER = re.compile(rf"[+-]?(?:\d+{_THOUSANDS}(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?", re.I | re.A)
+_THOUSANDS, _A_LIST = r"(?:[., ']\d{3})*", r"(?:\d+[, ]){4}"
+NUMBER = re.compile(
+    rf"[+-]?(?!{_A_LIST})(?:\d+{_THOUSANDS}(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?", re.I | re.A
+)
 _OTHER_MINUS = re.compile(r"\((\d[\d., ]*)\)|(\d[\d., ]*)-")
 UNIT = re.compile(r"(?<=\d) ?((?:[^\W\d_]|[%°])[^\s\d]{0,8}[23]?)$")
+ELAPSED_DAYS = re.compile(r"(\d+) days")  # in place of a date, as in `2 days 03:00:00`
 
 
 class Kind(Enum):
@@ -39,7 +43,7 @@ class Kind(Enum):
 
 
 def signed(cell: str) -> str:
-    """A tidy cell, with the minus of `(1.5)` or `1.5-` in its usual place."""
+    """A cell without padding, and with the minus of `(1.5)` or `1.5-` in its usual place."""
     cell = tidy(cell[:200])
     match = _OTHER_MINUS.fullmatch(cell)
     return f"-{match[1] or match[2]}" if match else cell
@@ -50,13 +54,13 @@ def without_unit(name: str) -> str:
     return re.sub(r"\s*[(\[（].*|[_ /](?:[mun]?s|sec)$", "", name[:200])
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=8192)
 def kind_of(cell: str) -> Kind:
     cell = signed(cell)
     if not cell or NUMBER.fullmatch(cell):
         return Kind.NUMBER if cell else Kind.BLANK
-    parts = times.split(cell) if re.search(r"\d[-/.:\w ]+\d", cell) else {}
-    if not (date := parts.get("date")):
+    parts = times.split(respelled(cell)) if re.search(r"\d[-/.:\w ]+\d", cell) else {}
+    if not (date := parts.get("date")) or ELAPSED_DAYS.fullmatch(date):
         return Kind.TIME_OF_DAY if parts.get("hour") else Kind.TEXT
     if all(math.isnan(times.midnight(date, order)) for order in times.ORDERS):
         return Kind.TEXT

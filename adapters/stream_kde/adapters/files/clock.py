@@ -3,33 +3,53 @@
 import math
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stream_kde.adapters.decoding.times import DAY, ticks_per_second
 from stream_kde.adapters.files import dates
 from stream_kde.adapters.files.account import ReadSummary
 from stream_kde.adapters.files.cells import Cells, joined
 from stream_kde.adapters.files.numbers import Numbers
+from stream_kde.adapters.files.respelling import Rule
 from stream_kde.adapters.files.sheets import Block
-from stream_kde.adapters.settings.files import DateOrder, TimeUnit
+from stream_kde.adapters.settings.files import DateOrder
 from stream_kde.arrays import Floats
 
-# Each unit's seconds, its name, and its spellings in a header.
-UNITS: dict[TimeUnit, tuple[float, str, str]] = {
-    "ns": (1e-9, "nanoseconds", r"ns|nsec|nanos(econds?)?"),
-    "us": (1e-6, "microseconds", r"[uµμ]s|usec|micros(econds?)?"),
-    "ms": (1e-3, "milliseconds", r"ms|msec|millis(econds?)?"),
-    "s": (1.0, "seconds", r"s|ss|secs?|seconds?"),
-    "min": (60.0, "minutes", r"mins?|minutes?|mn"),
-    "h": (3600.0, "hours", r"h|hh|hrs?|hours?"),
-    "d": (DAY, "days", r"d|days?"),
-    "excel": (DAY, "spreadsheet days", r"excel|serial"),
+
+class Unit(NamedTuple):
+    """A count in this unit is `(count - origin) * size` seconds."""
+
+    name: str
+    size: float
+    spellings: str  # in a header
+    origin: float = 0.0
+
+    def seconds(self, counts: Floats) -> Floats:
+        counts = counts - self.origin if self.origin else counts
+        return counts * self.size if self.size >= 1 else counts / round(1 / self.size)
+
+
+UNITS = {
+    "ns": Unit("nanoseconds", 1e-9, r"ns|nsec|nanos(econds?)?"),
+    "us": Unit("microseconds", 1e-6, r"[uµμ]s|usec|micros(econds?)?"),
+    "ms": Unit("milliseconds", 1e-3, r"ms|msec|millis(econds?)?"),
+    "s": Unit("seconds", 1.0, r"s|ss|secs?|seconds?"),
+    "min": Unit("minutes", 60.0, r"mins?|minutes?|mn"),
+    "h": Unit("hours", 3600.0, r"h|hh|hrs?|hours?"),
+    "d": Unit("days", DAY, r"d|days?"),
+    "excel": Unit("spreadsheet days", DAY, r"excel|serial", 25_569),
+    "doy": Unit("days of the year", DAY, "doy", 1),
+    "labview": Unit("seconds since 1904", 1.0, "labview", 2_082_844_800),
+    "filetime": Unit("Windows' ticks since 1601", 1e-7, "filetime", 116_444_736e9),
+    "dotnet": Unit(".NET's ticks since the year 1", 1e-7, "dotnet", 621_355_968e9),
 }
+EPOCH = "epoch"  # Unix time, in the unit that its size tells.
+PACKED = {"hhmm": 100, "hhmmss": 1}  # A time of day as one number, and its factor to `hhmmss`.
 READ_AS_UTC = "Times without a zone are read as UTC; --timezone names another."
-EXCEL_EPOCH = 25_569
 
 
 @dataclass(frozen=True)
@@ -37,15 +57,21 @@ class Clock:
     """A row's time is its `written` columns read as one text, plus its `counted` columns."""
 
     written: tuple[str, ...] = ()
-    counted: tuple[tuple[str, TimeUnit | None, Numbers], ...] = ()  # None: an epoch, in any unit.
+    counted: tuple[tuple[str, str, Numbers], ...] = ()  # each with its unit
+    rules: tuple[Rule, ...] = ()
     order: DateOrder | None = None
     time_format: str | None = None
     zone: tzinfo | None = None
-    daily: bool = False  # Times of day with no date, which start again at midnight.
+    dated: bool = True  # Otherwise the text is a time of day, or the time elapsed.
+    cycle: float | None = None  # The seconds after which it starts again, as at midnight.
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (*self.written, *(name for name, _, _ in self.counted))
+        return (*self.written, *self.numbers)
+
+    @property
+    def numbers(self) -> dict[str, Numbers]:
+        return {name: numbers for name, _, numbers in self.counted}
 
     def read(self, block: Block, summary: ReadSummary) -> Floats:
         """Seconds for each row, NaN where there are none. Zeros if there are no columns."""
@@ -53,16 +79,9 @@ class Clock:
         seconds, zoned = self._read_written(block) if self.written else (np.zeros(rows), True)
         for name, unit, numbers in self.counted:
             counts = numbers.read(block[name])
-            if unit is None:
-                counts = _epoch_seconds(counts)
-            elif unit == "excel":
-                # A spreadsheet's days carry about a microsecond of rounding.
-                counts, zoned = np.round((counts - EXCEL_EPOCH) * DAY, 3), False
-            else:
-                size = UNITS[unit][0]
-                counts = counts * size if size >= 1 else counts / round(1 / size)
-            seconds += np.where(np.isfinite(counts), counts, math.nan)
-        if self.daily or zoned is True or np.all(zoned | np.isnan(seconds)):
+            seconds += in_seconds(np.where(np.isfinite(counts), counts, math.nan), unit)
+            zoned = zoned if unit != "excel" else False
+        if not self.dated or zoned is True or np.all(zoned | np.isnan(seconds)):
             return seconds
         if self.zone is None:
             summary.note(READ_AS_UTC)
@@ -70,16 +89,18 @@ class Clock:
         return np.where(zoned, seconds, dates.from_local(seconds, self.zone))
 
     def types(self, block: Block) -> dict[str, Any]:
-        """The Arrow types that its columns of text may be read as, with the same result."""
-        types = {name: pa.float64() for name, _, numbers in self.counted if numbers.is_plain}
-        if len(self.written) == 1 and not self.time_format:
-            kind = dates.iso_type(block[self.written[0]])
-            types |= {self.written[0]: kind} if kind is not None and kind.unit == "us" else {}
-        return types
+        """The Arrow type that a column of ISO 8601 times may be read as, with the same result."""
+        alone = len(self.written) == 1 and not self.time_format
+        kind = dates.iso_type(block[self.written[0]]) if alone else None
+        return {self.written[0]: kind} if kind is not None and kind.unit == "us" else {}
 
     def text(self, block: Block) -> Cells:
-        """The written columns as one."""
-        return joined((block[name] for name in self.written), " ")
+        """The written columns as one, respelled."""
+        first, *rest = (block[name] for name in self.written)
+        cells = joined([dates.filled_down(first, rest[0]) if rest else first, *rest], " ")
+        for pattern, replacement in self.rules:
+            cells = pc.replace_substring_regex(cells, pattern, replacement)
+        return cells
 
     def _read_written(self, block: Block) -> tuple[Floats, dates.Zoned]:
         first = block[self.written[0]]
@@ -89,23 +110,36 @@ class Clock:
             return dates.stored_seconds(first), True
         if self.time_format:
             return dates.read_formatted(self.text(block), self.time_format)
-        return dates.read_moments(self.text(block), self.order, dated=not self.daily)
+        return dates.read_moments(self.text(block), self.order, dated=self.dated)
 
 
-def _epoch_seconds(counts: Floats) -> Floats:
-    """Each by its own size, since a logger's update may change seconds to milliseconds."""
+def in_seconds(counts: Floats, unit: str) -> Floats:
+    """`unit` is `EPOCH`, or a key of `UNITS` or `PACKED`."""
+    if unit in PACKED:
+        digits = counts * PACKED[unit]
+        return digits // 10_000 * 3600 + digits // 100 % 100 * 60 + digits % 100
+    if unit != EPOCH:
+        seconds = UNITS[unit].seconds(counts)
+        # A spreadsheet's days carry about a microsecond of rounding.
+        return seconds.round(3) if unit == "excel" else seconds
     known = np.isfinite(counts)
     ticks = ticks_per_second(counts.max(initial=0, where=known))
     if ticks == ticks_per_second(counts.min(initial=math.inf, where=known)):
         return counts / ticks
+    # A logger's update may change seconds to milliseconds.
     return np.array([count / ticks_per_second(count) for count in counts.tolist()])
 
 
 class RowTimes:
-    """The part of telling the time that depends on the rows before."""
+    """The part of telling the time that depends on the rows before.
 
-    def __init__(self, clock: Clock, rate: float | None) -> None:
-        self._daily, self._rate = clock.daily, rate
+    Times of day count from the start of `day`, which is that date's midnight read as UTC.
+    """
+
+    def __init__(self, clock: Clock, rate: float | None, day: float | None = None) -> None:
+        self._cycle, self._rate, self._start = clock.cycle, rate, 0.0
+        if day is not None and not clock.dated and clock.cycle == DAY:
+            self._start = dates.from_local(np.array([day]), clock.zone)[0] if clock.zone else day
         self._rows = 0
         self._last: Floats = np.empty(0)
 
@@ -114,8 +148,8 @@ class RowTimes:
         self._rows += len(times)
         if self._rate:
             return np.arange(self._rows - len(times), self._rows) / self._rate
-        if self._daily and (known := np.isfinite(times)).any():
-            days = np.unwrap(np.append(self._last, times[known]), period=DAY)
+        if self._cycle and (known := np.isfinite(times)).any():
+            running = np.unwrap(np.append(self._last, times[known]), period=self._cycle)
             times = times.copy()
-            times[known], self._last = days[len(self._last) :], days[-1:]
+            times[known], self._last = running[len(self._last) :] + self._start, running[-1:]
         return times

@@ -15,7 +15,14 @@ import pyarrow.compute as pc
 from stream_kde.adapters.decoding import times
 from stream_kde.adapters.decoding.times import ORDERS, midnight
 from stream_kde.adapters.files.account import FileError
-from stream_kde.adapters.files.cells import Cells, as_floats, as_numpy, for_each_text, joined
+from stream_kde.adapters.files.cells import (
+    ELAPSED_DAYS,
+    Cells,
+    as_floats,
+    as_numpy,
+    for_each_text,
+    joined,
+)
 from stream_kde.adapters.settings.files import DateOrder, TimeUnit
 from stream_kde.arrays import Flags, Floats
 
@@ -23,6 +30,12 @@ Zoned = Flags | bool  # Whether each time was written with its zone.
 TICKS: dict[TimeUnit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _SHORT_BREAK_MINUTES = 360
 _PAST_THE_END = 1 << 30
+# As a header gives them, such as `MM/DD/YYYY` or the German `TT.MM.JJJJ`.
+_STATED: dict[DateOrder, str] = {
+    "dmy": r"\b(dd?|tt|jj)\Wmm?\W(yy|jj|aa)",
+    "mdy": r"\bmm?\Wdd?\W(yy|aa)",
+    "ymd": r"\byy\Wmm\Wdd",
+}
 
 
 def stored_seconds(cells: Cells) -> Floats:
@@ -50,6 +63,8 @@ def read_moments(cells: Cells, order: DateOrder | None, *, dated: bool) -> tuple
 
     def hour_start(text: str) -> float:
         hour, half, zone, date = text.split("|", 3) if text else ("",) * 4
+        if not dated and (days := ELAPSED_DAYS.fullmatch(date)):
+            return int(days[1]) * times.DAY + times.hour_start("", hour, half, zone, order)
         fits = date if dated else hour and not date
         return times.hour_start(date, hour, half, zone, order) if fits else math.nan
 
@@ -60,6 +75,17 @@ def read_moments(cells: Cells, order: DateOrder | None, *, dated: bool) -> tuple
     # Whole microseconds give the same float as the cast above.
     micros = as_floats(pc.utf8_rpad(pc.utf8_slice_codeunits(fraction, 0, 6), 6, "0"), 0)
     return (seconds * 1e6 + micros) / 1e6, as_floats(pc.binary_length(offset), 0) > 0
+
+
+def filled_down(dates: Cells, hours: Cells) -> Cells:
+    """A date beside each time of day, where a file writes it only in the first row of its day."""
+    dates, hours = dates.cast(pa.string()), hours.cast(pa.string())
+    omitted = pc.and_(pc.invert(_filled(dates)), _filled(hours))
+    return pc.fill_null_forward(pc.if_else(omitted, pa.nulls(len(dates), pa.string()), dates))
+
+
+def _filled(cells: Cells) -> Cells:
+    return pc.binary_length(cells).cast(pa.bool_())
 
 
 def read_formatted(cells: Cells, time_format: str) -> tuple[Floats, Zoned]:
@@ -77,14 +103,15 @@ def read_formatted(cells: Cells, time_format: str) -> tuple[Floats, Zoned]:
 
 def from_local(seconds: Floats, zone: tzinfo) -> Floats:
     """Times read as UTC, moved to the zone they were written in."""
-
+    if (fixed := zone.utcoffset(None)) is not None:
+        return seconds - fixed.total_seconds()
     quarters, which = np.unique(seconds // 900 * 900, return_inverse=True)
     first, second = (
         (np.array([times.from_local(q, zone, fold) for q in quarters.tolist()]) - quarters)[which]
         for fold in (0, 1)
     )
     moved: Floats = seconds + first
-    # When daylight saving ends an hour comes twice, and only the order of the rows tells which.
+    # When daylight saving ends an hour comes twice. Rows after the step back are of the second.
     twice = np.flatnonzero(second > first)
     if len(twice) and np.sum(np.diff(seconds) < 0) > np.sum(np.diff(seconds) > 0):
         twice = twice[::-1]
@@ -96,8 +123,12 @@ def from_local(seconds: Floats, zone: tzinfo) -> Floats:
     return moved
 
 
-def find_order(blocks: Iterator[Cells]) -> tuple[DateOrder | None, str]:
-    """The order of day and month, and why. Reads on until the dates settle it."""
+def find_order(blocks: Iterator[Cells], heading: str) -> tuple[DateOrder | None, str]:
+    """The order of day and month, and why. Reads on until the dates settle it.
+
+    The dates outweigh the `heading`, which stays as it was when a spreadsheet rewrites them.
+    """
+    stated = next((o for o, form in _STATED.items() if re.search(form, heading, re.I)), None)
     dates: dict[str, None] = {}
     orders = list(ORDERS)
     minutes: dict[DateOrder, Floats] = dict.fromkeys(ORDERS, np.empty(0))
@@ -110,6 +141,9 @@ def find_order(blocks: Iterator[Cells]) -> tuple[DateOrder | None, str]:
         if not dates:
             return None, ""
         orders = _possible_orders(dates)
+        # Unless the header says so, nobody writes the month first with dots.
+        if "dmy" in orders and stated is None and all("." in date for date in dates):
+            orders = ["dmy"]
         if len(orders) == 1:
             return orders[0], ""
         for order in orders:
@@ -117,6 +151,8 @@ def find_order(blocks: Iterator[Cells]) -> tuple[DateOrder | None, str]:
             minutes[order] = np.union1d(minutes[order], moments[np.isfinite(moments)] // 60)
     if len(dates) > 1 and (settled := _unbroken({order: minutes[order] for order in orders})):
         return settled, " (read otherwise, the times would jump)"
+    if stated is not None and stated in orders:
+        return stated, ", as the header says"
     if len(dates) == 1:
         return orders[0], (
             f" (its only date, {next(iter(dates))}, could be read either way, which changes no "
@@ -141,14 +177,14 @@ def _unbroken(minutes: dict[DateOrder, Floats]) -> DateOrder | None:
 
 
 def _possible_orders(dates: Iterable[str]) -> list[DateOrder]:
+    """Those in which the most dates exist."""
     days = {order: np.array([midnight(date, order) for date in dates]) for order in ORDERS}
     read = {order: found[np.isfinite(found)] for order, found in days.items()}
     most = max(map(len, read.values()))
     spans = {order: np.ptp(found) for order, found in read.items() if len(found) == most}
-    # Days taken for years stretch a file 365-fold. Months, at 30-fold, are left in doubt.
-    orders = [order for order, span in spans.items() if span <= 100 * min(spans.values())]
-    # Nobody writes the month first with dots.
-    return ["dmy"] if "dmy" in orders and all("." in date for date in dates) else orders
+    # Reading the day as the year stretches a record 365-fold, which rules that order out. Reading
+    # it as the month stretches it 30-fold, which monthly readings would too.
+    return [order for order, span in spans.items() if span <= 100 * min(spans.values())]
 
 
 def _needs_order(date: str) -> bool:
@@ -158,6 +194,7 @@ def _needs_order(date: str) -> bool:
 
 
 def _split(cells: Cells) -> list[Cells]:
+    """A column for each group of `times.PARTS`: the date, hour, minute and so on."""
     if not any(times.USUAL_SPELLING.search(text or "") for text in cells[:300].to_pylist()):
         for pattern, replacement in times.RESPELLINGS:
             cells = pc.replace_substring_regex(cells, pattern, replacement)

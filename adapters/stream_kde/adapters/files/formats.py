@@ -1,14 +1,18 @@
 """Which reader a file needs, told from its contents."""
 
+import glob
 import math
 import re
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from pathlib import Path
+from copy import copy
+from functools import partial
+from typing import TypeVar
+
+from msgspec import structs
 
 from stream_kde.adapters.decoding.influx import point_of
-from stream_kde.adapters.files import influx, labview, serial, text_log, workbook
+from stream_kde.adapters.files import archives, influx, labview, serial, text_log
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.decoded import MessageLines
 from stream_kde.adapters.files.documents import JsonLines, is_comment
@@ -22,13 +26,15 @@ from stream_kde.adapters.settings import Settings
 
 Rows = Table | JsonLines | MessageLines
 Log = Callable[[], Iterator[Message | Gap]]
+Reader = Log | list[Rows]
+Opened = TypeVar("Opened")
 
 _STARTS_JSON = re.compile(rb'\{\s*("|$)|\[\s*([{[]|$)')
 
 
 def open_reader(
     source: Source, settings: Settings, summary: ReadSummary, stack: ExitStack
-) -> Log | list[Rows]:
+) -> Reader:
     """A log of messages with their arrival times, or else each table of rows."""
     file = settings.file
     name = file.name or source.name
@@ -37,9 +43,9 @@ def open_reader(
 
         summary.note("A Parquet table.")
         return [Table(ParquetSheet(source, summary), name, settings, summary)]
-    if source.magic.startswith(workbook.SIGNATURES):
-        return _sheets(source, name, settings, summary, stack)
-    # One binary payload must not pass a log off as another encoding.
+    if source.magic.startswith(archives.SIGNATURES):
+        return _members(source, name, settings, summary, stack)
+    # A log of ours is UTF-8, though a binary payload in it could suggest another encoding.
     source.encoding = file.encoding or ("utf-8" if source.magic.startswith(b'{"tst"') else None)
     head = next(source.blocks(), b"")
     written = [line for line in first_lines(head, 1000) if not is_comment(line.strip())]
@@ -72,7 +78,17 @@ def open_reader(
             return [JsonLines(source, name, settings, summary, serial.as_record)]
     layout = find_layout(head, file.delimiter, file.skip)
     summary.note(layout.description())
-    return [Table(TextSheet(source.blocks, layout), name, settings, summary)]
+    sheet, trial = TextSheet(source.blocks, layout, source), ReadSummary()
+    table = Table(sheet, name, settings, trial)
+    if not table.side_by_side or file.time or file.value or file.joint:
+        summary.add(trial)
+        return [table.over(sheet, name, summary)]
+    summary.note("Each sensor has a column of times of its own.")
+    groups = ((own[0], [n for n in sheet.names if n not in own]) for own in table.side_by_side)
+    parts = (
+        Part(copy(sheet), name, time, (), tuple(map(glob.escape, rest))) for time, rest in groups
+    )
+    return _tables(parts, settings, summary)
 
 
 def _are_points(lines: list[bytes]) -> bool:
@@ -91,55 +107,59 @@ def _points(source: Source, name: str, summary: ReadSummary) -> Iterator[Message
 
 
 def _tables(parts: Iterable[Part], settings: Settings, summary: ReadSummary) -> list[Rows]:
-    def opener(part: Part) -> Callable[[], Table]:
+    def table(part: Part) -> Table:
         topic = settings.for_topic(part.name)
         own = settings.overridden(
             time=topic.time or part.time,
             identity=part.identity if topic.identity is None else None,
             exclude=(*(topic.exclude or ()), *part.exclude),
         )
-        return lambda: Table(part.sheet, part.name, own, summary)
+        return Table(part.sheet, part.name, own, summary)
 
-    openers = {f"table {number}": opener(part) for number, part in enumerate(parts, 1)}
+    openers = {f"table {number}": partial(table, part) for number, part in enumerate(parts, 1)}
     return list(_readable(openers, summary).values())
 
 
-def _sheets(
+def _members(
     source: Source, name: str, settings: Settings, summary: ReadSummary, stack: ExitStack
-) -> list[Rows]:
-    """Where several sheets hold readings, each adds its name to those of its series."""
+) -> Reader:
+    """A workbook's sheets or a zip archive's files, each of which is detected as a file is.
 
-    def opener(path: Path) -> Callable[[], Table]:
-        def table() -> Table:
-            text = Source(path, stack, summary)
-            text.encoding = "utf-8"
-            layout = find_layout(next(text.blocks(), b""), ",", settings.file.skip)
-            return Table(TextSheet(text.blocks, layout), name, settings, summary)
+    Where several hold readings, each adds its title to the names of its series.
+    """
 
-        return table
+    def opened(member: archives.Member, name: str, into: ReadSummary) -> Reader:
+        file = structs.replace(settings.file, name=name, **member.settings)
+        inner = Source(member.path, stack, into)
+        return open_reader(inner, structs.replace(settings, file=file), into, stack)
 
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    try:
-        sheets = workbook.export(source.file, folder, settings.file.sheet)
-    except workbook.WorkbookError as error:
-        raise FileError(str(error)) from None
-    summary.note("A workbook.")
-    tables = _readable({f"sheet {s!r}": opener(path) for s, path in sheets.items()}, summary)
-    for title in sheets if len(tables) > 1 else ():
-        if table := tables.get(f"sheet {title!r}"):
-            table.name = f"{name}/{title}"
-    return list(tables.values())
+    members = archives.members(source, settings.file.sheet, summary, stack)
+    if len(members) > 1:  # The names depend on which of them can be read.
+        trials = {key: partial(opened, each, name, ReadSummary()) for key, each in members.items()}
+        members = {key: members[key] for key in _readable(trials, summary)}
+    several = len({member.title for member in members.values()}) > 1
+    tables: list[Rows] = []
+    for member in members.values():
+        reader = opened(member, f"{name}/{member.title}" if several else name, summary)
+        if callable(reader):
+            if len(members) > 1:
+                raise FileError("the archive holds several logs; unpack it, and give the folder")
+            return reader
+        tables += reader
+    return tables
 
 
-def _readable(openers: dict[str, Callable[[], Table]], summary: ReadSummary) -> dict[str, Table]:
-    """The tables that open. The others are named with their faults."""
-    tables, faults = {}, []
+def _readable(
+    openers: Mapping[str, Callable[[], Opened]], summary: ReadSummary
+) -> dict[str, Opened]:
+    """Those that open. The others are noted with their faults."""
+    opened, faults = {}, []
     for title, opener in openers.items():
         try:
-            tables[title] = opener()
+            opened[title] = opener()
         except FileError as error:
             faults.append(f"{title}: {error}")
             summary.note(f"Passed over {title}: {error}.")
-    if not tables:
+    if not opened:
         raise FileError("; ".join(faults[:5]) or "the file has no rows of numbers")
-    return tables
+    return opened

@@ -46,8 +46,13 @@ def _rows(blocks: Iterable[bytes], delimiter: str) -> Iterator[tuple[_Header, by
 
 
 def _tags(names: list[str], annotations: dict[str, list[str]]) -> tuple[str, ...] | None:
-    for key, mark in (("#group", "true"), ("#datatype", "string")):
-        marked = zip(names, annotations.get(key, ()), strict=False)
-        if tags := [name for name, own in marked if own == mark and name not in _NOT_TAGS]:
-            return tuple(sorted(tags))
-    return tuple(sorted(set(names).difference(_NOT_TAGS))) if "_value" in names else None
+    """The columns that name a series. A query may group by any, so the group key may lack some."""
+    groups, types = (
+        dict(zip(names, annotations.get(key, ()), strict=False)) for key in ("#group", "#datatype")
+    )
+    tags = {name for name in names if groups.get(name) == "true"}
+    if "_value" in names:  # Otherwise the fields are columns, and some of them may be text.
+        tags |= {name for name in names if types.get(name, "string") == "string"}
+    elif not tags:
+        tags = {name for name in names if types.get(name) == "string"}
+    return tuple(sorted(tags.difference(_NOT_TAGS))) if tags else None

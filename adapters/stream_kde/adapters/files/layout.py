@@ -5,18 +5,25 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from stream_kde.adapters.decoding.scalars import tidy
 from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, clock_rank
 from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.cells import Kind, kind_of, usual_kind, without_unit
+from stream_kde.adapters.files.odd_rows import Usual, has_digits, splits_a_number
 from stream_kde.adapters.files.source import first_lines
 
 SPACES = " "
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACES: "spaces"}
 MOST_COLUMNS = 10_000
 TOO_WIDE = f"the file has more than {MOST_COLUMNS:,} columns"
+_FREE_TEXT = (
+    "the file looks like a free-text log, which is not read; extract a time, a name and a value "
+    "on each line, with `sed` or `awk` say, and pipe that into `-`. If it is a table, name its "
+    "separator with --delimiter, or pass over the lines above it with --skip"
+)
 # Home Assistant's export gives further cells to thermostats and the like alone.
 _RAGGED = ["entity_id", "state", "last_changed"]
 _HEAD_LINES, _HEAD_BYTES = 1_000, 1 << 19
@@ -32,7 +39,7 @@ class Layout:
     units: tuple[str, ...]
     header: tuple[str, ...]  # As written, or empty if the file has none.
     first_line: int  # Of the data, counted from 0.
-    short_rows: bool  # Whether this file leaves out the empty cells at the end of a row.
+    examples: Sequence[Sequence[str]] = ()  # Some rows that have the usual number of cells.
 
     @classmethod
     def plain(cls, delimiter: str, names: Sequence[str], units: Sequence[str] = ()) -> "Layout":
@@ -40,7 +47,13 @@ class Layout:
         if len(names) > MOST_COLUMNS:
             raise FileError(TOO_WIDE)
         units = units or ("",) * len(names)
-        return cls(delimiter, unique_names(names), tuple(units), tuple(names), 0, short_rows=False)
+        return cls(delimiter, unique_names(names), tuple(units), tuple(names), 0)
+
+    @cached_property
+    def usual(self) -> list[Usual]:
+        """What each column's cells are like."""
+        columns = range(len(self.names))
+        return [Usual.of([row[n] for row in self.examples if n < len(row)]) for n in columns]
 
     def description(self) -> str:
         separator = DELIMITERS.get(self.delimiter, repr(self.delimiter))
@@ -49,8 +62,8 @@ class Layout:
         return f"A table separated by {separator}, {header} a header{start}."
 
 
-def split_rows(lines: Sequence[bytes], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row and the line it starts on. An unclosed quote spoils no line but its own."""
+def split_rows(lines: Sequence[bytes], delimiter: str) -> Iterator[tuple[slice, list[str]]]:
+    """Each row's lines and its cells. An unclosed quote spoils no line but its own."""
     number = 0
     while number < len(lines):
         line, span = _decoded(lines[number], delimiter), 1
@@ -65,7 +78,7 @@ def split_rows(lines: Sequence[bytes], delimiter: str) -> Iterator[tuple[int, li
             except csv.Error:
                 row = [cell.strip('" ') for cell in line.split(delimiter)]
         if any(cell.strip(" \t\0\x1a") for cell in row):
-            yield number, row
+            yield slice(number, number + span), row
         number += span
 
 
@@ -76,51 +89,53 @@ def _decoded(line: bytes, delimiter: str) -> str:
 
 def find_layout(block: bytes, delimiter: str | None = None, skip: int = 0) -> Layout:
     """Work out the layout from the first block of a file, past its first `skip` lines."""
-    if len(re.findall(rb"[\x01-\x08\x0e-\x19]", block[:4096])) > 100:
-        raise FileError("the file is not text, Parquet or a workbook")
-    head = first_lines(block, skip + _HEAD_LINES)[skip:]
-    size = 0
-    head = [
-        line for n, line in enumerate(head) if (size := size + len(line)) < _HEAD_BYTES or n < 9
-    ]
-    if any(
-        len(re.findall(rb"[\t;|,]| +(?=[-\d])", line[: 1 << 20])) > 3 * MOST_COLUMNS
-        for line in head[:2]
-    ):
-        raise FileError(TOO_WIDE)
+    head = _head(block, skip)
     delimiter = delimiter or _find_delimiter(head)
-    rows = list(split_rows(head, delimiter))
-    if not rows:
+    split = list(split_rows(head, delimiter))
+    if not split:
         raise FileError("the file is empty")
-    ragged = rows[0][1][:3] == _RAGGED and len(rows) > 1
-    start = 1 if ragged else _find_data([row for _, row in rows])
-    data = [row for _, row in rows[start:] if not row[0].startswith("#")]
-    widths = Counter(map(len, data))
-    width = widths.most_common(1)[0][0]
+    lines, rows = [span.start for span, _ in split], [row for _, row in split]
+    start = 1 if rows[0][:3] == _RAGGED and rows[1:] else _find_data(rows)
+    above = rows[:start]
+    data = [row for row in rows[start:] if not row[0].startswith("#")] or rows[start:]
+    width, regular = Counter(map(len, data)).most_common(1)[0]
     if width > MOST_COLUMNS:
         raise FileError(TOO_WIDE)
-    above = [row for _, row in rows[:start]]
+    if delimiter == SPACES and 3 * regular < 2 * len(data):
+        raise FileError(_FREE_TEXT)
     if sum(map(_is_dated_reading, above)) >= _ROWS_OF_A_TABLE:
-        line = skip + rows[start][0]
         raise FileError(
-            f"the rows change their form at line {line + 1}, so the file holds several tables; "
-            "save each as a file of its own, or pass over the first with --skip"
+            f"the rows change their form at line {skip + lines[start] + 1}, so the file holds "
+            "several tables; save each as a file of its own, or pass over the first with --skip"
         )
     header: list[str] = []
     names, units = [""] * width, []
     if (index := _find_header(above, width)) is not None:
         header = above[index]
-        names = _aligned(header, head[rows[index][0]], data, width, delimiter)
+        names = _aligned(header, head[lines[index]], data, width, delimiter)
         units = next((row for row in above[index + 1 :] if len(row) == len(header)), [])
-    short = sum(count for cells, count in widths.items() if cells < len(names))
+    examples = [row for row in data if len(row) == len(names)] or data
     return Layout(
         delimiter,
         unique_names(names),
         tuple(units) if len(units) == len(names) else ("",) * len(names),
         tuple(header),
-        skip + rows[start][0],
-        short_rows=ragged or (delimiter != SPACES and short > max(2, len(data) // 20)),
+        skip + lines[start],
+        examples,
     )
+
+
+def _head(block: bytes, skip: int) -> list[bytes]:
+    """The lines in which the header and the first rows are looked for."""
+    if len(re.findall(rb"[\x01-\x08\x0e-\x19]", block[:4096])) > 100:
+        raise FileError("the file is not text, Parquet or a workbook; export it as CSV")
+    head, size = first_lines(block, skip + _HEAD_LINES)[skip:], 0
+    cells = (re.findall(rb"[\t;|,]| +(?=[-\d])", line[: 1 << 20]) for line in head[:2])
+    if max(map(len, cells), default=0) > 3 * MOST_COLUMNS:
+        raise FileError(TOO_WIDE)
+    return [
+        line for n, line in enumerate(head) if (size := size + len(line)) < _HEAD_BYTES or n < 9
+    ]
 
 
 def unique_names(names: Sequence[str]) -> tuple[str, ...]:
@@ -135,7 +150,7 @@ def unique_names(names: Sequence[str]) -> tuple[str, ...]:
 
 
 def _find_delimiter(head: list[bytes]) -> str:
-    """The first, rarest in text first, that splits most lines and leaves numbers or dates."""
+    """One that splits most lines and leaves numbers or dates. Those rare in text come first."""
     lines = [line for line in head if line.strip() and not line.startswith(b"#")][-100:]
     for delimiter in DELIMITERS:
         rows = [row for _, row in split_rows(lines, delimiter)]
@@ -167,7 +182,7 @@ def _is_dated_reading(row: list[str]) -> bool:
 
 
 def _find_data(rows: list[list[str]]) -> int:
-    """The first row that has a date or a number where the later rows do."""
+    """The number of the first row of data: it has a time, or a number, where later rows do."""
     later = [row for row in rows[len(rows) // 2 :][-100:] if any(map(_is_data, row))]
     later = later or [row for row in rows if any(map(_is_data, row))]
     if not later:
@@ -204,6 +219,7 @@ def _find_header(above: list[list[str]], width: int) -> int | None:
     """The row above the data that is most like names, and least like details, groups or units."""
 
     def merit(index: int) -> tuple[int, ...]:
+        """The signs of a row of names, the strongest first."""
         row = above[index]
         names = {tidy(cell).lstrip("#% ") for cell in row[:200]} - {""}
         clocks = names.difference(DOUBTFUL_CLOCKS)
@@ -233,30 +249,32 @@ def _aligned(
 ) -> list[str]:
     """The header's names, one for each cell of a row."""
     names = [header[0].lstrip("#% "), *header[1:]]
-    row = next(row for row in data if len(row) == width)
-    kinds = [kind_of(cell) for cell in row]
+    usual = [row for row in data if len(row) == width]
+    kinds = [kind_of(cell) for cell in usual[0]]
+    if delimiter != SPACES and len(names) >= width:
+        return names
     if delimiter == SPACES:
         names = [name for name in names if name]
-        # One name may head a date and its time, and names may hold single spaces.
-        pairs = [
-            n for n in range(1, width) if kinds[n - 1 : n + 1] == [Kind.DATE, Kind.TIME_OF_DAY]
-        ]
-        if len(names) > width:
+        if len(names) > width:  # Names may hold single spaces.
             names = re.split(r"\s{2,}|\t", line.decode(errors="replace").lstrip("#% ").strip())
-        if len(names) + len(pairs) == width:
-            for n in pairs:
-                names.insert(n, "time of day")
-    elif len(names) >= width:
-        return names
+    # One name may head a date and its time of day.
+    pairs = [n for n in range(1, width) if kinds[n - 1 : n + 1] == [Kind.DATE, Kind.TIME_OF_DAY]]
+    if len(names) + len(pairs) == width and len(data[0]) == width:
+        for n in pairs:
+            names.insert(n, "time of day")
     if len(names) == width or (len(header) == 1 and width > 2):
         return names if len(names) == width else [""] * width  # A title names no columns.
-    if not any(cell.strip() for row in data for cell in row[len(names) :]):
+    if len(names) < width and not any(has_digits(row[len(names) :]) for row in usual):
         return names + [""] * (width - len(names))
-    numbered = all(row[0].strip().isdecimal() for row in data)
+    if len(data[0]) == len(names) and not splits_a_number(usual[0], delimiter):
+        return names  # The rows grew wider after the header was written.
+    numbered = all(row[0].strip().isdecimal() for row in usual)
     if len(names) == width - 1 and numbered and (kinds[1] in _MOMENTS or line.startswith(b'"')):
         return ["", *names]  # R and pandas leave the row numbers without a name.
+    if delimiter == SPACES and 2 * kinds.count(Kind.TEXT) > width:
+        raise FileError(_FREE_TEXT)
     raise FileError(
         f"the header has {len(names)} names but the rows have {width} cells, as in "
-        f"{delimiter.join(row)[:80]!r}; quote numbers that have decimal commas, name the "
+        f"{delimiter.join(usual[0])[:80]!r}; quote numbers that have decimal commas, name the "
         "separator with --delimiter, or pass over the header with --skip"
     )

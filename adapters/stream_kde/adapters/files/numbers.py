@@ -29,18 +29,20 @@ from stream_kde.arrays import Floats
 # No reading is infinite, so the infinities are free to mark cells that hold none. NaN is a gap.
 BLANK, NOT_A_NUMBER = math.inf, -math.inf
 
+# By decimal mark, numbers with marks between their thousands. Five groups or more are a list.
 _GROUPED = {
-    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[ '{other}]\d{{3}})+(?:[{mark}]\d*)?")
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[ '{other}]\d{{3}}){{1,3}}(?:[{mark}]\d*)?")
     for mark, other in (".,", ",.")
 }
+_ONLY_NUMBERS = re.compile(r"[\d.,+-]*")
 
 
 @dataclass(frozen=True)
 class Numbers:
-    """How one column is written.
+    """How one column's numbers are written.
 
-    Until the `decimal` mark is known, `1.234` has a decimal point, and `1,234` is read only if
-    the format has a `usual` mark.
+    `decimal` is None if no cell has shown the mark. Then `1.234` has a decimal point, and `1,234`
+    is read only if the format has a `usual` mark, as files with semicolons have the comma.
     """
 
     decimal: str | None = None
@@ -48,11 +50,6 @@ class Numbers:
     unit: str = ""
     missing: frozenset[str] = frozenset()
     booleans: bool | None = None
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether a cell that Arrow reads as a number is that number."""
-        return self.decimal != "," and not self.unit
 
     def read(self, cells: Cells) -> Floats:
         """A number, NaN for a gap, `BLANK` or `NOT_A_NUMBER` for each cell."""
@@ -107,8 +104,10 @@ def _cast(cells: Cells) -> Floats:
 def find_unit(sample: Sequence[str]) -> str:
     """The unit typed after most of a column's numbers, if any; its commonest multiple.
 
-    Beside bare numbers of another size, `K` is a dashboard's thousand and no unit.
+    `1.2 K` among cells such as `950` is a dashboard's 1,200, but `291 K` among `290` is in kelvins.
     """
+    if _ONLY_NUMBERS.fullmatch("".join(sample)):
+        return ""
     cells = [signed(cell) for cell in sample if any(map(str.isdigit, cell[:3]))]
     sizes = defaultdict(list)
     for cell in cells:
@@ -133,7 +132,7 @@ def bare(cell: str, unit: str) -> str:
 
 
 def _conversion(unit: str, target: str) -> tuple[float, float]:
-    """After the numbers of a column with no unit, only a multiplier may stand."""
+    """The factor and shift to `target`. With no target, only a multiplier such as `k` converts."""
     factor, shift = conversion(unit, target)
     return factor if target or factor > 1 else math.nan, shift
 
@@ -141,7 +140,8 @@ def _conversion(unit: str, target: str) -> tuple[float, float]:
 def find_decimal(samples: dict[str, list[str]], usual: str | None) -> dict[str, str | None]:
     """Each column's decimal mark: the one it shows, else the file's, else the format's."""
     plain = {
-        name: {UNIT.sub("", signed(cell)) for cell in cells} for name, cells in samples.items()
+        name: {UNIT.sub("", signed(cell)) for cell in cells if "," in cell or "." in cell}
+        for name, cells in samples.items()
     }
     shown = {name: _commonest_mark(cells) for name, cells in plain.items()}
     marks = set(shown.values()) - {None}

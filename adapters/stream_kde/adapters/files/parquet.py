@@ -1,4 +1,4 @@
-"""Parquet, of which only the wanted columns are read."""
+"""Tables whose columns have types: Parquet files, and Arrow tables in memory."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from pyarrow import parquet
 from stream_kde.adapters.files.account import FileError, ReadSummary, listed
 from stream_kde.adapters.files.cells import Cells
 from stream_kde.adapters.files.layout import MOST_COLUMNS, TOO_WIDE, unique_names
-from stream_kde.adapters.files.sheets import Block, whole
+from stream_kde.adapters.files.sheets import Block, csv_lines, whole
 from stream_kde.adapters.files.source import Source
 
 _MOST_ROWS, _CELLS_A_PIECE = 1 << 16, 1 << 21
@@ -20,10 +20,35 @@ _LONGEST_TEXT = 250  # Longer text is neither a label nor a number.
 _KEPT = (pa.types.is_integer, pa.types.is_floating, pa.types.is_timestamp, pa.types.is_duration)
 
 
-class ParquetSheet:
-    """Numbers and timestamps keep their types; structs open into dotted names."""
+class ArrowSheet:
+    """A table in memory. Numbers and timestamps keep their types."""
 
     decimal: str | None = "."
+
+    def __init__(self, table: Any, paths: Sequence[str]) -> None:
+        self._table = table
+        self.names, self.units = unique_names(paths), ("",) * len(paths)
+        self._paths = dict(zip(self.names, paths, strict=True))
+
+    def pieces(self, wanted: Sequence[str]) -> Iterator[Any]:
+        yield from self._table.to_batches(_MOST_ROWS)
+
+    def parse(self, piece: Any, wanted: Sequence[str], summary: ReadSummary) -> Block:
+        table = _flat(pa.Table.from_batches([piece]))
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        return {name: _plain(whole(columns[self._paths[name]])) for name in wanted}
+
+    def header(self) -> bytes:
+        return csv_lines([self.names])
+
+    def as_written(self, piece: Any, summary: ReadSummary) -> tuple[Block, list[bytes]]:
+        block = self.parse(piece, self.names, summary)
+        columns = (cells.cast(pa.string()).to_pylist() for cells in block.values())
+        return block, [csv_lines([row]) for row in zip(*columns, strict=True)]
+
+
+class ParquetSheet(ArrowSheet):
+    """Only the wanted columns are read. Structs open into dotted names."""
 
     def __init__(self, source: Source, summary: ReadSummary) -> None:
         with _explained():
@@ -50,22 +75,16 @@ class ParquetSheet:
         kept = set(paths)
         if left_out := [name for name in flat.names if name not in kept]:
             summary.note(f"Lists and long texts are not read: {listed(left_out)}.")
-        self._summary = summary
-        self.names, self.units = unique_names(paths), ("",) * len(paths)
-        self._paths = dict(zip(self.names, paths, strict=True))
+        super().__init__(None, paths)
+        self._progress = source.progress
 
     def pieces(self, wanted: Sequence[str]) -> Iterator[Any]:
         rows, done = min(_MOST_ROWS, _CELLS_A_PIECE // max(len(wanted), 1)), 0
         with _explained():
             for batch in self._file.iter_batches(rows, columns=[self._paths[n] for n in wanted]):
                 done += len(batch)
-                self._summary.progress = done / self._file.metadata.num_rows
+                self._progress(done / self._file.metadata.num_rows)
                 yield batch
-
-    def parse(self, piece: Any, wanted: Sequence[str], summary: ReadSummary) -> Block:
-        table = _flat(pa.Table.from_batches([piece]))
-        columns = dict(zip(table.column_names, table.columns, strict=True))
-        return {name: _plain(whole(columns[self._paths[name]])) for name in wanted}
 
 
 @contextmanager

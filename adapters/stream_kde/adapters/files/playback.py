@@ -10,6 +10,7 @@ import numpy as np
 from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK
 from stream_kde.adapters.files.metronome import Metronome
 from stream_kde.adapters.files.recording import FilePath, Recording, open_recording
+from stream_kde.adapters.files.stored import Stored
 from stream_kde.adapters.readings import Message, Reading
 from stream_kde.adapters.settings import Settings
 
@@ -20,7 +21,7 @@ Item = TypeVar("Item", Reading, Message)
 
 
 class Playback(Generic[Item]):
-    """An async iterator by which `watch` knows to report on the recording's own clock."""
+    """An async iterator over a recording. Its type tells `watch` to report on recorded time."""
 
     def __init__(self, items: AsyncGenerator[Item], speed: float | None) -> None:
         self._items: AsyncGenerator[Item] = items
@@ -68,7 +69,9 @@ async def _messages(
             yield message
 
 
-async def paced_messages(recording: Recording, speed: float | None) -> AsyncIterator[Message]:
+async def paced_messages(
+    recording: Recording | Stored, speed: float | None
+) -> AsyncIterator[Message]:
     metronome = Metronome(speed)
     source = recording.events() if recording.is_log else _as_messages(_rows(recording))
     for item, event in enumerate(source):
@@ -77,7 +80,7 @@ async def paced_messages(recording: Recording, speed: float | None) -> AsyncIter
             yield event
 
 
-def _rows(recording: Recording) -> Iterator[Reading]:
+def _rows(recording: Recording | Stored) -> Iterator[Reading]:
     for batch in filter(None, recording.batches(interleaved=True)):
         rows = [
             Reading(column.series, tuple(value) if type(value) is list else value, moment)

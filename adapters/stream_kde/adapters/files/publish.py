@@ -7,8 +7,10 @@ from functools import cache
 import aiomqtt
 from msgspec import structs
 
+from stream_kde.adapters.files.account import ReadSummary
 from stream_kde.adapters.files.playback import paced_messages
 from stream_kde.adapters.files.recording import FilePath, Recording, open_recording
+from stream_kde.adapters.files.stored import Stored
 from stream_kde.adapters.mqtt.connection import BrokerError, connected
 from stream_kde.adapters.names import OUTPUT_PREFIX
 from stream_kde.adapters.settings import Settings
@@ -31,10 +33,13 @@ async def publish(
     if broker is not None:
         settings = structs.replace(settings, broker=structs.replace(settings.broker, url=broker))
     with open_recording(path, settings) as recording:
-        return await publish_recording(recording, speed, prefix)
+        return await publish_recording(recording, speed, prefix, recording.summary)
 
 
-async def publish_recording(recording: Recording, speed: float | None, prefix: str) -> int:
+async def publish_recording(
+    recording: Recording | Stored, speed: float | None, prefix: str, unsent: ReadSummary
+) -> int:
+    """The number of messages that the broker took. Those held back are counted in `unsent`."""
     settings, sent = recording.settings, 0
     if not _can_publish(prefix or PREFIX):
         raise BrokerError(f"the prefix {prefix!r} cannot start a topic")
@@ -52,7 +57,7 @@ async def publish_recording(recording: Recording, speed: float | None, prefix: s
             async for message in paced_messages(recording, speed):
                 # Sent again, a retained message of unknown age would pass for a new reading.
                 if reason := "retained messages" if message.retain else objection(message.topic):
-                    recording.summary.skip(reason, 1, message.topic)
+                    unsent.skip(reason, 1, message.topic)
                     continue
                 sending = client.publish(start + message.topic, message.payload, qos=1)
                 pending.append(asyncio.create_task(sending))

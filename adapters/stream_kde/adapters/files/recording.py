@@ -1,22 +1,24 @@
 """Open any file of readings, and read it in batches."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import cache
 from os import PathLike
+
+import numpy as np
 
 from stream_kde.adapters.decoding.scalars import to_number
 from stream_kde.adapters.files.account import FileError, ReadSummary
-from stream_kde.adapters.files.batches import (
-    Batch,
-    Column,
-)
+from stream_kde.adapters.files.batches import Batch, Column
 from stream_kde.adapters.files.decoded import decoded
-from stream_kde.adapters.files.formats import open_reader
+from stream_kde.adapters.files.formats import Reader, open_reader
 from stream_kde.adapters.files.log import Gap
 from stream_kde.adapters.files.order import in_order
-from stream_kde.adapters.files.source import Source
+from stream_kde.adapters.files.sheets import TextSheet
+from stream_kde.adapters.files.source import Progress, Source
+from stream_kde.adapters.files.table import Row, Table
+from stream_kde.adapters.files.trends import joined_up, watched
 from stream_kde.adapters.pipeline.screening import named_codes, unusable
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings, SettingsError
@@ -27,41 +29,45 @@ FilePath = str | PathLike[str]
 class Recording:
     """An open file, read once. `settings` has the `[file]` section laid over each topic's."""
 
-    def __init__(self, path: FilePath, settings: Settings, stack: ExitStack) -> None:
-        self.settings, self.summary = settings, ReadSummary()
-        source = Source(path, stack, self.summary)
-        self.size = source.size
-        self._open = partial(open_reader, source, settings, self.summary, stack)
-        self._reader = self._open()
+    def __init__(self, reader: Reader, size: int, settings: Settings, summary: ReadSummary) -> None:
+        self._reader, self.size, self.settings, self.summary = reader, size, settings, summary
         self._codes = cache(lambda series: named_codes(series, settings.for_series(series)))
 
     @property
     def is_log(self) -> bool:
+        """Whether it holds MQTT messages with the times of their arrival."""
         return callable(self._reader)
 
-    def rewind(self) -> None:
-        """Start again, as if nothing had been read."""
-        vars(self.summary).update(vars(ReadSummary()))
-        self._reader = self._open()
+    @property
+    def table(self) -> Table | None:
+        """The file's table, if it is one table and no more."""
+        only = None if callable(self._reader) or self._reader[1:] else self._reader[0]
+        return only if isinstance(only, Table) else None
+
+    def rows(self) -> Iterator[Row]:
+        """The rows of `table`, with their text."""
+        for row in self.table.rows() if self.table else ():
+            for place, (series, value) in enumerate(row.readings):
+                if (codes := self._codes(series)) and unusable(np.array([value]), codes)[0]:
+                    row.readings[place] = series, math.nan
+            yield row
 
     def events(self) -> Iterator[Message | Gap]:
         """A log's messages, and the times at which its recorder was cut off."""
         return self._reader() if callable(self._reader) else iter(())
 
-    def batches(self, *, interleaved: bool = False, eager: bool = False) -> Iterator[Batch]:
+    def batches(self, *, interleaved: bool = False) -> Iterator[Batch]:
         """Each series' readings, oldest first, though a clock may step back now and then.
 
-        With `interleaved`, a file that lists one series after another is merged by time. `eager`
-        is faster, but may raise `ReorderedError`.
+        With `interleaved`, a file that lists one series after another is merged by time.
         """
         if callable(tables := self._reader):
             messages = (event for event in tables() if isinstance(event, Message))
             return map(self._screened, decoded(messages, self.settings, self.summary))
         batches = (self._screened(batch) for table in tables for batch in table.batches())
         merge = interleaved and (len(tables) > 1 or tables[0].labelled)
-        return in_order(
-            batches, self.settings.file.sort, self.summary.note, merge=merge, eager=eager
-        )
+        ordered = in_order(batches, self.settings.file.sort, self.summary.note, merge=merge)
+        return joined_up(ordered) if self.settings.file.join else watched(ordered, self.summary)
 
     def _screened(self, batch: Batch) -> Batch:
         """With the fault codes that the settings name as gaps."""
@@ -73,10 +79,30 @@ class Recording:
 
 
 @contextmanager
-def open_recording(path: FilePath, settings: Settings | None = None) -> Iterator[Recording]:
-    """Open a file, or standard input if `path` is "-". Raises `FileError` naming the cause."""
+def open_recording(
+    path: FilePath,
+    settings: Settings | None = None,
+    *,
+    progress: Progress = lambda _: None,
+    others: Sequence[str] = (),
+    like: Recording | None = None,
+) -> Iterator[Recording]:
+    """Open a file, or standard input if `path` is "-". Raises `FileError` naming the cause.
+
+    `others` are the same logger's files of other days. A file that has the same header as `like`,
+    which was opened with the same settings and not read, takes over what was detected there.
+    """
+    settings, summary = _laid_over(settings or Settings()), ReadSummary()
     with ExitStack() as stack:
-        yield Recording(path, _laid_over(settings or Settings()), stack)
+        source, model = Source(path, stack, summary, progress, others), like and like.table
+        sheet = model.sheet.over(source) if model and isinstance(model.sheet, TextSheet) else None
+        if like and model and sheet:
+            summary.add(like.summary)
+            reader: Reader = [model.over(sheet, model.name, summary)]
+        else:
+            vars(summary).update(vars(ReadSummary()))
+            reader = open_reader(source, settings, summary, stack)
+        yield Recording(reader, source.size, settings, summary)
 
 
 def read_batches(path: FilePath, settings: Settings | None = None) -> Iterator[Batch]:
@@ -86,7 +112,7 @@ def read_batches(path: FilePath, settings: Settings | None = None) -> Iterator[B
 
 
 def _laid_over(settings: Settings) -> Settings:
-    """Say in a topic's terms what `[file]` says, so that it holds for messages as for rows."""
+    """Copy what `[file]` says into the settings of every topic, so that messages obey it too."""
     file = settings.file
     codes = (
         text if text == "none" or "=" in text[1:-1] else to_number(text, comma=True)

@@ -4,14 +4,15 @@ import bz2
 import codecs
 import gzip
 import lzma
+import math
 import os
 import re
 import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -19,6 +20,7 @@ from typing import IO, Any
 
 import charset_normalizer
 
+from stream_kde.adapters.decoding.times import midnight
 from stream_kde.adapters.files.account import FileError, ReadSummary
 
 BLOCK_BYTES = 2 << 20
@@ -32,18 +34,41 @@ _COMPRESSED: dict[bytes, Callable[..., Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+# By their first bytes, formats that are known and not read.
 _NOT_READ = {
-    b"\x28\xb5\x2f\xfd": "compressed with Zstandard; pipe `zstd -dc` into `-`",
-    b"SQLite format 3": "a database; export a table as CSV",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard; pipe `zstd -dc` into `-`",
+    rb"7z\xbc\xaf|Rar!|.{257}ustar": "a 7z, RAR or tar archive; unpack it, and give the folder",
+    rb"SQLite format 3": "an SQLite database; export a table as CSV",
+    rb"TDS[mh]": "in NI's TDMS format; export it as CSV, as npTDMS or NI's Excel add-in do",
+    rb"\x89HDF|CDF[\x01\x02\x05]|MATLAB \d": "HDF5, NetCDF or MATLAB's; export it as CSV",
+    rb"MDF {5}|UnFinMF": "in ASAM's MDF format; export it as CSV or Parquet, as asammdf does",
+    rb"%PDF": "a PDF document; ask its source for CSV",
+    rb"(?i)\s*<(\?xml|html|!doctype|table)": "XML or HTML; have a spreadsheet save it as CSV",
 }
+_DATE_IN_NAME = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_.]?([01]\d)[-_.]?([0-3]\d)(?!\d)")
+
+Progress = Callable[[float], object]  # Is told what share of a file has been read.
 
 
 class Source:
-    """A file that can be read more than once. A pipe is first copied to a temporary file."""
+    """A file that can be read more than once. A pipe is first copied to a temporary file.
 
-    def __init__(self, path: str | PathLike[str], stack: ExitStack, summary: ReadSummary) -> None:
-        self.name = "stdin" if path == "-" else _stem(Path(path))
-        self._summary = summary
+    `others` are files that the same logger wrote on other days.
+    """
+
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        stack: ExitStack,
+        summary: ReadSummary,
+        progress: Progress = lambda _: None,
+        others: Sequence[str] = (),
+    ) -> None:
+        self.name = "stdin" if path == "-" else stem(Path(path))
+        self.progress, self._summary, self._others = progress, summary, others
+        date = _DATE_IN_NAME.search(self.name)
+        day = midnight("-".join(date.groups()), None) if date else math.nan
+        self.day = day if math.isfinite(day) else None
         try:
             file: IO[bytes] = (
                 sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))  # noqa: SIM115
@@ -59,12 +84,15 @@ class Source:
         file.seek(0)
         self.magic = file.read(16)
         self.encoding: str | None = None
-        for magic, what in _NOT_READ.items():
-            if self.magic.startswith(magic):
-                raise FileError(f"the file is {what}")
+
+    def siblings(self) -> Iterator["Source"]:
+        """Each of the `others` that opens, for as long as it is being looked at."""
+        for path in self._others:
+            with suppress(FileError), ExitStack() as stack:
+                yield Source(path, stack, ReadSummary())
 
     def blocks(self) -> Iterator[bytes]:
-        """The text from its start, cut at line ends. Starting a pass ends the one before."""
+        """The text from its start, cut at line ends. Only the latest of these may be read on."""
         rest = b""
         for data in self._utf8():
             end = _last_line_end(data)
@@ -81,6 +109,9 @@ class Source:
         decoder = None
         for number, data in enumerate(self._bytes()):
             if number == 0:
+                for magic, what in _NOT_READ.items():
+                    if re.match(magic, data, re.DOTALL):
+                        raise FileError(f"the file is {what}")
                 self.encoding = _codec(self.encoding or _detect(data[:_HEAD_BYTES]))
                 if self.encoding != "utf-8":
                     self._summary.note(f"Read as {self.encoding}; --encoding names another.")
@@ -96,7 +127,7 @@ class Source:
                 yield from self._unpacked(unpack(self.file))
                 return
         while data := self.file.read(BLOCK_BYTES):
-            self._summary.progress = self.file.tell() / max(self.size, 1)
+            self.progress(self.file.tell() / max(self.size, 1))
             yield data
 
     def _unpacked(self, stream: Any) -> Iterator[bytes]:
@@ -105,7 +136,7 @@ class Source:
             while piece := stream.read1(_HEAD_BYTES):
                 data += piece
                 if len(data) >= BLOCK_BYTES:
-                    self._summary.progress = self.file.tell() / self.size
+                    self.progress(self.file.tell() / self.size)
                     yield bytes(data)
                     data.clear()
         except EOFError:
@@ -118,7 +149,7 @@ class Source:
 
 
 def first_lines(block: bytes, count: int) -> list[bytes]:
-    """Without splitting the rest of the block."""
+    """A block's first lines, without the cost of splitting the rest."""
     return [line[1] for line in islice(_LINE.finditer(block), count)]
 
 
@@ -154,7 +185,8 @@ def _codec(encoding: str) -> str:
     return "utf-8" if name == "ascii" else name
 
 
-def _stem(path: Path) -> str:
+def stem(path: Path) -> str:
+    """A file's name without its suffix, or that of its compression."""
     if path.suffix.lower() in (".gz", ".bz2", ".xz"):
         path = path.with_suffix("")
     return path.stem.encode(errors="surrogateescape").decode(errors="replace")

@@ -1,4 +1,4 @@
-"""The sheets of an xlsx, xls or ods workbook, as CSV files.
+"""The sheets of an xlsx, xls or ods workbook, as text files.
 
 Calamine holds a sheet whole, as a grid up to its furthest cell, and ends the process if that does
 not fit. So this file runs as a program of its own, under a limit on memory.
@@ -8,13 +8,13 @@ import csv
 import json
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import IO, Any
 
-SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 MOST_BYTES = 2 << 30
 _UNREADABLE = 3
+_DAY_ZERO = datetime(1899, 12, 31)
 
 
 class WorkbookError(Exception):
@@ -22,7 +22,7 @@ class WorkbookError(Exception):
 
 
 def export(file: IO[bytes], folder: Path, only: str | None) -> dict[str, Path]:
-    """The visible sheets, or `only` one, by name."""
+    """The visible sheets, or `only` one, by name. Those of several columns end in `.csv`."""
     command = [sys.executable, "-P", __file__, str(folder), only or ""]
     done = subprocess.run(command, stdin=file, capture_output=True, check=False)
     if done.returncode == _UNREADABLE:
@@ -32,7 +32,7 @@ def export(file: IO[bytes], folder: Path, only: str | None) -> dict[str, Path]:
             f"the workbook is damaged, or a sheet needs more than the limit of {MOST_BYTES >> 30} "
             "GiB; clear any stray cell far from the table, or save the sheet as CSV"
         )
-    return {name: folder / str(number) for number, name in enumerate(json.loads(done.stdout))}
+    return {name: folder / file for name, file in json.loads(done.stdout).items()}
 
 
 def _write_sheets(folder: Path, only: str) -> tuple[int, Any]:
@@ -41,6 +41,10 @@ def _write_sheets(folder: Path, only: str) -> tuple[int, Any]:
     def written(cell: Any) -> Any:
         if type(cell) is float:
             return int(cell) if cell.is_integer() and abs(cell) < 1e19 else cell
+        if isinstance(cell, date) and cell.year == 1900:
+            # An elapsed time of over a day, in a cell that is formatted as a time of day.
+            cell = datetime.fromisoformat(cell.isoformat()) - _DAY_ZERO
+            cell += timedelta(days=cell.days >= 60)  # Excel counts a 29 February in that year.
         if type(cell) is timedelta:
             minutes, seconds = divmod(cell.total_seconds(), 60)
             return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
@@ -53,17 +57,21 @@ def _write_sheets(folder: Path, only: str) -> tuple[int, Any]:
         names = [only] if only else [s.name for s in book.sheets_metadata if s.visible == shown]
         if not set(names) <= set(book.sheet_names):
             return _UNREADABLE, f"there is no sheet {only!r}; it has {book.sheet_names[:12]}"
+        files = {}
         for number, name in enumerate(names):
-            grid = book.get_sheet_by_name(name).iter_rows(preserve_errors=True)
-            rows = (row for row in grid if row.count("") < len(row))
-            with (folder / str(number)).open("w", encoding="utf-8", newline="") as file:
-                csv.writer(file).writerows(map(written, row) for row in rows)
+            sheet = book.get_sheet_by_name(name)
+            grid = sheet.iter_rows(preserve_errors=True)
+            rows = (map(written, row) for row in grid if row.count("") < len(row))
+            # One column may be the lines of a text file that the spreadsheet did not split.
+            files[name] = f"{number}.csv" if sheet.width > 1 else f"{number}.txt"
+            with (folder / files[name]).open("w", encoding="utf-8", newline="") as file:
+                if sheet.width > 1:
+                    csv.writer(file).writerows(rows)
+                else:
+                    file.writelines(f"{cell}\n" for row in rows for cell in row if cell != "")
     except calamine.CalamineError as error:
-        return (
-            _UNREADABLE,
-            f"the file is another zip archive, or its workbook is unreadable: {error}",
-        )
-    return 0, names
+        return _UNREADABLE, f"the workbook is unreadable: {error}"
+    return 0, files
 
 
 if __name__ == "__main__":

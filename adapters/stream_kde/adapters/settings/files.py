@@ -28,3 +28,4 @@ class FileSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     sheet: str | None = None
     encoding: str | None = None
     sort: bool | None = None
+    join: bool = False

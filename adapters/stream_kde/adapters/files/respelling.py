@@ -1,0 +1,95 @@
+"""Times in a logger's own spelling, rewritten in one that the common reader of times knows.
+
+Each rule is a pattern and its replacement, which suit both Python and Arrow. A column is rewritten
+only by the rules that its first cells call for.
+"""
+
+import calendar
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+Rule = tuple[str, str]
+
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DAY_AND_MONTH = rf"\d\d?[-/]\d\d?|\d\d?\.\d\d?\.|{_MONTH} +\d\d?|\d\d?[- ]{_MONTH}"
+NO_YEAR = rf"^ *({_DAY_AND_MONTH}),? +(\d\d?:\S*[ A-Za-z]*)$"  # `07/14 01:00`, `Jul 14 01:00`
+NO_HOUR = r"^(\d\d?:\d\d[.,]\d+)$"  # `59:58.5`, which is all that a spreadsheet's CSV may keep
+_LEAP_DAY = re.compile(r"\b(29\W+(0?2|feb)|(0?2|feb\w*)\W+29)\b", re.I)
+_RULES = (
+    (r"[T ]00:00(?::00(?:\.0+)?)? (\d\d?:)", r" \1"),  # a date at midnight, and then its time
+    (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일] ?", r"\1-\2-\3 "),
+    (r"^(\d{1,3})(?: ?d(?:ays?)?,? |\.)(\d\d?:\d\d:\d\d)", r"\1 days \2"),  # elapsed: `1.02:00:00`
+    (NO_HOUR, r"0:\1"),
+)
+# Abbreviations are those of these zones. CST is Chicago's, as in RFC 822, and IST has many senses.
+_ZONES = (
+    *("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles"),
+    *("America/Halifax", "America/Anchorage", "Pacific/Honolulu", "Europe/London", "Europe/Lisbon"),
+    *("Europe/Paris", "Europe/Helsinki", "Europe/Moscow", "Africa/Johannesburg", "Asia/Tokyo"),
+    *(
+        "Asia/Seoul",
+        "Australia/Sydney",
+        "Australia/Adelaide",
+        "Australia/Perth",
+        "Pacific/Auckland",
+    ),
+)
+_ABBREVIATION = re.compile(r":[\d.,]+ ?(?:[AP]M )?([A-Z]{3,4})(?: \d{4})?$")
+
+
+def respelled(text: str) -> str:
+    """One cell by every rule that applies, in order to tell what kind of thing it is."""
+    for pattern, replacement in (*_RULES, (NO_YEAR, r"\1 2000 \2")):
+        text = re.sub(pattern, replacement, text)
+    return text
+
+
+def find_rules(
+    texts: Sequence[str], saved: float, zone: tzinfo | None
+) -> tuple[tuple[Rule, ...], list[str]]:
+    """The rules for a column with these cells, and a sentence on each thing that they assume."""
+    some, notes = [*texts[:20], *texts[-20:]], []
+    rules = [rule for rule in _RULES if any(re.search(rule[0], text) for text in some)]
+    if 2 * sum(bool(re.search(NO_YEAR, text)) for text in some) > len(some):
+        year = datetime.fromtimestamp(saved, UTC).year
+        while not calendar.isleap(year) and any(map(_LEAP_DAY.search, texts)):
+            year -= 1
+        rules.append((NO_YEAR, rf"\1 {year} \2"))
+        notes.append(f"The dates have no year, so they are read as starting in {year}.")
+    names = (_ABBREVIATION.search(text) for text in some if not re.search(r":.*[+-]\d", text))
+    for name in sorted({name[1] for name in names if name} - {"UTC"}):
+        if offsets := zone_offsets(name, zone):
+            rules += [
+                (rf"(\b|\d){key}( \d{{4}})?$", rf"\1{offset}\2") for key, offset in offsets.items()
+            ]
+            known = " and ".join(f"{key} is UTC{offset}" for key, offset in offsets.items())
+            notes.append(f"{known}; --timezone names another zone.")
+        elif zone is None:
+            notes.append(f"The zone {name} is not used; name it with --timezone.")
+    return tuple(dict.fromkeys(rules)), notes
+
+
+@lru_cache(maxsize=64)
+def zone_offsets(name: str, given: tzinfo | None = None) -> dict[str, str]:
+    """For `EST` or `EDT`, the offsets of both, as `-0500` and `-0400`. Empty if it is unknown."""
+    with suppress(ZoneInfoNotFoundError):
+        for zone in (*filter(None, [given]), *map(ZoneInfo, _ZONES)):
+            seasons = (datetime(2024, month, 15, tzinfo=zone) for month in (1, 7))
+            if name in (offsets := {f"{moment:%Z}": f"{moment:%z}" for moment in seasons}):
+                return offsets
+    return {}
+
+
+def zone_in(heading: str) -> tzinfo | None:
+    """The fixed zone that a column's name gives, as `Time (UTC)`, `GMT-05:00` or `CET` do."""
+    if match := re.search(r"\b(?:UTC|GMT)(?: ?([+-])([01]?\d):?([0-5]\d)?)?\b", heading):
+        offset = timedelta(hours=int(match[2] or 0), minutes=int(match[3] or 0))
+        return timezone(-offset if match[1] == "-" else offset)
+    for name in re.findall(r"\b[A-Z]{3,4}\b", heading):
+        if offset_text := zone_offsets(name).get(name):
+            return datetime.strptime(offset_text, "%z").tzinfo
+    return None

@@ -1,0 +1,82 @@
+"""Which files are parts of one recording: a logger's daily files, or a log that was rolled.
+
+Their paths are alike but for a date or a number, and their times follow one another. A number
+could also name a device, so numbered tables must follow with hardly a gap. Numbered logs need
+not, since their topics say whose readings they are.
+"""
+
+import calendar
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+_WORDS = *calendar.month_name[1:], *calendar.month_abbr[1:], *calendar.day_name
+_DATE = re.compile(
+    r"(?<!\d)(?:(?:19|20)\d\d[-_./]?[01]\d|\d\d[-_.]\d\d[-_.](?:19|20)?\d\d)(?:[-_./:TZ ]?\d|Z)*"
+    rf"|(?:\d+[-_ ]?)?(?<![a-z])(?:{'|'.join(_WORDS)})(?![a-z])(?:[-_ ]?\d)*",
+    re.IGNORECASE,
+)
+_PACKED, _ROTATED = re.compile(r"\.(?:gz|bz2|xz)$", re.IGNORECASE), re.compile(r"\.\d+$")
+_LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
+_GAP, _OVERLAP = 0.02, 0.1  # of the time in the shorter of two files
+
+
+class Alike(NamedTuple):
+    """Paths that differ only in a date, if `dated`, or else in a number, and their common name."""
+
+    paths: list[str]
+    name: str
+    dated: bool
+
+
+def files_in(paths: Iterable[str]) -> Iterator[str]:
+    """The paths, with each folder replaced by the files in and below it."""
+    for path in paths:
+        if path == "-" or not Path(path).is_dir():
+            yield str(Path(path))
+            continue
+        for file in sorted(Path(path).rglob("*")):
+            if file.is_file() and not is_hidden(file.relative_to(path)):
+                yield str(file)
+
+
+def is_hidden(path: Path) -> bool:
+    """Whether a path within a folder belongs to the system or to our own state, not to the user."""
+    return any(part[0] == "." or part in ("_state", "__MACOSX") for part in path.parts)
+
+
+def alike(paths: Iterable[str]) -> list[Alike]:
+    """Each path is in one group."""
+    groups: defaultdict[tuple[Path, bool], list[str]] = defaultdict(list)
+    places = {path: Path(path).absolute() for path in paths}
+    top = Path(os.path.commonpath([place.parent for place in places.values()] or [Path()]))
+    for path, place in places.items():
+        groups[pattern_of(place.relative_to(top))].append(path)
+    return [
+        Alike(group, pattern.stem.strip("-_. ") or (top / pattern).parent.name, dated)
+        for (pattern, dated), group in groups.items()
+    ]
+
+
+def pattern_of(path: Path) -> tuple[Path, bool]:
+    """The path without its date or its last number, and whether it had a date."""
+    plain = Path(_ROTATED.sub("", _PACKED.sub("", str(path))))
+    stem, parent = _DATE.sub("", plain.stem), _DATE.sub("", str(plain.parent))
+    dated = (stem, parent) != (plain.stem, str(plain.parent))
+    stem = stem if dated else _LAST_NUMBER.sub("", stem)
+    return Path(parent.lstrip("/"), f"{stem}_{plain.suffix}"), dated
+
+
+def follow(spans: Sequence[tuple[float, float]], *, with_gaps: bool) -> bool:
+    """Whether files with these first and last times, in order, are one recording.
+
+    Two that were written at once come from two devices, and then so may any of the rest.
+    """
+    gaps = [(b[0] - a[1], min(a[1] - a[0], b[1] - b[0])) for a, b in pairwise(spans)]
+    if not gaps or any(gap < -_OVERLAP * length for gap, length in gaps):
+        return False
+    return with_gaps or 2 * sum(abs(gap) <= _GAP * length for gap, length in gaps) > len(gaps)

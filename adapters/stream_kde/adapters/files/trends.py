@@ -1,0 +1,77 @@
+"""Trends that a historian has compressed, as with the swinging-door method.
+
+Such a file keeps only the corners of the signal, and means straight lines between them. Most files
+mean that a value holds until the next, and nothing in the rows says which is meant. So values are
+held unless the setting `join` is on, and a note says when the choice matters.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from stream_kde.adapters.files.account import ReadSummary
+from stream_kde.adapters.files.batches import Batch, Column
+
+_FEWEST_LEVELS, _ROWS_LOOKED_AT = 20, 1_000
+_DECILES = np.linspace(0.1, 0.9, 9)
+_DISAGREEMENT = 0.2  # of the range of the values
+_POINTS_A_LINE = 20  # on average
+_DISAGREE = (
+    "Holding each value gives another distribution than joining the values by lines; "
+    "give --join if a historian compressed the trend of a series"
+)
+
+
+def watched(batches: Iterable[Batch], summary: ReadSummary) -> Iterator[Batch]:
+    """The same batches, with a note if the start of any series is far from the same when joined."""
+    seen: set[str] = set()
+    for batch in batches:
+        for column in batch if _DISAGREE not in summary.notes else ():
+            if column.series not in seen and _disagree(column.part(slice(_ROWS_LOOKED_AT))):
+                summary.note(_DISAGREE, column.series)
+                break
+            seen.add(column.series)
+        yield batch
+
+
+def joined_up(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """With further readings along the line from each reading to the next."""
+    last: dict[str, Column] = {}
+    for batch in batches:
+        yield [_with_lines(column, last.get(column.series)) for column in batch]
+        last |= {column.series: column.part(slice(-1, None)) for column in batch}
+
+
+def _disagree(column: Column) -> bool:
+    _, values, times = column
+    if len(times) < _FEWEST_LEVELS or values.ndim > 1:
+        return False
+    steps = np.diff(times)
+    # Readings at a steady rate were not compressed, even if there are outages among them.
+    if steps.min() < 0 or np.mean(np.abs(np.diff(steps)) <= 0.1 * steps[1:]) > 0.5:
+        return False
+    grid = np.linspace(times[0], times[-1], 2 * _ROWS_LOOKED_AT)
+    held, joined = values[np.searchsorted(times, grid, "right") - 1], np.interp(grid, times, values)
+    known = np.isfinite(held + joined)
+    if len(np.unique(held[known])) < _FEWEST_LEVELS:
+        return False
+    apart = np.quantile(held[known], _DECILES) - np.quantile(joined[known], _DECILES)
+    return bool(np.abs(apart).max() > _DISAGREEMENT * np.ptp(held[known]))
+
+
+def _with_lines(column: Column, before: Column | None) -> Column:
+    """`before` is the series' last reading in the batches so far. No line crosses a gap."""
+    series, values, times = column
+    if before:
+        values, times = np.concatenate((before.values, values)), np.append(before.times, times)
+    steps, rises = np.diff(times, append=times[-1]), np.diff(values, axis=0, append=values[-1:])
+    lines = (steps > 0) & np.isfinite(rises).reshape(len(times), -1).all(axis=1)
+    if not lines.any():
+        return column
+    # The shortest step is the nearest there is to the interval at which the signal was scanned.
+    grain = max(steps[lines].min(), steps[lines].mean() / _POINTS_A_LINE)
+    counts = np.where(lines, np.maximum(np.round(steps / grain), 1), 1).astype(int)
+    rows = np.repeat(np.arange(len(times)), counts)
+    shares = (np.arange(len(rows)) - (counts.cumsum() - counts)[rows]) / counts[rows]
+    along = values[rows] + (np.nan_to_num(rises[rows]).T * shares).T
+    return Column(series, along, times[rows] + steps[rows] * shares).part(slice(bool(before), None))
