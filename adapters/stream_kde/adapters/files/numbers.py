@@ -24,7 +24,7 @@ from stream_kde.adapters.files.cells import (
     for_each_text,
     signed,
 )
-from stream_kde.arrays import Floats
+from stream_kde.arrays import Flags, Floats
 
 # No reading is infinite, so the infinities are free to mark cells that hold none. NaN is a gap.
 BLANK, NOT_A_NUMBER = math.inf, -math.inf
@@ -34,6 +34,7 @@ _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[ '{other}]\d{{3}}){{1,3}}(?:[{mark}]\d*)?")
     for mark, other in (".,", ",.")
 }
+_FEWEST_FOR_A_PACE, _ON_SCHEDULE = 10, 0.8
 _ONLY_NUMBERS = re.compile(r"[\d.,+-]*")
 
 
@@ -99,6 +100,23 @@ def _cast(cells: Cells) -> Floats:
     if (infinite := np.isinf(values)).any():
         values = np.where(infinite & as_numpy(cells.is_valid()), math.nan, values)
     return values
+
+
+def readings_due(filled: Flags) -> Flags:
+    """The rows in which a column would have had a number, given those in which it has one.
+
+    That is every row, unless the sensor is slower than the rows. One that is read hourly, in a
+    table of minutes, may have `MM` in the rows between, and has not failed there.
+    """
+    rows, every = np.flatnonzero(filled), np.arange(len(filled))
+    steps = np.diff(rows)
+    # A schedule repeats, if only at every other reading. Failures come and go.
+    if len(steps) < _FEWEST_FOR_A_PACE or np.mean(steps[2:] == steps[:-2]) < _ON_SCHEDULE:
+        return np.ones(len(filled), bool)
+    pace = np.median(np.maximum(steps[1:], steps[:-1]))
+    after = np.clip(np.searchsorted(rows, every), 1, len(rows) - 1)
+    nearest = np.minimum(np.abs(every - rows[after - 1]), np.abs(rows[after] - every))
+    return np.asarray(nearest >= pace)
 
 
 def find_unit(sample: Sequence[str]) -> str:
