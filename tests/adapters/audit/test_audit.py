@@ -15,6 +15,7 @@ from stream_kde.adapters.aio import watch
 from stream_kde.adapters.audit.tracks import Track
 from stream_kde.adapters.cli import main
 from stream_kde.adapters.files.log import log_line
+from stream_kde.adapters.files.spool import Spool
 from stream_kde.adapters.readings import Message
 from stream_kde.plans.advice import Plan
 from stream_kde.plans.thinning import try_plan_on
@@ -104,13 +105,13 @@ def test_a_log_and_the_saved_state_give_the_same_audit(tmp_path):
 def test_a_folder_is_read_whole_and_files_of_one_name_stay_apart(tmp_path):
     for site in ("north", "south", ".old"):
         write(tmp_path / site / "room.csv", level=FIELDS["temperature"])
-    (tmp_path / "README.txt").write_text("What these are.\n")
     rows = sheet(tmp_path)
     assert [name for kind, name in rows if kind == "device"] == [
         f"{tmp_path / site}/room.csv: room" for site in ("north", "south")
     ]
     assert int(rows["total", "total"]["readings"]) == 2 * TIMES.size
-    assert "Left out" in plan(tmp_path).stderr
+    (tmp_path / "README.txt").write_text("What these are.\n")
+    assert ((result := plan(tmp_path)).exit_code, "Left out" in result.stderr) == (3, True)
     assert plan(tmp_path / "README.txt").exit_code == 1
 
 
@@ -216,12 +217,12 @@ def test_a_muddled_question_is_refused(table, flags):
     assert "give a FILE" in plan().stderr
 
 
-def test_a_trial_s_memory_does_not_grow_with_the_recording(tmp_path):
+def test_a_trial_s_memory_does_not_grow_with_the_recording():
     def peak(pieces):
         answer = Plan(question="period", reason="", interval=500.0, duration=1e5, error=0.05)
         tracemalloc.start()
-        with (tmp_path / "spool").open("w+b") as file:
-            track, kde = Track(file), StreamKDE()
+        with Spool() as spool:
+            track, kde = Track(spool), StreamKDE()
             for start in range(0, 20_000 * pieces, 20_000):
                 times = start + np.arange(20_000.0)
                 track.update_many(np.sin(times / 3_000), times, nan_is_gap=True)

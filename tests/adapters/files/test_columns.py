@@ -22,15 +22,15 @@ def test_cells_are_readings_gaps_or_nothing(read):
     cells = ["1", "", "NaN", "unavailable", "-999", "ERR", "inf", "oops", "2", "3", "4", "5.5", "6"]
     text = "time,x\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(cells))
     values, times = read(text, missing=("-999.0", "ERR"))["log/.x"]
-    np.testing.assert_array_equal(values, [1, *[math.nan] * 5, 2, 3, 4, 5.5, 6])
-    assert times == [0, 2, 3, 4, 5, 6, 8, 9, 10, 11, 12]
-    assert read.summary.losses() == ["Skipped 1 cell of 'x' without a number, such as 'oops'."]
+    np.testing.assert_array_equal(values, [1, *[math.nan] * 6, 2, 3, 4, 5.5, 6])
+    assert times == [0, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]
+    assert "A gap starts where 'x' holds text, such as 'oops'." in read.summary.sentences()
 
 
 @pytest.mark.parametrize("absent", ["", "MM"])
 def test_a_sensor_may_start_late(read, small_blocks, absent):
     text = "time,a,b\n" + rows(f"{ISO},{{v}},{absent}") + "2024-02-01 00:00,1,2\n"
-    assert read(text)["log/.b"][0] == [2]
+    assert read(text)["log/.b"][0][-1] == 2
 
 
 @pytest.mark.parametrize("label", ["entity_id", "place", "meter_id"])

@@ -1,6 +1,6 @@
 """Puts a question to each series of a recording, or of the service's saved state."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -11,8 +11,8 @@ import msgspec
 
 from stream_kde.adapters.audit.totals import traffic_of
 from stream_kde.adapters.audit.tracks import tracking
-from stream_kde.adapters.files.recording import Recording
 from stream_kde.adapters.files.replay import feed_into
+from stream_kde.adapters.files.stored import Stored
 from stream_kde.adapters.names import fields_of, selects
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Traffic
@@ -53,21 +53,16 @@ class Finding(NamedTuple):
     deadband: Deadband | None = None
 
 
-def in_recordings(
-    parts: Iterable[Recording], pipeline: Pipeline, question: Question
+def in_recording(
+    pipeline: Pipeline, recording: Stored, question: Question
 ) -> Iterator[tuple[str, Finding]]:
-    """The parts follow one another in time."""
-
     def is_tried(name: str) -> bool:
         return question.trial or question.tolerance(name) is not None
 
     with tracking(pipeline, is_tried) as tracks:
-        size = 0
-        for recording in parts:
-            feed_into(pipeline, recording)
-            size += recording.size
+        feed_into(pipeline, recording)
         readings = sum(pipeline.estimator(name).readings for name in pipeline.series)
-        in_files = Traffic(0, readings, size)
+        in_files = Traffic(0, readings, recording.size)
         for report in pipeline.reports():
             name, estimate = report.series, report.estimate
             estimator = pipeline.estimator(name)

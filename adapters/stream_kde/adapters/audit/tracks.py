@@ -3,11 +3,11 @@
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
+from stream_kde.adapters.files.spool import Place, Spool
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.arrays import Floats
 from stream_kde.clock.timeline import Held
@@ -18,12 +18,12 @@ _WAITING = 1 << 11  # numbers that a series keeps in memory
 
 
 class Track:
-    """One series, in a file that it shares with others. A mark is a row too."""
+    """One series, in a spool that it shares with others. A mark is a row too."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._axes = file, 0
+    def __init__(self, spool: Spool) -> None:
+        self._spool, self._axes = spool, 0
         self._waiting = array("d")  # rows of a time and its values
-        self._places: list[tuple[int, int]] = []
+        self._places: list[Place] = []
 
     def update(self, x: Any, t: float) -> None:
         values = x if isinstance(x, tuple) else (x,)
@@ -46,9 +46,7 @@ class Track:
         return held_in(self._pieces(), estimator.settings, untimed=estimator._timeline.untimed)
 
     def _pieces(self) -> Iterator[tuple[Floats, Floats]]:
-        for place, size in self._places:
-            self._file.seek(place)
-            yield self._split(self._file.read(size))
+        yield from (self._split(self._spool.get(place)) for place in self._places)
         if self._waiting:
             yield self._split(self._waiting.tobytes())
 
@@ -58,7 +56,7 @@ class Track:
 
     def _spill(self) -> None:
         if len(self._waiting) >= _WAITING:
-            self._places.append((self._file.seek(0, 2), self._file.write(self._waiting)))
+            self._places.append(self._spool.put(self._waiting.tobytes()))
             self._waiting = array("d")
 
 
@@ -66,8 +64,8 @@ class Track:
 def tracking(pipeline: Pipeline, wanted: Callable[[str], bool]) -> Iterator[dict[str, Track]]:
     """The tracks of those series that are wanted, by name, as the pipeline comes to have them."""
     tracks: dict[str, Track] = {}
-    with TemporaryFile() as file:
+    with Spool() as spool:
         pipeline.observers.append(
-            lambda name: tracks.setdefault(name, Track(file)) if wanted(name) else None
+            lambda name: tracks.setdefault(name, Track(spool)) if wanted(name) else None
         )
         yield tracks

@@ -1,23 +1,19 @@
 """`stream-kde plan`: how to sample, from files or from saved state."""
 
-from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
-from itertools import chain
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
-from stream_kde.adapters.cli.files import FILE_FLAGS, reading, tell, tell_losses
+from stream_kde.adapters.cli.files import FILE_FLAGS, answers_from
 from stream_kde.adapters.cli.options import COUNTER, PERIOD, POSITIVE, WHICH_STATE, with_settings
 from stream_kde.adapters.errors import UserError
 
 if TYPE_CHECKING:
     from stream_kde.adapters.audit.findings import Finding, Question
-    from stream_kde.adapters.files.recording import Recording
     from stream_kde.adapters.settings import Settings
 
 
@@ -80,20 +76,27 @@ def plan(
         raise click.UsageError("--csv and --tolerance go with neither --n nor a lone --error")
     if paths and (given["service__state"] or series != "#"):
         raise click.UsageError("--state and --series are for saved state; a FILE takes --value")
-    if paths:
-        findings = _from_files(paths, settings, question)
-    elif tolerances or given["override__counter"]:
+    with ExitStack() as stack:
+        if paths:
+            findings = stack.enter_context(_from_files(paths, settings, question))
+        else:
+            findings = _saved(given, settings, series, question)
+        if not findings:
+            raise UserError("no readings were found" if paths else "no such series is saved")
+        for glob, _ in tolerances:
+            if not any(question._replace(tolerances=((glob, 1),)).tolerance(s) for s in findings):
+                raise UserError(f"--tolerance names {glob!r}, but there is no such field")
+        _print(findings, question, as_csv, as_json)
+
+
+def _saved(
+    given: dict[str, Any], settings: "Settings", series: str, question: "Question"
+) -> dict[str, "Finding"]:
+    if question.tolerances or given["override__counter"]:
         raise click.UsageError("--tolerance and --counter need a FILE: readings are not saved")
-    elif given["service__state"] or settings.service.state or settings.broker.topics:
-        findings = _from_state(settings, series, question)
-    else:
+    if not (given["service__state"] or settings.service.state or settings.broker.topics):
         raise click.UsageError("give a FILE, or --state DIR")
-    if not findings:
-        raise UserError("no readings were found" if paths else "no such series is saved")
-    for glob, _ in tolerances:
-        if not any(question._replace(tolerances=((glob, 1),)).tolerance(s) for s in findings):
-            raise UserError(f"--tolerance names {glob!r}, but there is no such field")
-    _print(findings, question, as_csv, as_json)
+    return _from_state(settings, series, question)
 
 
 def _print(
@@ -119,62 +122,12 @@ def _print(
 
 def _from_files(
     paths: Sequence[str], settings: "Settings", question: "Question"
-) -> dict[str, "Finding"]:
-    """Where two recordings name a device alike, their paths tell them apart."""
-    from stream_kde.adapters.audit.sequences import sequences
-    from stream_kde.adapters.files.account import FileError
-    from stream_kde.adapters.names import source_name, source_of
+) -> AbstractContextManager[dict[str, "Finding"]]:
+    from stream_kde.adapters.audit.findings import in_recording
 
     if question.period:
         settings = settings.overridden(error=question.error)
-    files, by_file = dict(_files(paths)), {}
-    for parts, name in sequences(files, settings):
-        if name:
-            tell([f"The next {len(parts):,} files follow one another, so they are one recording."])
-        named = replace(settings, file=replace(settings.file, name=settings.file.name or name))
-        try:
-            by_file[parts[0]] = _from_parts(parts, named, question, announce=len(files) > 1)
-        except FileError as error:
-            if name or files[parts[0]]:
-                raise
-            click.secho(f"Left out: {error}", err=True, fg="yellow")
-    homes = Counter(name for found in by_file.values() for name in set(map(source_of, found)))
-    return {
-        f"{source_name(path)}: {name}" if homes[source_of(name)] > 1 else name: finding
-        for path, found in by_file.items()
-        for name, finding in found.items()
-    }
-
-
-def _from_parts(
-    paths: Sequence[str], settings: "Settings", question: "Question", *, announce: bool
-) -> dict[str, "Finding"]:
-    from stream_kde.adapters.audit.findings import in_recordings
-    from stream_kde.adapters.pipeline.pipeline import Pipeline
-
-    def opened() -> Generator["Recording"]:
-        for path in paths:
-            tell([f"{click.format_filename(path)!r}"] * announce)
-            with reading(path, settings) as recording:
-                yield recording
-
-    with closing(opened()) as parts:
-        pipeline = Pipeline((first := next(parts)).settings)
-        findings = dict(in_recordings(chain([first], parts), pipeline, question))
-    tell_losses(pipeline)
-    return findings
-
-
-def _files(paths: Sequence[str]) -> Iterator[tuple[str, bool]]:
-    """Each file, and whether it was named itself. Hidden ones in a folder are passed over."""
-    for path in paths:
-        if path == "-" or not Path(path).is_dir():
-            yield str(Path(path)), True
-            continue
-        for file in sorted(Path(path).rglob("*")):
-            parts = file.relative_to(path).parts
-            if file.is_file() and not any(p[0] == "." or p == "_state" for p in parts):
-                yield str(file), False
+    return answers_from(paths, settings, lambda new, read: dict(in_recording(new, read, question)))
 
 
 def _from_state(settings: "Settings", pattern: str, question: "Question") -> dict[str, "Finding"]:

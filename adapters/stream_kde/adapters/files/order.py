@@ -1,22 +1,17 @@
 """Whether a file's rows are oldest first, newest first or shuffled, judged on all of them."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
 
-from stream_kde.adapters.files.batches import Batch, Spool, sorted_batches
+from stream_kde.adapters.files.batches import Batch, sorted_batches
+from stream_kde.adapters.files.spool import Spool
 from stream_kde.arrays import Floats
 
-_KEPT_IN_MEMORY = 1 << 18
 _SHORTEST_RUN = 8  # After a clock's step back, at least this many rows carry on from there.
 _MOST_RUNS = 1_000
-
-
-class ReorderedError(Exception):
-    """Rows that were given as they came have turned out to belong in another order."""
 
 
 def in_order(
@@ -25,37 +20,26 @@ def in_order(
     note: Callable[[str], None],
     *,
     merge: bool,
-    eager: bool = False,
 ) -> Iterator[Batch]:
     """Each series oldest first. With `merge`, the series are merged by time too.
 
     A clock's steps back, rows sent twice and the odd late row are left to the estimator.
-    If `eager`, batches do not wait for the end of the file until time has gone back, at the risk
-    of `ReorderedError`.
     """
-    with tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY) as file:
-        spool, places, forward, back = Spool(file), [], 0, 0
+    with Spool() as spool:
+        places, forward, back = [], 0, 0
         last: dict[str, float] = {}
-        given: dict[str, tuple[float, float]] = {}  # Each series' first and last time.
         for batch in batches:
             for series, _, times in batch:
                 before, last[series] = last.get(series, times[0]), times[-1]
                 forward += np.count_nonzero(times[1:] > times[:-1]) + (times[0] > before)
                 back += np.count_nonzero(times[1:] < times[:-1]) + (times[0] < before)
-            if eager and not (sort or merge) and (sort is False or not back):
-                for series, _, times in batch:
-                    given[series] = given.get(series, times)[0], times[-1]
-                yield batch
-            else:
-                places.append(spool.put(batch))
+            places.append(spool.put(batch))
         rows = slice(None, None, -1 if sort is not False and back > forward else 1)
 
         def recall() -> Iterator[Batch]:
             return ([column.part(rows) for column in spool.get(place)] for place in places[rows])
 
-        shuffled = sort is None and min(forward, back) and _needs_sorting(recall(), given)
-        if given and (shuffled or rows.step < 0):
-            raise ReorderedError
+        shuffled = sort is None and min(forward, back) and _needs_sorting(recall())
         if rows.step < 0:
             note("The newest row is first, so the file is read from its end.")
         if sort or shuffled:
@@ -93,10 +77,8 @@ class _Runs:
         )
 
 
-def _needs_sorting(batches: Iterable[Batch], before: dict[str, tuple[float, float]]) -> bool:
+def _needs_sorting(batches: Iterable[Batch]) -> bool:
     runs: dict[str, _Runs] = defaultdict(_Runs)
-    for series, ends in before.items():
-        runs[series].add(np.array(ends))
     for batch in batches:
         for column in batch:
             runs[column.series].add(column.times)

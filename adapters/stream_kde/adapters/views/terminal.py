@@ -4,14 +4,11 @@ Everything is built as `rich.text.Text`, so no name is ever read as markup, and 
 escape codes out.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 from rich.cells import cell_len, set_cell_size
-from rich.columns import Columns
 from rich.console import Console
-from rich.live import Live
-from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
@@ -62,15 +59,6 @@ def show_lines(reports: Iterable[Report], console: Console | None = None) -> Non
         median = value(report.quantiles.get("0.5"), report.quantiles)
         facts = [counted(report.readings, "reading"), f"median {median}", *_notes(report)]
         say(f"{readable(report.series)}  {report.summary[0]}  {', '.join(facts)}", console)
-
-
-def progress_bar(share: Callable[[], float]) -> Live:
-    """A context that draws `share()`, from 0 to 1, on standard error and then clears it."""
-    return Live(
-        get_renderable=lambda: Columns([ProgressBar(1, share(), 40), f"{share():.0%}"]),
-        console=Console(stderr=True),
-        transient=True,
-    )
 
 
 def describe(report: Report, width: int = 80, *, blocks: bool = True) -> Text:
