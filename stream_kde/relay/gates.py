@@ -40,18 +40,21 @@ def thin(values: ArrayLike, times: Any = None, **promises: Any) -> Flags:
             f"not {rows.shape} and {stamps.shape}"
         )
     rows = rows if rows.ndim == 2 else rows[:, None]
-    accounts, sent = np.array(accounts_for(rows.shape[1], promises)), np.zeros(len(rows), np.bool_)
+    return _sent_of(np.array(accounts_for(rows.shape[1], promises)), rows, stamps)
+
+
+def _sent_of(accounts: Floats, rows: Floats, times: Floats) -> Flags:
+    sent = np.zeros(len(rows), np.bool_)
     # One layout, so that the loop is compiled once.
-    _mark_sent(
-        accounts, np.require(rows, None, ["C", "W"]), np.require(stamps, None, ["C", "W"]), sent
-    )
+    rows, times = (np.require(each, np.float64, ["C", "W"]) for each in (rows, times))
+    _mark_sent(accounts, rows, times, sent)
     return sent
 
 
 @compiled
 def _mark_sent(accounts: Floats, rows: Floats, times: Floats, sent: Flags) -> None:
     """What `rule.Gate` does with stamped messages, as a compiled loop."""
-    for row in range(times.size):
+    for row in range(sent.size):
         time, due = times[row], math.inf
         for field in range(len(accounts)):
             due = min(due, rule.read(_pointer(accounts, field), rows[row, field], time))
@@ -139,6 +142,10 @@ class FieldGate:
         if self._zone and since >= self._account[rule.END]:
             self._open_local_period(since, self._zone)
         rule.sent(self._account, since)
+
+    def thin(self, values: Floats, times: Floats) -> Flags:
+        """Like `thin`, for the next stretch, with no zone. `times` may end with the next one's."""
+        return _sent_of(np.frombuffer(self._account)[None], values[:, None], times)
 
     @property
     def errors(self) -> Errors:

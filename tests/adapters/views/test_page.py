@@ -261,7 +261,7 @@ def test_the_repetition_chart_s_caption_is_read_off_its_mark(step):
     pipeline = Pipeline()
     pipeline.extend("x", ornstein_uhlenbeck(TIMES.size, step, seed=2), TIMES)
     report = pipeline.report("x")
-    chart = detail_of(report, b"", ())["repetition"]
+    chart = detail_of(report, knees.Trace(), ())["repetition"]
     marks = dict(chart["marks"])
     assert ("At δ*" in chart["note"]) == ("δ*" in marks)
     assert ("advised" in marks) == words.slows(report.advice)
@@ -275,7 +275,9 @@ def test_a_quantised_sensor_s_past_has_no_empty_stripes():
     pipeline = Pipeline(history=True)
     pipeline.extend("x", np.round(SIGNAL * 5) / 10 + 9, 60 * np.arange(SIGNAL.size))
     report = pipeline.report("x")
-    shares = np.mean(detail_of(report, b"", report.estimate.history)["past"]["shares"], axis=0)
+    shares = np.mean(
+        detail_of(report, knees.Trace(), report.estimate.history)["past"]["shares"], axis=0
+    )
     assert shares[2:-2].all()
     assert shares.sum() == pytest.approx(1, abs=0.01)
 
@@ -308,7 +310,7 @@ def test_tracing_a_log_changes_no_report():
             pipeline.take(Message(topic, payload, 2 * START))
     assert list(traced.reports()) == list(plain.reports())
     assert traced.changed == plain.changed
-    assert len(knees.points(traced.histories["plant/1"])) > 3
+    assert len(knees.points(traced.histories["plant/1"].knees)) > 3
 
 
 def test_the_chart_library_is_found_without_importing_it():

@@ -19,12 +19,11 @@ from stream_kde.adapters.service.listener import Host, Listener, Outgoing
 from stream_kde.adapters.views import sentences
 from stream_kde.adapters.views.page.detail import detail_of
 from stream_kde.adapters.views.page.document import chart_library, live_document
-from stream_kde.adapters.views.page.knees import extended
+from stream_kde.adapters.views.page.knees import Trace, Traces, extended
 from stream_kde.adapters.views.page.rows import Row, notes, row_of, totals, unreported
 
 log = logging.getLogger("stream_kde")
 
-_LATELY = 7 * 86_400
 _CAUGHT_UP_AT_ONCE = 20
 _HEADERS = {
     "Cache-Control": "no-cache",
@@ -47,6 +46,7 @@ class LivePage(Listener):
 
     def __init__(self) -> None:
         self._entries: dict[str, _Entry] = {}  # the one that changed last comes last
+        self._traces = Traces()
         self._changes = 0
         self._announced = False
         self._totals: dict[str, Any] = {}
@@ -56,6 +56,7 @@ class LivePage(Listener):
 
     def on_start(self, service: Host) -> None:
         self._service = service
+        self._traces.observe(service.pipeline)
         saved, self._entries = self._entries, {}
         for series in service.pipeline.series:
             entry = saved.get(series) or _Entry(unreported(series))
@@ -73,6 +74,7 @@ class LivePage(Listener):
         return ()
 
     def on_reset(self, series: str) -> Iterable[Outgoing]:
+        self._traces.pop(series, None)
         if self._entries.pop(series, None):
             self._edition = secrets.token_hex(4)
             self._changes += 1
@@ -131,8 +133,8 @@ class LivePage(Listener):
                 "rows": [entry.row for entry in changed],
                 "title": ", ".join(service.settings.broker.topics),
                 "connected": service.connected,
+                "relay": sentences.relayed(service.vitals().figures),
                 "now": now,
-                "since": now - _LATELY,
                 # Times that came with no zone must show as they were written.
                 "zone": "UTC" if assumed["zoneless_time"] else None,
                 **(self._totals if self._totalled > since else {}),
@@ -163,7 +165,10 @@ class LivePage(Listener):
         spans = await asyncio.to_thread(
             whole_history, self._service.folder, series, report.estimate
         )
-        return _json(detail_of(report, self._history(series), spans))
+        trace = self._traces.setdefault(series, Trace())
+        trace.knees = self._history(series)
+        trace.recent.follow(self._service.settings.for_series(series))
+        return _json(detail_of(report, trace, spans))
 
 
 def _json(content: object) -> web.Response:

@@ -89,6 +89,22 @@ def total_sentence(whole: Device) -> str:
     return f"{sentence}: {rounded(whole.saving)} times fewer."
 
 
+def relayed(figures: Mapping[str, float]) -> tuple[str, str] | None:
+    """A headline and the counts, from the figures of a service that runs a relay."""
+    if "relay_messages_in_total" not in figures:
+        return None
+    came, went, bytes_in, bytes_out = (
+        int(figures[f"relay_{what}_{way}_total"])
+        for what in ("messages", "bytes")
+        for way in ("in", "out")
+    )
+    headline = f"sends {rounded(came / went)} times fewer" if came > went > 0 else "is running"
+    return f"The relay {headline}", (
+        f"{counted(came, 'message')} came in and {went:,} went out; "
+        f"{decimal(bytes_in)} came in and {decimal(bytes_out)} went out."
+    )
+
+
 def extent(report: Report) -> str:
     sentence = words.extent(report.readings, report.observed, report.spacing)
     if report.effective_readings:
@@ -140,7 +156,6 @@ def _outside(spec: Spec, unit: str | None) -> str:
     else:
         where = f"outside {spec.low:.10g} to {spec.high:.10g}"
     low, high = map(percent, spec.interval)
-    return (
-        f"It is {where}{f' {unit}' if unit else ''} for {percent(spec.outside)} of the time "
-        f"(likely {low} to {high})."
-    )
+    doubt = f" (likely {low} to {high})" if low != high else ""
+    where += f" {unit}" if unit else ""
+    return f"It is {where} for {percent(spec.outside)} of the time{doubt}."

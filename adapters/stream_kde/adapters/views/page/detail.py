@@ -2,48 +2,60 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from msgspec.structs import replace
 
-from stream_kde.adapters.pipeline.report import Density, Marginal, Report
+from stream_kde.adapters.pipeline.report import Curve, Density, Marginal, Report
 from stream_kde.adapters.views import sentences
-from stream_kde.adapters.views.page.knees import extended, points
+from stream_kde.adapters.views.page.knees import Trace, extended, points
 from stream_kde.adapters.views.page.past import past_of
+from stream_kde.adapters.views.page.recent import Recent
+from stream_kde.adapters.views.page.seam import Seam
 from stream_kde.adapters.views.sketch import plotted_range
 from stream_kde.display import words
 from stream_kde.history.spans import Span
-from stream_kde.wording import duration, rounded
+from stream_kde.wording import counted, duration, rounded
 
 _ROUND_SECONDS = (
     *(step * 10.0**power for power in range(-6, 1) for step in (1, 2, 5)),
     *(10, 30, 60, 120, 300, 600, 1_800, 3_600, 7_200, 21_600, 43_200),
     *(86_400 * days for days in (1, 2, 5, 10, 30, 100, 300, 1_000)),
 )
+_LINE = Seam()
+_DOUBT = 1.5  # how far over its limit the measured inflation at δ* may be by chance
 _AS_REPORTED = ("series", "summary", "end", "grid", "points")
 _TICKS = [(seconds, duration(seconds)) for seconds in _ROUND_SECONDS]
 
 
-def detail_of(report: Report, history: bytes, spans: Sequence[Span]) -> dict[str, Any]:
-    """`history` is δ* over time, and `spans` the distribution over time."""
-    knees = points(extended(history, report.end, report.delta_star)).tolist()
+def detail_of(report: Report, trace: Trace, spans: Sequence[Span]) -> dict[str, Any]:
+    """`spans` are the distribution over time."""
+    knees = points(extended(trace.knees, report.end, report.delta_star)).tolist()
     marginals = [each for each in sentences.marginals(report) if each.quantiles["0.5"] is not None]
-    curves = [curve_of(each, report.status == "drifting") for each in marginals]
-    spec = report.spec
-    along = [x for x in report.adaptive.x if isinstance(x, float)]  # none for a joint series
+    spec, seam = report.spec, Seam.of(report)
+    curves = [curve_of(each, report.status == "drifting", seam) for each in marginals]
+    limits = [end for end in (spec.low, spec.high) if end is not None] if spec else []
+    # The selected pair of a joint series estimates the joint density, not one field's.
+    adaptive = report.adaptive if report.dimensions == 1 else Curve()
+    along, heights = seam.curve(cast(list[float], adaptive.x), adaptive.pdf)
     return {
         "report": {key: getattr(report, key) for key in _AS_REPORTED},
         "name": sentences.readable(report.series),
         "unit": report.unit,
         "figures": _figures(report),
+        "incidents": [(each.severity, each.sentence) for each in report.incidents],
         "cautions": sentences.cautions(report),
+        "recent": _recent(trace.recent),
         "axes": _axis_names(report),
         "marginals": curves,
-        "adaptive": {"x": _short(along), "pdf": report.adaptive.pdf},
-        "limits": [end for end in (spec.low, spec.high) if end is not None] if spec else [],
-        "density_note": _density_note(report, curves),
-        "past": past_of(spans, curves[0]["range"], report.step) if curves and spans[1:] else None,
+        "adaptive": {"x": _short(along), "pdf": heights},
+        "circle": seam.ticks(report.circular),
+        "turn": report.circular,
+        "limits": limits,
+        "drawn_limits": seam.unrolled(limits).tolist(),
+        "density_note": _density_note(report, curves, bool(along)),
+        "past": past_of(spans, report.step, seam) if curves and spans[1:] else None,
         "changes": [(each.time, sentences.change(each, report.unit)) for each in report.changes],
         "knee": sentences.knee(report),
         "repetition": _repetition(report),
@@ -57,18 +69,34 @@ def detail_of(report: Report, history: bytes, spans: Sequence[Span]) -> dict[str
     }
 
 
-def curve_of(marginal: Marginal, drifting: bool = False) -> dict[str, Any]:
+def curve_of(marginal: Marginal, drifting: bool = False, seam: Seam = _LINE) -> dict[str, Any]:
     """A distribution ready to draw. A band that would fill the chart is left out."""
     density = marginal.density
     if drifting or (density.low and max(density.high) > 2 * max(density.pdf)):
         density = Density(density.x, density.pdf)
-    low, high = plotted_range(marginal)
+    x, *heights = seam.curve(density.x, density.pdf, density.low, density.high)
+    low, high = (seam.start, seam.start + seam.turn) if seam.turn else plotted_range(marginal)
     margin = 0.03 * (high - low) or abs(high) / 10 or 1
     return {
-        "density": replace(density, x=_short(density.x)),
-        "atoms": marginal.atoms,
+        "density": Density(_short(x), *heights),
+        "atoms": [replace(a, value=float(seam.unrolled(a.value))) for a in marginal.atoms],
         "summary": sentences.summary(marginal),
         "range": (low - margin, high + margin),
+    }
+
+
+def _recent(recent: Recent) -> dict[str, Any] | None:
+    if not (stretch := recent.stretch()):
+        return None
+    times, values, sent = stretch
+    return {
+        "start": float(times[0]),
+        "seconds": _short((times - times[0]).tolist()),
+        "values": _short(values.tolist()),
+        "sent": np.flatnonzero(sent).tolist(),
+        "note": f"The relay would send the {counted(int(sent.sum()), 'marked reading')} of these "
+        f"{sent.size:,}, and a receiver would hold the stepped line. Of all {recent.readings:,} "
+        f"that this page has followed, it would send {recent.sent:,}.",
     }
 
 
@@ -88,7 +116,7 @@ def _figures(report: Report) -> list[tuple[str, str]]:
     ]
 
 
-def _density_note(report: Report, curves: list[dict[str, Any]]) -> str:
+def _density_note(report: Report, curves: list[dict[str, Any]], adaptive: bool) -> str:
     notes = []
     if report.grid and len(report.grid.axes) == 2:
         notes.append("The stronger the colour, the more time is spent at that pair of values.")
@@ -103,6 +131,8 @@ def _density_note(report: Report, curves: list[dict[str, Any]]) -> str:
         notes.append("The record is too short for a useful band of uncertainty.")
     if any(atom.mass > 0.01 for curve in curves for atom in curve["atoms"]):
         notes.append("A stem is a value that is held exactly.")
+    if adaptive and any(curve["density"].x for curve in curves):
+        notes.append("The dotted curve is the paper's estimate, from one reading every δ* alone.")
     return " ".join(notes)
 
 
@@ -121,7 +151,9 @@ def _repetition(report: Report) -> dict[str, Any]:
     height = np.interp(np.log(at), np.log(cadences), factors)
     note = f"At {name}, about {rounded(height)} readings are worth one independent one. "
     note += f"The limit is {allowed:g}, the dotted line."
-    if float(f"{height:.2g}") > allowed:
+    if height > _DOUBT * allowed:
+        note += " So the curve does not bear δ* out: take δ* as a lower bound."
+    elif float(f"{height:.2g}") > allowed:
         note += " The curve is uncertain, and δ* need meet the limit only within that doubt."
     if (factors[cadences < report.delta_star / 1.001] <= allowed).any():
         note += " Shorter intervals dip under it too, but δ* keeps to the paper's grid of cadences."

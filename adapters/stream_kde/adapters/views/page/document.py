@@ -18,6 +18,7 @@ from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.readings import Traffic
 from stream_kde.adapters.views import sentences
 from stream_kde.adapters.views.page.detail import curve_of, detail_of
+from stream_kde.adapters.views.page.knees import Trace
 from stream_kde.adapters.views.page.rows import notes, row_of, totals
 from stream_kde.history.spans import aged
 
@@ -42,7 +43,7 @@ def write_report(
     path: Path,
     title: str,
     reports: Iterable[Report],
-    histories: Mapping[str, bytes],
+    histories: Mapping[str, Trace],
     skipped: Mapping[str, int],
     assumed: Sequence[str] = (),
     zone: str | None = None,
@@ -52,7 +53,9 @@ def write_report(
     rows, details = [], []
     for report in reports:
         rows.append(row_of(report))
-        detail = detail_of(report, histories.get(report.series, b""), aged(report.estimate.history))
+        detail = detail_of(
+            report, histories.get(report.series, Trace()), aged(report.estimate.history)
+        )
         # Packed one by one, so that the browser unpacks only the series that it shows.
         details.append(gzip.compress(msgspec.json.encode(detail), compresslevel=5, mtime=0))
     content = {

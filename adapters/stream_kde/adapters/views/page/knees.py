@@ -1,5 +1,6 @@
-"""δ* over time, in a bounded number of points."""
+"""What the page keeps of a series beside its report: δ* over time, and its latest readings."""
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
@@ -8,12 +9,34 @@ from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.settings.listeners import PageSettings
+from stream_kde.adapters.views.page.recent import MOST_FOLLOWED, Recent
 from stream_kde.arrays import Floats
 from stream_kde.clock.devices import Heard
 
 _MOST_POINTS = 48
 _FIRST_MARK, _GROWTH = 100, 1.3
 MOST_TRACED = 200
+
+
+class Trace(msgspec.Struct, gc=False):
+    knees: bytes = b""  # see `points`
+    recent: Recent = msgspec.field(default_factory=Recent)
+
+
+class Traces(dict[str, Trace]):
+    """By series. The first few hundred to come into memory have their readings followed."""
+
+    def observe(self, pipeline: Pipeline) -> None:
+        followed: set[str] = set()
+
+        def observer(series: str) -> Recent:
+            recent = self.setdefault(series, Trace()).recent
+            if len(followed) < MOST_FOLLOWED:
+                followed.add(series)
+                recent.follow(pipeline.settings.for_series(series))
+            return recent
+
+        pipeline.observers.append(observer)
 
 
 def points(history: bytes) -> Floats:
@@ -42,7 +65,9 @@ class TracingPipeline(Pipeline):
     def __init__(self, settings: Settings) -> None:
         # As for the live page, each series keeps its history and watches for changes.
         super().__init__(replace(settings, page=PageSettings(enabled=True)))
-        self.histories: dict[str, bytes] = {}
+        self.histories = Traces()
+        self.histories.observe(self)
+        self._traced: set[str] = set()
         self._seen: dict[str, int] = {}
         self._marks: dict[str, int] = {}
 
@@ -69,10 +94,10 @@ class TracingPipeline(Pipeline):
         if seen < self._marks.get(name, _FIRST_MARK):
             return
         self._marks[name] = round(seen * _GROWTH)
-        history = self.histories.get(name)
-        if name in self.resident and (history is not None or len(self.histories) < MOST_TRACED):
+        if name in self.resident and (name in self._traced or len(self._traced) < MOST_TRACED):
+            self._traced.add(name)
             try:
-                now = self.snapshot(name)
-                self.histories[name] = extended(history or b"", now.end, now.estimate.delta_star)
+                now, trace = self.snapshot(name), self.histories[name]
+                trace.knees = extended(trace.knees, now.end, now.estimate.delta_star)
             except Exception as error:
                 self.count("failed", name, 0, error)

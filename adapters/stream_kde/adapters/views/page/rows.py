@@ -12,8 +12,18 @@ from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.readings import Traffic
 from stream_kde.adapters.views import sentences
 from stream_kde.adapters.views.sentences import readable
+from stream_kde.changes.events import kind_of
 from stream_kde.display import words
 from stream_kde.wording import duration
+
+
+class Incident(msgspec.Struct, frozen=True, gc=False):
+    """`since` is on the clock of arrivals, however wrong the device's own may be."""
+
+    kind: str
+    severity: str
+    sentence: str
+    since: float
 
 
 class Row(msgspec.Struct, frozen=True, gc=False):
@@ -34,22 +44,26 @@ class Row(msgspec.Struct, frozen=True, gc=False):
     spacing: float | None = None
     delta_star: float | None = None
     heard: float | None = None
-    changed: float | None = None
     silent: bool = False
+    incidents: tuple[Incident, ...] = ()  # worst first, and none of them a silence
+    watched: bool = False
+    watched_from: float | None = None
 
 
 def unreported(series: str) -> Row:
     """A device is what sends a message of several fields, or else the topic's parent."""
     device, _, field = series.partition("/.") if "/." in series else series.rpartition("/")
-    return Row(series, readable(series), readable(device), readable(field))
+    return Row(series, readable(series), readable(device), readable(field) or "/")
 
 
 def row_of(report: Report) -> Row:
     advice, spacing = report.advice, report.spacing
-    changed = None
-    if report.changes and report.end is not None:
-        # On the clock of `heard`, however wrong the device's own may be.
-        changed = report.heard - (report.end - report.changes[-1].time)
+    behind = report.heard - (report.end or report.heard)
+    incidents = [
+        Incident(kind_of(each), each.severity, each.sentence, each.time + behind)
+        for each in report.incidents
+        if kind_of(each) != "silence"
+    ]
     return msgspec.structs.replace(
         unreported(report.series),
         action=words.action(advice),
@@ -67,8 +81,10 @@ def row_of(report: Report) -> Row:
         spacing=spacing,
         delta_star=report.delta_star,
         heard=report.heard,
-        changed=changed,
         silent=report.silence is not None,
+        incidents=tuple(incidents),
+        watched=report.watched,
+        watched_from=report.watched_from and report.watched_from + behind,
     )
 
 

@@ -51,8 +51,14 @@ const upright = (x, color) => rule(color, "dash", { yref: "paper", y0: 0, y1: 1,
 const level = (y, color, dash = "dash") => rule(color, dash, { xref: "paper", x0: 0, x1: 1, y0: y, y1: y });
 const LEGEND = { showlegend: true, legend: { orientation: "h", traceorder: "normal", x: 0, y: 1, yanchor: "bottom" } };
 
+// A legend's entry must fit the chart. Names differ most at their ends, so a long one loses its start.
+function fitted(name, node) {
+  const [letters, room] = [[...name], Math.floor((node.clientWidth - 130) / 7)];
+  return letters.length > room ? `…${letters.slice(1 - room).join("")}` : name;
+}
+
 // One curve with its band, or two laid over each other. `limits` are the spec's.
-function drawDensities(node, key, curves, { unit, limits = [], adaptive }) {
+function drawDensities(node, key, curves, { unit, limits = [], adaptive, circle }) {
   const ends = curves.flatMap((curve) => curve.range);
   const width = Math.max(...ends) - Math.min(...ends);
   // A limit that is far off would squeeze the curve.
@@ -66,25 +72,25 @@ function drawDensities(node, key, curves, { unit, limits = [], adaptive }) {
     const banded = low.length > 0 && curves.length === 1;
     if (banded) traces.push(line(x, low, edge), line(x, high, { ...edge, fill: "tonexty", fillcolor }));
     traces.push(line(x, pdf, {
-      name: label(name),
+      name: label(fitted(name, node)),
       line: { color, width: 2, shape: steps ? "hvh" : "linear" },
       hovertemplate: "density %{y:.3~g} at %{x}<extra></extra>",
       ...(!banded && { fill: "tozeroy", fillcolor }),
     }));
     const inside = atoms.filter(({ value }) => value >= least && value <= most);
-    if (inside.length) traces.push({ ...stems(inside, color), name: label(name), showlegend: !x.length });
+    if (inside.length) traces.push({ ...stems(inside, color), name: label(fitted(name, node)), showlegend: !x.length });
     heights.push(...pdf);
     masses.push(...inside.map((atom) => atom.mass));
   });
   const paper = adaptive?.x.length > 0 && heights.length > 0;
   if (paper) {
     const style = { color: colour("quiet"), width: 1.2, dash: "dot" };
-    traces.push(line(adaptive.x, adaptive.pdf, { name: "the paper's adaptive estimate", line: style, hoverinfo: "skip" }));
+    traces.push(line(adaptive.x, adaptive.pdf, { name: "the paper's estimate", line: style, hoverinfo: "skip" }));
   }
   draw(node, key, traces, {
     ...((curves.length > 1 || paper) && LEGEND),
     // Given as `range`, each update would undo the reader's zoom.
-    xaxis: axis(unit ?? "", { autorangeoptions: { minallowed: least, maxallowed: most }, showline: true }),
+    xaxis: axis(unit ?? "", { autorangeoptions: { minallowed: least, maxallowed: most }, showline: true, ...circle }),
     yaxis: axis("density", {
       visible: heights.length > 0,
       // Neither a wide band nor the paper's curve may flatten the density.
@@ -128,7 +134,24 @@ function timeAxis(end, zone) {
   return [(time) => stamp(time, zone), axis(`time in ${zone}`, { type: "date", nticks: 6 })];
 }
 
-function drawPast(node, { report, past, changes, limits, unit }, zone) {
+function drawRecent(node, { report, recent: { start, seconds, values, sent }, limits, unit }, zone) {
+  const [whole, xaxis] = timeAxis(report.end, zone);
+  // A date is written in whole seconds, and readings may be closer than that.
+  const at = (time) => (isDate(time) ? whole(Math.floor(time)) + (time % 1).toFixed(6).slice(1) : time);
+  const x = seconds.map((each) => at(start + each));
+  const [sentAt, sentValues] = [sent.map((i) => x[i]), sent.map((i) => values[i])];
+  const hovertemplate = "%{y} at %{x}<extra></extra>";
+  const inside = limits.filter((y) => y >= Math.min(...values) && y <= Math.max(...values));
+  draw(node, report.series, [
+    line(x, values, { name: "readings", line: { color: colour("curve"), width: 1 }, opacity: 0.6, hovertemplate }),
+    line([...sentAt, x.at(-1)], [...sentValues, sentValues.at(-1)], {
+      name: "held", line: { color: colour("other"), width: 1.5, shape: "hv" }, hoverinfo: "skip",
+    }),
+    { x: sentAt, y: sentValues, name: "sent", mode: "markers", marker: { color: colour("other"), size: 6 }, hovertemplate },
+  ], { ...LEGEND, xaxis, yaxis: axis(unit ?? ""), shapes: inside.map((y) => level(y, colour("alarm"))) });
+}
+
+function drawPast(node, { report, past, changes, drawn_limits: limits, unit, circle }, zone) {
   const [at, xaxis] = timeAxis(report.end, zone);
   // A column for each period, and an empty one for each gap between two.
   const [x, columns] = [[at(past.starts[0])], []];
@@ -165,7 +188,7 @@ function drawPast(node, { report, past, changes, limits, unit }, zone) {
   };
   draw(node, report.series, [picture, marks], {
     xaxis: { ...xaxis, showgrid: false, showline: true, range: [x[0], x.at(-1)] },
-    yaxis: axis(unit ?? "", { showgrid: false, range, fixedrange: true }),
+    yaxis: axis(unit ?? "", { showgrid: false, range, fixedrange: true, ...circle }),
     shapes: [...times.map((time) => upright(time, colour("mark"))), ...limits.map((y) => level(y, colour("alarm")))],
   });
 }

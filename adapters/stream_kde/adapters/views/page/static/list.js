@@ -2,16 +2,16 @@
 
 const PAGE_SIZE = 100;
 const collator = new Intl.Collator(undefined, { numeric: true });
-// `now` is the service's time, or the end of a recording. Changes before `since` are old news.
-const fleet = { byName: new Map(), inNameOrder: [], devices: {}, now: 0, since: -Infinity };
+// `now` is the service's time, or the end of a recording.
+const fleet = { byName: new Map(), inNameOrder: [], devices: {}, now: 0 };
 const list = { order: [], lines: new Map() };
 
 const KINDS = {
   slowed: (row) => row.slowed,
-  changed: (row) => row.changed !== null && row.changed >= fleet.since,
+  incidents: (row) => row.incidents.length > 0,
   silent: (row) => row.silent,
 };
-const tagsOf = (row) => ["changed", "silent"].filter((kind) => KINDS[kind](row));
+const tagsOf = (row) => [...row.incidents, ...(row.silent ? [{ kind: "silent", severity: "silent" }] : [])];
 
 // Ages tick, so they alone are worded here. In a recording they count back from its end.
 function ageOf(time) {
@@ -30,15 +30,30 @@ function takeRows(rows, all) {
   fleet.byName = known;
   if (all || known.size > before) {
     fleet.inNameOrder = [...known.values()].sort((a, b) => collator.compare(a.name, b.name));
+    fleet.withFields = new Set(fleet.inNameOrder.filter((row) => row.series.includes("/.")).map((row) => row.device));
+  }
+  // A message's field `value` is named by its topic alone, and belongs with the other fields.
+  for (const row of all || known.size > before ? fleet.inNameOrder : rows.map(({ series }) => known.get(series))) {
+    if (fleet.withFields.has(row.name)) Object.assign(row, { device: row.name, field: "value" });
   }
 }
 
+// People type neither accents nor the dot that marks a field.
+const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").replaceAll("/.", "/").toLowerCase();
+
 function searched(text) {
-  const words = text.toLowerCase().split(/\s+/).filter(Boolean);
+  const words = folded(text).split(/\s+/).filter(Boolean);
   return fleet.inNameOrder.filter((row) => {
-    const known = words.length && `${row.name} ${row.action} ${tagsOf(row).join(" ")}`.toLowerCase();
+    const known = words.length && `${(row.folded ??= folded(row.name))} ${row.action} ${tagsOf(row).map((tag) => tag.kind)}`;
     return words.every((word) => known.includes(word));
   });
+}
+
+// The first row in which every word stands whole, so that "tank1" means tank1 before tank14.
+function bestOf(rows, text) {
+  const parts = (name) => folded(name).split(/[^\p{L}\p{N}]+/u).filter(Boolean);
+  const wanted = parts(text);
+  return rows.find((row) => wanted.every((word) => parts(row.name).includes(word))) ?? rows[0];
 }
 
 // A device stands where its first series would.
@@ -52,10 +67,10 @@ function arranged() {
   return [...Map.groupBy(rows, (row) => row.device).values()].flat();
 }
 
-// While the reader is among the rows, news changes their figures but not their places.
+// While the reader is among the rows, or a series covers them, news changes their figures but not their places.
 function arrange({ asked }) {
   const rows = arranged();
-  if (asked || !byId("rows").matches(":hover, :focus-within")) {
+  if (asked || !list.order.length || !byId("rows").matches(":hover, :focus-within, .covered *")) {
     list.order = rows;
   } else {
     list.order = [...new Set([...list.order.filter((row) => fleet.byName.has(row.series)), ...rows])];
@@ -93,6 +108,15 @@ function showList(chosen) {
   }
 }
 
+// Turn to the page that holds a series, and scroll to its line.
+function reveal(series, adjust) {
+  const index = list.order.findIndex((row) => row.series === series);
+  if (index < 0) return null;
+  if (!list.lines.has(series)) adjust({ page: String(Math.floor(index / PAGE_SIZE)) });
+  list.lines.get(series)?.scrollIntoView({ block: "nearest" });
+  return list.lines.get(series);
+}
+
 function deviceLine(line, device) {
   line ??= element("tr", { className: "device" }, element("th", { colSpan: 6 }, element("bdi"), " ", element("span")));
   write(line.querySelector("bdi"), device);
@@ -109,8 +133,8 @@ function seriesLine(line, row, { grouped, chosen, stop }) {
   const [{ firstChild: link, lastChild: tags }, ...cells] = line.cells;
   const name = grouped ? row.field : row.name;
   if (link.textContent !== name) link.replaceChildren(...name.split(/(?<=[/_])/).flatMap((part) => [part, element("wbr")]));
-  Object.assign(link, { href: addressOf({ series: row.series }), title: row.name, tabIndex: row === stop ? 0 : -1 });
-  fill(tags, tagsOf(row).map((kind) => element("span", { className: `tag ${kind}` }, kind)));
+  Object.assign(link, { href: addressOf({ series: row.series, ranges: row.series === chosen ? place.ranges : "" }), title: row.name, tabIndex: row === stop ? 0 : -1 });
+  fill(tags, tagsOf(row).map(({ kind, severity }) => element("span", { className: `tag ${severity}` }, kind)));
   [row.action, ...row.figures, ageOf(row.heard)].forEach((text, i) => write(cells[i], text));
   line.className = `series ${grouped ? "grouped" : ""} ${row.slowed ? "slows" : ""}`;
   line.setAttribute("aria-current", row.series === chosen);
@@ -121,9 +145,12 @@ function listenToList(adjust) {
   const search = byId("search");
   search.addEventListener("input", () => adjust({ search: search.value, page: "0" }));
   search.addEventListener("keydown", ({ key }) => {
-    const first = byId("rows").querySelector("a");
-    if (key === "Enter" || key === "ArrowDown") first?.focus();
-    if (key === "Enter") first?.click();
+    if (key === "ArrowDown") byId("rows").querySelector("a")?.focus();
+    const best = key === "Enter" && bestOf(list.order, search.value);
+    const link = best && reveal(best.series, adjust)?.querySelector("a");
+    if (!link) return;
+    link.focus();
+    link.click();
   });
   for (const button of [byId("previous"), byId("next")]) {
     button.addEventListener("click", () => {
@@ -164,7 +191,8 @@ function download() {
     delta_star: (row) => row.delta_star,
     last_heard: (row) => time(row.heard),
     silent: KINDS.silent,
-    last_change: (row) => time(row.changed),
+    incidents: (row) => text(row.incidents.map((each) => each.kind).join(" ")),
+    last_change: (row) => time(row.incidents.find((each) => each.kind === "change")?.since ?? null),
   };
   const lines = [Object.keys(columns), ...arranged().map((row) => Object.values(columns).map((cell) => cell(row)))];
   // The byte-order mark tells Excel that it is UTF-8.

@@ -6,7 +6,7 @@ const TIMEOUT_MS = 20000;
 const embedded = JSON.parse(byId("content").textContent || "null");
 let chartsLoaded;
 const narrow = matchMedia("screen and (max-width: 64rem)");
-const view = { title: "", total: "", zone: "UTC", fallback: null, detail: null, versus: null, asked: 0 };
+const view = { title: "", total: "", relay: null, zone: "UTC", fallback: null, detail: null, versus: null, asked: 0 };
 const ownZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 const chosen = () => place.series ?? view.fallback;
@@ -65,21 +65,23 @@ function redraw() {
 function showFleet({ asked }) {
   arrange({ asked });
   if (!fleet.byName.has(view.fallback)) view.fallback = list.order[0]?.series ?? null;
-  showAnswers(view.total);
   showList(chosen());
   const zones = [...new Set([view.zone, ownZone, "UTC"])];
-  fill(byId("zone"), zones.map((value) => element("option", { value }, `Times in ${value}`)));
+  fill(byId("zone"), zones.map((value) => element("option", { value }, narrow.matches ? value : `Times in ${value}`)));
   byId("zone").value = zones.includes(place.zone) ? place.zone : view.zone;
-  byId("back").href = addressOf({ series: null });
+  showAnswers(view, zone());
+  byId("back").href = addressOf({ series: null, ranges: "" });
   document.title = [fleet.byName.get(place.series)?.name, view.title, "stream-kde"].filter(Boolean).join(" · ");
 }
 
 function take(news) {
-  Object.assign(view, { title: news.title, total: news.total ?? view.total, zone: news.zone ?? ownZone });
-  Object.assign(fleet, { now: news.now, since: news.since ?? -Infinity, devices: news.devices ?? fleet.devices });
+  Object.assign(view, { title: news.title, total: news.total ?? view.total, relay: news.relay, zone: news.zone ?? ownZone });
+  Object.assign(fleet, { now: news.now, devices: news.devices ?? fleet.devices });
+  const first = !fleet.byName.size;
   takeRows(news.rows, news.whole);
   write(byId("title"), news.title);
   showFleet({ asked: false });
+  if (first) reveal(place.series, adjust);
   byId("reading").hidden = !news.notes.length;
   write(byId("reading").firstChild, news.notes_title);
   fillWith(byId("reading").lastChild, "li", news.notes);
@@ -92,7 +94,7 @@ function showLink(text, good) {
 }
 
 async function follow() {
-  const unanswered = () => showLink("Service not answering: these figures may be old", false);
+  const unanswered = () => showLink("Service not answering: figures may be old", false);
   for (let cursor = ""; ; await new Promise((resolve) => setTimeout(resolve, POLL_MS))) {
     if (document.hidden && cursor) continue;
     const overdue = setTimeout(unanswered, OVERDUE_MS);
@@ -119,8 +121,9 @@ function move() {
   const listedBefore = listed();
   readPlace();
   byId("search").value = place.search;
-  showPane();
+  // On the way back the list is still covered, so it does not sort itself before the focus is in it.
   showFleet({ asked: listed() !== listedBefore });
+  showPane();
   if (place.series !== before) {
     const pane = document.querySelector("article");
     pane.scrollTop = 0;

@@ -1,6 +1,6 @@
 // Where the reader is. All of it is in the address, so it outlasts a reload and can be bookmarked.
 
-const DEFAULT_PLACE = { series: null, versus: null, search: "", only: "", sort: "-saving", page: "0", zone: "" };
+const DEFAULT_PLACE = { series: null, versus: null, ranges: "", search: "", only: "", sort: "-saving", page: "0", zone: "" };
 const place = {};
 
 function readPlace() {

@@ -1,0 +1,42 @@
+"""Where a chart cuts the circle of a direction, so that its bulk is drawn in one piece."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stream_kde.adapters.pipeline.report import Report
+from stream_kde.arrays import Floats
+
+
+class Seam(NamedTuple):
+    """Charts run one `turn` on from `start`: with a start of 180, 10° is drawn at 370."""
+
+    start: float = 0.0
+    turn: float = 0.0  # none, for values on a line
+
+    @classmethod
+    def of(cls, report: Report) -> "Seam":
+        """Opposite the median, which quantiles place in the bulk."""
+        if not report.circular or (median := report.quantiles.get("0.5")) is None:
+            return cls()
+        low, high = report.circular
+        return cls(low + (median + (high - low) / 2 - low) % (high - low), high - low)
+
+    def unrolled(self, values: ArrayLike) -> Floats:
+        values = np.asarray(values, dtype=float)
+        return self.start + (values - self.start) % self.turn if self.turn else values
+
+    def curve(self, x: Sequence[float], *heights: Sequence[float]) -> list[list[float]]:
+        """The positions and each list of heights, in the order in which they are drawn."""
+        order = self.unrolled(x).argsort(kind="stable")
+        lines = (self.unrolled(x), *map(np.array, heights))
+        return [each[order].tolist() if each.size else [] for each in lines]
+
+    def ticks(self, circle: tuple[float, float] | None) -> dict[str, Any]:
+        """For plotly: each eighth of the turn, under its own name."""
+        if not (circle and self.turn):
+            return {}
+        marks = np.linspace(*circle, 8, endpoint=False)
+        return {"tickvals": self.unrolled(marks).tolist(), "ticktext": [f"{x:.3g}" for x in marks]}
