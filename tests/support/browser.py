@@ -7,6 +7,8 @@ from urllib.parse import urlencode
 
 import pytest
 
+from stream_kde.adapters.views.page.document import write_report
+
 MARKUP = "<b>bold</b><img src=x onerror=\"document.title='ran'\"></script><!--<script>&amp;$style"
 PATIENCE = 90_000
 
@@ -31,6 +33,12 @@ async def chromium_tab():
         await browser.close()
     assert not errors
     assert all(url.startswith(("file:", "blob:", "data:", "http://127.0.0.1:")) for url in requests)
+
+
+async def open_report(page, folder, pipeline, title="file"):
+    path = folder / "report.html"
+    write_report(path, title, pipeline.reports(), pipeline.histories, pipeline.skipped)
+    await page.goto(path.as_uri())
 
 
 async def shows(page, selector, text):

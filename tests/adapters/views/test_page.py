@@ -9,7 +9,15 @@ import sys
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from support.browser import MARKUP, assert_markup_is_text, choose, layout, plotted, shows
+from support.browser import (
+    MARKUP,
+    assert_markup_is_text,
+    choose,
+    layout,
+    open_report,
+    plotted,
+    shows,
+)
 from support.fleet import START, stream
 
 from stream_kde.adapters.cli import main
@@ -19,7 +27,6 @@ from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings, TopicSettings
 from stream_kde.adapters.views.page import knees
 from stream_kde.adapters.views.page.detail import detail_of
-from stream_kde.adapters.views.page.document import write_report
 from stream_kde.display import words
 from stream_kde.simulators import ornstein_uhlenbeck
 from stream_kde.wording import duration, percent
@@ -27,12 +34,6 @@ from stream_kde.wording import duration, percent
 DENSITY = "#marginals .chart"
 SIGNAL = ornstein_uhlenbeck(5_000, 0.1, seed=1)
 TIMES = START + np.arange(SIGNAL.size)
-
-
-async def open_report(page, folder, pipeline, title="file"):
-    path = folder / "report.html"
-    write_report(path, title, pipeline.reports(), pipeline.histories, pipeline.skipped)
-    await page.goto(path.as_uri())
 
 
 async def curves(page, selector=DENSITY):
@@ -184,7 +185,7 @@ async def test_replay_s_page_says_what_can_be_slowed_has_changed_or_is_silent(pa
     await shows(page, "#slowed", f"{slowed} of 3 series can be slowed")
     audit = CliRunner().invoke(main, ["plan", str(table)]).stdout
     assert await page.locator("#total").inner_text() in audit.splitlines()
-    await shows(page, "#changed", "1 series changed")
+    await shows(page, "#incidents", "1 open incident")
     await shows(page, "#silent", "=plant/.dead2 days earlier")
     await shows(page, "#reading", "Times without a zone are read as UTC")
     await shows(page, "#rows .device", "=plant")
@@ -205,7 +206,7 @@ async def test_replay_s_page_says_what_can_be_slowed_has_changed_or_is_silent(pa
     await shows(page, "#cautions", "Silent for 2.1 days")
     await shows(page, "#skipped", "1 skipped")
 
-    await page.locator("#changed a").click()
+    await page.locator("#incidents a").click()
     await shows(page, "#name", "=plant/.Level (%)")
     await shows(page, "#extent", "2026-03-04 11:19:00, UTC")  # as in the file, though in Tokyo
     assert (await plotted(page, "#history"))[0]["y"][-1] == level["delta_star"]
@@ -278,7 +279,7 @@ def test_a_quantised_sensor_s_past_has_no_empty_stripes():
     shares = np.mean(
         detail_of(report, knees.Trace(), report.estimate.history)["past"]["shares"], axis=0
     )
-    assert shares[2:-2].all()
+    assert shares[(shares.cumsum() > 0.01) & (shares.cumsum() < 0.99)].all()
     assert shares.sum() == pytest.approx(1, abs=0.01)
 
 
