@@ -1,7 +1,8 @@
-"""The small distribution: seconds at a few dozen knots, in each of eight blocks of time.
+"""A span's distribution: seconds at a few dozen knots, in each of eight blocks of time.
 
 Neighbouring values are joined at their mean, as in Dunning's t-digest, so merging again and again
-does not blur them. The blocks keep what a comparison needs to allow for dependence.
+does not blur them. A value that holds much of the time, such as a meter's 0, is never joined. The
+blocks keep what a comparison needs to allow for dependence.
 """
 
 from collections import defaultdict
@@ -12,7 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stream_kde.arrays import Floats
+from stream_kde.arrays import Flags, Floats
 from stream_kde.history.calendar import Cell
 
 if TYPE_CHECKING:
@@ -21,8 +22,9 @@ if TYPE_CHECKING:
 BLOCKS = 8
 KNOTS = 72
 _RANGE_BLOCKS, _RANGE_KNOTS = 32, 512
-# Values are joined by rank, and with this weight by distance, which keeps a valley empty.
+# Values are grouped by rank, and with this weight by distance, so that no group spans a valley.
 _BY_DISTANCE = 0.25
+_HEAVIEST_MEAN = 6 / KNOTS  # the most of a span's time that joined values can hold
 _BULK = np.array([0.01, 0.99])
 _SCATTER = np.array([-3, -1, 1, 3]) / 8
 
@@ -38,10 +40,11 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
     readings: int
     origin: float
     clock: float
-    """When the series began, and its observed clock at the span's end, which never steps back."""
+    """When the series began; and its observed clock at the span's end, which orders the spans."""
     knots: np.ndarray
     shares: np.ndarray  # of the time observed, by (block, knot)
-    exact: bool  # no values have been joined
+    exact: bytes | bool
+    """A bit for each knot that is one value and not a mean of several, or one answer for all."""
 
     @property
     def seconds(self) -> Floats:
@@ -50,14 +53,21 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
         return seconds
 
     @property
+    def singles(self) -> Flags:
+        if isinstance(self.exact, bytes):
+            return np.unpackbits(np.frombuffer(self.exact, np.uint8), count=self.knots.size) > 0
+        return self.exact | (self.shares.sum(axis=0) > _HEAVIEST_MEAN)
+
+    @property
     def block_times(self) -> Floats:
         """The middle of each block."""
         return self.cell.start + (np.arange(BLOCKS) + 0.5) * (self.cell.length / BLOCKS)
 
     def quantile(self, q: ArrayLike) -> Floats:
-        """Straight from the knots, with no fit."""
-        knots, seconds = _scattered(self, np.empty(0))
-        below = seconds.sum(axis=0).cumsum()
+        """The least value that has each share of the time at or below it."""
+        knots, seconds, _ = _scattered(self)
+        held = seconds.sum(axis=0)
+        knots, below = knots[held > 0], held[held > 0].cumsum()
         found: Floats = knots.take(below.searchsorted(np.multiply(q, below[-1])), mode="clip")
         return found
 
@@ -92,7 +102,8 @@ def merged(spans: Sequence[Span], cell: Cell) -> Span:
         else:
             places = (span.block_times - cell.start) // (cell.length / BLOCKS)
             own[:] = (np.arange(BLOCKS)[:, None] == places.clip(0, BLOCKS - 1)) @ span.seconds
-    knots, seconds, exact = _condensed(values, seconds, KNOTS)
+    singles = np.concatenate([span.singles for span in spans])
+    knots, seconds, singles = _condensed(values, seconds, singles, KNOTS)
     observed = sum(span.observed for span in spans)
     return Span(
         cell=cell,
@@ -104,12 +115,12 @@ def merged(spans: Sequence[Span], cell: Cell) -> Span:
         clock=max(span.clock for span in spans),
         knots=knots,
         shares=(seconds / observed).astype(np.float32),
-        exact=exact and all(span.exact for span in spans),
+        exact=np.packbits(singles).tobytes(),
     )
 
 
 def aged(spans: Iterable[Span]) -> list[Span]:
-    """In order of time, one to a cell, and merged where they are old beside the latest."""
+    """In order of time and one to a cell, with old spans merged into the longer cells now due."""
     groups: defaultdict[Cell, list[Span]] = defaultdict(list)
     now = 0.0
     for span in sorted(spans, key=lambda span: span.clock):
@@ -133,54 +144,69 @@ def distribution_of(spans: Sequence[Span], like: "Distribution") -> "Distributio
     """Of all the time in some spans. `like`, the whole series, tells the atoms and the step."""
     from stream_kde.density import Distribution
 
-    atoms = np.array([atom.value for atom in like.atoms])
-    values, blocks = zip(*(_scattered(span, atoms) for span in spans), strict=True)
+    values, blocks, flags = zip(*map(_scattered, spans), strict=True)
     # Neighbouring blocks are joined into groups of about equal time.
     lengths = np.concatenate([each.sum(axis=1) for each in blocks])
     places = (lengths.cumsum() - lengths / 2) // (lengths.sum() / _RANGE_BLOCKS)
     members = np.unique(places[lengths > 0])[:, None] == places
     parts = [part @ each for part, each in zip(np.hsplit(members, len(spans)), blocks, strict=True)]
-    knots, seconds, exact = _condensed(np.concatenate(values), np.hstack(parts), _RANGE_KNOTS)
-    step = like.step if exact and all(span.exact for span in spans) else None
-    return Distribution(knots, seconds, np.isin(knots, atoms), step, circular=like.circular)
+    knots, seconds, singles = _condensed(
+        np.concatenate(values), np.hstack(parts), np.concatenate(flags), _RANGE_KNOTS
+    )
+    atoms = np.isin(knots, [atom.value for atom in like.atoms])
+    step = like.step if singles.all() else None
+    return Distribution(knots, seconds, atoms, step, circular=like.circular, exact=1.0 * singles)
 
 
-def _scattered(span: Span, atoms: Floats) -> tuple[Floats, Floats]:
-    """Knots and seconds, with joined values spread out again as far as the nearer neighbour."""
-    if span.exact:
-        return span.knots, span.seconds
-    knots, seconds = span.knots, span.seconds
+def _scattered(span: Span) -> tuple[Floats, Floats, Flags]:
+    """Knots, seconds and singles, with each mean spread out again as far as its nearer neighbour."""
+    knots, seconds, singles = span.knots, span.seconds, span.singles
+    if singles.all():
+        return knots, seconds, singles
     gaps = np.diff(knots, prepend=knots[0], append=knots[-1])
-    # A knot far heavier than a joined one can be is a single value.
-    single = np.isin(knots, atoms) | (seconds.sum(axis=0) > 6 * span.observed / KNOTS)
-    widths = np.where(single, 0.0, np.minimum(gaps[:-1], gaps[1:]))
-    values = (knots[:, None] + widths[:, None] * _SCATTER).ravel()
-    return values, np.repeat(seconds / _SCATTER.size, _SCATTER.size, axis=1)
+    widths = np.where(singles, 0.0, np.minimum(gaps[:-1], gaps[1:]))
+    values, count = (knots[:, None] + widths[:, None] * _SCATTER).ravel(), _SCATTER.size
+    return values, seconds.repeat(count, axis=1) / count, singles.repeat(count)
 
 
-def _condensed(values: Floats, seconds: Floats, most: int) -> tuple[Floats, Floats, bool]:
-    """At most so many sorted knots, their seconds by block, and whether no values were joined."""
+def _condensed(
+    values: Floats, seconds: Floats, singles: Flags, most: int
+) -> tuple[Floats, Floats, Flags]:
+    """At most so many sorted knots, their seconds by block, and which of them are single values."""
     held = seconds.sum(axis=0)
     order = values.argsort()
     order = order[held[order] > 0]
-    values = values[order]
-    starts = _starts_of_runs(values)
-    if starts.size <= most:
-        return values[starts], np.add.reduceat(seconds.take(order, axis=1), starts, axis=1), True
-    values, held = values[starts], np.add.reduceat(held[order], starts)
-    below = held.cumsum()
-    ranks = (below - held / 2) / below[-1]
+    starts = _starts_of_runs(values[order])
+    values, exact = values[order[starts]], np.add.reduceat((held * singles)[order], starts)
+    held = np.add.reduceat(held[order], starts)
+    singles = 2 * exact > held
+    if values.size > most:
+        firsts = _group_starts(values, held / held.sum(), singles, most)
+        sizes = np.append(firsts[1:], values.size) - firsts
+        # Means are taken of offsets, so that a value alone in its group keeps every digit.
+        offsets = np.add.reduceat(held * (values - values[firsts].repeat(sizes)), firsts)
+        values = values[firsts] + offsets / np.add.reduceat(held, firsts)
+        starts, singles = starts[firsts], singles[firsts] & (sizes == 1)
+    return values, np.add.reduceat(seconds.take(order, axis=1), starts, axis=1), singles
+
+
+def _group_starts(values: Floats, shares: Floats, singles: Flags, most: int) -> np.ndarray:
+    """Where each of at most so many groups begins. Extremes and heavy single values stand alone."""
+    ranks = shares.cumsum() - shares / 2
     low, high = np.interp(_BULK, ranks, values).tolist()
     distances = (np.minimum(np.maximum(values, low), high) - low) / (high - low or 1.0)
-    # The arcsine gives the tails more knots, and the two extremes stay as they are.
-    places = np.arccos(1 - 2 * ranks) * ((1 - _BY_DISTANCE) / np.pi) + _BY_DISTANCE * distances
-    groups = np.minimum(places * (most - 2), most - 3).astype(int)
-    groups[0], groups[-1] = -1, most
-    firsts = _starts_of_runs(groups)
-    # Means are taken of offsets, so that a value alone in its group keeps every digit.
-    offsets = values - values[firsts[groups[firsts].searchsorted(groups)]]
-    knots = values[firsts] + np.add.reduceat(held * offsets, firsts) / np.add.reduceat(held, firsts)
-    return knots, np.add.reduceat(seconds.take(order, axis=1), starts[firsts], axis=1), False
+    # The arccosine gives the tails more groups.
+    places = np.arccos(1 - 2 * np.minimum(ranks, 1)) * ((1 - _BY_DISTANCE) / np.pi)
+    places += _BY_DISTANCE * distances
+    count = most - 2
+    while True:
+        alone = singles & (shares * count > 1)
+        alone[0] = alone[-1] = True
+        groups = np.minimum(places * count, count - 1).astype(int)
+        firsts = _starts_of_runs(np.where(alone, -1 - np.arange(alone.size), groups))
+        if firsts.size <= most:
+            return firsts
+        count -= max((firsts.size - most) // 2, 1)
 
 
 def _starts_of_runs(sorted_items: np.ndarray) -> np.ndarray:

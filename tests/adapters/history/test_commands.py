@@ -152,7 +152,7 @@ def test_compare_matches_the_columns_of_two_files_and_sorts_them(tmp_path):
     result = command("compare", a, b, "--report", tmp_path / "out.html")
     assert "1 of 2 series differs" in (tmp_path / "out.html").read_text(encoding="utf-8")
     assert "'a/.extra' is on one side only" in result.stderr
-    assert result.stdout.splitlines()[2].split()[:2] == ["a/.warmer", "yes"]
+    assert result.stdout.splitlines()[2].split()[:2] == ["a/.warmer", "differs"]
     assert "missing.csv" in command("compare", a, tmp_path / "missing.csv", status=1).stderr
 
 

@@ -1,3 +1,6 @@
+from collections import Counter
+from itertools import combinations
+
 import numpy as np
 import pytest
 from scipy.stats import ks_2samp, norm
@@ -46,6 +49,28 @@ def test_short_records_are_too_short_to_tell_unless_they_lie_far_apart():
     assert compare(estimate([1.0]), estimate([2.0])).differs is None
 
 
+def test_where_the_test_cannot_decide_the_gap_is_set_beside_that_of_each_records_quarters():
+    a, b = wander(1, 4_000, 0.006), wander(2, 4_000, 0.006)
+    found = compare(estimate(a), estimate(b))
+    quarters = [pair for x in (a, b) for pair in combinations(np.split(x, 4), 2)]
+    usual = np.median([ks_2samp(*pair, method="asymp").statistic for pair in quarters])
+    assert found.usual_gap == pytest.approx(usual, abs=0.04)
+    assert compare(*map(estimate, np.split(np.arange(2e3), 2))).verdict == "drifts throughout"
+    assert compare(estimate(a[:5]), estimate(b)).verdict == "too few readings"
+
+
+def test_short_records_seldom_differ_more_than_usual_unless_the_signal_has_moved():
+    pairs = [np.split(wander(seed, 600, 0.04), 2) for seed in range(30)]
+    steady, moved = (
+        Counter(compare(estimate(a), estimate(b + shift)).verdict for a, b in pairs)
+        for shift in (0, 2)
+    )
+    assert steady["within the usual"] >= 20
+    assert steady["more than usual"] <= 4
+    assert moved["more than usual"] >= 10
+    assert moved["more than usual"] + moved["differs"] >= 24
+
+
 def test_atoms_and_constants():
     on = [wander(seed, step=1) > limit for seed, limit in ((1, 0), (2, 0), (3, 0.5))]
     a, b, c = (estimate(130.0 * each) for each in on)
@@ -58,9 +83,13 @@ def test_atoms_and_constants():
     assert (compare(five, six).differs, compare(five, six).shift) == (True, 1)
 
 
-def test_a_shift_on_a_circle_goes_the_short_way():
-    a, b = (estimate(mean + 9 * wander(mean), circular=(0, 360)) for mean in (350, 10))
-    assert compare(a, b).shift == pytest.approx(20, abs=2)
+@pytest.mark.parametrize("start", [350, 0, 170])
+def test_on_a_circle_it_makes_no_difference_where_the_seam_lies(start):
+    a, b = start + 9 * wander(1), start + 20 + 9 * wander(2)
+    found = compare(*(estimate(each, circular=(0, 360)) for each in (a, b)))
+    plain = compare(estimate(a), estimate(b))
+    assert found.shift == pytest.approx(b.mean() - a.mean(), abs=0.05)
+    assert (found.gap, found.usual_gap) == pytest.approx((plain.gap, plain.usual_gap), abs=0.004)
 
 
 def test_what_cannot_be_compared_is_named():

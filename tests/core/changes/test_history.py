@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from stream_kde import StreamKDE, compare
 from stream_kde.history.calendar import DAY, HOUR, WEEK
 from stream_kde.history.recorder import Recorder
-from stream_kde.history.spans import aged, distribution_of
+from stream_kde.history.spans import Span, aged, distribution_of
 from stream_kde.simulators import ornstein_uhlenbeck
-from stream_kde.state import encode
+from stream_kde.state import decode, encode
 
 MIDNIGHT = 20_000 * DAY
 SHARES = np.linspace(0.02, 0.98, 49)
@@ -49,6 +50,24 @@ def test_an_hour_of_many_batches_keeps_its_distribution_in_2_kib(shape):
         assert np.abs(found - SHARES).max() < 0.015
         assert span.quantile([0, 1]).tolist() == [hour.min(), hour.max()]
         assert len(encode(span.closed())) <= 2048
+
+
+@pytest.mark.parametrize("hours", [1, 12])
+def test_a_meters_common_levels_keep_their_shares_among_hundreds_of_rare_ones(hours):
+    values = np.floor(np.exp(1.5 * noise(36_000) + 1.5))
+    estimate = recorded(values, np.arange(values.size) * hours / 10)
+    found, levels = distribution_of(estimate.history, estimate.marginal(0)), np.arange(200.0)
+    assert found.share(2, 2) == pytest.approx(np.mean(values == 2), abs=0.001)
+    assert found.cdf(levels) == pytest.approx(np.mean(values <= levels[:, None], 1), abs=0.015)
+    assert found.quantile(0.5) == estimate.history[0].quantile(0.5) == np.median(values)
+
+
+def test_a_span_saved_with_no_flag_for_each_knot_still_keeps_a_heavy_value_exact():
+    values = np.maximum(noise(3_600), 0)
+    span = replace(recorded(values, np.arange(3_600.0)).history[0].closed(), exact=False)
+    found = decode(encode(span), Span).quantile(SHARES)
+    assert found == pytest.approx(np.quantile(values, SHARES), abs=0.04)
+    assert not found[SHARES < 0.45].any()
 
 
 def test_chunking_and_saving_change_nothing():

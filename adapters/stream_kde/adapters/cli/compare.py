@@ -83,7 +83,7 @@ def compare(
     if not as_json:
         show_comparisons((a, b), rows)
     for row in rows if as_json else ():
-        figures = msgspec.structs.asdict(row.comparison)
+        figures = msgspec.structs.asdict(row.comparison) | {"verdict": row.comparison.verdict}
         quantiles = {"a": row.a.quantiles, "b": row.b.quantiles}
         click.echo(msgspec.json.encode({"series": row.series, **figures, "quantiles": quantiles}))
 

@@ -15,20 +15,19 @@ from stream_kde.adapters.views.terminal import say
 from stream_kde.changes.events import Anomaly, Change, Drift, Event, Silence
 from stream_kde.wording import counted, duration, percent
 
-_VERDICTS = {True: "yes", False: "no", None: "too short to tell"}
-
 
 def show_comparisons(titles: Sequence[str], rows: Sequence[Compared]) -> None:
     say(f"A is {titles[0]}, and B is {titles[1]}.", Console(), "dim")
     _show(
         {
             "series": readable(row.series),
-            "differs": _VERDICTS[row.comparison.differs],
+            "verdict": row.comparison.verdict,
             "median A": value(row.a.quantiles["0.5"], row.a.quantiles),
             "median B": value(row.b.quantiles["0.5"], row.a.quantiles),
             "shift": "+" * (row.comparison.shift > 0)
             + value(row.comparison.shift, row.a.quantiles),
             "gap": percent(row.comparison.gap),
+            "usual": "-" if row.comparison.usual_gap is None else percent(row.comparison.usual_gap),
             "at": value(row.comparison.at, row.a.quantiles),
             "p": "-" if row.comparison.differs is None else f"{row.comparison.p_value:.2g}",
         }
@@ -85,7 +84,7 @@ def _show(rows: Iterable[dict[str, str]]) -> None:
     table = Table(box=None, pad_edge=False, collapse_padding=True, padding=(0, 2, 0, 0))
     for row in rows:
         for heading in list(row)[len(table.columns) :]:
-            left = heading in ("series", "differs", "from", "to")
+            left = heading in ("series", "verdict", "from", "to")
             table.add_column(heading, justify="left" if left else "right", overflow="fold")
         cells = (
             printable(cell).encode(console.encoding, "backslashreplace") for cell in row.values()
