@@ -159,7 +159,7 @@ def distribution_of(spans: Sequence[Span], like: "Distribution") -> "Distributio
 
 
 def _scattered(span: Span) -> tuple[Floats, Floats, Flags]:
-    """Knots, seconds and singles, with each mean spread out again as far as its nearer neighbour."""
+    """Knots, seconds and singles, with each mean spread out again toward its neighbours."""
     knots, seconds, singles = span.knots, span.seconds, span.singles
     if singles.all():
         return knots, seconds, singles
