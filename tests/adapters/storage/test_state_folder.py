@@ -1,12 +1,14 @@
 """The journal and the checkpoint. A copy of a folder in use stands for what a crash leaves."""
 
 import asyncio
+import csv
 import json
 import shutil
 import sqlite3
 import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
@@ -151,7 +153,7 @@ def _execute(statement):
         (_execute("UPDATE saved SET position = 3 WHERE name = 'plant/1'"), "checksum"),
         (_execute("DELETE FROM saved WHERE name = 'plant/2'"), "lost 'plant/2'"),
         (_execute("DELETE FROM saved WHERE kind = 'service'"), "older than the journal"),
-        (_execute("PRAGMA user_version = 3"), "upgrade"),
+        (_execute("PRAGMA user_version = 4"), "upgrade"),
     ],
 )
 def test_an_unfit_checkpoint_is_refused_and_left_alone(folder, spoil, complaint):
@@ -254,10 +256,71 @@ def test_show_prints_saved_series_while_the_service_runs(folder):
     assert "no saved state" in command("show", "--state", folder / "nowhere").output
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_folder_of_every_version_loads(tmp_path, version):
+@pytest.mark.parametrize("version", [1, 2, 3])
+async def test_a_folder_of_every_version_loads(tmp_path, version):
     """It holds 0 to 39 on plant/0, a second apart: 30 in the checkpoint and 10 in the journal."""
-    shutil.copytree(SAVED / f"folder-{version}", tmp_path / "state")
-    report = json.loads(command("show", "--state", tmp_path / "state", "--json").stdout)
+    folder = shutil.copytree(SAVED / f"folder-{version}", tmp_path / "state")
+    report = json.loads(command("show", "--state", folder, "--json", "plant/0").stdout)
     assert (report["series"], report["readings"]) == ("plant/0", 40)
     assert report["quantiles"]["0.5"] == pytest.approx(19.5, abs=1.5)
+    with running(folder) as run:
+        await run.checkpoint()
+    assert saved(folder)["plant/0"]["quantiles"] == report["quantiles"]
+
+
+def minutes(first, last):
+    """A reading a minute on plant/hours."""
+    return [
+        ("plant/hours", b'{"ts": %d, "value": %d}' % (START + 60 * minute, minute % 7))
+        for minute in range(first, last)
+    ]
+
+
+def readings_in_history(folder):
+    rows = csv.DictReader(command("history", "--state", folder, "plant/hours").stdout.splitlines())
+    return [int(row["readings"]) for row in rows]
+
+
+async def test_the_history_file_of_version_2_moves_into_the_database(tmp_path):
+    """It holds minutes(0, 3000), filed ahead of a checkpoint that has the first 1,500."""
+    folder = shutil.copytree(SAVED / "folder-2-history", tmp_path / "state")
+    with running(tmp_path / "new") as run:
+        run.take(minutes(0, 3000))
+    assert readings_in_history(folder) == readings_in_history(tmp_path / "new")
+    for each in folder, tmp_path / "new":
+        with running(each) as run:
+            run.take(minutes(3000, 4500))
+            await run.checkpoint()
+    assert not (folder / "history.sqlite").exists()
+    assert readings_in_history(folder) == readings_in_history(tmp_path / "new")
+
+
+async def test_history_outlives_a_failed_write_and_a_run_without_it(tmp_path, monkeypatch):
+    with running(tmp_path) as run:
+        run.take(minutes(0, 2000))
+        with monkeypatch.context() as patch:
+            patch.setattr(run.checkpointer.journal, "sync", Mock(side_effect=OSError))
+            with pytest.raises(OSError):  # noqa: PT011
+                await run.checkpoint()
+        await run.checkpoint()
+    before = readings_in_history(tmp_path)
+    assert sum(before) == 2000
+    with running(tmp_path, DEFAULTS.overridden(history=False)) as run:
+        run.take(minutes(2000, 5000))
+        await run.checkpoint()
+    assert readings_in_history(tmp_path) == before
+    with running(tmp_path) as run:
+        run.take(minutes(5000, 6000))
+    after = readings_in_history(tmp_path)
+    assert after[: len(before)] == before
+    assert 3000 <= sum(after) < 6000
+
+
+async def test_the_database_shrinks_after_a_reset(tmp_path):
+    with running(tmp_path) as run:
+        run.take(stream(40, 60))
+        await run.checkpoint()
+    full = (tmp_path / FILE_NAME).stat().st_size
+    with running(tmp_path) as run:
+        await run.checkpointer.write_resets([f"plant/{number}" for number in range(1, 40)])
+        assert sum(map(len, contents(tmp_path).values())) < full / 2

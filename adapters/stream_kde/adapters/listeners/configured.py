@@ -1,12 +1,11 @@
 """The listeners that the settings switch on."""
 
-from stream_kde.adapters.listeners.history import History
 from stream_kde.adapters.service.listener import Listener
 from stream_kde.adapters.settings import Settings
 
 
 def configured_listeners(settings: Settings) -> list[Listener]:
-    listeners: list[Listener] = [History()]
+    listeners: list[Listener] = []
     if settings.service.http is not None:
         from stream_kde.adapters.listeners.metrics import Metrics
 

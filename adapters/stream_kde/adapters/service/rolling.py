@@ -73,6 +73,7 @@ class RollingRecorder:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         stack.enter_context(locked(self._state))
         self._store = stack.enter_context(closing(Store(self._state, create=True)))
+        self._store.upgrade()
         progress = self._progress()
         self._show(progress.newest)
         if not (progress.client_id and progress.client_id.startswith(broker.client_id or "")):

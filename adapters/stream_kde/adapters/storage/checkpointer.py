@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from stream_kde.adapters.storage.identity import next_identity
 from stream_kde.adapters.storage.recovery import Checkpoint, Counts, Recovery, service_row
 from stream_kde.adapters.storage.set_aside import set_aside_unfit
 from stream_kde.adapters.storage.store import Row, Store, StoreError
+from stream_kde.history.spans import Span
 
 # A checkpoint is due when the journal has so many bytes, or took so many seconds of CPU to apply,
 # which a crash would cost again.
@@ -39,6 +40,7 @@ class Checkpointer:
         self.settings = settings
         self._last_checkpoint = time.monotonic()
         self._checkpointed = -1
+        self._closed: dict[str, list[Span]] = {}  # taken out of their series, and not yet written
         self.saving = asyncio.Lock()
         """A series must not be evicted or reset while another task is still writing it."""
         self.before_series: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
@@ -54,8 +56,7 @@ class Checkpointer:
         folder, settings = self.folder, self.settings
         stack.enter_context(locked(folder))
         # A journal is only ever made after the store, so one without a store means a loss.
-        self._writer = stack.enter_context(closing(Store(folder, create=not journal.files(folder))))
-        self.store = stack.enter_context(closing(Store(folder)))
+        self.store = stack.enter_context(closing(Store(folder, create=not journal.files(folder))))
         set_aside_unfit(folder, self.store, settings)
         self.recovery = stack.enter_context(closing(Recovery(folder, self.store, settings)))
         self.recovery.verify()
@@ -63,8 +64,11 @@ class Checkpointer:
         self.identity = next_identity(self.recovery.identity, settings)
         self.old_topics = sorted(set(self.identity.topics) - {*settings.broker.topics})
         resets = [Row("series", name, self.recovery.end, b"") for name in self.recovery.resets]
-        self._writer.upgrade()
+        self.store.upgrade()
+        self._writer = stack.enter_context(closing(Store(folder)))
         self._writer.write([self._identity(), *resets])
+        with suppress(StoreError):  # it needs room on the disk, and can wait
+            self._writer.shrink()
         self.journal = stack.enter_context(closing(journal.Journal(folder, self.recovery.end)))
         self._thread = stack.enter_context(ThreadPoolExecutor(1, "stream_kde store"))
 
@@ -122,15 +126,24 @@ class Checkpointer:
                     used.pop(name, None)
 
     async def write_resets(self, names: list[str]) -> None:
+        for name in names:
+            self._closed.pop(name, None)
         await self.write([Row("series", name, self.applier.position, b"") for name in names])
+        await asyncio.wrap_future(self._thread.submit(self._writer.shrink))
 
     async def write(self, rows: list[Row]) -> None:
+        """In one transaction, with the closed spans of the series among them."""
+        saved = (row.name for row in rows if row.kind == "series")
+        closed = {name: self._closed[name] for name in saved if name in self._closed}
+
         def write() -> None:
             # A row must never be ahead of the journal that a power cut would leave.
             self.journal.sync()
-            self._writer.write(rows)
+            self._writer.write(rows, closed)
 
         await asyncio.wrap_future(self._thread.submit(write))
+        for name in closed:
+            self._closed.pop(name, None)
 
     async def _save(self, names: list[str]) -> None:
         applier = self.applier
@@ -154,13 +167,16 @@ class Checkpointer:
 
     def _export(self, name: str) -> list[Row]:
         """A series that has failed stays unsaved, and so in memory."""
-        applier = self.applier
+        applier, pipeline = self.applier, self.applier.pipeline
         if name not in applier.unsaved or applier.has_failed(name):
             return []
         try:
-            rest, sums = applier.pipeline.export_parts(name)
+            if name in pipeline.whole and (recorder := pipeline.estimator(name).recorder):
+                self._closed.setdefault(name, []).extend(recorder.spans[:-1])
+                recorder.spans = recorder.spans[-1:]
+            rest, sums = pipeline.export_parts(name)
         except Exception as error:
-            applier.pipeline.count("failed", name, error=error)
+            pipeline.count("failed", name, error=error)
             return []
         applier.unsaved.discard(name)
         rows = [Row("series", name, applier.position, rest)]

@@ -1,7 +1,6 @@
 """When settings change, keeps the series whose sums no longer apply in a folder of their own."""
 
 import logging
-import shutil
 import tempfile
 import time
 from contextlib import closing
@@ -11,7 +10,7 @@ from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.storage.identity import saved_identity
 from stream_kde.adapters.storage.recovery import Recovery, service_row
-from stream_kde.adapters.storage.store import FILE_NAME, Row, Store
+from stream_kde.adapters.storage.store import Row, Store
 from stream_kde.state import StateError
 
 log = logging.getLogger("stream_kde")
@@ -38,7 +37,8 @@ def set_aside_unfit(folder: Path, store: Store, settings: Settings) -> None:
             fresh.forget(name)
         except StateError as error:
             aside = aside or _new_store(folder)
-            aside.write([service_row(identity), Row("series", name, 0, data)])
+            history = sorted(store.spans(name), key=lambda span: span.clock)
+            aside.write([service_row(identity), Row("series", name, 0, data)], {name: history})
             unfit[name] = error
     if aside:
         aside.close()
@@ -54,8 +54,4 @@ def set_aside_unfit(folder: Path, store: Store, settings: Settings) -> None:
 
 def _new_store(folder: Path) -> Store:
     made = tempfile.mkdtemp(prefix=time.strftime("before-%Y-%m-%d-"), dir=folder)
-    # Listeners' own files, such as the history, will forget these series too.
-    for path in folder.glob("*.sqlite*"):
-        if not path.name.startswith(FILE_NAME):
-            shutil.copy(path, made)
     return Store(Path(made), create=True)

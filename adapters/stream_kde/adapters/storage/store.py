@@ -1,43 +1,43 @@
-"""Checkpoints, in an SQLite file, which makes each write atomic.
+"""A state folder's SQLite database: checkpoints and history, written in the same transactions.
 
-A series is saved with the journal position that it had reached. So series are saved one by one,
-only when they have changed, and while readings keep coming. Its sums have a row of their own, since
-they are large and change less often.
+A series is saved with the journal position that it had reached. So series can be saved one by one,
+only when they have changed, and while readings keep coming. A series' sums have a row of their own,
+since they are large and change less often. Its closed hours move to the table `spans` as its sums
+are written, so each hour is in exactly one of the two.
 """
 
+import math
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from stream_kde.adapters.errors import UserError
-from stream_kde.state import StateError
+from stream_kde.history.calendar import Cell
+from stream_kde.history.spans import Span, aged
+from stream_kde.migrations.folder_state import HISTORY_FILE, migrate_folder, view_as_current
+from stream_kde.state import StateError, decode, encode
 
 FILE_NAME = "checkpoint.sqlite"
-VERSION = 2
-Kind = Literal["series", "sums", "listener", "service"]
+VERSION = 3
+Kind = Literal["series", "sums", "listener", "service", "relay"]
 
-_SCHEMA = """
-PRAGMA page_size = 4096;
-PRAGMA journal_mode = WAL;
-BEGIN;
-CREATE TABLE saved (
-    kind TEXT, name TEXT, position INTEGER, checksum INTEGER, data BLOB, PRIMARY KEY (kind, name)
-);
-CREATE TABLE resets (name TEXT PRIMARY KEY);
-PRAGMA user_version = 1;
-COMMIT;
-"""
 _EMPTY = "length(data) = 0"
 # The indexes let a start learn where every series stands without reading any of them.
-_UPGRADE = f"""
-BEGIN;
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS saved (
+    kind TEXT, name TEXT, position INTEGER, checksum INTEGER, data BLOB, PRIMARY KEY (kind, name)
+);
 CREATE INDEX IF NOT EXISTS places ON saved (kind, name, position);
 CREATE INDEX IF NOT EXISTS emptied ON saved (kind, name) WHERE {_EMPTY};
+CREATE TABLE IF NOT EXISTS resets (name TEXT PRIMARY KEY);
+CREATE TABLE main.spans (
+    series TEXT, start REAL, length REAL, clock REAL, data BLOB,
+    PRIMARY KEY (series, start, length, clock)
+);
 PRAGMA user_version = {VERSION};
-COMMIT;
 """
 
 
@@ -61,7 +61,7 @@ class Store:
     """One connection, for one thread at a time."""
 
     def __init__(self, folder: Path, *, create: bool = False) -> None:
-        self.path = folder / FILE_NAME
+        self.path, self._old_history = folder / FILE_NAME, folder / HISTORY_FILE
         if not self.path.is_file():
             if not create:
                 raise StoreError(f"there is no saved state in {folder}")
@@ -77,9 +77,15 @@ class Store:
                 raise
 
     def upgrade(self) -> None:
-        """Call this before writing. An older release will then refuse the folder."""
+        """Migrate an older folder. Call this before writing; older releases then refuse it."""
         with self._explained():
-            self._db.executescript(_UPGRADE)
+            if self._version() < VERSION:
+                steps = migrate_folder(self._old_history.exists())
+                self._db.executescript(f"BEGIN; DROP VIEW spans; {_SCHEMA} {steps} COMMIT;")
+                if self._old_history.exists():
+                    self._db.execute("DETACH history")
+        for path in self.path.parent.glob(f"{HISTORY_FILE}*"):
+            path.unlink()
 
     def freeze(self) -> None:
         """From now on, see the file as it is at the next read, whatever a service writes."""
@@ -100,22 +106,22 @@ class Store:
             )
         return row
 
-    def positions(self) -> dict[str, tuple[int, bool]]:
-        """For each series: its position, and whether it has data."""
-        rows = "FROM saved WHERE kind = 'series'"
+    def positions(self, kind: Kind = "series") -> dict[str, tuple[int, bool]]:
+        """For each row of a kind: its position, and whether it has data."""
+        rows = f"FROM saved WHERE kind = '{kind}'"
         with self._explained():
             emptied = {name for (name,) in self._db.execute(f"SELECT name {rows} AND {_EMPTY}")}
             found = self._db.execute(f"SELECT name, position {rows} ORDER BY name")
             return {name: (position, name not in emptied) for name, position in found}
 
-    def drop_resets(self, before: int) -> None:
-        """Delete the rows of series that were reset, once a checkpoint has passed them."""
-        with self._explained(), self._db:
-            query = f"DELETE FROM saved WHERE kind = 'series' AND {_EMPTY} AND position < ?"
-            self._db.execute(query, (before,))
+    def spans(self, series: str) -> list[Span]:
+        """A series' closed spans, in no order."""
+        with self._explained():
+            rows = self._db.execute("SELECT data FROM spans WHERE series = ?", (series,))
+            return [decode(data, Span) for (data,) in rows]
 
-    def write(self, rows: Iterable[Row]) -> None:
-        """All of them or none. A row that resets a series settles the request for that."""
+    def write(self, rows: Iterable[Row], closed: Mapping[str, Sequence[Span]] = {}) -> None:
+        """Write rows and add closed spans, all or none. A reset deletes the rest of its series."""
         with self._explained(), self._db:
             for row in rows:
                 self._db.execute(
@@ -123,10 +129,28 @@ class Store:
                     (row.kind, row.name, row.position, row.checksum(), row.data),
                 )
                 if row.kind == "series" and not row.data:
-                    self._db.execute("DELETE FROM resets WHERE name = ?", (row.name,))
-                    self._db.execute(
-                        "DELETE FROM saved WHERE kind = 'sums' AND name = ?", (row.name,)
-                    )
+                    for rest in (
+                        "resets WHERE name = ?",
+                        "saved WHERE kind = 'sums' AND name = ?",
+                        "spans WHERE series = ?",
+                    ):
+                        self._db.execute(f"DELETE FROM {rest}", (row.name,))
+            for series, spans in closed.items():
+                self._add_spans(series, spans)
+
+    def drop_resets(self, before: int) -> None:
+        """Delete the rows that mark resets, once a checkpoint has passed them."""
+        with self._explained(), self._db:
+            query = f"DELETE FROM saved WHERE kind = 'series' AND {_EMPTY} AND position < ?"
+            self._db.execute(query, (before,))
+
+    def shrink(self) -> None:
+        """Rewrite the file if over half of it is unused. Smaller holes are soon filled again."""
+        with self._explained():
+            query = "SELECT * FROM pragma_freelist_count, pragma_page_count"
+            free, pages = self._db.execute(query).fetchone()
+            if 2 * free > pages:
+                self._db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def request_resets(self, names: Iterable[str]) -> None:
         """Left for the service to carry out, so that it works whether or not one is running."""
@@ -140,27 +164,51 @@ class Store:
     def close(self) -> None:
         self._db.close()
 
+    def _add_spans(self, series: str, spans: Sequence[Span]) -> None:
+        """Merge new spans into those on file, and age any that they make old."""
+        query = "SELECT start, length, clock FROM spans WHERE series = ?"
+        filed = {Cell(*cell): clock for *cell, clock in self._db.execute(query, (series,))}
+        # Version 2 filed a span first, and only later took it out of its series.
+        newest = max(filed.values(), default=-math.inf)
+        if not (spans := [span for span in spans if span.clock > newest]):
+            return
+        now = spans[-1].cell.start
+        changing = {span.cell for span in spans} | {cell for cell in filed if cell.successor(now)}
+        for cell in list(changing):
+            while longer := cell.successor(now):
+                changing.add(cell := longer)
+        old, these = [], "FROM spans WHERE series = ? AND start = ? AND length = ?"
+        for cell in changing.intersection(filed):
+            (data,) = self._db.execute(f"SELECT data {these}", (series, *cell)).fetchone()
+            old.append(decode(data, Span))
+            self._db.execute(f"DELETE {these}", (series, *cell))
+        rows = [(series, *span.cell, span.clock, encode(span)) for span in aged([*old, *spans])]
+        self._db.executemany("INSERT INTO spans VALUES (?, ?, ?, ?, ?)", rows)
+
+    def _version(self) -> int:
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
     def _check_version(self, create: bool) -> None:
-        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        version = self._version()
         if version > VERSION:
             raise StoreError(f"{self.path} has version {version}; upgrade stream-kde to read it")
         if version < 1:
             if not create or self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 raise StoreError(f"{self.path} is damaged, or is not a checkpoint")
-            self._db.executescript(_SCHEMA)
+            self._db.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {_SCHEMA} COMMIT;")
+        elif version < VERSION:
+            if has_history := self._old_history.exists():
+                self._db.execute("ATTACH ? AS history", (str(self._old_history),))
+            self._db.execute(view_as_current(has_history))
 
-    def _explained(self) -> AbstractContextManager[None]:
-        return explained(self.path, "the folder")
-
-
-@contextmanager
-def explained(path: Path, movable: str) -> Iterator[None]:
-    """SQLite's errors as a `StoreError`. Moving `movable` aside is the last remedy for damage."""
-    try:
-        yield
-    except sqlite3.OperationalError as error:
-        raise StoreError(f"cannot use {path}: {error}") from None
-    except (sqlite3.DatabaseError, UnicodeDecodeError, StateError) as error:
-        raise StoreError(
-            f"{path} is damaged ({error}). Restore a backup, or move {movable} aside."
-        ) from None
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Raise SQLite's errors as a `StoreError`."""
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise StoreError(f"cannot use {self.path}: {error}") from None
+        except (sqlite3.DatabaseError, UnicodeDecodeError, StateError) as error:
+            raise StoreError(
+                f"{self.path} is damaged ({error}). Restore a backup, or move the folder aside."
+            ) from None
