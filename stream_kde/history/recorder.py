@@ -1,5 +1,6 @@
 """Cuts held readings into spans. It works a batch at a time, so a single reading costs nothing."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -23,6 +24,8 @@ class Recorder(msgspec.Struct):
     """Whether closed spans are taken away to be kept elsewhere. If not, they age here."""
     spans: tuple[Span, ...] = ()
     age_at: int = _AGE_EVERY
+    until: float = math.inf
+    """The stamp after which nothing is recorded, while history is turned off."""
 
     def absorb(self, held: Held) -> None:
         if held.values.shape[1] > 1:
@@ -30,6 +33,9 @@ class Recorder(msgspec.Struct):
         spans, stamps = list(self.spans), held.stamps
         steps_back = np.flatnonzero(stamps[1:] < stamps[:-1]) + 1
         for first, last in pairwise(sorted({*held.edges.tolist(), *steps_back.tolist()})):
+            last = first + int(stamps[first:last].searchsorted(self.until, "right"))
+            if last == first:
+                continue
             rows = slice(first, last)
             _record(spans, held.values[rows, 0], stamps[rows], held.clocks[first : last + 1])
             if not self.archived and len(spans) >= self.age_at:
@@ -44,12 +50,6 @@ class Recorder(msgspec.Struct):
             origin = (spans or later)[0].origin
             _append(spans, msgspec.structs.replace(span, origin=origin, clock=span.clock + delay))
         self.spans = tuple(spans)
-
-    def forget(self, filed: Span) -> None:
-        """Drop the closed spans up to one that is safe in the archive."""
-        if self.spans and self.spans[0].origin == filed.origin:
-            later = (span for span in self.spans[:-1] if span.clock > filed.clock)
-            self.spans = (*later, self.spans[-1])
 
 
 def _append(spans: list[Span], new: Span) -> None:

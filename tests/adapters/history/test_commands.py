@@ -22,11 +22,12 @@ from support.live import until
 from stream_kde.adapters.aio import Reading, watch
 from stream_kde.adapters.cli import main
 from stream_kde.adapters.files.log import GAP_TOPIC, log_line
-from stream_kde.adapters.history.archive import FILE_NAME, file_spans, filed_series, whole_history
+from stream_kde.adapters.history.archive import whole_history
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings, TopicSettings
 from stream_kde.adapters.storage.recovery import saved_pipeline
+from stream_kde.adapters.storage.store import FILE_NAME, Store
 from stream_kde.history.calendar import DAY, HOUR
 from stream_kde.history.spans import aged
 from stream_kde.simulators import ornstein_uhlenbeck
@@ -57,8 +58,6 @@ def state(tmp_path_factory):
         for row, moment in enumerate(TIMES.tolist()):
             for series, values in SERIES.items():
                 yield Reading(series, values[row], moment)
-        while len(await asyncio.to_thread(filed_series, folder)) < 3:  # noqa: ASYNC110
-            await asyncio.sleep(0.1)
 
     async def run():
         tables = {"b": TopicSettings(spec=(-np.inf, 21)), "none": TopicSettings(history=False)}
@@ -211,22 +210,24 @@ def test_filing_a_day_at_a_time_and_twice_over_bounds_the_disk_and_loses_nothing
     pipeline, times = Pipeline(history=True, archived=True), MARCH + np.arange(0, 100 * DAY, 900)
     pipeline.extend("a", np.sin(times), times)
     estimate = pipeline.report("a").estimate
-    for start in range(0, len(estimate.history) - 30, 30):
-        file_spans(tmp_path, {"a": estimate.history[max(start - 9, 0) : start + 30]}, ())
+    with closing(Store(tmp_path, create=True)) as store:
+        for start in range(0, len(estimate.history) - 30, 30):
+            store.write([], {"a": estimate.history[max(start - 9, 0) : start + 30]})
     assert encode(whole_history(tmp_path, "a", estimate)) == encode(aged(estimate.history))
     with closing(sqlite3.connect(tmp_path / FILE_NAME)) as db:
         count, largest = db.execute("SELECT count(*), max(length(data)) FROM spans").fetchone()
     assert count < 300
     assert largest <= 2048
-    pipeline.forget("a")
-    pipeline.extend("a", [1.0, 2.0], [0.0, 1.0])
-    assert len(whole_history(tmp_path, "a", pipeline.report("a").estimate)) == 1
 
 
 async def test_history_survives_kill_9_exactly_and_goes_with_a_reset(mosquitto, tmp_path):
     rows = [{"ts": t, "value": x} for t, x in zip(TIMES.tolist(), STEADY.tolist(), strict=True)]
     messages = [("plant/a", json.dumps(rows[k : k + 10]).encode()) for k in range(0, len(rows), 10)]
-    service = ServiceProcess(tmp_path, mosquitto.url)
+    service = ServiceProcess(tmp_path, mosquitto.url, "[service]\ncheckpoint = 0.05")
+
+    def filed():
+        with closing(Store(service.state)) as store:
+            return store.spans("plant/a")
 
     def feed(start, stop):
         service.start()
@@ -236,13 +237,13 @@ async def test_history_survives_kill_9_exactly_and_goes_with_a_reset(mosquitto, 
 
     try:
         await asyncio.to_thread(feed, 0, 250)
-        await until(lambda: filed_series(service.state))
+        await until(filed)
         service.stop(9)
         await asyncio.to_thread(feed, 250, len(messages))
         with saved_pipeline(service.state) as saved:
             spans = whole_history(service.state, "plant/a", saved.report("plant/a").estimate)
         await asyncio.to_thread(command, "reset", "plant/a", "--state", service.state)
-        await until(lambda: not filed_series(service.state))
+        await until(lambda: not filed())
     finally:
         service.stop(9)
     undisturbed = Pipeline(history=True)

@@ -11,6 +11,7 @@ from stream_kde.adapters.decoding.fields import Field, Topic
 from stream_kde.adapters.decoding.influx import point_of
 from stream_kde.adapters.decoding.joint import joined
 from stream_kde.adapters.decoding.payload import RefusedError, parse
+from stream_kde.adapters.decoding.vocabulary import clock_rank
 from stream_kde.adapters.decoding.walk import Walk
 from stream_kde.adapters.names import MAIN_FIELD, OUTPUT_PREFIX, source_name
 from stream_kde.adapters.readings import Found, Message
@@ -62,6 +63,9 @@ class Decoder(Walk):
         """Whether the last message's sender is silent for as long as its values hold."""
         self.gone: tuple[str, ...] = ()
         """The devices that it said have gone, as the starts of their series' names."""
+        self.carried: list[Found] = []
+        """Every reading in the last message, before any are joined or dropped as repeats."""
+        self._document: object = None
         self.again: list[Message] = []
         """If it showed that its topic's series mix several devices: the messages that made them.
 
@@ -75,9 +79,10 @@ class Decoder(Walk):
             self.memory.sleeping.update(message.topic.split("/")[1:2])
         if self._cached > self._most_cached:
             self._roots, self._latest, self._cached, self._opening_bytes = {}, {}, 0, 0
+        self.carried, self.gone, self.batched, self._document = [], (), False, None
         root = self._roots.get(message.topic) or self._open(message.topic)
         topic, found = root.topic, self._begin(message.received)
-        self.by_exception, self.gone = False, ()
+        self.by_exception = False
         if topic.settings.ignore:
             raise RefusedError("ignored")
         if topic.address:
@@ -88,11 +93,18 @@ class Decoder(Walk):
             self._payload(root, message)
         if self.memory.unreachable and not self.memory.unreachable.isdisjoint(topic.sources):
             found = [(series, math.nan, time) for series, _, time in found]
+        self.carried = found
         if topic.settings.joint:
             found = joined(topic.axes, found, self._leave_out)
         if topic.opening is not None:
             self._keep_opening(topic, topic.opening, message)
         return self._news(topic, found) if topic.resends and not self.batched else found
+
+    @property
+    def rest(self) -> list[tuple[str, object]]:
+        """The last message's text and boolean fields, other than clocks."""
+        items = self._document.items() if type(self._document) is dict else ()
+        return [(k, v) for k, v in items if type(v) in (str, bool) and clock_rank(k) is None]
 
     @property
     def undecided(self) -> bool:
@@ -121,7 +133,7 @@ class Decoder(Walk):
             raise RefusedError("retained")
         if not 0 < len(message.payload) <= self._limits.payload_bytes:
             raise RefusedError("too_large" if message.payload else "empty")
-        document = parse(message.payload)
+        self._document = document = parse(message.payload)
         if type(document) is dict:
             self._object(root, document, None, 1, True)
         elif type(document) is not list:

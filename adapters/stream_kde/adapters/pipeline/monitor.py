@@ -8,10 +8,12 @@ import msgspec
 import numpy as np
 
 from stream_kde.adapters.pipeline.report import Overdue
+from stream_kde.adapters.pipeline.shelf import switch_history
 from stream_kde.adapters.settings.listeners import EventSettings
 from stream_kde.arrays import Floats
 from stream_kde.changes.events import Change, Event, Silence
 from stream_kde.changes.silence import Pulse
+from stream_kde.history.recorder import Recorder
 from stream_kde.state import decode, encode
 
 if TYPE_CHECKING:
@@ -47,12 +49,7 @@ class Monitor:
         self._name, self.pulse, self._max_hold = name, saved.pulse, estimator.settings.max_hold
         self._tell = watching.tell if watching.events else None
         self.alerts: Alerts | None = None
-        if not watching.history:
-            estimator.recorder = None
-        elif estimator.recorder is None:
-            from stream_kde.history.recorder import Recorder
-
-            estimator.recorder = Recorder(watching.archived)
+        switch_history(estimator, Recorder(watching.archived) if watching.history else None)
         if watching.events or watching.changes:
             from stream_kde.changes import alerts
 

@@ -27,7 +27,6 @@ from stream_kde.state import decode, encode
 
 if TYPE_CHECKING:
     from stream_kde import StreamKDE
-    from stream_kde.history.recorder import Recorder
 
 # When readings stopped, and whether that is certain (see Series.interrupt).
 _Interruption = tuple[float, bool]
@@ -158,12 +157,6 @@ class Registry:
                 # They may be thousands, and all be kept.
                 vars(report)["estimate"] = copy(report.estimate)
                 yield report
-
-    def recorders(self) -> Iterator[tuple[str, "Recorder"]]:
-        """Those of the series in memory."""
-        for name, series in self._resident.items():
-            if recorder := series.estimator.recorder:
-                yield name, recorder
 
     def advance(self, now: float, listening_since: float = -math.inf) -> None:
         """Let time pass with no arrival: series fall overdue, and events kept back are told."""

@@ -4,6 +4,7 @@ Its readings wait until they are worth reading and writing the sums for. Answers
 how readings are divided among calls, so nothing else can tell.
 """
 
+import math
 import struct
 from collections.abc import Callable
 from copy import copy
@@ -20,6 +21,14 @@ if TYPE_CHECKING:
     from stream_kde.history.recorder import Recorder
 
 _MOST_WAITING = 8 << 10  # bytes: 512 single values
+
+
+def switch_history(estimator: "StreamKDE", new: "Recorder | None") -> None:
+    """Turn history on, or off if `new` is None. Either way, what has been recorded stays."""
+    if (recorder := estimator.recorder) is None:
+        estimator.recorder = new
+    else:
+        recorder.until = math.inf if new else min(recorder.until, estimator._timeline.latest)
 
 
 class Shelf(NamedTuple):
@@ -95,8 +104,7 @@ class StandIn:
 
     def _read(self) -> "StreamKDE":
         estimator = stream_kde.StreamKDE.from_bytes(self._shelf.read())
-        if not (self._recorder and estimator.recorder):
-            estimator.recorder = copy(self._recorder)
+        switch_history(estimator, copy(self._recorder))
         single = self.stub.dimensions == 1
         for row in struct.iter_unpack(self._row, self.stub.rows):
             if row[0] < -HUGE:
