@@ -76,6 +76,7 @@ def compared(row: Compared) -> list[tuple[str, str]]:
     return [
         ("shift of the median", "+" * (test.shift > 0) + value(test.shift, known)),
         ("largest gap", f"{percent(test.gap)} of the time, at {value(test.at, known)}"),
+        ("usual gap", "-" if test.usual_gap is None else percent(test.usual_gap)),
         ("p-value", "-" if test.differs is None else rounded(test.p_value)),
     ]
 

@@ -26,7 +26,6 @@ _SCRIPTS = {
     "page": ("text", "charts", "place", "list", "answers", "detail", "main"),
     "comparison": ("text", "charts", "comparison"),
 }
-_VERDICTS = {True: "differs", False: "no difference found", None: "too short to tell"}
 
 
 def chart_library() -> Path:
@@ -78,7 +77,7 @@ def write_comparison(path: Path, titles: tuple[str, str], rows: Sequence[Compare
         {
             "name": sentences.readable(row.series),
             "differs": row.comparison.differs,
-            "verdict": _VERDICTS[row.comparison.differs],
+            "verdict": row.comparison.verdict,
             "reason": row.comparison.reason,
             "figures": sentences.compared(row),
             "curves": [
@@ -88,9 +87,10 @@ def write_comparison(path: Path, titles: tuple[str, str], rows: Sequence[Compare
         }
         for row in rows
     ]
-    verdicts = Counter(row.comparison.differs for row in rows)
-    total = f"{verdicts[True]:,} of {len(rows):,} series differ{'s' * (verdicts[True] == 1)}."
-    total += f" For {verdicts[None]:,}, the records are too short to tell." * (None in verdicts)
+    verdicts = Counter(row.comparison.verdict for row in rows)
+    differing, wider = verdicts["differs"], verdicts["more than usual"]
+    total = f"{differing:,} of {len(rows):,} series differ{'s' * (differing == 1)}."
+    total += f" For {wider:,} more, the gap is wider than within either record." * (wider > 0)
     _write(path, "comparison", {"title": " against ".join(titles), "total": total, "pairs": pairs})
 
 
