@@ -10,10 +10,11 @@ from stream_kde.clock.timeline import Held, Timeline
 from stream_kde.counters import Differencer
 from stream_kde.density.fields import Fields
 from stream_kde.history.recorder import Recorder
-from stream_kde.measured import risk, roughness, selection
+from stream_kde.measured import ladder, risk, roughness
 from stream_kde.measured.calibration import Calibration, Review
 from stream_kde.measured.cycles import Correlator
-from stream_kde.measured.review import carry_out, first_cadences
+from stream_kde.measured.review import carry_out
+from stream_kde.measured.trace import Trace
 from stream_kde.plans.tracker import ThinningTracker
 from stream_kde.settings import Settings
 from stream_kde.sums.bank import Bank
@@ -39,7 +40,6 @@ class Sums(msgspec.Struct):
             bank = Bank.new(risk.new_probes(points, pilot), settings.window, pilot)
         else:
             bank = Bank.new(Lattice.new(dimensions, None, settings.limits), settings.window, pilot)
-        bank.set_lanes(first_cadences(spacing))
         increments = np.array([roughness.new_sums()] * dimensions)
         review = Review(increments, Correlator.new(dimensions, spacing, 0.0))
         fields = Fields.new(0 if settings.at else dimensions, settings.window, settings.circular)
@@ -96,7 +96,7 @@ class State(msgspec.Struct, tag="measured"):
         rows = self.timeline.times.size
         if self.sums or rows < _FIRST_MILESTONE:
             return None
-        rows = math.ceil(selection.cadence_of(selection.rung_above(rows + 0.5) - 1))
+        rows = math.ceil(ladder.cadence_of(ladder.rung_above(rows + 0.5) - 1))
         return State(self.settings, self.timeline.first(rows))
 
     def calibration(self) -> Calibration | None:
@@ -123,6 +123,8 @@ class State(msgspec.Struct, tag="measured"):
         sums.fields.absorb(held, sums.bank, self.settings.circular)
         review, window = sums.review, self.settings.window
         review.correlator.absorb(held, window)
+        trace = review.trace or Trace.new(held.part(0, 1), window)
+        review.trace = trace.after(held, sums.bank.blocks["clock"][0], window)
         first, stop = review.batches, review.batches + held.batches
         later = max(first, _FIRST_SAMPLED)
         strided = range(later + -later % review.stride, stop, review.stride)

@@ -10,19 +10,20 @@ from stream_kde.arrays import Floats
 from stream_kde.measured import kernel_choice, roughness, selection, verdict
 from stream_kde.measured.cycles import Correlator
 from stream_kde.measured.evidence import Evidence, gather
+from stream_kde.measured.ladder import cadence_of, fastest_rung, rung_above
 from stream_kde.measured.risk import candidates
+from stream_kde.measured.trace import Trace
 from stream_kde.settings import Settings
 from stream_kde.status import Status
 from stream_kde.sums.bank import Bank, Blocks
-from stream_kde.sums.basis import Pilot
 from stream_kde.sums.batch_means import BatchMeans, LongRun
 from stream_kde.sums.dependence import Dependence, measure
+from stream_kde.sums.pilot import Pilot
 
 _LEAST_READINGS = 16
+_FIRST_REVIEW = 4  # batches
 # A choice stands until the inflation there strays from the limit by this many standard errors.
-_SLACK, _SLACK_IN_A_WINDOW = 0.9, 1.5
-# The share of the record that a lane must hold to serve a pair.
-_COVER, _COVER_IN_A_WINDOW = 1 / 8, 1 / 2
+_SLACK, _SLACK_IN_A_WINDOW = 0.55, 1.0
 # The blocks carry S over from the pilot to the chosen kernel with about this error.
 _PILOT_ERROR = 0.03
 # Standard errors of S that hold the knee 19 times in 20, since the kernel is uncertain too.
@@ -36,23 +37,22 @@ class Review(msgspec.Struct):
     correlator: Correlator
     batches: int = 0
     stride: int = 1  # between the batches whose increments are sampled
-    due: float = 0.0  # on the observed clock
-    batches_due: int = 0
+    due: float = math.inf  # on the observed clock
+    batches_due: int = _FIRST_REVIEW
     rung: int | None = None  # of the time unit
     settled: bool = False
     cyclic: bool = False
+    trace: Trace | None = None
 
 
 class Calibration:
-    """Each decision is taken when first asked for, from a bank that no longer changes.
-
-    With `planning`, a cadence needs no lane of its own unless there is a cycle to resonate with.
-    """
+    """Each decision is taken when first asked for, from a bank that no longer changes."""
 
     def __init__(
         self, bank: Bank, review: Review, settings: Settings, planning: bool = False
     ) -> None:
-        self.bank, self._review, self._settings, self._planning = bank, review, settings, planning
+        self.bank, self._review, self._settings = bank, review, settings
+        self.trace = review.trace
         self.blocks = bank.by_block()
 
     @cached_property
@@ -114,40 +114,44 @@ class Calibration:
         """S/C₀ under the chosen kernel."""
         blocks, complete = self.evidence.blocks, self.evidence.complete
         means = self.bank.batch_means if complete else BatchMeans.new(0)
-        between, seconds = self.bank.between_blocks(blocks), float(blocks.seconds.sum())
-        found = means.long_run(between, blocks.seconds.size, seconds, self.dependence.modes)
-        time = self.choice.correlation_time * (found.variance / between if between else 1)
-        return LongRun(time, math.hypot(found.error, _PILOT_ERROR))
+        between, time = self.bank.between_blocks(blocks), self.choice.correlation_time
+        found = means.long_run(between, time, blocks.seconds, self.dependence.modes)
+        return LongRun(found.time, math.hypot(found.error, _PILOT_ERROR))
 
     @property
     def correlation_time(self) -> float:
         """The seconds that add as much as one independent reading."""
-        return self.long_run.variance
+        return self.long_run.time
 
     @cached_property
     def time_unit(self) -> int | None:
-        """The rung of the pair (r*, γ̂). None if readings at the present spacing are all news."""
+        """The rung at which the inflation meets the limit; None if every reading is within it."""
         unit = selection.time_unit(self._inflation, self._review.rung, self._slack)
         # A cycle's errors cancel in the long run, though its neighbouring readings are alike.
         if self.cycle and (least := selection.out_of_step(self.cycle)) >= self._fastest:
-            least -= self._steps[self.choice.order, 0.5]
             return least if unit is None else max(unit, least)
         return unit
 
     @cached_property
     def knee(self) -> selection.Knee:
-        inflation, unit, order = self._inflation, self.time_unit, self.choice.order
-        if self._planning and unit is not None and not self.cycle:
-            inflation.lanes.setdefault(unit, selection.Lane(None))
-        return selection.select(inflation, unit, self._steps, order, self._slack)
+        inflation, unit = self._inflation, self.time_unit
+        rung = None if unit is None else selection.select(inflation, unit, self._slack)
+        return selection.Knee(inflation, rung)
+
+    @property
+    def gamma_star(self) -> float:
+        """γ̂ on the grid, or the fixed design's ∞ where every pair takes every reading."""
+        if self.time_unit is None:
+            return math.inf
+        return selection.nearest_gamma(self.gamma_hat, len(self._review.increments))
 
     @property
     def delta_range(self) -> tuple[float, float]:
         knee, doubt = self.knee, math.exp(_DOUBT * self.long_run.error)
         if self.time_unit is None:
             return 0.0, knee.cadence
-        low, high = sorted((knee.cadence, selection.cadence_of(self.time_unit)))
-        return low / (doubt * selection.cadence_of(1)), high * doubt * self.shortfall
+        # The time unit was rounded up to a rung.
+        return cadence_of(self.time_unit - 1) / doubt, knee.cadence * doubt * self.shortfall
 
     @cached_property
     def verdict(self) -> verdict.Verdict:
@@ -157,8 +161,6 @@ class Calibration:
             return verdict.SPED_UP
         undersampled, was_settled = self.time_unit is None, self._review.settled
         found = verdict.judge(self.dependence, self.readings, undersampled, was_settled)
-        if found.status == Status.READY and self.knee.displaced:
-            found = verdict.DISPLACED
         return verdict.with_cycle(found, self.cycle) if self.cycle else found
 
     @property
@@ -175,32 +177,24 @@ class Calibration:
 
     @property
     def _fastest(self) -> int:
-        return selection.fastest_rung(self.evidence.spacing)
+        return fastest_rung(self.evidence.spacing)
 
     @property
     def _slack(self) -> float:
         errors = _SLACK_IN_A_WINDOW if self._settings.window else _SLACK
-        return math.exp(errors * min(self.long_run.error, 0.15)) if self._review.due else 1.0
-
-    @cached_property
-    def _steps(self) -> dict[selection.Pair, int]:
-        return selection.pair_steps(self.choice, self.gamma_hat)
+        reviewed = self._review.due < math.inf
+        return math.exp(errors * min(self.long_run.error, 0.15)) if reviewed else 1.0
 
     @cached_property
     def _inflation(self) -> selection.Inflation:
         bank, seconds, lanes = self.bank, float(self.blocks.seconds.sum()), {}
         variance = bank.basis.term_variance(self.totals / seconds, bank.terms)
-        covers = (bank.counts * bank.lanes["cadence"]).tolist()
-        cover = _COVER_IN_A_WINDOW if self._settings.window else _COVER
-        cover = min(cover * self.evidence.blocks.seconds.sum(), 0.9 * max(covers, default=0))
-        fastest = self._fastest
-        for number, (cadence, *_, excess, compared, squares) in enumerate(bank.lanes.tolist()):
-            rung, weight = selection.rung_above(cadence), compared or math.inf
-            if rung >= fastest and covers[number] > cover:
-                error = math.sqrt(squares / self.dependence.modes) / weight
-                lanes[rung] = selection.Lane(
-                    number, excess / weight / variance, compared / seconds, error
-                )
+        measured = bank.lanes[["cadence", "excess", "compared", "compared_squares"]]
+        for cadence, excess, compared, squares in measured.tolist():
+            if compared:
+                error = math.sqrt(squares / self.dependence.modes) / compared
+                lane = selection.Lane(excess / compared / variance, compared / seconds, error)
+                lanes[rung_above(cadence)] = lane
         spacing, limit = self.evidence.spacing, self._settings.inflation
         # Beside a cycle S is hard to measure and I climbs steeply, so it errs on the safe side.
         time = self.correlation_time * math.exp(2 * self.long_run.error if self.cycle else 0)

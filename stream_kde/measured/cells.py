@@ -1,7 +1,10 @@
 """The paper's estimate f̂ for each grid pair (r, γ)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +14,9 @@ from stream_kde.arrays import Floats
 from stream_kde.jit import vectorised
 from stream_kde.measured import kernel_choice
 from stream_kde.measured.calibration import Calibration
-from stream_kde.measured.selection import Pair
+from stream_kde.measured.ladder import cadence_of, fastest_rung, rung_above
+from stream_kde.measured.selection import Pair, pair_rungs
 from stream_kde.measured.smoother import as_rows
-from stream_kde.sums.basis import Basis
 
 _CURVE_POINTS = 120
 _EXACT_POWERS = 22  # of ten, in a float
@@ -34,26 +37,40 @@ class KernelEstimate:
 
     def at(self, sums: Floats, xs: ArrayLike) -> Floats:
         """Σ K_h(x - reading) at each x, from sums whose last index is the cell."""
-        basis: Basis = self.calibration.bank.basis
         points, shape = as_rows(xs, self.bandwidths.size)
-        values = basis.smooth(sums, self.order, self.bandwidths, points)
+        values = self.calibration.bank.basis.smooth(sums, self.order, self.bandwidths, points)
         return values.reshape((*sums.shape[:-1], *shape))
+
+
+class _Sample(NamedTuple):
+    """The ticks of one cadence, as in `Cell`, and a function that sums the readings taken."""
+
+    cadence: float
+    count_in_all: int
+    offset: float
+    inferred: int
+    taken: Callable[[], Floats | float]
 
 
 @dataclass(frozen=True)
 class Cell:
-    """A pair's lane took `count` readings, `cadence` seconds apart, from `offset` seconds on.
+    """A pair's estimate from `count` readings, `cadence` seconds apart, from `offset` seconds on.
 
-    Those seconds are counted from the first reading and leave outages out. The kernel has order
-    r and reaches `bandwidth` to either side, with a number for each axis if there are several.
+    They span the whole record, or window. The seconds are counted from the first reading and leave
+    outages out. The kernel has order r and reaches `bandwidth` to either side, with a number for
+    each axis if there are several.
+
+    A fast cadence that was taken up late has missed its first `inferred` readings. The full-rate
+    density of that stretch of time stands in for them.
     """
 
     cadence: float
     bandwidth: float | tuple[float, ...]
     count: int
     offset: float
+    inferred: int
     _kernel: KernelEstimate = field(repr=False, compare=False)
-    _lane: int | None = field(repr=False, compare=False)
+    _taken: Callable[[], Floats | float] = field(repr=False, compare=False)
 
     def pdf(self, xs: ArrayLike) -> Floats:
         """As the formula gives it, so an order above 2 can dip below zero."""
@@ -82,10 +99,9 @@ class Cell:
         return xs, pdf
 
     def _shares(self) -> Floats:
-        calibration = self._kernel.calibration
-        if self._lane is None:
-            return np.asarray(calibration.totals / calibration.blocks.seconds.sum())
-        return calibration.bank.lane_sums(self._lane) / self.count
+        """Each cell's share of the readings."""
+        earlier = self._kernel.calibration.blocks.mean_of_first(self.inferred * self.cadence)
+        return np.asarray((self.inferred * earlier + self._taken()) / self.count)
 
 
 @vectorised
@@ -108,22 +124,59 @@ def _sum_within_reach(
         pdf[k] = total / h
 
 
-def cells_of(calibration: Calibration) -> dict[Pair, Cell]:
-    """A pair that has no lane takes every reading."""
-    bank, choice, lanes = calibration.bank, calibration.choice, calibration.knee.lanes
-    offset = float(bank.blocks["clock"][0])
-    sources: dict[int | None, tuple[float, int, float]] = {
-        lane: (cadence, int(following - first), origin + first * cadence)
-        for lane, (cadence, origin, _, first, _, following, *_) in enumerate(bank.lanes.tolist())
-    }
-    sources[None] = calibration.evidence.spacing, int(calibration.readings), offset
+def cells_of(calibration: Calibration, selected: Calibration) -> dict[Pair, Cell]:
+    """Every pair's estimate. Where δ* is the readings' own spacing, each takes every reading.
+
+    The pairs are laid out around the δ* that was `selected`, which on a young stream is from fewer
+    readings than the estimates are.
+    """
+    choice, start = calibration.choice, _start(calibration)
+    rungs = _rungs(calibration, selected)
+    samples = {rung: _sample(calibration, rung) for rung in set(rungs.values())}
+    spacing, readings = calibration.evidence.spacing, int(calibration.readings)
+    scale = readings / calibration.blocks.seconds.sum()
+    everything = _Sample(spacing, readings, start, 0, lambda: scale * calibration.totals)
     cells = {}
     for order in range(1, kernel_choice.ORDERS[-1] + 1):
         kernel = KernelEstimate(calibration, order, choice.indices[order + order % 2])
         bandwidths = tuple(kernel.bandwidths.tolist())
         bandwidth = bandwidths if len(bandwidths) > 1 else bandwidths[0]
         for gamma in schedule.gamma_grid(len(bandwidths)):
-            lane = lanes.get((order, gamma))
-            cadence, count, offset = sources[lane]
-            cells[order, gamma] = Cell(cadence, bandwidth, count, offset, kernel, lane)
+            sample = samples[rungs[order, gamma]] if rungs else everything
+            cadence, count, offset, inferred, taken = sample
+            cells[order, gamma] = Cell(cadence, bandwidth, count, offset, inferred, kernel, taken)
     return cells
+
+
+def _rungs(calibration: Calibration, selected: Calibration) -> dict[Pair, int]:
+    """Each pair's own rung if the trace has it, or else the nearest one that has readings."""
+    choice, knee = selected.choice, selected.knee.rung
+    if knee is None:
+        return {}
+    pair, fastest = (choice.order, selected.gamma_star), fastest_rung(calibration.spacing)
+    wanted = pair_rungs(choice.n, choice.bandwidth().size, pair, knee)
+    lanes, trace = calibration.bank.lanes["cadence"].tolist(), calibration.trace
+    traced = [rung for rung in wanted.values() if rung >= fastest and trace and trace.has(rung)]
+    offered = sorted({knee, *traced, *map(rung_above, lanes)})
+    nearest = {own: min(offered, key=lambda rung: abs(rung - own)) for own in {*wanted.values()}}
+    return {pair: nearest[own] for pair, own in wanted.items()}
+
+
+def _sample(calibration: Calibration, rung: int) -> _Sample:
+    """The readings of the rung's lane or of the trace, whichever reach further back."""
+    bank, trace, cadence = calibration.bank, calibration.trace, cadence_of(rung)
+    taken: Callable[[], Floats | float] = float
+    count, first_tick = 0, bank.clock + cadence / 2
+    for lane in np.flatnonzero(bank.lanes["cadence"] == cadence).tolist():
+        count, taken = int(bank.counts[lane]), partial(bank.lane_sums, lane)
+        first_tick = float(bank.lanes["origin"][lane] + bank.lanes["first"][lane] * cadence)
+    if trace and trace.has(rung) and len((traced := trace.taken_at(rung))[1]) >= max(count, 1):
+        first_tick, readings = traced
+        count, taken = len(readings), partial(bank.basis.sums_of, readings)
+    inferred = max(math.floor((first_tick - _start(calibration)) / cadence), 0 if count else 1)
+    return _Sample(cadence, count + inferred, first_tick - inferred * cadence, inferred, taken)
+
+
+def _start(calibration: Calibration) -> float:
+    """The observed clock at the oldest reading that is remembered."""
+    return float(calibration.bank.blocks["clock"][0])

@@ -7,9 +7,9 @@ from stream_kde.measured import lattice_risk
 from stream_kde.measured.kernel_choice import ORDERS, Candidates
 from stream_kde.measured.lattice_risk import Circle
 from stream_kde.sums.bank import Blocks
-from stream_kde.sums.basis import Pilot
 from stream_kde.sums.dependence import mean_and_long_run
 from stream_kde.sums.lattice import Lattice
+from stream_kde.sums.pilot import Pilot
 from stream_kde.sums.points import width
 from stream_kde.sums.probes import Probes
 

@@ -1,18 +1,22 @@
-"""Step 2 of the measured selection: the pairs' cadences, γ* and δ*.
+"""δ*, and the cadence of each of the paper's pairs (r, γ). The lanes choose, and the pairs name.
 
-    I(δ) = S/(C₀·δ) + the lane's excess over the full-rate estimate
+The inflation of a cadence δ is the variance of a density from n readings δ apart, over that from n
+independent readings:
 
-The first term is what readings δ apart repeat of each other. The second is what they miss between
-them. It changes slowly with δ, except where a cadence resonates with a cycle.
+    I(δ) = S/(C₀·δ) + excess(δ)
 
-The time unit τ puts the pair (r*, γ̂) where a smooth curve through I meets the limit. γ* is then
-the least γ whose own lane is within the limit, and δ* is that lane's cadence. Cadences are rungs
-of a ladder, 2^(rung/4) seconds, so that pairs share lanes and τ can change without a restart.
+The first term is the variance that even the full-rate estimate would have in that time. The excess
+is what thinning adds to it, and a lane measures it. It changes slowly with δ, except where a
+cadence resonates with a cycle.
+
+A smooth curve through the lanes' I meets the limit at the *time unit* τ. δ* is the first cadence
+from τ up that its own lane does not show to be beyond the limit. That cadence is then given to the
+pair (r*, γ*), where γ* is the measured roughness γ̂ rounded to the grid, and the paper's formulas
+space the other pairs around it.
 """
 
 import math
 import statistics
-from bisect import bisect_left
 from functools import cached_property
 from itertools import count
 from typing import NamedTuple
@@ -21,47 +25,34 @@ import numpy as np
 
 from stream_kde import schedule
 from stream_kde.arrays import Floats
-from stream_kde.measured.kernel_choice import ORDERS, KernelChoice
+from stream_kde.measured.kernel_choice import ORDERS
+from stream_kde.measured.ladder import cadence_of, fastest_rung, rung_above
 
-RUNGS_PER_OCTAVE = 4
 Pair = tuple[int, float]
 
-# Neighbouring γ are at least this many rungs apart, so that their lanes can be told apart.
+# Neighbouring γ are at least this many rungs apart, so that their estimates differ.
 _RUNGS_PER_GAMMA = 2
 # I is near (1 + (S/C₀δ)^p)^(1/p) with p from 1¼ for a noisy path to 2 for a smooth one.
 _POWER = 1.5
 _NEAR = 3  # rungs from the knee, within which lanes shape the smooth curve
-# The smooth curve counts as this many blocks' comparisons.
-_PRIOR_BLOCKS = 1 / 32
+# A lane's own excess outweighs the smooth curve once it has run for this share of the record.
+_PRIOR_SHARE = 1 / 32
+# A lane is beyond the limit only if it stays so with its excess lowered by this many errors.
 _STANDARD_ERRORS = 2.0
 # Within about this share of a period, the readings of a cycle repeat each other.
 _OF_A_CYCLE = 0.1
 
 
-def cadence_of(rung: float) -> float:
-    return math.pow(2, rung / RUNGS_PER_OCTAVE)
-
-
-def rung_above(cadence: float) -> int:
-    return math.ceil(RUNGS_PER_OCTAVE * math.log2(cadence) - 1e-9)
-
-
-def fastest_rung(spacing: float) -> int:
-    """The first rung that is clearly slower than the readings, and so worth a lane."""
-    return rung_above(1.05 * spacing)
-
-
 class Lane(NamedTuple):
     """What a lane's comparisons with the full-rate sums have shown."""
 
-    number: int | None
-    excess: float = 0.0  # in units of C₀
-    share: float = 0.0  # of the record, over which it was compared
-    error: float = 0.0  # the relative standard error of the excess
+    excess: float  # in units of C₀
+    share: float  # of the record, over which it was compared
+    error: float  # the relative standard error of the excess
 
 
 class Inflation:
-    """I(δ) by rung, for a signal with this correlation time S/C₀."""
+    """I(δ) by rung, for a signal with the correlation time S/C₀ = `time`."""
 
     def __init__(self, time: float, spacing: float, limit: float, lanes: dict[int, Lane]) -> None:
         self.time, self.spacing, self.limit, self.lanes = time, spacing, limit, lanes
@@ -82,19 +73,9 @@ class Inflation:
         return next(r for r in count(start) if self._repeated(r) + self._smooth_excess(r) <= bound)
 
     def at(self, rung: int, errors: float = 0.0) -> float:
-        """By the rung's own lane if it has one, less so many of its standard errors."""
+        """I by the rung's own lane if it has one, less so many of its standard errors."""
         error = self.lanes[rung].error if rung in self.lanes else 0.0
         return self._repeated(rung) + self._excess(rung) / (1 + errors * error)
-
-    @cached_property
-    def curve(self) -> tuple[Floats, Floats]:
-        """From the readings' own spacing, and then from well below the knee to well above."""
-        time, limit = max(self.time, self.spacing), self.limit
-        first = max(fastest_rung(self.spacing), min([rung_above(time / (4 * limit)), *self.lanes]))
-        top = max([rung_above(time * max(4, 2 / (limit - 1))), *self.lanes])
-        points = [(cadence_of(rung), self.at(rung)) for rung in range(first, top + 2)]
-        cadences, inflation = np.array([(self.spacing, self.time / self.spacing), *points]).T
-        return cadences, inflation
 
     def _repeated(self, rung: int) -> float:
         return self.time / cadence_of(rung)
@@ -106,22 +87,23 @@ class Inflation:
     def _excess(self, rung: int) -> float:
         if (lane := self.lanes.get(rung)) is None:
             return self._smooth_excess(rung)
-        weight = lane.share / (lane.share + _PRIOR_BLOCKS)
+        weight = lane.share / (lane.share + _PRIOR_SHARE)
         return weight * lane.excess + (1 - weight) * self._smooth_excess(rung)
 
 
 def time_unit(inflation: Inflation, before: int | None, slack: float) -> int | None:
-    """The rung of the pair (r*, γ̂), or None if the readings' own spacing is within the limit.
+    """The rung of τ, or None if the readings' own spacing is within the limit.
 
-    The rung that was chosen before stands until a faster one is within the limit, or it is beyond
-    it by `slack`.
+    So that δ* does not flicker, the rung that was chosen `before` stands until its inflation
+    exceeds the limit by the factor `slack`, or a faster rung is within it by half that margin.
     """
     limit = inflation.limit
     if inflation.time / inflation.spacing <= limit * slack ** (1 if before is None else -1):
         return None
     if before is None:
-        return inflation.least_within(limit * math.sqrt(slack))
-    return min(max(before, inflation.least_within(limit * slack)), inflation.least_within(limit))
+        return inflation.least_within(limit)
+    fastest, slowest = (inflation.least_within(limit * each) for each in (slack, slack**-0.5))
+    return min(max(before, fastest), slowest)
 
 
 def out_of_step(period: float) -> int:
@@ -130,67 +112,54 @@ def out_of_step(period: float) -> int:
     return min(range(first, first + 3), key=lambda r: abs(period / cadence_of(r) % 1 - 0.5))
 
 
-def pair_steps(choice: KernelChoice, gamma_hat: float | None) -> dict[Pair, int]:
-    """By how many rungs each pair is slower than (r*, γ̂)."""
-    d = choice.bandwidth().size
-    gammas, steps = schedule.gamma_grid(d)[:-1], {}
-    for order in range(1, ORDERS[-1] + 1):
-        h, rung = schedule.bandwidth(choice.n, order, d), -math.inf
-        for gamma in gammas:
-            own = rung_above(schedule.covariance_time(h, gamma, d) + 1e-300)
-            steps[order, gamma] = rung = int(max(own, rung + _RUNGS_PER_GAMMA))
-    # The fixed design is one cadence for every order, slow enough whatever γ₀ is.
-    fixed = max(steps.values()) + _RUNGS_PER_GAMMA
-    steps |= {(order, math.inf): fixed for order, _ in steps}
-    roughness = d / 2 if gamma_hat is None else gamma_hat
-    pinned = steps[choice.order, min(gammas, key=lambda gamma: abs(gamma - roughness))]
-    return {pair: step - pinned for pair, step in steps.items()}
+def select(inflation: Inflation, unit: int, slack: float) -> int:
+    """The rung of δ*: the first from the time unit up that its own lane does not rule out."""
+    bound = inflation.limit * slack
+    return next(rung for rung in count(unit) if inflation.at(rung, _STANDARD_ERRORS) <= bound)
 
 
-class Knee(NamedTuple):
-    rung: int | None  # that of δ*; None where every pair takes every reading
-    cadence: float
-    gamma_star: float
-    lanes: dict[Pair, int | None]  # none for a pair that takes every reading
-    measured: Inflation
-    displaced: bool  # whether no lane is near the time unit
+class Knee:
+    """δ*, and the inflation around it. There is no rung where δ* is the readings' own spacing."""
 
-    @property
+    def __init__(self, measured: Inflation, rung: int | None) -> None:
+        self._measured, self.rung = measured, rung
+        self.cadence = measured.spacing if rung is None else cadence_of(rung)
+
+    @cached_property
     def cadences(self) -> Floats:
-        return self.measured.curve[0]
+        """The readings' own spacing, and then rungs from well below δ* to well above."""
+        return np.array([self._measured.spacing, *map(cadence_of, self._rungs)])
+
+    @cached_property
+    def inflation(self) -> Floats:
+        """I at each of the `cadences`."""
+        measured = self._measured
+        return np.array([measured.time / measured.spacing, *map(measured.at, self._rungs)])
 
     @property
-    def inflation(self) -> Floats:
-        return self.measured.curve[1]
+    def _rungs(self) -> range:
+        measured, limit = self._measured, self._measured.limit
+        time = max(measured.time, measured.spacing)
+        ends = time / (4 * limit), time * max(4, 2 / (limit - 1)), self.cadence
+        wanted = [*map(rung_above, ends), *measured.lanes]
+        return range(max(fastest_rung(measured.spacing), min(wanted)), max(wanted) + 2)
 
 
-def select(
-    inflation: Inflation, unit: int | None, steps: dict[Pair, int], order: int, slack: float
-) -> Knee:
-    """A pair with no lane of its own takes the nearest that keeps the cadences rising with γ."""
-    rungs = sorted(inflation.lanes)
-    if unit is None or not rungs:
-        return Knee(None, inflation.spacing, math.inf, {}, inflation, unit is not None)
-    taken: dict[Pair, int] = {}
-    previous: dict[int, int] = {}
-    for (r, gamma), step in steps.items():
-        first = 0 if step < 0 else bisect_left(rungs, max(unit, previous.get(r, unit - 1) + 1))
-        stop = bisect_left(rungs, unit) if step < 0 else len(rungs)
-        if stop:
-            first = min(first, stop - 1)
-            above = bisect_left(rungs, unit + step, first, stop - 1)
-            nearer = above > first and unit + step - rungs[above - 1] < rungs[above] - unit - step
-            taken[r, gamma] = previous[r] = rungs[above - nearer]
-    # The fixed design is one cadence for every order.
-    taken |= {(r, math.inf): max(previous.values()) for r in previous}
+def nearest_gamma(gamma_hat: float | None, dimensions: int) -> float:
+    """γ̂ rounded to the grid. While it is unknown, every axis is taken for a diffusion."""
+    roughness = dimensions / 2 if gamma_hat is None else gamma_hat
+    return min(schedule.gamma_grid(dimensions), key=lambda gamma: abs(gamma - roughness))
 
-    def passes(rung: int) -> bool:
-        """A lane faster than the time unit gets no benefit of the doubt."""
-        errors, margin = (0.0, 1.0) if rung < unit else (_STANDARD_ERRORS, slack)
-        return inflation.at(rung, errors) <= inflation.limit * margin
 
-    passing = (gamma for (r, gamma), rung in taken.items() if r == order and passes(rung))
-    gamma_star = min(passing, default=math.inf)
-    rung, lanes = taken[order, gamma_star], {p: inflation.lanes[r].number for p, r in taken.items()}
-    displaced = not any(0 <= other - unit <= _NEAR for other in rungs)
-    return Knee(rung, cadence_of(rung), gamma_star, lanes, inflation, displaced)
+def pair_rungs(n: float, dimensions: int, selected: Pair, rung: int) -> dict[Pair, int]:
+    """The cadences for n readings that the paper gives each pair, scaled to the selected one's."""
+    rungs = {}
+    for order in range(1, ORDERS[-1] + 1):
+        h, previous = schedule.bandwidth(n, order, dimensions), -math.inf
+        for gamma in schedule.gamma_grid(dimensions)[:-1]:
+            own = rung_above(schedule.covariance_time(h, gamma, dimensions) + 1e-300)
+            rungs[order, gamma] = previous = int(max(own, previous + _RUNGS_PER_GAMMA))
+    # The fixed design is one cadence for every order, slow enough whatever γ₀ is.
+    fixed = max(rungs.values()) + _RUNGS_PER_GAMMA
+    rungs |= {(order, math.inf): fixed for order, _ in rungs}
+    return {pair: rung + own - rungs[selected] for pair, own in rungs.items()}

@@ -14,8 +14,7 @@ from stream_kde.density.spread import deviations
 from stream_kde.measured import risk
 from stream_kde.measured.calibration import Calibration
 from stream_kde.measured.kernel_choice import ORDERS
-from stream_kde.sums.bank import Blocks
-from stream_kde.sums.basis import Basis
+from stream_kde.sums.bank import Basis, Blocks
 from stream_kde.sums.dependence import standard_errors
 from stream_kde.sums.lattice import Lattice
 from stream_kde.sums.points import closed_up, width

@@ -35,10 +35,6 @@ SHORT = Verdict(
     Status.LEARNING,
     "The record is short beside the signal's slowest changes, so δ* is provisional.",
 )
-DISPLACED = Verdict(
-    Status.LEARNING,
-    "The signal's pace has changed, so δ* is provisional until nearer cadences have been tried.",
-)
 UNDERSAMPLED = Verdict(
     Status.UNDERSAMPLED,
     "Each reading already adds about as much to the density as an independent one would; "

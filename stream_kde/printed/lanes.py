@@ -21,7 +21,6 @@ _KNOTS_PER_AXIS = {1: 2048, 2: 200, 3: 56}
 # Three axes cannot have enough, so their lanes keep the readings themselves, up to this many.
 _MOST_KEPT = 6_000_000
 _KNOTS_FOR_COUNTING = 8
-_TERMS_AT_ONCE = 1 << 22
 
 
 class Lanes(msgspec.Struct):
@@ -114,11 +113,7 @@ class Lanes(msgspec.Struct):
 
 def _exact(values: Floats, order: int, bandwidths: Floats, points: Floats) -> Floats:
     """Σ K_h(point - value)."""
-    probes = Probes.new(points, [order], bandwidths[None])
-    sums = np.zeros(probes.size)
-    for part in np.array_split(values, 1 + len(values) * len(points) // _TERMS_AT_ONCE):
-        held = Held(part, part[:, 0], part[:, 0], np.array([0, len(part)]))
-        sums += probes.place(held, math.inf, False)[0].shares.sum(axis=0, dtype=np.float64)
+    sums = Probes.new(points, [order], bandwidths[None]).sums_of(values)
     return sums[:-1] / float(bandwidths.prod())
 
 

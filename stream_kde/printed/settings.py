@@ -8,11 +8,11 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from stream_kde import schedule
+from stream_kde.sums.probes import MAX_POINTS
 
 # The preliminary estimate of the bias needs a kernel of order r + 2, and kernels stop at 12.
 MAX_R = 10
 MAX_GAMMAS = 64
-MAX_POINTS = 1024
 # A lane sums in single precision, which keeps its digits up to this many readings.
 MAX_N = 10**7
 _WHOLE_NUMBERS = {"n": (2, MAX_N), "p": (2, 9), "r": (1, MAX_R), "r_max": (1, MAX_R)}

@@ -10,15 +10,17 @@ import numpy as np
 from stream_kde.arrays import Flags, Floats, Records
 from stream_kde.clock.timeline import Held
 from stream_kde.sums import accumulation
-from stream_kde.sums.basis import Pilot
 from stream_kde.sums.batch_means import BatchMeans
 from stream_kde.sums.blocks import BLOCK, BLOCKS, PROGRESS
 from stream_kde.sums.dependence import mean_and_long_run
 from stream_kde.sums.lanes import LANE
 from stream_kde.sums.lattice import Lattice
 from stream_kde.sums.parts import Closed, pack, unpack
+from stream_kde.sums.pilot import Pilot
 from stream_kde.sums.placement import Placement, project
 from stream_kde.sums.probes import Probes
+
+Basis = Lattice | Probes
 
 # An irrational phase keeps ticks off the readings' own times, where rounding would decide.
 _OFF_BEAT = math.sqrt(0.2)
@@ -40,12 +42,18 @@ class Blocks(NamedTuple):
     def spacings(self) -> Floats:
         return self.seconds / np.maximum(self.readings, 1)
 
+    def mean_of_first(self, seconds: float) -> Floats:
+        """The sums per second of the record's start. A block that is cut counts in proportion."""
+        weights = ((seconds - self.seconds.cumsum()) / self.seconds + 1).clip(0, 1)
+        weights[0] = max(weights[0], 1e-9)
+        return np.asarray(weights @ self.sums / (weights @ self.seconds))
+
     def only(self, which: slice | Flags) -> "Blocks":
         return Blocks(self.sums[which], self.seconds[which], self.readings[which])
 
 
 class Bank(msgspec.Struct, dict=True):
-    basis: Lattice | Probes  # each is a `Basis`
+    basis: Basis
     open_block: np.ndarray
     closed_parts: np.ndarray
     closed_totals: np.ndarray
@@ -58,9 +66,7 @@ class Bank(msgspec.Struct, dict=True):
     pilot: Pilot | None  # without one, lanes are not compared and no batch means are taken
 
     @classmethod
-    def new(
-        cls, basis: Lattice | Probes, window: float | None = None, pilot: Pilot | None = None
-    ) -> Self:
+    def new(cls, basis: Basis, window: float | None = None, pilot: Pilot | None = None) -> Self:
         """An empty bank with no lanes."""
         terms = basis.terms(pilot).size if pilot else 0
         return cls(
@@ -149,30 +155,27 @@ class Bank(msgspec.Struct, dict=True):
         sources = [old.get(cadence, len(old)) for cadence in cadences]
         if cadences == list(old):
             return
-        lanes, clock = np.zeros(len(cadences), LANE), self.clock
-        rows = self.lanes.tolist()
-        lanes[:] = [
-            rows[source]
-            if source < len(rows)
-            else (cadence, clock + phase * cadence, quota, 0, math.inf if clock else 0, *[0] * 5)
-            for source, cadence in zip(sources, cadences, strict=True)
-        ]
-        lanes["turn"] = self._turns(lanes)
-        self.lanes = lanes
+        fresh = np.zeros(1, LANE)
+        fresh["quota"], fresh["opened"] = quota, math.inf
+        self.lanes = lanes = np.append(self.lanes, fresh)[sources]
+        new = lanes["cadence"] == 0
+        lanes["cadence"] = cadences
+        lanes["origin"][new] = self.clock + phase * lanes["cadence"][new]
+        # Under a window, a lane's two columns take turns for half of it each.
+        lanes["turn"] = np.maximum(np.floor(self.progress["window"] / 2 / lanes["cadence"]), 1)
         self.lane_terms = _taken(self.lane_terms, sources, 1)
         self.lane_columns = _taken(self.lane_columns, sources, 2)
 
+    def backdate_lane(self, lane: int, first_tick: float, readings: Floats) -> None:
+        """Make an empty lane one that has taken these readings, from that moment on."""
+        self.lanes["origin"][lane], self.lanes["next"][lane] = first_tick, len(readings)
+        self.lane_columns[:, 2 * lane + 1] = self.basis.sums_of(readings)
+
     def set_window(self, window: float) -> None:
-        """A lane's two columns share its sums as they would have shared its ticks."""
-        self.progress["window"], lanes, counts = window, self.lanes, np.maximum(self.counts, 1)
-        lanes["turn"] = self._turns(lanes)
-        kept = np.minimum(self.counts, 2 * lanes["turn"])
-        lanes["origin"] += (lanes["next"] - kept) * lanes["cadence"]
-        lanes["first"], lanes["next"], lanes["opened"] = 0, kept, math.inf
-        sums = self.lane_columns[:, ::2] + self.lane_columns[:, 1::2]
-        older = np.minimum(kept, lanes["turn"]) * (window < math.inf)
-        self.lane_columns[:, ::2] = sums * (older / counts)
-        self.lane_columns[:, 1::2] = sums * ((kept - older) / counts)
+        """The lanes start again, since their columns took turns by the old window."""
+        self.progress["window"], cadences = window, self.lanes["cadence"].tolist()
+        self.set_lanes([])
+        self.set_lanes(cadences)
 
     def set_pilot(self, pilot: Pilot, blocks: Blocks) -> None:
         """What was measured under an old one is carried over in proportion, by these blocks."""
@@ -240,11 +243,6 @@ class Bank(msgspec.Struct, dict=True):
     @property
     def _closed(self) -> Closed:
         return self.closed_parts, self.closed_totals
-
-    def _turns(self, lanes: Records) -> Floats:
-        """The ticks after which each lane's columns change places: half a window's."""
-        turns: Floats = np.maximum(np.floor(self.progress["window"] / 2 / lanes["cadence"]), 1)
-        return turns
 
 
 def _taken(table: np.ndarray, lanes: list[int], width: int) -> np.ndarray:

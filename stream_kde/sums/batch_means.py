@@ -1,11 +1,13 @@
-"""The long-run variance S, from batch means at doubling lengths (Flyvbjerg and Petersen, 1989).
+"""The long-run variance S: the variance of a long mean, times its length in seconds.
 
-The blocks give S from 32 means however long the record is. Shorter stretches are more numerous,
-but they understate it: half the squared difference of two neighbouring means of length L, times L,
-is about S·exp(-θ/L) once L exceeds the signal's memory θ. So ln S is the intercept of a line in
-1/L, fitted to the blocks and to as many of the shorter lengths as lie on it.
+The spread between the blocks gives S from 32 means, and so only to about 17%, however long the
+record is. Shorter stretches are more numerous (Flyvbjerg and Petersen, 1989), but they understate
+S. For neighbouring means of length L, half their squared difference times L is about S·exp(-θ/L),
+where θ is the signal's memory. So ln S is the intercept of a line in 1/L, fitted to the blocks and
+to as many of the shorter lengths as lie on it.
 
-Means are taken of the pilot's terms, over pieces of 2^level seconds of the observed clock.
+The means are those of the pilot's terms. They are taken over *pieces* of 2^k seconds of the
+observed clock, and two neighbouring stretches of one *level* k make one of the next.
 """
 
 import math
@@ -33,10 +35,13 @@ _INDEPENDENT = 0.55
 # The line is off by about this times (θ/L)², which must stay below its standard error.
 _BEND = 0.04
 _MISFIT = 7.0  # standard deviations of χ²
+# A signal with one time scale has θ up to twice its correlation time. A larger ratio shows several
+# scales, and the line then falls short by this share of its rise for each e-fold of the ratio.
+_ONE_SCALE, _STILL_TO_RISE = 2.0, 0.12
 
 
 class LongRun(NamedTuple):
-    variance: float
+    time: float  # S/C₀, the correlation time
     error: float  # the standard error of its logarithm
 
 
@@ -64,51 +69,45 @@ class BatchMeans(msgspec.Struct):
         """Compare nothing that comes next with what came before."""
         self.levels["newest"], self.piece[0] = -math.inf, (-1, 0.0)
 
-    def long_run(self, between_blocks: float, blocks: int, seconds: float, modes: float) -> LongRun:
-        """From S as so many blocks give it, for terms that vary in about `modes` ways."""
-        return LongRun(*_long_run(self.levels, between_blocks, blocks, seconds, float(modes)))
+    def long_run(self, between: float, time: float, seconds: Floats, modes: float) -> LongRun:
+        """The correlation time, where blocks of these `seconds` alone give it as `time`.
+
+        `between` is the S of the pilot's terms that the same blocks give. The terms vary in about
+        `modes` independent ways, and each adds degrees of freedom.
+        """
+        # The blocks' variance about their mean falls short as neighbours' does at 1½ the length.
+        points = [(1.5 * seconds.mean(), between, max(seconds.size - 1.0, 1.0))]
+        for level in np.flatnonzero(self.levels["count"] >= _LEAST_COUNT)[::-1].tolist():
+            length, (_, squares, count) = 2.0 ** (level - _LEVEL_OF_A_SECOND), self.levels[level]
+            if length <= _LONGEST * seconds.sum():
+                points.append((length, squares / count, _INDEPENDENT * count))
+        lengths, found, degrees = np.array(points).T
+        weights = modes / 2 * degrees
+        logs = np.log(found / (between or 1) + 1e-300) + 0.5 / weights  # of χ², less its bias
+        for stop in range(len(points) if between else 0, 2, -1):
+            shortest = lengths[stop - 1]
+            if line := _line(shortest / lengths[:stop], logs[:stop], weights[:stop]):
+                intercept, rise, error = line
+                scales = rise * shortest / (_ONE_SCALE * time * math.exp(intercept) + 1e-300)
+                beyond = _STILL_TO_RISE * rise * math.log(max(scales, 1))
+                return LongRun(time * math.exp(intercept + beyond), math.hypot(error, beyond / 2))
+        return LongRun(time, float(weights[0]) ** -0.5)
 
 
-@compiled
-def _long_run(
-    levels: Record, between_blocks: float, blocks: int, seconds: float, modes: float
-) -> tuple[float, float]:
-    points, count = np.empty((levels.size + 1, 3)), 0
-    for index in range(levels.size + 1):
-        # A variance about the mean falls short as one between neighbours does at 1½ the length.
-        length, found, degrees = 1.5 * seconds / blocks, between_blocks, max(blocks - 1.0, 1.0)
-        if index < levels.size:
-            level, length = levels[index], 2.0 ** (index - _LEVEL_OF_A_SECOND)
-            if level["count"] < _LEAST_COUNT or length > _LONGEST * seconds:
-                continue
-            found, degrees = level["squares"] / level["count"], _INDEPENDENT * level["count"]
-        weight = modes / 2 * degrees
-        points[count, 0], points[count, 1] = 1 / length, math.log(found + 1e-300) + 0.5 / weight
-        points[count, 2], count = weight, count + 1
-    for start in range(count - 2 if between_blocks > 0 else 0):
-        intercept, error = _line(points, start, count)
-        if error:
-            return math.exp(intercept), error
-    return between_blocks, points[count - 1, 2] ** -0.5
+def _line(x: Floats, y: Floats, weights: Floats) -> tuple[float, float, float] | None:
+    """A weighted fit's intercept, its rise from x = 1 to 0, and the intercept's standard error.
 
-
-@compiled
-def _line(points: Floats, start: int, stop: int) -> tuple[float, float]:
-    """The intercept and its error, or 0 if no gentle line fits rows of (x, y, 1/y's variance)."""
-    total = centre = mean = 0.0
-    for i in range(start, stop):
-        x, y, weight = points[i, 0] / points[start, 0], points[i, 1], points[i, 2]
-        total, centre, mean = total + weight, centre + weight * x, mean + weight * y
-    centre, mean, spread, product, squares = centre / total, mean / total, 0.0, 0.0, 0.0
-    for i in range(start, stop):
-        x, y, weight = points[i, 0] / points[start, 0] - centre, points[i, 1] - mean, points[i, 2]
-        spread, product = spread + weight * x * x, product + weight * x * y
-        squares += weight * y * y
-    slope, freedom = product / spread, stop - start - 2
-    misfit, error = squares - slope * product, math.sqrt(1 / total + centre**2 / spread)
+    None if the line is too steep to trust, or the points do not lie on it.
+    """
+    total = float(weights.sum())
+    centre, mean = float(weights @ x) / total, float(weights @ y) / total
+    x, y, freedom = x - centre, y - mean, x.size - 2
+    spread = float(weights @ x**2)
+    slope, error = float(weights @ (x * y)) / spread, math.sqrt(1 / total + centre**2 / spread)
+    misfit = weights @ (y - slope * x) ** 2
     if _BEND * slope**2 > min(error, 0.1) or misfit > freedom + _MISFIT * math.sqrt(2 * freedom):
-        return 0.0, 0.0
-    return mean - slope * centre, error
+        return None
+    return mean - slope * centre, -slope, error
 
 
 Arrays = tuple[Record, Singles, Record, Floats]

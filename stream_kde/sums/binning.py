@@ -29,7 +29,7 @@ _SAMPLES = 64
 # How many times its even share a cell may hold, and while the knots are fresh. One axis keeps to
 # closer limits for its first batches, where the moves that this takes cost little in all.
 _CROWDED, _CROWDED_AT_FIRST, _FIRST_BATCHES = (4.0, 12.0), (2.5, 4.0), 300
-_ENOUGH_HITS = 16
+ENOUGH_HITS = 16
 _ONE = np.uint64(1)
 _NORMAL = 2.0**54  # times the least gap between floats, a number that has a reciprocal
 # By axis: the cell of the last knot below each bucket, and the reciprocal of each cell's width.
@@ -208,7 +208,7 @@ def _count(
     near_void = recurs = wanting = False
     for cell in range(np.uint64(lowest), highest + _ONE):
         near_void |= voids[a, cell]
-        wanting |= hits[a, cell] < _ENOUGH_HITS
+        wanting |= hits[a, cell] < ENOUGH_HITS
     for i in range(start, stop if near_void else start):
         if voids[a, cells[a, i]] and shares[a, i] != 0:
             strays, recurs = strays + 1, recurs or columns[a, i] == axis["stray"]
@@ -219,7 +219,7 @@ def _count(
 @compiled
 def _add_hits(a: int, rows: Rows, cells: Indices, shares: Singles, hits: Indices) -> None:
     for i in range(rows[0], rows[1]):
-        if (shares[a, i] == 0) & (hits[a, cells[a, i]] < _ENOUGH_HITS):
+        if (shares[a, i] == 0) & (hits[a, cells[a, i]] < ENOUGH_HITS):
             hits[a, cells[a, i]] += 1
 
 

@@ -131,7 +131,8 @@ def _fill(knots: Floats, low: float, high: float, step: float, room: int, filler
     room, found = room - close, 0
     # Most of those inside the cluster are dropped, so first try more than there is room for.
     for count in (2 * room - room // 4, room):
-        pitch, found = 2 * (high - low) / max(count - 2, 1), 0
+        # Not quite a whole share of the width, or its last bit would decide which knots are kept.
+        pitch, found = 2.000001 * (high - low) / max(count - 2, 1), 0
         # Knots between the levels of a quantised signal would beat against them.
         pitch = step * np.ceil(pitch / step) if step else pitch
         for k in range(-round((high - low) / 2 / pitch), int(1.5 * (high - low) / pitch) + 1):
@@ -176,7 +177,7 @@ def _thin(points: Floats, masses: Floats, most: int) -> Flags:
     _share_out(by_root, most / 2)
     for i in range(size):
         by_mass[i] += by_root[i]
-    _share_out(by_mass, most - 3.0)
+    _share_out(by_mass, most - 2.5)  # not a whole number, or rounding would decide the last knot
 
     # Each run gives a point near its middle, and rather a heavy one: that is most often an old
     # knot, whose sums then stay as they are.

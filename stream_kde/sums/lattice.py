@@ -18,9 +18,9 @@ from stream_kde.arrays import Flags, Floats, Indices, ShapeError, Singles
 from stream_kde.clock.timeline import Held
 from stream_kde.jit import compiled
 from stream_kde.sums import binning, knots, levels
-from stream_kde.sums.basis import Pilot
 from stream_kde.sums.dependence import rank_signals
-from stream_kde.sums.placement import Placement, term_variance
+from stream_kde.sums.pilot import Pilot
+from stream_kde.sums.placement import Placement, project, term_variance
 from stream_kde.sums.points import marks
 
 KNOTS_PER_AXIS = {1: 640, 2: 80, 3: 40}
@@ -149,6 +149,13 @@ class Lattice(msgspec.Struct, tag=True):
             forced,
         )
         return Placement(cells, shares, _corners(*self.knots.shape), self.size), batches
+
+    def sums_of(self, readings: Floats) -> Floats:
+        """The sums of readings of shape (m, d), each with weight 1. The knots stay as they are."""
+        by_axis, shares = binning.relocate(readings.T.copy(), self.knots, self.axes)
+        cells = np.ravel_multi_index(tuple(by_axis), self.shape).astype(np.uint32)
+        placed = cells, shares, _corners(*self.knots.shape)
+        return project(np.ones(len(readings)), placed, self.size)
 
     def refitted(self, totals: Floats, batch: Held) -> "Lattice":
         """Knots that suit both the sums so far and the batch that comes next."""

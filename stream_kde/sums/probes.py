@@ -10,11 +10,12 @@ from stream_kde import kernels
 from stream_kde.arrays import Floats, Integers, Singles
 from stream_kde.clock.timeline import Held
 from stream_kde.jit import compiled
-from stream_kde.sums.basis import Pilot
+from stream_kde.sums.pilot import Pilot
 from stream_kde.sums.placement import Placement
 
 # Each reading is a term of every sum, so beyond this the work per reading is out of hand.
 MAX_POINTS = 1024
+_TERMS_AT_ONCE = 1 << 22
 
 
 class Probes(msgspec.Struct, frozen=True, tag=True):
@@ -41,13 +42,14 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
 
     def place(self, held: Held, memory: float, forced: bool) -> tuple[Placement, int]:
         """The first batch only, because its terms take much room."""
-        values = held.values[: held.edges[1]]
-        polynomials = np.zeros((self.orders.size, kernels.MAX_ORDER // 2 + 2))
-        for row, order in zip(polynomials, self.orders.tolist(), strict=True):
-            row[: (order + 1) // 2 + 2] = kernels.coefficients(order)
-        terms = _terms(values, self.points, self.bandwidths, self.orders, polynomials)
-        cells, offsets = np.zeros(len(values), np.uint32), np.arange(self.size, dtype=np.uint32)
-        return Placement(cells, terms.reshape(len(values), -1), offsets, self.size), 1
+        terms = self._terms_of(held.values[: held.edges[1]])
+        cells, offsets = np.zeros(len(terms), np.uint32), np.arange(self.size, dtype=np.uint32)
+        return Placement(cells, terms, offsets, self.size), 1
+
+    def sums_of(self, readings: Floats) -> Floats:
+        """The sums of readings of shape (m, d), each with weight 1."""
+        parts = np.array_split(readings, 1 + len(readings) * self.size // _TERMS_AT_ONCE)
+        return np.asarray(sum(self._terms_of(part).sum(axis=0, dtype=np.float64) for part in parts))
 
     def split(self, sums: Floats) -> tuple[Floats, Floats]:
         """From sums by cell, those by (kernel, point) and the squares by kernel."""
@@ -94,6 +96,14 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
     def term_variance(self, means: Floats, terms: Placement) -> float:
         cells = np.flatnonzero(terms.shares)
         return max(float(means[cells[-1] + 1] - means[cells] @ means[cells]), 1e-12)
+
+    def _terms_of(self, readings: Floats) -> Singles:
+        """By (reading, cell)."""
+        polynomials = np.zeros((self.orders.size, kernels.MAX_ORDER // 2 + 2))
+        for row, order in zip(polynomials, self.orders.tolist(), strict=True):
+            row[: (order + 1) // 2 + 2] = kernels.coefficients(order)
+        terms = _terms(readings.copy(), self.points, self.bandwidths, self.orders, polynomials)
+        return terms.reshape(-1, self.size)
 
     def _kernel(self, order: int, bandwidths: Floats) -> int:
         """An odd order shares the kernel of the even one above it."""

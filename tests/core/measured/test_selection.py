@@ -8,6 +8,8 @@ from scipy import stats
 from support.fitting import STEP, fitted
 
 from stream_kde import Status, StreamKDE
+from stream_kde.measured.selection import Inflation, Lane, select
+from stream_kde.schedule import bandwidth, covariance_time
 from stream_kde.simulators import ornstein_uhlenbeck, wong
 
 rng = np.random.default_rng
@@ -25,6 +27,46 @@ def test_gamma_star_tells_a_diffusion_from_a_smooth_path(process, gamma):
         assert estimate.delta_star == own[estimate.gamma_star] == estimate.adaptive.cadence
         assert inflation[estimate.delta_star] < 2.25
         assert all(inflation[own[g]] > 2 for g in own if g < estimate.gamma_star)
+
+
+def test_each_order_has_the_cadences_of_its_own_bandwidth():
+    """A higher order has a wider kernel, which the signal takes longer to leave."""
+    cells = fitted(ornstein_uhlenbeck(3000, STEP / 20, seed=1), n=10**6).estimate().cells
+    assert cells[1, 0.5].cadence < cells[2, 0.5].cadence < cells[6, 0.5].cadence
+    for low, high in (2, 4), (4, 6):
+        times = [covariance_time(bandwidth(10**6, r), 0.5) for r in (low, high)]
+        ratio = cells[high, 0.5].cadence / cells[low, 0.5].cadence
+        assert ratio == pytest.approx(times[1] / times[0], rel=0.19)  # one rung
+
+
+@pytest.mark.parametrize(
+    ("excess", "error", "share", "passed_over"),
+    [
+        (0.9, 0.0, 1.0, True),
+        (0.9, 0.3, 1.0, False),  # too uncertain to count against the smooth curve
+        (0.9, 0.0, 0.001, False),  # measured over too little of the record
+        (9.0, 0.3, 0.05, True),  # a resonance shows at once
+    ],
+)
+def test_a_lane_rules_its_cadence_out_only_on_clear_evidence(excess, error, share, passed_over):
+    inflation = Inflation(1.4, STEP, 2.0, {0: Lane(excess, share, error)})
+    assert (select(inflation, 0, slack=1.0) == 1) == passed_over
+
+
+def test_several_time_scales_do_not_shorten_the_knee():
+    """The slowest part has a fifth of the variance, and most of the correlation time."""
+    parts = (0.5, 20), (0.3, 2), (0.2, 0.25)
+
+    def path(size, step, seed):
+        rngs = rng(seed).spawn(len(parts))
+        return sum(
+            share**0.5 * ornstein_uhlenbeck(size, step * speed, seed=own)
+            for (share, speed), own in zip(parts, rngs, strict=True)
+        )
+
+    knees = [fitted(path(50_000, STEP, seed), n=1000).estimate().delta_star for seed in range(16)]
+    # Mehler's expansion puts the knee at 0.48 s. A single run is off by about 20%.
+    assert stats.gmean(knees) == pytest.approx(0.48, rel=0.17)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -46,7 +88,7 @@ def test_a_resonant_lane_is_passed_over():
     resonant = humming(apart.delta_star / 3)
     assert resonant.correlation_time == pytest.approx(apart.correlation_time, rel=0.05)
     assert dict(resonant.inflation)[apart.delta_star] > 4
-    assert resonant.gamma_star > apart.gamma_star
+    assert resonant.adaptive.cadence == resonant.delta_star
     assert resonant.delta_star > apart.delta_star
     assert dict(resonant.inflation)[resonant.delta_star] < 2.1
 
@@ -73,16 +115,6 @@ def test_the_knots_own_ripple_never_passes_for_detail():
     few, many = (fitted(values, n=n).estimate().adaptive.bandwidth for n in (10**4, 10**9))
     # At order 6 the best bandwidth shrinks as n^(-1/13).
     assert many / few == pytest.approx(1e5 ** (-1 / 13), rel=0.2)
-
-
-@pytest.mark.parametrize("window", [200.0, 900.0])
-def test_the_selected_pair_holds_at_least_half_a_window(window):
-    values, kde = ornstein_uhlenbeck(TIMES.size, STEP, seed=4), StreamKDE(window=window)
-    for part in np.array_split(np.arange(TIMES.size), 60):
-        kde.update_many(values[part], TIMES[part])
-        estimate = kde.estimate()
-        covered = estimate.adaptive.count * estimate.adaptive.cadence
-        assert estimate.observed / 2 <= covered <= window + 2 * estimate.delta_star
 
 
 @pytest.mark.parametrize("shape", [lambda x: x, np.sinh, np.round, lambda x: x + 1e6 * (x > 1)])

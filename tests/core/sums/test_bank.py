@@ -15,14 +15,21 @@ from hypothesis import strategies as st
 from support.fitting import STEP, fitted
 
 from stream_kde import StreamKDE
+from stream_kde.clock.timeline import Held
 from stream_kde.kernels import kernel
 from stream_kde.simulators import bimodal, diffusion, ornstein_uhlenbeck, wong
+from stream_kde.sums.bank import Bank
+from stream_kde.sums.lattice import Lattice
+
+
+def naive_terms(order, bandwidth, readings, points):
+    scaled = (points[:, None] - readings) / np.asarray(bandwidth)
+    terms = kernel(order, scaled) / np.asarray(bandwidth)
+    return terms.prod(axis=-1) if readings.ndim > 1 else terms
 
 
 def naive_pdf(order, bandwidth, readings, points):
-    scaled = (points[:, None] - readings) / np.asarray(bandwidth)
-    terms = kernel(order, scaled) / np.asarray(bandwidth)
-    return (terms.prod(axis=-1) if readings.ndim > 1 else terms).mean(axis=1)
+    return naive_terms(order, bandwidth, readings, points).mean(axis=1)
 
 
 def taken_by(cell, values, times):
@@ -43,22 +50,78 @@ def messy_stream(seed, size=6000):
     return values, times
 
 
+def binning_error(order, bandwidth, readings, points, gap):
+    """How far linear binning can move an estimate, if no two knots are more than `gap` apart.
+
+    Sharing a reading between two knots keeps its mean and adds a variance of gap²/4 at most, which
+    changes its term by half that times K″. The knots move as the record grows, so allow it twice.
+    """
+    terms = [naive_terms(order, bandwidth, readings, points + side * gap) for side in (-1, 0, 1)]
+    return np.abs(terms[0] - 2 * terms[1] + terms[2]).mean(axis=1).max() / 4
+
+
 @pytest.mark.parametrize("process", [ornstein_uhlenbeck, wong, bimodal])
 @pytest.mark.parametrize("irregular", [False, True])
 @pytest.mark.parametrize("window", [None, 300.0])
 def test_every_pair_equals_the_kernel_formula_on_its_lanes_readings(process, irregular, window):
-    values = process(40_000, STEP, seed=3)
+    """On levels that each have a knot, binning is exact, so one wrong reading would show."""
+    levels = np.linspace(-4, 4, 161)
+    values = levels[levels[:-1].searchsorted(process(40_000, STEP, seed=3))]
+    values[: levels.size] = levels
     jitter = np.random.default_rng(3).uniform(-0.3, 0.3, values.size) * irregular
     times = STEP * (np.arange(values.size) + jitter)
-    cells = fitted(values, times, window=window).estimate().cells
-    points = np.linspace(-4, 4, 81)
+    estimate = fitted(values, times, window=window).estimate()
+    cells, points = estimate.cells, np.linspace(-4, 4, 81)
     assert {order for order, _ in cells} == {1, 2, 3, 4, 5, 6}
     assert {gamma for _, gamma in cells} == {0.5, 1, 1.5, math.inf}
-    assert len({cell.cadence for cell in cells.values()}) >= 4
+    assert len({cell.cadence for cell in cells.values() if not cell.inferred}) >= 2
     for (order, _), cell in cells.items():
-        naive = naive_pdf(order, cell.bandwidth, taken_by(cell, values, times), points)
-        assert np.abs(cell.pdf(points) - naive).max() < 1e-3 * naive.max()
+        terms = naive_terms(order, cell.bandwidth, taken_by(cell, values, times), points)
+        # Single precision, and for the inferred readings, five times their sampling error.
+        error = 1e-5 + 5 * math.sqrt(cell.inferred) * terms.std(axis=1).max() / cell.count
+        assert cell.pdf(points) == pytest.approx(terms.mean(axis=1), abs=error)
+        assert cell.offset == pytest.approx(800 - estimate.observed, abs=cell.cadence + 10)
         assert cell.offset + cell.count * cell.cadence == pytest.approx(800, abs=1.1 * cell.cadence)
+
+
+@pytest.mark.parametrize("window", [None, 100.0])
+def test_a_lane_takes_the_reading_that_holds_at_each_tick(window):
+    rng = np.random.default_rng(1)
+    values, clocks = rng.integers(0, 20, 20 * 1024), np.append(0, rng.exponential(STEP, 20 * 1024))
+    clocks, bank = clocks.cumsum(), Bank.new(Lattice.new(1), window)
+    bank.set_lanes([0.007, 0.03, 0.5])
+    bank.absorb(Held(1.0 * values[:, None], clocks[:-1], clocks, 1024 * np.arange(21)))
+    for number, lane in enumerate(bank.lanes):
+        ticks = lane["origin"] + lane["cadence"] * np.arange(lane["first"], lane["next"])
+        naive = np.bincount(values[clocks.searchsorted(ticks) - 1])
+        sums = bank.lane_sums(number)[np.isin(bank.lattice.knots[0], range(20))]
+        assert sums == pytest.approx(naive)
+        assert 0.49 < (clocks[-1] - ticks[0]) / (window or clocks[-1]) < 1.01
+
+
+@pytest.mark.parametrize("process", [ornstein_uhlenbeck, wong, bimodal])
+def test_between_knots_a_pair_is_within_the_error_of_binning(process):
+    values, times = process(16_000, STEP, seed=3), STEP * np.arange(16_000)
+    estimate, points = fitted(values).estimate(), np.linspace(-4, 4, 81)
+    # Half of the 640 knots are spread by the density's square root, which leaves no wider gap
+    # where there is any mass to speak of.
+    gap = np.ptp(values) / 100
+    exact = {pair: cell for pair, cell in estimate.cells.items() if not cell.inferred}
+    assert exact
+    for (order, _), cell in exact.items():
+        readings = taken_by(cell, values, times)
+        error = binning_error(order, cell.bandwidth, readings, points, gap)
+        naive = naive_pdf(order, cell.bandwidth, readings, points)
+        assert cell.pdf(points) == pytest.approx(naive, abs=error)
+
+
+def test_the_last_bit_of_the_readings_does_not_decide_the_knots():
+    """It differs between processors wherever a reading comes from a function such as asinh."""
+    for seed in range(6):
+        values = bimodal(20_000, STEP, seed=seed)
+        nudged = np.where(np.arange(values.size) % 3, values, np.nextafter(values, np.inf))
+        ours, theirs = (fitted(x).estimate().adaptive.pdf([-2, 0, 3]) for x in (values, nudged))
+        assert ours == pytest.approx(theirs, rel=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +131,8 @@ def test_pairs_in_several_dimensions(dimensions, given, within):
     values = diffusion(20_000, STEP, seed=1, d=dimensions) * 10.0 ** np.arange(dimensions)
     times, points = STEP * np.arange(len(values)), values[::2000]
     estimate = fitted(values, at=points if given else None).estimate()
-    cell = estimate.cells[estimate.r_star, estimate.gamma_star]
+    cell = estimate.cells[estimate.r_star, math.inf]
+    assert not cell.inferred
     naive = naive_pdf(estimate.r_star, cell.bandwidth, taken_by(cell, values, times), points)
     assert np.abs(cell.pdf(points) - naive).max() < within * naive.max()
 
