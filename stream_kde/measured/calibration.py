@@ -48,9 +48,7 @@ class Review(msgspec.Struct):
 class Calibration:
     """Each decision is taken when first asked for, from a bank that no longer changes."""
 
-    def __init__(
-        self, bank: Bank, review: Review, settings: Settings, planning: bool = False
-    ) -> None:
+    def __init__(self, bank: Bank, review: Review, settings: Settings) -> None:
         self.bank, self._review, self._settings = bank, review, settings
         self.trace = review.trace
         self.blocks = bank.by_block()

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from stream_kde.arrays import Floats, Record, Singles
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.jit import compiled, vectorised
 from stream_kde.sums.points import holding
 

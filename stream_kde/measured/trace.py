@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from stream_kde.arrays import Floats
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.measured.ladder import RUNGS_PER_OCTAVE, cadence_of, rung_above
 
 # Ticks that one rung may have. The four then hold about 1,100 readings.

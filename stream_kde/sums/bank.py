@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from stream_kde.arrays import Flags, Floats, Records
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.sums import accumulation
 from stream_kde.sums.batch_means import BatchMeans
 from stream_kde.sums.blocks import BLOCK, BLOCKS, PROGRESS

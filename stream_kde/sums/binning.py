@@ -111,22 +111,9 @@ def relocate(old: Floats, knots: Floats, axes: Record) -> tuple[Indices, Singles
 
 
 @compiled
-def _covered(columns: Floats, a: int, rows: Rows, knots: Floats, axis: Record) -> bool:
-    """Whether the knots reach as far as these readings, whose extremes are noted."""
-    first, last, outside = knots[a, 0], knots[a, axis["knots"] - 2], False
-    low, high = max(first, axis["lowest"]), min(last, axis["highest"])
-    for i in range(rows[0], rows[1]):
-        outside |= (columns[a, i] < low) | (columns[a, i] > high)
-    low, high = np.inf, -np.inf
-    for i in range(rows[0], rows[1] if outside else rows[0]):
-        low, high = min(low, columns[a, i]), max(high, columns[a, i])
-    axis["lowest"], axis["highest"] = min(low, axis["lowest"]), max(high, axis["highest"])
-    return bool(first <= low and high <= last)
-
-
-@compiled
 def place(
     columns: Floats,
+    extremes: Floats,
     clocks: Floats,
     edges: Integers,
     knots: Floats,
@@ -149,8 +136,9 @@ def place(
         rows = start, stop = np.uint64(edges[batch]), np.uint64(edges[batch + 1])
         exact = a = 0
         while fits and a < dimensions:
-            axis = axes[a]
-            fits = _covered(columns, a, rows, knots, axis)
+            axis, low, high = axes[a], extremes[batch, a, 0], extremes[batch, a, 1]
+            axis["lowest"], axis["highest"] = min(low, axis["lowest"]), max(high, axis["highest"])
+            fits = knots[a, 0] <= low and high <= knots[a, axis["knots"] - 2]
             if fits:
                 _bucket(columns, a, rows, axis, tables[0].shape[1], buckets)
                 _locate(columns, a, rows, knots, tables, buckets, cells, shares)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from stream_kde import kernels
 from stream_kde.arrays import Flags, Floats, Indices, ShapeError, Singles
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.jit import compiled
 from stream_kde.sums import binning, knots, levels
 from stream_kde.sums.dependence import rank_signals
@@ -138,6 +138,7 @@ class Lattice(msgspec.Struct, tag=True):
             return self.no_terms, 0
         cells, shares, batches = binning.place(
             np.ascontiguousarray(held.values.T),
+            held.extremes,
             held.clocks,
             held.edges,
             self.knots,

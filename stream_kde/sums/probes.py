@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_kde import kernels
 from stream_kde.arrays import Floats, Integers, Singles
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.jit import compiled
 from stream_kde.sums.pilot import Pilot
 from stream_kde.sums.placement import Placement

@@ -6,7 +6,7 @@ from support.fitting import STEP, fitted
 
 from stream_kde import StreamKDE
 from stream_kde.adapters.files.recording import read_batches
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.measured.ladder import cadence_of
 from stream_kde.measured.trace import MOST_TICKS, Trace
 from stream_kde.simulators import ornstein_uhlenbeck

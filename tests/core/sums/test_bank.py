@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from support.fitting import STEP, fitted
 
 from stream_kde import StreamKDE
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.kernels import kernel
 from stream_kde.simulators import bimodal, diffusion, ornstein_uhlenbeck, wong
 from stream_kde.sums.bank import Bank

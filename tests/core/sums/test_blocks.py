@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.fitting import fitted
 
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.lattice import Lattice
 from stream_kde.sums.probes import Probes
@@ -39,9 +39,9 @@ def test_each_block_holds_the_time_that_each_level_had_in_it(window):
 
 def test_sums_of_either_sign_keep_their_total_as_blocks_merge():
     held, probes = levels_held(1), Probes.new(LEVELS[:, None], [4], np.array([[3.0]]))
-    held, bank = held._replace(values=5 * np.sin(held.times / 900)[:, None]), Bank.new(probes)
+    held, bank = held.with_values(5 * np.sin(held.times / 900)[:, None]), Bank.new(probes)
     bank.absorb(held)
-    whole = held._replace(edges=held.edges[[0, -1]])
+    whole = Held(held.values, held.times, held.clocks, held.edges[[0, -1]])
     naive = np.diff(held.clocks) @ probes.place(whole, np.inf, False)[0].shares
     assert bank.table().sum(axis=0) == pytest.approx(naive, rel=1e-5)
 
