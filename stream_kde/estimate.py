@@ -216,7 +216,7 @@ class Estimate:
     @property
     def gamma_star(self) -> float | None:
         """The least γ whose cadence passes; infinite for the fixed design."""
-        return self._measured.knee.gamma_star if self._measured else None
+        return self._measured.gamma_star if self._measured else None
 
     @property
     def gamma_hat(self) -> float | None:
@@ -347,7 +347,7 @@ class Estimate:
         settings = msgspec.structs.replace(self.settings, n=whole("n", n, 1))
         if not (self._measured and self.spacing and (sums := self._state.sums)):
             return Plan(question="budget", reason=self.reason)
-        calibration = Calibration(sums.bank, sums.review, settings, planning=True)
+        calibration = Calibration(sums.bank, sums.review, settings)
         return budgets.for_budget(calibration, int(n), self.spacing, settings.inflation)
 
     def accuracy_plan(self, error: float) -> Plan:
@@ -390,7 +390,10 @@ class Estimate:
 
     @cached_property
     def _cells(self) -> dict[Pair, Cell]:
-        return cells_of(self._measured) if self._measured else {}
+        if not (selected := self._measured):
+            return {}
+        whole = self._calibration
+        return cells_of(whole if whole and whole.measurable else selected, selected)
 
     @property
     def _is_line(self) -> bool:

@@ -1,6 +1,7 @@
 """Joins the states of two separate stretches of time."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_kde.density.fields import block_starts
 from stream_kde.estimator_state import State
@@ -60,6 +61,8 @@ def merge(first: State, second: State) -> State:
         after.rhythm = after.rhythm.copy()
         after.rhythm["clock"] += history.bank.clock
         later.sums.review.correlator.levels["due"] += history.bank.clock
+        if trace := later.sums.review.trace:
+            later.sums.review.trace = replace(trace, origin=trace.origin + history.bank.clock)
         later.sums.review.increments += history.review.increments
         later.sums.review.due = 0.0
     after.count_too(before)
@@ -91,13 +94,3 @@ def _prepend(bank: Bank, history: Bank) -> None:
         rows[kept] += rows[freed]
     bank.blocks = blocks[: BLOCKS + 1].copy()
     bank.set_table(rows[blocks["slot"][: bank.closed + 1]])
-
-    # Under a window a lane's columns keep to their turns, and hold nothing from before.
-    theirs = history.lanes["cadence"].tolist() if np.isinf(bank.progress["window"][0]) else []
-    for lane, cadence in enumerate(bank.lanes["cadence"].tolist()):
-        if cadence in theirs:
-            other = theirs.index(cadence)
-            bank.lane_columns[:, 2 * lane + 1] += history.lane_sums(other)
-            bank.lanes["first"][lane] -= history.counts[other]
-            for field in ("excess", "compared", "compared_squares"):
-                bank.lanes[field][lane] += history.lanes[field][other]

@@ -5,7 +5,7 @@ import numpy as np
 from stream_kde.arrays import Floats, Indices
 from stream_kde.density.grid import spans
 from stream_kde.sums.bank import Blocks
-from stream_kde.sums.binning import _ENOUGH_HITS as ENOUGH_HITS
+from stream_kde.sums.binning import ENOUGH_HITS
 
 # The relative error in a knot that stands for a level, in steps, and in a sum of masses.
 _ROUNDING = 1e-6

@@ -53,10 +53,10 @@ def test_the_lanes_of_version_1_keep_their_readings():
     for stop in 6000, 7500:
         old.update_many(VALUES[old.readings : stop], STEPS[old.readings : stop])
         estimate = old.estimate()
-        cell = estimate.adaptive
+        cell = estimate.cells[estimate.r_star, np.inf]
         taken = VALUES[(cell.offset + cell.cadence * np.arange(cell.count)).astype(int)]
         naive = kernel(estimate.r_star, taken / cell.bandwidth).mean() / cell.bandwidth
-        assert cell.cadence > 2
+        assert (cell.cadence > 2, cell.inferred) == (True, 0)
         assert cell.pdf(0.0) == pytest.approx(naive, rel=0.01)
 
 
