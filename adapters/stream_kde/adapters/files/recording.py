@@ -15,7 +15,7 @@ from stream_kde.adapters.files.decoded import decoded
 from stream_kde.adapters.files.formats import Reader, open_reader
 from stream_kde.adapters.files.log import Gap
 from stream_kde.adapters.files.order import in_order
-from stream_kde.adapters.files.sheets import TextSheet
+from stream_kde.adapters.files.sheets import RowSheet, TextSheet
 from stream_kde.adapters.files.source import Progress, Source
 from stream_kde.adapters.files.table import Row, Table
 from stream_kde.adapters.files.trends import joined_up, watched
@@ -103,6 +103,12 @@ def open_recording(
             vars(summary).update(vars(ReadSummary()))
             reader = open_reader(source, settings, summary, stack)
         yield Recording(reader, source.size, settings, summary)
+
+
+def recording_of(sheet: RowSheet, name: str, settings: Settings) -> Recording:
+    """A table that is in no file."""
+    settings, summary = _laid_over(settings), ReadSummary()
+    return Recording([Table(sheet, name, settings, summary)], 0, settings, summary)
 
 
 def read_batches(path: FilePath, settings: Settings | None = None) -> Iterator[Batch]:
