@@ -5,7 +5,7 @@ sensor's pace instead, for no longer in all than that silence.
 """
 
 from stream_kde.arrays import Floats, Record
-from stream_kde.clock.outages import count_outside
+from stream_kde.clock.steps import count_outside
 from stream_kde.jit import compiled
 
 QUEUE = [
@@ -56,15 +56,14 @@ def _pace(recent: Floats, spacing: float, interrupted: bool) -> float:
 
 
 @compiled
-def gateway_pace(levels: Floats, silences: Floats, limit: float, queue: Record) -> float:
+def gateway_pace(values: Floats, silences: Floats, limit: float, queue: Record) -> float:
     """The pace behind regular bursts across which the signal carries on, unlike a duty cycle's."""
-    pauses, idle, busy, across, within = 0, 0.0, 0.0, 0.0, 0.0
-    for k in range(min(silences.size, levels.size - 1)):
-        jump = abs(levels[k + 1] - levels[k])
-        if silences[k] > limit:
-            pauses, idle, across = pauses + 1, idle + 1 / silences[k], across + jump
+    pauses, idle, busy = 0, 0.0, 0.0
+    for silence in silences:
+        if silence > limit:
+            pauses, idle = pauses + 1, idle + 1 / silence
         else:
-            busy, within = busy + max(silences[k], 0.0), within + jump
+            busy += max(silence, 0.0)
     if not pauses:
         return 0.0
     pause = pauses / idle
@@ -73,7 +72,22 @@ def gateway_pace(levels: Floats, silences: Floats, limit: float, queue: Record) 
     bursty = quick and regular >= 0.75 * pauses
     carried = _FADE * bursty * (pause / 1.5 < queue["pause"] < pause * 1.5)
     queue["pause"], queue["bursts"] = pause, carried * queue["bursts"] + bursty * regular
-    queue["jumps"] = carried * queue["jumps"] + across / max(within / silences.size, 1e-150)
+    queue["jumps"] = carried * queue["jumps"] + (_jumps(values, silences, limit) if bursty else 0.0)
     if queue["bursts"] < _LEAST_BURSTS or queue["jumps"] > _SEAMLESS * queue["bursts"]:
         return 0.0
     return float((busy + regular * pause) / silences.size)
+
+
+@compiled
+def _jumps(values: Floats, silences: Floats, limit: float) -> float:
+    """The value's changes across the pauses, in usual changes, on the axis where they are most."""
+    most = 0.0
+    for axis in range(values.shape[1]):
+        across = within = 0.0
+        for k in range(min(silences.size, len(values) - 1)):
+            jump = abs(values[k + 1, axis] - values[k, axis])
+            across, within = (
+                (across + jump, within) if silences[k] > limit else (across, within + jump)
+            )
+        most = max(most, across / max(within / silences.size, 1e-150))
+    return most

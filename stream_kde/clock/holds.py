@@ -1,7 +1,7 @@
 """How long each reading held.
 
 A reading holds until the next one, or until a mark says that the sensor was gone. Readings that
-share a stamp share that time. Before an outage a reading holds as the one before it did.
+share a stamp share that time. Before an outage a reading holds as long as the one before it did.
 """
 
 import math
@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_kde.arrays import Flags, Floats, Integers, Record, Records
-from stream_kde.clock import bursts, outages
-from stream_kde.clock.outages import UNKNOWN, count_outside
+from stream_kde.clock import bursts, ordinary, outages
+from stream_kde.clock.outages import UNKNOWN
 from stream_kde.clock.rows import ALIVE, MISSING, UNHEARD, Rows
-from stream_kde.clock.steps import extreme_steps
+from stream_kde.clock.steps import count_outside, extreme_steps
 from stream_kde.jit import compiled
 
 # Decisions are taken a batch at a time, so they see ahead and do not depend on the chunking.
@@ -27,13 +27,14 @@ _HOLDS = [
     ("hold", "f8"),  # of the newest stamp
     ("whole", "f8"),  # the latest hold that lasted until the next reading
     ("guess", "f8"),  # for a hold that is unknown
-    ("tied", "f8"),  # readings at the newest stamp that were already weighed,
-    ("tied_time", "f8"),  # the time they were given,
-    ("tied_share", "f8"),  # and what each was due at the last such stamp
+    ("tied", "f8"),  # how many readings at the newest stamp were already weighed,
+    ("tied_time", "f8"),  # the seconds that they were given in all,
+    ("tied_share", "f8"),  # and the seconds for each reading of the last such stamp
 ]
-# All that is remembered of the readings weighed, in one record.
-RHYTHM = np.dtype([*_HOLDS, *bursts.QUEUE, *outages.HABITS])
+# The numbers that are remembered from one batch to the next, in one record.
+RHYTHM = np.dtype([*_HOLDS, *bursts.QUEUE, *ordinary.LENGTHS, *outages.SUMMARY])
 
+# The spacing is an average over this many readings, or the pace of the last few if that is steady.
 _RECENT, _STEADY = 256, 16
 # Until time has moved, readings count equally, and for too little to matter afterwards.
 _INSTANT = 1e-12
@@ -41,49 +42,57 @@ _INSTANT = 1e-12
 _ROUNDING, _SHORTEST = 4e-16, 1e-24
 
 
-class Rest(NamedTuple):
-    """One that was taken for an outage, and is given back as the first part of a row's hold."""
+class Rests(NamedTuple):
+    """Silences that were left out as outages, and are now given back after a batch."""
 
-    row: int
-    began: float  # the time at which it really did
-    end: float  # on the observed clock
+    row: int  # the next batch's first
+    clock: float  # the observed clock at which they begin
+    silences: Records
+
+
+class Weighed(NamedTuple):
+    """The first three are as in `Held`, before any `rests` are put in."""
+
+    clocks: Floats
+    edges: Integers
+    outages: Integers
+    rests: list[Rests]
+    remembered: Records
 
 
 def weigh(
     rows: Rows,
     marks: Floats,
     rhythms: Records,
+    habits: Records,
+    remembered: Records,
     max_hold: float,
     window: float,
     untimed: bool,
     final: bool,
-) -> tuple[Floats, Integers, Integers, list[Rest]]:
-    """Weigh every whole batch of readings, or with `final` every reading.
+) -> Weighed:
+    """Weigh every whole batch, or with `final` every reading. `rhythms` and `habits` are updated.
 
-    A mark is the index of the reading that it follows, its kind and its time. Returns the observed
-    clock at the start of each hold and at the end of the last, the edges of the batches, the rows
-    that an outage followed, and the rests that are given back.
+    A mark is the index of the reading that it follows, its kind and its time.
     """
-    values, times = rows
+    times, rests, batches, mark = rows.times, list[Rests](), 0, 0
     clocks, edges = np.empty(times.size + 1), np.zeros(2 * times.size // BATCH + 3, np.int64)
-    rests: list[Rest] = []
     ended = np.zeros(times.size, np.bool_)
-    batches = mark = 0
     # This loop is left to Python, so that what judges a long silence is compiled only if one comes.
     while True:
         batches, start, holds, first_mark, mark = _weigh_ordinary(
             times, marks, mark, clocks, ended, edges, batches, rhythms, max_hold, untimed, final
         )
         if not holds.size:
-            return clocks[: start + 1], edges[: batches + 1], np.flatnonzero(ended[:-1]), rests
-        stop, own = start + holds.size, marks[first_mark:mark]
-        owed = _weigh_long(values, times, own, clocks, ended, start, holds, rhythms)
-        for index, began, length in owed.tolist():
-            if began >= times[stop - 1] - window:
-                row = start + int(index)
-                before = rests[-1].end if rests and rests[-1].row == row else float(clocks[row])
-                rests.append(Rest(row, began, before + length))
-                clocks[row + 1 : stop + 1] += length
+            cut = np.flatnonzero(ended[:-1])
+            return Weighed(clocks[: start + 1], edges[: batches + 1], cut, rests, remembered)
+        own, stop = marks[first_mark:mark], start + holds.size
+        remembered, owed = _weigh_long(
+            *rows, own, clocks, ended, start, holds, rhythms, habits, remembered, window
+        )
+        if owed.size:
+            rests.append(Rests(stop, float(clocks[stop]), owed))
+            clocks[stop] += owed["length"][:, 0].sum()
         batches += 1
         edges[batches] = stop
 
@@ -145,7 +154,7 @@ def _weigh_plainly(
     clock, origin = clocks[start], times[start]
     for k in range(np.uint64(start + 1), np.uint64(stop + 1)):
         clocks[k] = clock + (times[k] - origin)
-    outages.learn_from_sample(times, start, stop, shortest, longest, rhythm)
+    ordinary.learn_from_times(times, start, stop, shortest, longest, rhythm)
     for k in range(stop - 2, stop):
         rhythm["hold"] = rhythm["last_hold"] = times[k + 1] - times[k]
         _note_whole(rhythm["hold"], rhythm)
@@ -156,7 +165,7 @@ def _weigh_plainly(
 def _silences(
     times: Floats, marks: Floats, start: int, stop: int, rhythm: Record, untimed: bool
 ) -> Floats:
-    """A batch's holds as far as stamps and marks tell. The habits learn from them."""
+    """A batch's holds as far as stamps and marks tell. The usual lengths are learnt from them."""
     holds, onward, later = np.empty(stop - start), times[start:], times[start + 1 : stop + 1]
     holds[-1] = UNKNOWN
     for k in range(later.size):
@@ -164,8 +173,9 @@ def _silences(
     _end_at_marks(holds, onward, marks, start, MISSING, 0.0)
     if untimed:
         bursts.spread(onward, holds, rhythm, rhythm["spacing"])
-    limit = outages.learn(holds, rhythm)
-    _end_at_marks(holds, onward, marks, start, UNHEARD, max(limit, outages.longest_rest(rhythm)))
+    ordinary.learn(holds, rhythm)
+    longest = max(rhythm["clocked_limit"], rhythm["longest_rest"])
+    _end_at_marks(holds, onward, marks, start, UNHEARD, longest)
     return holds
 
 
@@ -179,22 +189,27 @@ def _weigh_long(
     start: int,
     holds: Floats,
     rhythms: Records,
-) -> Floats:
-    """Finish a batch with long silences. Returns the rests that are owed, as `judge` does."""
-    rhythm, stop, owed = rhythms[0], start + holds.size, np.empty((0, 3))
-    levels, held = np.empty(min(stop + 1, times.size) - start), np.zeros(holds.size, np.bool_)
-    for k in range(levels.size):
-        levels[k] = values[start + k, 0]
+    habits: Records,
+    remembered: Records,
+    window: float,
+) -> tuple[Records, Records]:
+    """Finish a batch with long silences. Returns those to remember, and those to give back."""
+    rhythm, stop, owed = rhythms[0], start + holds.size, remembered[:0]
+    values, vouched = values[start : stop + LOOKAHEAD], np.zeros(holds.size, np.bool_)
     for mark in range(len(marks)):
-        held[int(marks[mark, 0]) - start] |= marks[mark, 1] == ALIVE
-    pace = bursts.gateway_pace(levels, holds, rhythm["limit"], rhythm)
+        vouched[int(marks[mark, 0]) - start] |= marks[mark, 1] == ALIVE
+    pace = bursts.gateway_pace(values, holds, rhythm["limit"], rhythm)
+    if not pace:
+        remembered, owed = outages.judge(
+            values, times[start:], holds, vouched, remembered, habits, rhythm, window
+        )
     for k in range(holds.size if pace else 0):
         holds[k] = pace
-    if not pace:
-        owed = outages.judge(levels, times[start:], holds, held, clocks[start], rhythm)
     _share(holds, times[start:], clocks[start:], ended[start:], rhythm, math.inf)
+    for k in range(start, stop if pace else start):
+        ended[k] = False  # a gateway's pauses are shorter than they look, but no outages
     _note_spacing(clocks, start, stop, rhythm)
-    return owed
+    return remembered, owed
 
 
 @compiled
@@ -270,7 +285,7 @@ def _least_hold(clock: float) -> float:
 
 @compiled
 def _note_whole(hold: float, rhythm: Record) -> None:
-    """A guess that is too long does the more harm, so a sudden rest is not taken for one."""
+    """Take a hold as the guess for unknown ones, unless it is suddenly long, as a rest is."""
     before = rhythm["whole"] or hold
     rhythm["guess"], rhythm["whole"] = hold if hold < 4 * before else before, hold
 
@@ -279,16 +294,26 @@ def _note_whole(hold: float, rhythm: Record) -> None:
 def _note_spacing(clocks: Floats, start: int, stop: int, rhythm: Record) -> None:
     """Follow a steady sensor's change of rate at once, and average an irregular one's."""
     readings = stop - start
-    if readings >= _STEADY:
-        mean = (clocks[stop] - clocks[stop - _STEADY]) / _STEADY
-        steady = mean > 10 * _INSTANT
-        # The very last hold may be a guess.
-        for i in range(stop - _STEADY, stop - 1):
-            steady &= abs(clocks[i + 1] - clocks[i] - mean) < 0.25 * mean
-        if steady:
-            rhythm["spacing"] = (clocks[stop - 1] - clocks[stop - _STEADY]) / (_STEADY - 1)
-            return
     mean = (clocks[stop] - clocks[start]) / readings
+    if readings >= _STEADY:
+        # The very last hold is left out, since it may be a guess.
+        pace = (clocks[stop - 1] - clocks[stop - _STEADY]) / (_STEADY - 1)
+        usual = max(mean, rhythm["spacing"])
+        if pace > 10 * _INSTANT and _keeps_pace(clocks[start:stop], pace, usual):
+            rhythm["spacing"] = pace
+            return
     if mean > 10 * _INSTANT:
         share = min(readings / _RECENT, 1.0) if rhythm["spacing"] > 0 else 1.0
         rhythm["spacing"] += share * (mean - rhythm["spacing"])
+
+
+@compiled
+def _keeps_pace(clocks: Floats, pace: float, usual: float) -> bool:
+    """Whether a batch ends at this pace, and for longer than a burst between two rests would."""
+    first, burst = clocks.size - 1, usual > 2 * pace
+    while first > (0 if burst else clocks.size - _STEADY):
+        if abs(clocks[first] - clocks[first - 1] - pace) > pace / 4:
+            break
+        first -= 1
+    longest = max(extreme_steps(clocks, 0, clocks.size)[1], usual) if burst else 0.0
+    return bool(clocks.size - first >= _STEADY and clocks[-1] - clocks[first] >= longest)

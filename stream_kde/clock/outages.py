@@ -1,352 +1,235 @@
-"""Which silences were outages. The sensor is judged, and then each silence by it.
+"""Whether a long silence was a rest, in which the value held, or an outage.
 
-A silence is *ordinary* if ones nearly as long are usual, or if it is one of several alike in a row,
-as when a sensor slows down. It is a hold.
+The model has two levels.
 
-A *long* silence is an outage if the sensor reports on a clock. It is a rest, and so a hold, if the
-sensor reports on change. Either of two habits shows that it does:
+1. **The sensor** may have any of four habits of resting, each with its own sign (see `signs`).
+   If it has one, nine in ten of its long silences are rests that show that sign. So each silence
+   multiplies the habit's odds by 0.1 + 0.9 × the sign's likelihood ratio. Each axis is weighed on
+   its own, and the likeliest habit of any axis counts.
+2. **A silence** of such a sensor is a rest if it shows the sign and is not too long. Once three
+   rests are known, the odds fall with the square of its length over theirs, and no sign can make up
+   for that: an outage that begins during a rest shows the sign too. Until then they fall with its
+   length over that of ordinary silences, and a strong sign can.
 
-- It has a deadband: steps of some size are common, and smaller ones all but absent. Such a sensor
-  rests wherever it then carries on with a step like its others, unless that happens no more often
-  than by chance. So does a counter, since it cannot have moved away and back.
-- It keeps coming back to the same values to fall silent, where outages would begin at any. Such a
-  sensor rests at those values.
-
-A habit takes a few silences to show, and those that were dropped meanwhile are then given back.
-One silence is enough if an outage would hardly look so: the sensor fell to zero and at once fell
-silent, or it halted in an even run and took up again there, at a value that it is seldom near.
-
-A rest far longer than the sensor's other rests is an outage after all. So is a silence after a
-*code*: a value far from all that the sensor measures, and not towards zero.
+A silence counts as a rest if that is more likely than not. Silences are remembered, and judged
+again as the evidence grows. For example, a tank's first stop is left out, and is *given back*, or
+added to the sums, once the tank has stopped there a few more times. A silence is *doubtful* while
+the way in which it was counted may well be wrong.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_kde.arrays import Flags, Floats, Record
-from stream_kde.jit import compiled, vectorised
+from stream_kde.arrays import Flags, Floats, Integers, Record, Records
+from stream_kde.clock import ordinary, signs
+from stream_kde.clock.signs import ON_CHANGE, SAME_PLACE, SETTLED, SIGNS, SWITCHED_OFF
+from stream_kde.clock.steps import count_outside
+from stream_kde.jit import compiled
 
-# Stands for the hold of a reading when nothing tells how long that was.
-UNKNOWN = -1.0
+UNKNOWN = -1.0  # stands for a hold of which nothing tells the length
 
-OCTAVES, PLACES, _DROPPED = 64, 32, 12
-HABITS = [
-    ("unit", "f8"),  # the silence at which the middle octave begins
-    ("limit", "f8"),  # of an ordinary silence
-    ("last_hold", "f8"),
-    ("deadband", "f8"),  # if it has one, the largest step that it takes
-    ("carried", "f8"),  # how much more often than by chance it has carried on after a long silence
-    ("evidence", "f8"),  # log odds that the value decides when it falls silent
-    ("silences", "f8"),  # the long ones so far that it came from elsewhere for
-    ("stayed", "f8"),  # whether it is still where the last of those began
-    ("rests", "f8"),
-    ("longest", "f8"),  # the three longest rests
-    ("second", "f8"),
-    ("third", "f8"),
-    ("code", "f8"),  # the latest, or 0
-    ("outages", "f8"),
-    ("dropped", "f8", (_DROPPED, 3)),  # the start, length and value of the latest outages
-    ("octaves", "f8", (OCTAVES,)),  # the silences, counted by their length
-    ("places", "f8", (PLACES,)),  # the values at which the latest long ones began
+# For each axis. `evidence` is the log of each habit's Bayes factor.
+HABITS = np.dtype([("on_change", "?"), ("evidence", "f8", (SIGNS,))])
+# For each remembered silence and axis. The first four fields are used on axis 0 only.
+SILENCE = np.dtype(
+    [
+        ("start", "f8"),
+        ("length", "f8"),
+        ("counted", "?"),  # as a rest
+        ("doubtful", "?"),
+        ("level", "f8"),
+        ("ratios", "f4", (SIGNS,)),
+    ]
+)
+SUMMARY = [
+    ("longest_rest", "f8"),  # the longest silence that would pass for a rest; 0 if there are none
+    ("old_doubt", "f8"),  # the seconds of the doubtful silences that are no longer remembered,
+    ("old_doubt_time", "f8"),  # and when that was last added to
 ]
 
-# Usual silences reach up from the bulk until two octaves in a row are all but empty.
-_RARE, _COMMON, _MARGIN, _FADE = 0.003, 0.1, 4.0, 0.9
-_SAMPLED, _FORGOTTEN = 13, 1e-30
-_ALIKE, _RUN, _RUN_AT_THE_END = 2.5, 6, 3
-# By chance, a clocked sensor has this many steps near its least in one batch of ten thousand.
-_CROWDED = 32
-_NEAR = 0.02  # of the range of a batch's values
-# Odds that convince, and a handicap for each trial so that a slight bias never adds up to them.
-_CONVINCING, _DOUBTFUL, _HANDICAP = math.log(400), -2.0, 0.1
-_REST_FADE = 0.998
-# A rest with too few others to measure it by may be this many times all the time observed.
-_FEW_RESTS, _UNMEASURED = 3, 100
-_SELDOM, _OFF, _RUNNING_DOWN, _EVEN = 0.1, 0.1, 3, 0.2
+# Each habit's odds before any silence. One silence can prove either of the first two.
+_PRIOR_ODDS = 1 / 16, 1 / 16, 1 / 100, 1 / 100
+# A sensor with a deadband falls silent this much more often if it rests. That decides where the
+# values cannot, as for a switch with three positions.
+_MORE_OFTEN = 1.5, 1.0, 1.0, 1.0
+_RESTS = 0.9  # the share of rests among the long silences of a sensor with a habit
+_MOST_EVIDENCE = 16.0  # for a habit or against it, so that a sensor can change its ways
+_LONGER = 6  # a silence this many times as long as the other rests is as likely an outage
+_DOUBTFUL = 0.2  # the probability of having counted a silence wrongly
+_REMEMBERED = 32
+_HOUR, _DAY = 3600, 86_400
+_MATTERS = 0.1  # the share of the time in doubt beyond which no answer is settled
 
 
-@compiled
-def learn(silences: Floats, habits: Record) -> float:
-    """Count a batch's silences, and return the limit of an ordinary one."""
-    # Where none is long, a sample tells as much.
-    stride = 1 if count_outside(silences, UNKNOWN, habits["limit"]) else _SAMPLED
-    counts, unit = np.zeros(OCTAVES, np.int32), habits["unit"]
-    for k in range(0, silences.size, stride):
-        if silences[k] > 0:
-            # Whole multiples of the first silence then never fall on the edge of an octave.
-            unit = unit or silences[k] / math.sqrt(2)
-            counts[_octave(silences[k] / unit)] += stride
-    habits["unit"] = unit
-    return _note_octaves(counts, habits)
+class Doubt(NamedTuple):
+    """The seconds of the doubtful silences, and the part of them that counts as outage."""
 
+    seconds: float
+    left_out: float
 
-@compiled
-def learn_from_sample(
-    times: Floats, start: int, stop: int, shortest: float, longest: float, habits: Record
-) -> None:
-    """The same for the steps between times, if these extremes of theirs are ordinary."""
-    counts, unit = np.zeros(OCTAVES, np.int32), habits["unit"]
-    alike = _octave(shortest / unit) == _octave(longest / unit)
-    stride = (stop - start + _SAMPLED - 1) // _SAMPLED * _SAMPLED if alike else _SAMPLED
-    for k in range(start, stop, stride):
-        counts[_octave((times[k + 1] - times[k]) / unit)] += stride
-    _note_octaves(counts, habits)
-
-
-@vectorised
-def _note_octaves(counts: np.ndarray, habits: Record) -> float:
-    octaves, total = habits["octaves"], 0.0
-    for k in range(OCTAVES):
-        count = _FADE * octaves[k] + counts[k]
-        octaves[k] = count if count > _FORGOTTEN else 0.0
-        total += count
-    top, below = 0, 0.0
-    for k in range(OCTAVES):
-        if octaves[k] > 0:
-            in_bulk = below <= 0.5 * total if total < 4 else below < 0.75 * total
-            common = octaves[k] >= max(3, _COMMON * total)
-            adjoining = k <= top + 2 and octaves[k] >= max(2, _RARE * total)
-            top, below = k if in_bulk or common or adjoining else top, below + octaves[k]
-    habits["limit"] = _MARGIN * math.ldexp(habits["unit"], top + 1 - OCTAVES // 2)
-    return float(habits["limit"])
+    def share(self, observed: float) -> float:
+        """Of the time that may belong in the distribution. 0 if it is too small to matter."""
+        whole = observed + self.left_out
+        return min(self.seconds / whole, 1.0) if self.seconds > _MATTERS * whole > 0 else 0.0
 
 
 @compiled
 def judge(
-    levels: Floats, times: Floats, holds: Floats, held: Flags, observed: float, habits: Record
-) -> Floats:
-    """Make the holds that were outages UNKNOWN, except those known to have `held`.
+    values: Floats,
+    times: Floats,
+    holds: Floats,
+    vouched: Flags,
+    remembered: Records,
+    habits: Records,
+    rhythm: Record,
+    window: float,
+) -> tuple[Records, Records]:
+    """Make a batch's holds `UNKNOWN` where they were outages, and update `habits` and `rhythm`.
 
-    `levels` goes on to the next batch's first. Returns the earlier outages that were rests after
-    all: a row at the same value, their start and their length.
+    Returns the silences to remember, and the earlier ones to give back.
     """
-    limit = habits["limit"]
-    spread = _spread(levels)
-    _note_deadband(levels, holds, spread, habits)
-    _drop_after_codes(levels, holds, held, habits)
-    reach = _NEAR * spread
-    _note_places(levels, holds, reach, habits)
-    places = habits["places"][: int(habits["silences"])]
-    convinced = habits["evidence"] > _CONVINCING
-    carries_on = habits["deadband"] > 0 and _carries_on(levels, holds, habits)
-    signs = np.zeros((3, holds.size), np.bool_)
-    seamless, favoured, striking = signs[0], signs[1], signs[2]
-    for k in range(holds.size):
-        if holds[k] <= limit:
-            observed += max(holds[k], 0.0)
-            continue
-        step = abs(levels[min(k + 1, levels.size - 1)] - levels[k])
-        seamless[k] = carries_on and step <= 2 * habits["deadband"]
-        likely = _foretold(levels, holds, k, reach, limit, places, 1) > 2
-        favoured[k] = likely and (convinced or habits["deadband"] > 0)
-        if habits["rests"] < _FEW_RESTS or not (seamless[k] or favoured[k]):
-            off = habits["evidence"] > _DOUBTFUL and _switched_off(levels, holds, k, limit)
-            halted = seamless[k] and habits["deadband"] < _SELDOM * spread
-            halted = halted and _under_way(levels, holds, k)
-            striking[k] = off or (halted and _share_near(levels, holds, k, step, limit) < _SELDOM)
-        if seamless[k] or likely or striking[k]:
-            _note_rest(holds[k], habits)
+    axes = [signs.axis_of(values, axis, holds, rhythm["limit"]) for axis in range(habits.size)]
+    on_change = False
+    for axis, habit in enumerate(habits):
+        habit["on_change"] = signs.reports_on_change(axes[axis], habit["on_change"])
+        on_change |= habit["on_change"]
+    rows, old = ordinary.long_ones(holds, vouched, on_change, rhythm), len(remembered)
+    silences = np.zeros((old + rows.size, habits.size), SILENCE)
+    for index in range(old):
+        _copy(remembered[index], silences[index])
+    for new, row in enumerate(rows):
+        silence = silences[old + new, 0]
+        silence["start"], silence["length"] = times[row], holds[row]
+    for axis, habit in enumerate(habits):
+        _weigh_signs(axes[axis], rows, silences, axis, habit["on_change"], habit["evidence"])
 
-    longest, dropped = longest_rest(habits), habits["dropped"]
-    unmeasured = _UNMEASURED * observed if habits["rests"] < _FEW_RESTS else 0.0
-    owed, count = np.empty((_DROPPED, 3)), 0
-    for k in range(holds.size):
-        if holds[k] > limit and not held[k]:
-            most = max(longest, unmeasured) if striking[k] else longest
-            if not (holds[k] <= most and (seamless[k] or favoured[k] or striking[k])):
-                if holds[k] > _ALIKE * habits["last_hold"] and not _in_a_run(holds, k):
-                    new = dropped[int(habits["outages"]) % _DROPPED]
-                    new[0], new[1], new[2] = times[k], holds[k], levels[k]
-                    habits["outages"], holds[k] = habits["outages"] + 1, UNKNOWN
-            elif striking[k] or (favoured[k] and (seamless[k] or convinced)):
-                for old in range(_DROPPED):
-                    alike = abs(dropped[old, 2] - levels[k]) <= reach
-                    if alike and 0 < dropped[old, 1] <= longest and count < _DROPPED:
-                        owed[count, 0], owed[count, 1] = k, dropped[old, 0]
-                        owed[count, 2], dropped[old, 1] = dropped[old, 1], 0.0
-                        count += 1
-        habits["last_hold"] = holds[k] or habits["last_hold"]
-    return owed[:count]
+    owed, count, now = np.empty_like(remembered), 0, times[holds.size - 1]
+    for index, rest in enumerate(_probabilities(silences, habits, rhythm)):
+        silence = silences[index, 0]
+        if index >= old and rest <= 0.5:
+            holds[rows[index - old]] = UNKNOWN
+        if (
+            index < old
+            and rest > 0.5
+            and not silence["counted"]
+            and silence["start"] > now - window
+        ):
+            _copy(silences[index], owed[count])
+            count += 1
+        silence["counted"] |= rest > 0.5
+        silence["doubtful"] = (1 - rest if silence["counted"] else rest) > _DOUBTFUL
+    return _longest_for_their_age(silences, rhythm, now, window), owed[:count]
 
 
 @compiled
-def longest_rest(habits: Record) -> float:
-    """Measured by rests that have their like, so that an outage cannot vouch for itself."""
-    if habits["rests"] < 2 + (habits["evidence"] <= _CONVINCING):
-        return 0.0
-    return float(8 * habits["second"] if habits["rests"] < 8 else 5 * habits["third"])
-
-
-@vectorised
-def count_outside(numbers: Floats, low: float, high: float) -> int:
-    count = 0
-    for k in range(numbers.size):
-        count += (numbers[k] < low) | (numbers[k] > high)
-    return count
-
-
-@compiled
-def _spread(levels: Floats) -> float:
-    low = high = levels[0]
-    for level in levels:
-        low, high = min(low, level), max(high, level)
-    return float(high - low)
-
-
-@compiled
-def _drop_after_codes(levels: Floats, holds: Floats, held: Flags, habits: Record) -> None:
-    limit, low, high, steps, travel = habits["limit"], math.inf, -math.inf, 0, 0.0
-    # A code may come a few times before the silence.
-    ahead = later = math.nan
-    for k in range(holds.size - 1, -1, -1):
-        ahead = levels[k] if holds[k] > limit or levels[k] == ahead else math.nan
-        if levels[k] != ahead and holds[k] >= 0:
-            low, high = min(low, levels[k]), max(high, levels[k])
-            if later == later:
-                steps, travel = steps + 1, travel + abs(later - levels[k])
-        later = levels[k] if ahead != ahead else math.nan
-    for k in range(holds.size):
-        if holds[k] > limit and levels[k] and not held[k]:
-            level = levels[k]
-            apart = max(low - level, level - high)
-            outward = not min(low, 0) <= level <= max(high, 0)
-            far = (outward and apart > 2 * (high - low)) or (level <= -1 and low > 0)
-            if far and steps >= _CROWDED and 0 < 8 * travel < apart * steps:
-                habits["code"] = level
-            holds[k] = UNKNOWN if level == habits["code"] else holds[k]
+def _weigh_signs(
+    batch: signs.Axis,
+    rows: Integers,
+    silences: Records,
+    axis: int,
+    on_change: bool,
+    evidence: Floats,
+) -> None:
+    waking = signs.share_waking(batch)
+    for new, row in enumerate(rows):
+        index = len(silences) - rows.size + new
+        earlier, ratios = (
+            silences[max(index - _REMEMBERED, 0) : index],
+            silences[index, axis]["ratios"],
+        )
+        silences[index, axis]["level"] = batch.levels[row]
+        if on_change:
+            ratios[ON_CHANGE] = signs.on_change(batch, row, silences[index, 0]["length"])
+        ratios[SWITCHED_OFF] = signs.switched_off(batch, row)
+        ratios[SETTLED] = signs.settled(batch, row, waking)
+        ratios[SAME_PLACE] = signs.same_place(batch, row, earlier[:, axis])
+        # The last two signs assume that an outage begins at a random moment. That is false of a
+        # logger's nightly sleep and of a link that flickers, so such repeats prove nothing.
+        repeated = _is_daily(silences[index, 0], earlier[:, 0])
+        for sign in range(SIGNS):
+            factor = _MORE_OFTEN[sign] * (1 - _RESTS + _RESTS * ratios[sign])
+            if sign >= SETTLED and factor > 1 and (repeated or signs.has_stayed(batch, rows, new)):
+                continue
+            total = evidence[sign] + math.log(factor)
+            evidence[sign] = min(max(total, -_MOST_EVIDENCE), _MOST_EVIDENCE)
 
 
 @compiled
-def _switched_off(levels: Floats, holds: Floats, k: int, limit: float) -> bool:
-    """Whether the value has just fallen to about zero, from where it otherwise stays."""
-    running, first = 0.0, max(k - _RUNNING_DOWN, 0)
-    for level in levels[first : first + _RUNNING_DOWN + 1]:
-        running = level if abs(level) > abs(running) else running
-    if not abs(levels[k]) < _OFF * abs(running):
-        return False
-    low, ordinary, silences = 1, 1, 0
-    for i in range(holds.size):
-        silences += holds[i] > limit
-        ordinary += 0 <= holds[i] <= limit
-        low += 0 <= holds[i] <= limit and levels[i] / running < 0.5
-    return low < _SELDOM * ordinary and low <= 1 + _RUNNING_DOWN * silences
+def _is_daily(silence: Record, earlier: Records) -> bool:
+    """Whether a silence of about this length began at about this time on an earlier day."""
+    for j in range(earlier.size):
+        since, ratio = (
+            silence["start"] - earlier[j]["start"],
+            silence["length"] / earlier[j]["length"],
+        )
+        if since > _DAY / 2 and 0.5 < ratio < 2 and (since + _HOUR) % _DAY < 2 * _HOUR:
+            return True
+    return False
 
 
 @compiled
-def _under_way(levels: Floats, holds: Floats, k: int) -> bool:
-    """Whether it came one way at an even pace, as a drive does and a drifting value does not."""
-    if k < _RUN:
-        return False
-    for i in range(k - _RUN + 1, k):
-        onward = (levels[i + 1] - levels[i]) * (levels[i] - levels[i - 1]) > 0
-        if not (onward and abs(holds[i] - holds[k - _RUN]) < _EVEN * holds[i]):
-            return False
-    return True
+def _probabilities(silences: Records, habits: Records, rhythm: Record) -> Floats:
+    beliefs = np.empty((habits.size, SIGNS))
+    for axis in range(habits.size):
+        for sign in range(SIGNS):
+            odds = _PRIOR_ODDS[sign] * math.exp(habits[axis]["evidence"][sign])
+            beliefs[axis, sign] = odds / (1 + odds)
+    first = second = third = 0.0  # the longest silences that pass for rests by their signs alone
+    for silence in silences:
+        if _probability(silence, beliefs, _RESTS / (1 - _RESTS), 1.0) > 0.5:
+            length = silence[0]["length"]
+            third = max(third, min(second, length))
+            first, second = max(first, length), max(second, min(first, length))
+    # The third longest is the measure, so that two outages cannot vouch for each other.
+    rhythm["longest_rest"], probabilities = _LONGER * third, np.empty(len(silences))
+    for index, silence in enumerate(silences):
+        if third:
+            odds, strongest = (_LONGER * third / silence[0]["length"]) ** 2, 1.0
+        else:
+            odds, strongest = _LONGER * rhythm["limit"] / silence[0]["length"], math.inf
+        probabilities[index] = _probability(silence, beliefs, odds, strongest)
+    return probabilities
 
 
 @compiled
-def _note_deadband(levels: Floats, holds: Floats, spread: float, habits: Record) -> None:
-    sizes, largest, limit = np.zeros(OCTAVES + 1), 0.0, habits["limit"]
-    rises = falls = 0
-    for k in range(holds.size - 1):
-        # The step into a rest may be a part of one.
-        if 0 <= holds[k] <= limit and holds[k + 1] <= limit:
-            step = abs(levels[k + 1] - levels[k])
-            sizes[_octave(step / spread) if step else 0] += 1
-            largest = max(largest, step)
-            rises, falls = rises + (levels[k + 1] > levels[k]), falls + (levels[k + 1] < levels[k])
-    smaller, counter = sizes[0], rises >= 4 * _CROWDED * (falls + 1)
-    for k in range(1, OCTAVES):
-        if sizes[k] + sizes[k + 1] >= _CROWDED * (smaller + 1) or counter:
-            habits["deadband"] = largest
-            return
-        smaller += sizes[k]
-    if smaller >= 8 * _CROWDED:
-        habits["deadband"] = 0.0
+def _probability(silence: Records, beliefs: Floats, by_length: float, strongest: float) -> float:
+    """Of a rest, given the odds `by_length`, where no sign counts for more than `strongest`."""
+    most = 0.0
+    for axis in range(silence.size):
+        for sign in range(SIGNS):
+            odds = by_length * min(silence[axis]["ratios"][sign], strongest)
+            most = max(most, beliefs[axis, sign] * (1 - 1 / (1 + odds)))
+    return most
 
 
 @compiled
-def _carries_on(levels: Floats, holds: Floats, habits: Record) -> bool:
-    """Whether its long silences end in a usual step more often than outages would by chance."""
-    limit, usual = habits["limit"], 2 * habits["deadband"]
-    for k in range(levels.size - 1):
-        if holds[k] > limit:
-            chance = _share_near(levels, holds, k, usual, limit)
-            gain = (abs(levels[k + 1] - levels[k]) <= usual) - (1 + 2 * chance) / 3
-            habits["carried"] = _FADE * habits["carried"] + gain
-    return bool(habits["carried"] > -_HANDICAP)
+def _longest_for_their_age(silences: Records, rhythm: Record, now: float, window: float) -> Records:
+    """The silences to remember. Of the others, only the doubt is kept, and fades in a window."""
+    worth, kept = np.empty(len(silences)), 0
+    for index, silence in enumerate(silences[:, 0]):
+        worth[index] = silence["length"] / (abs(now - silence["start"]) + silence["length"])
+    for index, silence in enumerate(silences[:, 0]):
+        if kept < _REMEMBERED and count_outside(worth, 0.0, worth[index]) < _REMEMBERED:
+            _copy(silences[index], silences[kept])
+            kept += 1
+        elif silence["doubtful"]:
+            fade = math.exp(-abs(now - rhythm["old_doubt_time"]) / window)
+            rhythm["old_doubt"] = fade * rhythm["old_doubt"] + silence["length"]
+            rhythm["old_doubt_time"] = now
+    return silences[:kept].copy()
 
 
 @compiled
-def _note_places(levels: Floats, holds: Floats, reach: float, habits: Record) -> None:
-    """Wald's sequential test: do earlier long silences foretell where the next one begins?"""
-    places, count = habits["places"], int(habits["silences"])
-    limit, stayed, place = habits["limit"], habits["stayed"] > 0, places[(count - 1) % PLACES]
-    for k in range(holds.size):
-        stayed &= abs(levels[k] - place) <= 2 * reach
-        if holds[k] > limit and not stayed:
-            if count:
-                odds = (1 + _foretold(levels, holds, k, reach, limit, places[:count], 0)) / 2
-                evidence = habits["evidence"] + math.log(odds) - _HANDICAP
-                habits["evidence"] = min(max(evidence, -2 * _CONVINCING), 2 * _CONVINCING)
-            places[count % PLACES] = place = levels[k]
-            stayed, count = True, count + 1
-    habits["silences"], habits["stayed"] = count, stayed
+def _copy(source: Records, target: Records) -> None:
+    for axis in range(source.size):
+        target[axis] = source[axis]
 
 
-@compiled
-def _note_rest(rest: float, habits: Record) -> None:
-    longest, second = _REST_FADE * habits["longest"], _REST_FADE * habits["second"]
-    habits["third"] = max(_REST_FADE * habits["third"], min(second, rest))
-    habits["longest"], habits["second"] = max(longest, rest), max(second, min(longest, rest))
-    habits["rests"] += 1
-
-
-@compiled
-def _foretold(
-    levels: Floats, holds: Floats, k: int, reach: float, limit: float, places: Floats, own: int
-) -> float:
-    """How much more often other long silences began at this level than outages would.
-
-    A sensor may linger near the value at which it then rests, so exact matches count too.
-    """
-    near, same = _count_near(places, levels[k], reach), _count_near(places, levels[k], 0.0)
-    ratio = (near - own) / _share_near(levels, holds, k, reach, limit)
-    if same > own + 1:
-        ratio = (ratio + (same - own) / _share_near(levels, holds, k, 0.0, limit)) / 2
-    return ratio / places.size
-
-
-@vectorised
-def _share_near(levels: Floats, holds: Floats, k: int, reach: float, limit: float) -> float:
-    """The chance that an outage would begin near this level."""
-    level, count, ordinary = levels[k], 0, 0
-    for i in range(holds.size):
-        count += (abs(levels[i] - level) <= reach) & (holds[i] <= limit)
-        ordinary += holds[i] <= limit
-    return (count + 1) / (ordinary + 1)
-
-
-@compiled
-def _count_near(places: Floats, level: float, reach: float) -> int:
-    return places.size - count_outside(places, level - reach, level + reach)
-
-
-@compiled
-def _in_a_run(silences: Floats, k: int) -> bool:
-    """Whether enough alike follow, or as many as the batch can still show."""
-    count = 0
-    for later in silences[k : k + _RUN]:
-        if later <= 0:
-            break
-        if not silences[k] / _ALIKE <= later <= silences[k] * _ALIKE:
-            return False
-        count += 1
-    return count == _RUN or (count >= _RUN_AT_THE_END and k + count + 1 >= silences.size)
-
-
-@compiled
-def _octave(ratio: float) -> int:
-    exponent = int(np.float64(ratio).view(np.int64) >> 52) - 1023  # far quicker than frexp
-    return min(max(exponent + OCTAVES // 2, 0), OCTAVES - 1)
+def doubt_since(start: float, remembered: Records, rhythm: Record) -> Doubt:
+    seconds = left_out = float(rhythm["old_doubt"]) if rhythm["old_doubt_time"] >= start else 0.0
+    for began, length, counted, doubtful, *_ in remembered[:, :1].ravel().tolist():
+        if doubtful and began >= start:
+            seconds, left_out = seconds + length, left_out + length * (not counted)
+    return Doubt(seconds, left_out)

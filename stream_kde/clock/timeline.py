@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 from copy import copy
-from typing import Self
+from typing import Final, Self
 
 import msgspec
 import numpy as np
 
 from stream_kde.arrays import Floats
-from stream_kde.clock import holds, screening
+from stream_kde.clock import holds, outages, screening
 from stream_kde.clock.backlog import Backlog
 from stream_kde.clock.held import Held
 from stream_kde.clock.order import Order
@@ -23,6 +23,7 @@ __all__ = ["Held", "Timeline"]
 _OFFSET = 0.0
 # Large enough to hide Python's overhead, small enough for the processor's cache.
 _CHUNK = 1 << 17
+_SIDES: Final = "left", "right"
 
 
 class Timeline(msgspec.Struct):
@@ -37,6 +38,8 @@ class Timeline(msgspec.Struct):
     marks: np.ndarray  # among the placed readings, in the form that `holds.weigh` takes
     order: Order
     rhythm: np.ndarray
+    habits: np.ndarray  # these two are what `outages` remembers
+    silences: np.ndarray
     faults: np.ndarray
     max_hold: float
     low: float
@@ -60,6 +63,8 @@ class Timeline(msgspec.Struct):
             marks=np.empty((0, 3)),
             order=Order(np.empty((0, 0)), np.empty(0, complex), Backlog.new()),
             rhythm=np.zeros(1, holds.RHYTHM),
+            habits=np.zeros(0, outages.HABITS),
+            silences=np.zeros((0, 0), outages.SILENCE),
             faults=np.zeros(len(screening.FAULTS), np.int64),
             max_hold=max_hold or 0.0,
             low=-HUGE if low is None else max(low, -HUGE),
@@ -92,6 +97,12 @@ class Timeline(msgspec.Struct):
         end = self.newest or 0.0
         missing = end - start - observed + float(self.rhythm["hold"][0])
         return missing if missing > 1e-9 * (end - start) + 64 * math.ulp(end) else 0.0
+
+    def doubt(self, start: float) -> outages.Doubt:
+        """Of the silences since `start`. `max_hold` leaves no doubt."""
+        if self.max_hold:
+            return outages.Doubt(0.0, 0.0)
+        return outages.doubt_since(start, self.silences, self.rhythm[0])
 
     def batches(self, values: Floats, times: Floats, nan_is_gap: bool) -> Iterator[Held]:
         """Like `push`, a chunk at a time. Readings that need no change are not even copied."""
@@ -150,13 +161,16 @@ class Timeline(msgspec.Struct):
         self.faults = self.faults + earlier.faults
         for count in ("duplicate", "late", "stray", "steps"):
             setattr(self.order, count, getattr(self.order, count) + getattr(earlier.order, count))
-        if earlier.readings:
+        if earlier.newest is not None:
+            self.rhythm = duplicate(self.rhythm)
+            self.rhythm["old_doubt"] += earlier.doubt(-math.inf).seconds
+            self.rhythm["old_doubt_time"] = self.rhythm["old_doubt_time"].clip(earlier.newest)
             self.readings, self.oldest = self.readings + earlier.readings, earlier.oldest
 
     def followed_by(self, later: Self) -> Self:
         """Joined to a stretch that has weighed nothing yet. Both are settled, and are used up."""
         later.count_too(self)
-        later.rhythm = self.rhythm
+        later.rhythm, later.habits, later.silences = self.rhythm, self.habits, self.silences
         between = np.array([(-1, MISSING, self.newest), (-1, _OFFSET, 0)])
         moved = np.vstack((between, later.marks)) + np.array([self.placed, 0, 0])
         later.marks = np.vstack((self.marks, moved))
@@ -187,7 +201,10 @@ class Timeline(msgspec.Struct):
         if self.latest == -math.inf:
             return None
         if not self.dimensions:
-            self.order.landmarks = np.empty((0, 2 + rows.values.shape[1]))
+            axes = rows.values.shape[1]
+            self.order.landmarks = np.empty((0, 2 + axes))
+            self.habits = np.zeros(axes, outages.HABITS)
+            self.silences = np.zeros((0, axes), outages.SILENCE)
         return self._weigh(self._ordered(rows, final=False), False)
 
     def _ordered(self, rows: Rows, final: bool) -> Rows:
@@ -236,11 +253,13 @@ class Timeline(msgspec.Struct):
             return None
         values, times = rows.values[: self.placed], rows.times[: self.placed]
         marks = self.marks[self.marks[:, 1] != _OFFSET] if self.marks.size else self.marks
-        self.rhythm = duplicate(self.rhythm)
-        clocks, edges, outages, rests = holds.weigh(
+        self.rhythm, self.habits = duplicate(self.rhythm), duplicate(self.habits)
+        clocks, edges, cut, rests, self.silences = holds.weigh(
             Rows(values, times),
             marks,
             self.rhythm,
+            self.habits,
+            self.silences,
             self.max_hold,
             self.order.window,
             self.untimed,
@@ -260,7 +279,7 @@ class Timeline(msgspec.Struct):
             self.marks = np.vstack((carried, onward)) if carried[2] else onward
         self.values, self.times = rows.values[used:].copy(), rows.times[used:].copy()
         self.placed, self.reached = self.placed - used, float(times[-1])
-        held = Held(values[:used], times, clocks, edges, offsets, outages)
+        held = Held(values[:used], times, clocks, edges, offsets, cut)
         return _with_rests(held, rests) if rests else held
 
     @property
@@ -268,17 +287,21 @@ class Timeline(msgspec.Struct):
         return np.vstack(((-1, _OFFSET, 0), self.marks[self.marks[:, 1] == _OFFSET]))
 
 
-def _with_rests(held: Held, rests: list[holds.Rest]) -> Held:
-    """Each rest that is given back becomes a row, at its own stamp, before one at its value."""
-    rows, starts, ends = map(np.array, zip(*rests, strict=True))
+def _with_rests(held: Held, rests: list[holds.Rests]) -> Held:
+    """Each rest that is given back becomes a row with its own stamp, between two batches."""
+    silences = np.concatenate([each.silences for each in rests])
+    rows = np.concatenate([np.full(len(each.silences), each.row) for each in rests])
+    lengths = [each.silences["length"][:, 0] for each in rests]
+    clocks = [each.clock + own.cumsum() - own for each, own in zip(rests, lengths, strict=True)]
     offsets = np.zeros(held.times.size) if held.offsets is None else held.offsets
-    # They are batches of their own, so that no batch grows.
-    own = [rows + rows.searchsorted(rows, "left"), rows + rows.searchsorted(rows, "right")]
+    times, added = held.times[rows - 1], rows + np.arange(rows.size)
+    moved = held.outages + rows.searchsorted(held.outages, "right")
     return Held(
-        np.insert(held.values, rows, held.values[rows], axis=0),
-        np.insert(held.times, rows, held.times[rows]),
-        np.insert(held.clocks, rows + 1, ends),
-        np.union1d(held.edges + rows.searchsorted(held.edges), own),
-        np.insert(offsets, rows, offsets[rows] + held.times[rows] - starts),
-        held.outages + rows.searchsorted(held.outages, "right"),
+        np.insert(held.values, rows, silences["level"], axis=0),
+        np.insert(held.times, rows, times),
+        np.insert(held.clocks, rows, np.concatenate(clocks)),
+        # They are batches of their own, so that no batch grows.
+        np.union1d(*(held.edges + rows.searchsorted(held.edges, side) for side in _SIDES)),
+        np.insert(offsets, rows, offsets[rows - 1] + times - silences["start"][:, 0]),
+        np.union1d(moved, np.append(added - 1, added)),
     )

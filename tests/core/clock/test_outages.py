@@ -1,0 +1,125 @@
+"""Rests are told from outages, and an answer that hangs on the difference is not settled."""
+
+import lzma
+
+import numpy as np
+import pytest
+from support import SAVED, silences
+from support.fitting import fitted
+
+from stream_kde import StreamKDE
+from stream_kde.clock.timeline import Timeline
+from stream_kde.simulators import ornstein_uhlenbeck
+
+rng = np.random.default_rng
+DAY = silences.DAY
+
+
+def weighed(values, times, cuts=()):
+    """The timeline, and each row's first value, stamp, hold and whether an outage followed."""
+    timeline, values = Timeline.new(), values.reshape(times.size, -1)
+    parts = zip(np.split(values, cuts), np.split(times, cuts), strict=True)
+    found = [timeline.push(x, t) for x, t in parts if t.size] + [timeline.finish()]
+    columns = [
+        (h.values[:, 0], h.stamps, np.diff(h.clocks), np.isin(np.arange(h.times.size), h.outages))
+        for h in filter(None, found)
+    ]
+    return timeline, np.hstack(columns)
+
+
+@pytest.mark.parametrize("name", silences.SENSORS)
+def test_each_kind_of_sensor_is_weighed_rightly_or_in_doubt(name):
+    doubted = wrong = 0
+    for seed in range(40):
+        values, times, holds = silences.SENSORS[name](rng(seed))
+        timeline, (_, _, found, _) = weighed(values, times)
+        doubt = timeline.doubt(-np.inf).share(found.sum())
+        wrong += not doubt and found.sum() != pytest.approx(holds.sum(), rel=0.1)
+        doubted += doubt > 0
+    # A logger that falls asleep at exactly 0 every night passes for a load that switches off.
+    assert wrong <= 2 * (name == "sleeping logger")
+    assert doubted <= 8
+
+
+def test_a_scale_that_settles_holds_its_load():
+    values, times, holds = silences.scale(rng(1), days=60)
+    estimate = fitted(values, times).estimate()
+    assert estimate.cdf(400) == pytest.approx(np.average(values <= 400, 0, holds), abs=0.01)
+    assert estimate.doubtful == 0
+    assert estimate.spacing > 100  # not the pace of its last burst
+
+
+def test_a_logger_that_wakes_at_the_value_where_it_slept_was_out():
+    times = np.arange(0.0, 30 * DAY, 60)
+    times = times[abs(times % DAY - DAY / 2) < DAY / 4]
+    values = rng(0).normal(20 - 5 * np.cos(2 * np.pi * times / DAY), 0.1)
+    estimate = fitted(values, times).estimate()
+    assert (estimate.observed, estimate.doubtful) == (pytest.approx(60 * times.size), 0)
+
+
+@pytest.mark.parametrize("name", ["plug", "tank", "scale"])
+def test_neither_the_order_of_the_axes_nor_the_chunking_matters(name):
+    values, times, holds = silences.SENSORS[name](rng(3))
+    both = np.column_stack((values, rng(0).normal(230, 1, values.size)))
+    _, first = weighed(both, times)
+    _, second = weighed(both[:, ::-1], times)
+    np.testing.assert_array_equal(first[1:], second[1:])
+    assert first[2].sum() == pytest.approx(holds.sum(), rel=0.02)
+    _, cut = weighed(both, times, np.sort(rng(0).integers(times.size, size=20)))
+    np.testing.assert_array_equal(first, cut)
+
+
+def test_a_gateway_is_known_by_all_its_axes():
+    index = np.arange(20_000)
+    times, smooth = index // 50 + index % 50 * 1e-5, ornstein_uhlenbeck(index.size, 0.02, seed=1)
+    for other, seconds in (smooth[::-1], 400), (rng(0).normal(size=400).repeat(50), 0.2):
+        for both in (smooth, other), (other, smooth):
+            holds = weighed(np.column_stack(both), times)[1][2]
+            assert holds.sum() == pytest.approx(seconds, rel=0.05)
+
+
+def idle_plug(cycles=100):
+    """It rests for up to 40 minutes, and once for six hours, which may have been an outage."""
+    values, holds = rng(0).normal(130, 3, (cycles, 60)), np.full((cycles, 60), 5.0)
+    values[:, -1], holds[:, -1] = 0, rng(1).uniform(300, 2400, cycles)
+    holds[70, -1] = 22_000
+    return values.ravel(), holds.cumsum() - holds.ravel()
+
+
+def test_an_answer_that_hangs_on_a_doubtful_silence_is_not_settled_until_max_hold_is_set():
+    unsure = fitted(*idle_plug()).estimate()
+    assert unsure.doubtful > 0.1
+    assert (unsure.status, unsure.advice.settled) == ("learning", False)
+    for text in unsure.reason, unsure.advice.reason, unsure.period_plan.reason, repr(unsure):
+        assert "max_hold" in text
+    for max_hold in 3600, DAY:
+        sure = fitted(*idle_plug(), max_hold=max_hold).estimate()
+        assert sure.doubtful == 0
+        assert "max_hold" not in sure.reason + sure.advice.reason
+
+
+def test_doubt_survives_a_merge_and_a_restart_and_leaves_with_the_window():
+    values, times = idle_plug()
+    whole = fitted(values, times)
+    joined = fitted(values[:4800], times[:4800]) + fitted(values[4800:], times[4800:])
+    for kde in joined, StreamKDE.from_bytes(whole.to_bytes()):
+        assert kde.estimate().doubtful == pytest.approx(whole.estimate().doubtful, abs=0.02)
+    assert fitted(values, times, window=20_000).estimate().doubtful == 0
+
+
+def test_doubt_outlasts_the_silences_that_are_remembered():
+    timeline, _ = weighed(*idle_plug(cycles=1000))
+    assert timeline.silences["length"].max() < 22_000
+    assert timeline.doubt(-np.inf) == (22_000, 22_000)
+
+
+def test_a_plug_that_was_known_to_rest_in_an_older_state_still_is():
+    values, times = idle_plug()
+    for version in 1, 2:
+        kde = StreamKDE.from_bytes(lzma.decompress((SAVED / f"plug-{version}.xz").read_bytes()))
+        before = kde.estimate()
+        # A rest of the usual length counts, and one a hundred times as long does not.
+        later = times[4000:4200] + 100_000 * (np.arange(4000, 4200) >= 4140)
+        kde.update_many(values[4000:4200], later)
+        added = kde.estimate().excluded - before.excluded
+        assert added == pytest.approx(100_000 + times[4140] - times[4139], abs=10)
