@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import msgspec
 import numpy as np
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_UNPLACED = 0.1
+_Answer = TypeVar("_Answer", Advice, Plan)
 
 
 class Estimate:
@@ -149,6 +150,12 @@ class Estimate:
         return self._state.timeline.excluded(self.start, self.observed)
 
     @property
+    def doubtful(self) -> float:
+        """The share of the time in silences that could be rests or outages, if over a tenth."""
+        start = -math.inf if self.start is None else self.start
+        return self._state.timeline.doubt(start).share(self.observed)
+
+    @property
     def clock_steps(self) -> int:
         """How often the clock stepped back. The readings after each continue from where it was."""
         return self._given.timeline.order.steps
@@ -189,7 +196,8 @@ class Estimate:
         slowest = (self.delta_star or math.inf) if spare else 0.0
         constant = self.status == Status.CONSTANT
         known = advising.Known(slowest, constant, self.spacing, self.excluded)
-        return advising.advise(self._thinning, self.settings, known)
+        advice = advising.advise(self._thinning, self.settings, known)
+        return self._unless_in_doubt(advice) if advice.kind == "varying" else advice
 
     @property
     def delta_star(self) -> float | None:
@@ -348,7 +356,8 @@ class Estimate:
         if not (self._measured and self.spacing and (sums := self._state.sums)):
             return Plan(question="budget", reason=self.reason)
         calibration = Calibration(sums.bank, sums.review, settings)
-        return budgets.for_budget(calibration, int(n), self.spacing, settings.inflation)
+        plan = budgets.for_budget(calibration, int(n), self.spacing, settings.inflation)
+        return self._unless_in_doubt(plan)
 
     def accuracy_plan(self, error: float) -> Plan:
         """How to record so that the cdf is nowhere off by more than `error`, nine times in ten."""
@@ -386,7 +395,15 @@ class Estimate:
                 f"No place in time was found for {lost:.0%} of the readings: they came too late, "
                 "or their stamps are far from the others'."
             )
-        return calibration.verdict
+        status, reason = calibration.verdict
+        if self.doubtful and status != Status.CONSTANT:
+            return Status.LEARNING, words.in_doubt(self.doubtful)
+        return status, reason
+
+    def _unless_in_doubt(self, answer: _Answer) -> _Answer:
+        if not self.doubtful:
+            return answer
+        return msgspec.structs.replace(answer, settled=False, reason=words.in_doubt(self.doubtful))
 
     @cached_property
     def _cells(self) -> dict[Pair, Cell]:

@@ -90,6 +90,13 @@ def outage_share(observed: float, excluded: float) -> float:
     )
 
 
+def in_doubt(share: float) -> str:
+    return (
+        f"{percent(share)} of the time lies in silences that could be rests or outages. Set "
+        "`max_hold` to the longest that the sensor stays quiet while it works."
+    )
+
+
 def cautions(observed: float, excluded: float, cycle: float | None) -> list[str]:
     """What a reader of the figures must know."""
     lines = []

@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import stream_kde
 from stream_kde.changes.silence import Pulse
 from stream_kde.clock.arrival import Arrival
-from stream_kde.clock.rows import OFFLINE, UNHEARD
+from stream_kde.state import decode, encode
 
 
 def migrate_series(saved: dict[str, Any], version: int) -> dict[str, Any]:
@@ -14,22 +13,19 @@ def migrate_series(saved: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
-    from stream_kde.migrations.clock_state import take_offset
-    from stream_kde.paper import PaperKDE
+    from stream_kde.migrations.clock_state import take_policy
+    from stream_kde.migrations.estimators import migrate_measured, migrate_paper
 
     policy = saved.pop("timeline")
     saved["arrival"] = Arrival(
         *(policy[key] for key in ("stamp", "received", "timed", "skew", "stuck"))
     )
-    for key, kind in ("estimator", stream_kde.StreamKDE), ("paper", PaperKDE):
+    for key, migrate in ("estimator", migrate_measured), ("paper", migrate_paper):
         if saved[key] is not None:
-            estimator = kind.from_bytes(saved[key])
-            take_offset(estimator._timeline, policy["offset"], policy["steps_back"])
-            estimator._timeline.untimed = not (policy["timed"] or policy["stuck"])
-            if policy["cut"] is not None:
-                estimator._mark(OFFLINE if policy["cut_certain"] else UNHEARD, policy["cut"])
-            saved[key] = estimator.to_bytes()
+            estimator = decode(saved[key], dict[str, Any], migrate)
+            spacing = take_policy(estimator["timeline"], policy)
+            saved[key] = encode(estimator)
             if key == "estimator" and math.isfinite(policy["received"]):
-                pulse = Pulse.guessed(policy["received"], estimator._timeline.spacing)
+                pulse = Pulse.guessed(policy["received"], spacing)
                 saved["monitor"] = {"pulse": pulse}
     return saved

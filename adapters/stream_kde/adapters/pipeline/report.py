@@ -116,6 +116,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     end: float | None
     observed: float
     excluded: float = 0.0
+    doubtful: float = 0.0
     spacing: float | None
     delta_star: float | None
     delta_range: tuple[float | None, float | None] | None
@@ -230,6 +231,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
             end=_finite(self.end),
             observed=float(estimate.observed),
             excluded=estimate.excluded,
+            doubtful=estimate.doubtful,
             spacing=spacing,
             delta_star=delta_star,
             delta_range=None if interval is None else (_finite(interval[0]), _finite(interval[1])),

@@ -130,6 +130,8 @@ def _notes(report: Report) -> list[str]:
         notes.append(f"{percent(report.spec.outside)} outside")
     if share := words.outage_share(report.observed, report.excluded):
         notes.append(f"{percent(share)} outage")
+    if report.doubtful:
+        notes.append(f"{percent(report.doubtful)} rest or outage: set max_hold")
     if codes := report.skipped.get("fault_code"):
         notes.append(counted(codes, "fault code"))
     if report.circular:
