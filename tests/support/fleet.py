@@ -10,6 +10,7 @@ import struct
 import subprocess
 import sys
 import threading
+import time
 import urllib.error
 import urllib.request
 from contextlib import suppress
@@ -22,6 +23,7 @@ import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 from stream_kde.adapters.cli import main
+from stream_kde.adapters.mqtt.tap import Tap
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Message
 from stream_kde.simulators import ornstein_uhlenbeck
@@ -104,6 +106,43 @@ def publish(broker, messages, window=500):
             line.sendall(b"".join(publish_packet(*each, n) for n, each in enumerate(batch, 1)))
             assert len(reply.read(4 * len(batch))) == 4 * len(batch)
         line.sendall(packet(0xE0, b""))
+
+
+class Receiver:
+    """Keeps a session on a broker, and lists each (arrival, topic, payload) in `got`."""
+
+    def __init__(self, broker, topic="#"):
+        self.got, self.connections = [], 0
+        self._address, self._topic, self._open = (broker.host, broker.port), topic.encode(), True
+        self._thread = threading.Thread(target=self._listen)
+
+    def _listen(self):
+        hello = packet(0x10, b"\0\4MQTT\4\0\0\0\0\x08receiver")
+        hello += packet(0x82, b"\0\1" + len(self._topic).to_bytes(2) + self._topic + b"\0")
+        while self._open:
+            with suppress(OSError), socket.create_connection(self._address) as line:
+                line.sendall(hello)
+                self._read(line, Tap(1 << 20))
+            time.sleep(0.01)
+
+    def _read(self, line, tap):
+        while self._open:
+            if select.select([line], [], [], 0.05)[0]:
+                if not (data := line.recv(1 << 16)):
+                    return
+                self.got += [(time.time(), each.topic, each.payload) for each in tap.feed(data)[0]]
+                if len(tap.for_paho) == 9:  # CONNACK and SUBACK
+                    self.connections += 1
+                    tap.for_paho.clear()
+
+    def __enter__(self):
+        self._thread.start()
+        wait_until(lambda: self.connections)
+        return self
+
+    def __exit__(self, *exception):
+        self._open = False
+        self._thread.join()
 
 
 class _Forked:

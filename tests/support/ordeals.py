@@ -1,5 +1,6 @@
 """What the service must come through. Tests run these small, benchmarks/endurance.py in full."""
 
+import json
 import random
 import resource
 import signal
@@ -19,7 +20,17 @@ from stream_kde.adapters.storage.recovery import saved_pipeline, saved_reports
 from stream_kde.adapters.storage.store import Row
 from stream_kde.simulators import ornstein_uhlenbeck
 from support.brokers import wait_until
-from support.fleet import START, Cable, ServiceProcess, comparable, publish, stream, undisturbed
+from support.fleet import (
+    START,
+    Cable,
+    Receiver,
+    ServiceProcess,
+    comparable,
+    publish,
+    stream,
+    undisturbed,
+)
+from support.promises import errors_of_mask
 
 MIB = 1 << 20
 
@@ -89,6 +100,69 @@ def kills(folder, broker, *, times, series, readings, seed=0):
         assert service.stop() == 0
     assert_counted_once(service, messages)
     return {"readings": len(messages), "checkpoint pending": pending, "redelivered": redelivered}
+
+
+def relay_kills(folder, near, far, *, times, series, readings, seed=0):
+    """`kill -9` of the relay and of the far broker by turns, at random moments of a stream."""
+    messages, chance, period = stream(series, readings, seed), random.Random(seed), 100
+    messages = [(topic, _smoothed(payload)) for topic, payload in messages]
+    share = -(-len(messages) // times)
+    config = f'[relay.to]\nurl = "{far.url}"\n[override]\nperiod = {period}\n'
+    config += "[service]\ncheckpoint = 0.1"
+
+    def trickle(part):
+        for start in range(0, len(part), step := -(-len(part) // 20)):
+            publish(near, part[start : start + step])
+            time.sleep(0.01)
+
+    with Receiver(far) as receiver, ThreadPoolExecutor(1) as pool:
+        far.restart("queue_qos0_messages true")  # which saves the receiver's session
+        with ServiceProcess(folder, near.url, config) as relay:
+            for turn in range(times):
+                relay.wait_for("healthy")
+                wait_until(lambda: receiver.connections > 1 + turn // 2)  # noqa: B023
+                sending = pool.submit(trickle, messages[turn * share : (turn + 1) * share])
+                time.sleep(chance.uniform(0, 0.2))
+                if turn % 2:
+                    far.process.kill()
+                    far.process.wait()
+                    sending.result()
+                if turn % 4 != 1:  # so one time in four, both are down together
+                    relay.stop(signal.SIGKILL)
+                    relay.start()
+                if turn % 2:
+                    far.start()
+                sending.result()
+            relay.wait_for("healthy")
+            drain(relay, near)
+            assert relay.metrics()["relay_dropped_total"] == 0
+            assert relay.stop() == 0
+        publish(far, [("end", b"")])
+        wait_until(lambda: receiver.got[-1][1] == "end")
+
+    got = [(topic, payload) for _, topic, payload in receiver.got if payload]
+    arrived, worst = dict.fromkeys(got), np.zeros(4)
+    for number in range(series):
+        own = messages[number::series]
+        assert [each for each in arrived if each[0] == own[0][0]] == [
+            each for each in own if each in arrived
+        ]
+        stamps, values = np.array([[*json.loads(payload).values()] for _, payload in own]).T
+        sent = np.array([each in arrived for each in own])
+        worst = np.maximum(worst, errors_of_mask(values, stamps, sent, period))
+    assert (worst <= np.array([0.05, 0.02, 0.05, 0.25]) + 1e-6).all(), worst
+    return {
+        "messages": len(messages),
+        "saving": round(len(messages) / len(arrived), 1),
+        "sent twice": len(got) - len(arrived),
+        "worst errors": worst.round(4).tolist(),
+    }
+
+
+def _smoothed(payload):
+    """The reading as a little noise on a slow swing, so that there is something to save."""
+    stamp, noise = json.loads(payload).values()
+    return b'{"ts": %.2f, "value": %.3f}' % (stamp, 20 + np.sin(stamp / 30) + noise / 20)
 
 
 def broker_crash(folder, broker, *, series, readings):

@@ -12,7 +12,7 @@ from support.fleet import publish, stream
 
 from stream_kde.adapters.aio import Settings, watch
 from stream_kde.adapters.mqtt.connection import BrokerError, connected
-from stream_kde.adapters.settings.broker import PASSWORD_VARIABLE, BrokerSettings
+from stream_kde.adapters.settings.broker import BrokerSettings
 
 
 async def follows(count=300, **broker):
@@ -95,9 +95,9 @@ def test_passwords_come_from_the_environment_or_a_file(mosquitto, tmp_path, monk
     users, password_file = tmp_path / "users", tmp_path / "password"
     subprocess.run(["mosquitto_passwd", "-c", "-b", users, "ada", "sésame ouvre"], check=True)
     mosquitto.restart(f"password_file {users}")
-    monkeypatch.setenv(PASSWORD_VARIABLE, "sésame ouvre")
+    monkeypatch.setenv("STREAM_KDE_PASSWORD", "sésame ouvre")
     assert asyncio.run(follows(3, url=mosquitto.url.replace("//", "//ada@")))
-    monkeypatch.setenv(PASSWORD_VARIABLE, "sésame wrong")
+    monkeypatch.setenv("STREAM_KDE_PASSWORD", "sésame wrong")
     with pytest.raises(BrokerError, match="check the username") as refusal:
         asyncio.run(follows(url=mosquitto.url, username="ada"))
     password_file.write_bytes("sésame ouvre\r\n".encode("utf-8-sig"))  # as Notepad saves it

@@ -135,13 +135,27 @@ PERIOD = setting(
     "--period",
     "override.period",
     type=DURATION,
-    help="Plan to keep the distribution of each such period, such as 1d.",
+    help="Keep the distribution of each such period, such as 1d.",
 )
 COUNTER = setting(
     "--counter",
     "override.counter",
     is_flag=True,
     help="The values are cumulative counts: estimate their rate per second.",
+)
+SPEC = setting(
+    "--spec",
+    "override.spec",
+    type=(float, float),
+    metavar="LOW HIGH",
+    help="Limits that the values should stay within; inf leaves an end open.",
+)
+ERROR = setting(
+    "--error",
+    "override.error",
+    type=float,
+    metavar="SHARE",
+    help="The largest gap allowed in a period's cdf.  [default: 0.05]",
 )
 ESTIMATOR = (
     setting(
@@ -152,21 +166,9 @@ ESTIMATOR = (
     ),
     setting("--n", "override.n", type=int, metavar="READINGS", help="A budget to advise for."),
     PERIOD,
-    setting(
-        "--error",
-        "override.error",
-        type=float,
-        metavar="SHARE",
-        help="The largest gap allowed in a period's cdf.  [default: 0.05]",
-    ),
+    ERROR,
     COUNTER,
-    setting(
-        "--spec",
-        "override.spec",
-        type=(float, float),
-        metavar="LOW HIGH",
-        help="Report the share of time outside these limits; inf leaves an end open.",
-    ),
+    SPEC,
     PAPER,
 )
 

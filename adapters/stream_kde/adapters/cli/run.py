@@ -20,9 +20,8 @@ if TYPE_CHECKING:
     from stream_kde.adapters.settings import Settings
 
 
-@click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print every report as a JSON line.")
-@with_settings(
+AS_JSON = click.option("--json", "as_json", is_flag=True, help="Print every report as a JSON line.")
+SERVICE_FLAGS = (
     TOPIC,
     *BROKER,
     STATE,
@@ -51,7 +50,7 @@ if TYPE_CHECKING:
         help=f"Serve the live page too, on port {PAGE_PORT} unless --http gives another.",
     ),
     setting(
-        "--events", "events.enabled", is_flag=True, help="Publish changes, anomalies and silences."
+        "--events", "events.enabled", is_flag=True, help="Publish incidents as they open and close."
     ),
     setting("--gauges", "gauges.enabled", is_flag=True, help="Add each series to /metrics."),
     setting(
@@ -60,14 +59,22 @@ if TYPE_CHECKING:
         is_flag=True,
         help="Announce each series to Home Assistant.",
     ),
-    *ESTIMATOR,
 )
+
+
+@click.command()
+@AS_JSON
+@with_settings(*SERVICE_FLAGS, *ESTIMATOR)
 def run(*, settings: "Settings", as_json: bool) -> None:
     """Follow MQTT topics, and publish a report on each series.
 
     Reports are retained on stream_kde/<series>/estimate. State is kept on disk, so a restart
     carries on where the last run stopped.
     """
+    run_service(settings, as_json)
+
+
+def run_service(settings: "Settings", as_json: bool) -> None:
     import asyncio
     import gc
 

@@ -27,6 +27,10 @@ def configured_listeners(settings: Settings) -> list[Listener]:
         from stream_kde.adapters.listeners.home_assistant import HomeAssistant
 
         listeners.append(HomeAssistant(settings))
+    if settings.relay.to:
+        from stream_kde.adapters.listeners.relay_log import RelayLog
+
+        listeners.append(RelayLog())
     if settings.control:
         from stream_kde.adapters.listeners.control import ClosedLoop
 

@@ -24,6 +24,13 @@ _MEANINGS = {
     "inbox_bytes": "Memory held by messages that wait their turn.",
     "journal_bytes": "Size of the journal.",
     "report_delay_seconds": "Lateness of the most overdue report.",
+    "relay_messages_in_total": "Messages that the relay has taken.",
+    "relay_messages_out_total": "Messages that it has passed on or queued.",
+    "relay_bytes_in_total": "Bytes of topic and payload that it has taken.",
+    "relay_bytes_out_total": "Bytes of topic and payload that it has passed on or queued.",
+    "relay_connected": "1 if it is connected to the far broker.",
+    "relay_waiting": "Messages that wait for the far broker.",
+    "relay_dropped_total": "Messages that a full queue dropped, or the far broker refused.",
 }
 
 
@@ -43,9 +50,15 @@ class Metrics(Listener, Collector):
 
     def collect(self) -> Iterator[Metric]:
         pipeline, figures = self._service.pipeline, self._service.vitals().figures
-        for name, meaning in _MEANINGS.items():
+        for name, figure in figures.items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-            yield kind(f"stream_kde_{name}", meaning, figures[name])
+            yield kind(f"stream_kde_{name}", _MEANINGS[name], figure)
+        if relay := self._service.relay:
+            meaning = "The worst error of any field so far, as a share."
+            errors = GaugeMetricFamily("stream_kde_relay_error", meaning, labels=["promise"])
+            for promise, error in relay.worst().items():
+                errors.add_metric([promise], error)
+            yield errors
         for name, meaning, counts in (
             ("skipped", "Messages and readings left out.", pipeline.skipped),
             ("clock_notes", "Readings kept on an assumption about their time.", pipeline.notes),

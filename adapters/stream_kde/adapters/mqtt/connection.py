@@ -17,7 +17,7 @@ from aiomqtt.exceptions import MqttConnectError
 
 from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.mqtt.session import Session
-from stream_kde.adapters.settings.broker import PASSWORD_VARIABLE, BrokerSettings
+from stream_kde.adapters.settings.broker import BrokerSettings
 
 Result = TypeVar("Result")
 Connection = TypeVar("Connection")
@@ -167,7 +167,7 @@ def _raise_if_refused(broker: BrokerSettings, error: aiomqtt.MqttError) -> None:
     if isinstance(error, MqttConnectError) and error.rc != "Server unavailable":
         raise BrokerError(
             f"{broker.address} refused the connection ({error.rc}); check the username, "
-            f"the password in {PASSWORD_VARIABLE} or the password file, and --client-id"
+            f"the password in {broker.password_variable} or the password file, and --client-id"
         ) from None
 
 

@@ -135,7 +135,8 @@ class Session:
             lowest = min(lowest, qos)
         if not lowest:  # QoS 0 has no acknowledgement, but a broker reads packets in order
             tap.ping()
-        await self._answer(_ALL_ANSWERED)
+        if tap.unanswered:
+            await self._answer(_ALL_ANSWERED)
 
     async def lost(self) -> None:
         """Waits for the connection to end, and raises why."""

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import math
 from collections import deque
 from collections.abc import Callable
+from time import time as wall_clock
 
 from stream_kde.adapters.readings import Delivery, Reading
 from stream_kde.adapters.storage.journal import Journal, Record
@@ -14,6 +16,7 @@ _MOST_BYTES = 32 << 20
 _OVERHEAD = 250  # bytes of Python objects around a message or a record
 # A record is applied in one go, so its size bounds how long the event loop is held.
 _MESSAGES_PER_RECORD = 32
+_LONGEST_TIMER = 60.0  # seconds, since the wall clock may be set meanwhile
 
 
 class Inbox:
@@ -40,6 +43,8 @@ class Inbox:
         self.filled = asyncio.Event()
         self._journal, self._unwanted = journal, unwanted
         self._batches: deque[tuple[Record, int]] = deque()
+        self._mark_at = math.inf
+        self._timer: asyncio.TimerHandle | None = None
 
     def put_messages(
         self, deliveries: list[Delivery], time: float, resumed: bool | None = None
@@ -66,6 +71,26 @@ class Inbox:
     def put_mark(self, time: float, *, gap: bool) -> bool:
         """Say that messages stopped coming at this time, or that they still could come."""
         return self._put([Record(self.position, time, gap=gap)], 0)
+
+    def mark_at(self, time: float) -> None:
+        """Put a mark at this time, so that the relay's timers go through the journal too.
+
+        It replaces the time that was asked for before.
+        """
+        if time != self._mark_at:
+            if self._timer:
+                self._timer.cancel()
+            self._mark_at, wait = time, min(max(time - wall_clock(), 0), _LONGEST_TIMER)
+            if time < math.inf:
+                self._timer = asyncio.get_running_loop().call_later(wait, self._mark_now)
+
+    def _mark_now(self) -> None:
+        wanted, self._mark_at = self._mark_at, math.inf
+        if self.time < wanted:  # or else a record that will do is already waiting
+            if (now := wall_clock()) < wanted:
+                self.mark_at(wanted)
+            else:
+                self.put_mark(now, gap=False)
 
     def pop(self) -> Record | None:
         if not self._batches:

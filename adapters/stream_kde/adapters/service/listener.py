@@ -12,6 +12,8 @@ from stream_kde.adapters.settings import Settings
 if TYPE_CHECKING:
     from aiohttp import web
 
+    from stream_kde.adapters.relay.decisions import Relay
+
 
 class Vitals(NamedTuple):
     """What is wrong with a service, and its figures under their names in `listeners.metrics`."""
@@ -35,6 +37,10 @@ class Host(Protocol):
     @property
     def connected(self) -> bool:
         """Whether the subscription stands and the broker answers. True if there is no broker."""
+
+    @property
+    def relay(self) -> "Relay | None":
+        """The relay, if one runs, for its counts."""
 
     def vitals(self) -> Vitals: ...
 

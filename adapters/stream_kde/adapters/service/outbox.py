@@ -13,8 +13,6 @@ import time
 from collections.abc import Callable
 from itertools import count, islice
 
-import aiomqtt
-
 from stream_kde.adapters.mqtt.session import Session
 from stream_kde.adapters.service.listener import Outgoing
 
@@ -38,7 +36,10 @@ def settle(message: Outgoing) -> None:
 
 
 class Outbox:
-    """With `latest_only`, a retained message replaces an unsent one on its topic."""
+    """With `latest_only`, a retained message replaces an unsent one on its topic.
+
+    Otherwise messages are settled in the order in which they were put.
+    """
 
     def __init__(
         self, fitted: Callable[[str], str], *, may_retain: bool = True, latest_only: bool = True
@@ -64,10 +65,7 @@ class Outbox:
             self._retain_from = time.monotonic() + _DAY
 
     def put(self, message: Outgoing) -> None:
-        aiomqtt.Topic(message.topic)  # raises here, rather than in the middle of a batch
-        until, size = self._banned.get(message.topic, (-math.inf, 0))
-        banned = len(message.payload) >= size and time.monotonic() < until
-        if banned or len(self._messages) >= _MOST_QUEUED:
+        if len(self._messages) >= _MOST_QUEUED:
             self.dropped += 1
             settle(message)
             return
@@ -96,10 +94,11 @@ class Outbox:
             most_qos = 2 if began > self._qos_2_from and self._strikes < _STRIKES else 1
             without_retain = self._strikes >= _STRIKES + (first.qos == 2)
             retain = self.retains and not without_retain
+            allowed = [each for each in batch.values() if not self._is_banned(each, began)]
             try:
                 await session.publish(
                     (fitted(m.topic), m.payload, m.retain and retain, min(m.qos, most_qos))
-                    for m in batch.values()
+                    for m in allowed
                 )
             except BaseException:
                 if time.monotonic() < began + _PROMPTLY:
@@ -110,7 +109,12 @@ class Outbox:
             elif self._strikes >= _STRIKES:
                 log.warning("The broker refuses QoS 2, so such messages are sent at QoS 1.")
                 self._qos_2_from = began + _DAY
+            self.dropped += len(batch) - len(allowed)
             self._remove(batch)
+
+    def _is_banned(self, message: Outgoing, now: float) -> bool:
+        until, size = self._banned.get(message.topic, (-math.inf, 0))
+        return now < until and len(message.payload) >= size
 
     def _remove(self, batch: _Batch) -> None:
         for key, message in batch.items():

@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 
-from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report, Snapshot
 from stream_kde.adapters.runtime.tasks import Turn
+from stream_kde.adapters.storage.applier import Applier
 
 log = logging.getLogger("stream_kde")
 
@@ -30,7 +30,7 @@ class Reporter:
 
     def __init__(
         self,
-        pipeline: Pipeline,
+        applier: Applier,
         every: float,
         deliver: Callable[[Report], None],
         room: Callable[[], Awaitable[None]],
@@ -40,7 +40,7 @@ class Reporter:
         self.reports = 0
         self.failing: set[str] = set()
         """Series whose last report raised an error. No reading is lost by that."""
-        self._pipeline, self._every, self._deliver, self._busy = pipeline, every, deliver, busy
+        self._applier, self._every, self._deliver, self._busy = applier, every, deliver, busy
         self._room = room
         self._queue: list[tuple[float, str]] = []
         self._next_allowed: dict[str, float] = {}
@@ -114,7 +114,7 @@ class Reporter:
             self.waiting.discard(name)
             self._current.add(name)
             try:
-                snapshots.append(self._pipeline.snapshot(name))
+                snapshots.append(self._applier.snapshot(name))
             except Exception as error:
                 self._ended(name, error)
             if turn.over:
@@ -145,7 +145,7 @@ class Reporter:
             if not self.failing:
                 log.error("Cannot report on %r.", name, exc_info=error)
             self.failing.add(name)
-            self._pipeline.count("failed", name)
+            self._applier.pipeline.count("failed", name)
         else:
             self.failing.discard(name)
         self._current.discard(name)

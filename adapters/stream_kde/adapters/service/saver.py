@@ -7,6 +7,7 @@ from functools import partial
 
 from stream_kde.adapters.runtime.tasks import within
 from stream_kde.adapters.service.dispatcher import Dispatcher
+from stream_kde.adapters.service.forwarder import Forwarder
 from stream_kde.adapters.storage.checkpointer import Checkpointer
 from stream_kde.adapters.storage.store import Row, StoreError
 
@@ -24,11 +25,13 @@ class Saver:
         checkpointer: Checkpointer,
         dispatcher: Dispatcher,
         checkpoint: Callable[[Checkpointer], Awaitable[None]],
+        forwarder: Forwarder | None,
     ) -> None:
         self.failure: str | None = None
         """Why state cannot be saved, while that is so."""
         self._checkpointer, self._dispatcher = checkpointer, dispatcher
-        checkpointer.before_series = lambda: self._write(dispatcher.pressing())
+        self._forwarder = forwarder
+        checkpointer.before_saving = self._save_pressing
         self._checkpoint = partial(checkpoint, checkpointer)
 
     async def keep_syncing(self) -> None:
@@ -60,6 +63,11 @@ class Saver:
         await self._checkpointer.evict()
         if self._checkpointer.checkpoint_due():
             await self._checkpoint()
+
+    async def _save_pressing(self) -> None:
+        await self._write(self._dispatcher.pressing())
+        if self._forwarder:
+            await self._forwarder.secure()
 
     async def _write(self, rows: list[Row]) -> None:
         if rows:

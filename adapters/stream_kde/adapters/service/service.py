@@ -5,11 +5,14 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from functools import lru_cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
+import aiomqtt
+from msgspec.structs import asdict, replace
 
 from stream_kde.adapters.names import report_topic
 from stream_kde.adapters.pipeline.pipeline import Pipeline
@@ -19,6 +22,7 @@ from stream_kde.adapters.runtime.tasks import Turn, cancel, first_to_end, within
 from stream_kde.adapters.service.dispatcher import Dispatcher
 from stream_kde.adapters.service.echoes import Echoes
 from stream_kde.adapters.service.feed import Source, feed
+from stream_kde.adapters.service.forwarder import Forwarder
 from stream_kde.adapters.service.inbox import Inbox
 from stream_kde.adapters.service.link import Link
 from stream_kde.adapters.service.listener import Listener, Outgoing, Vitals
@@ -33,6 +37,11 @@ from stream_kde.adapters.storage.applier import Applier
 from stream_kde.adapters.storage.checkpointer import Checkpointer
 from stream_kde.adapters.storage.folder import state_folder
 from stream_kde.adapters.storage.journal import Record
+from stream_kde.adapters.storage.relay_queue import RelayQueue
+from stream_kde.adapters.storage.store import StoreError
+
+if TYPE_CHECKING:
+    from stream_kde.adapters.relay.decisions import Relay
 
 log = logging.getLogger("stream_kde")
 
@@ -71,6 +80,7 @@ class Service:
         self.checkpointer: Checkpointer | None = None
         self.saver: Saver | None = None
         self.link: Link | None = None
+        self.forwarder: Forwarder | None = None
         self.folder: Path | None = None
         self.url: str | None = None
         self.ready = asyncio.Event()
@@ -80,7 +90,9 @@ class Service:
         self._publish, self._rationed = publish, rationed
         self._publication = Publication(everything=settings.service.every is not None)
         self._echoes = Echoes(lambda: self.pipeline.series)
-        self._ignored = lru_cache(50_000)(lambda topic: settings.for_topic(topic).ignore)
+        # A relay passes commands and the like on, although they hold no readings.
+        ignored = settings.asks_to_ignore if settings.relay.to else self._holds_no_readings
+        self._ignored = lru_cache(50_000)(ignored)
         self._dimensions = {1}
         self._opened, self._applied = asyncio.Event(), asyncio.Event()
         self._stopped = asyncio.Event()
@@ -88,6 +100,10 @@ class Service:
     @property
     def connected(self) -> bool:
         return self.link is None or self.link.answering
+
+    @property
+    def relay(self) -> "Relay | None":
+        return self.applier.relay
 
     def vitals(self) -> Vitals:
         link, checkpointer, reporter = self.link, self.checkpointer, self.reporter
@@ -115,6 +131,15 @@ class Service:
             "checkpoints_total": checkpointer.checkpoints if checkpointer else 0,
             "journal_bytes": checkpointer.journal.size if checkpointer else 0,
         }
+        if self.relay:
+            totals = asdict(self.relay.total)
+            figures |= {f"relay_{name}_total": count for name, count in totals.items()}
+        if far := self.forwarder:
+            checks["the relay is not connected to the far broker"] = not far.connected
+            checks["the relay's queue cannot be written"] = far.failure
+            figures["relay_connected"] = far.connected
+            figures["relay_waiting"] = far.queue.waiting
+            figures["relay_dropped_total"] = far.dropped
         return Vitals([problem for problem, found in checks.items() if found], figures)
 
     async def listening(self) -> None:
@@ -132,7 +157,7 @@ class Service:
 
     async def report(self, series: str) -> Report:
         await self.ready.wait()
-        return await asyncio.to_thread(self.pipeline.snapshot(series).report)
+        return await asyncio.to_thread(self.applier.snapshot(series).report)
 
     async def report_all(self, *, last: bool = False) -> None:
         """Report on each series with news, of all that has arrived so far."""
@@ -146,6 +171,7 @@ class Service:
     def send(self, message: Outgoing) -> None:
         """Publish a message, if there is a broker."""
         if self.link:
+            aiomqtt.Topic(message.topic)  # raises in the listener, rather than in a later batch
             self.link.outbox.put(message)
             self._echoes.note_sent(message.topic)
         else:
@@ -171,7 +197,9 @@ class Service:
             report = self.reporter.run if self._rationed else self._stopped.wait
             reporting = asyncio.create_task(self._after_ready(report))
             chores = [asyncio.create_task(chore) for chore in self._chores()]
-            tasks = taking, working, reporting, *chores
+            # Unlike the chores, it goes on while the service finishes.
+            forwarding = [asyncio.create_task(self.forwarder.run())] if self.forwarder else []
+            tasks = taking, working, reporting, *chores, *forwarding
             stack.push_async_callback(cancel, *tasks)
             try:
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -205,7 +233,6 @@ class Service:
             self.folder, self.applier = checkpointer.folder, checkpointer.applier
             self.inbox = Inbox(checkpointer.journal, checkpointer.recovery.end, self._unwanted)
             self.dispatcher.load(checkpointer.store)
-            self.saver = Saver(checkpointer, self.dispatcher, self._checkpoint)
             if checkpointer.recovery.end:
                 self.inbox.put_mark(checkpointer.recovery.last_alive, gap=True)
         else:
@@ -213,7 +240,7 @@ class Service:
             self.inbox = Inbox(unwanted=self._unwanted)
         self.pipeline = self.applier.pipeline
         every = settings.service.every or _EVERY
-        self.reporter = Reporter(self.pipeline, every, self._deliver, self._room, self._busy)
+        self.reporter = Reporter(self.applier, every, self._deliver, self._room, self._busy)
         self._vacancies = Vacancies(self.pipeline, settings.service.idle)
         if self._source is None:
             self.link = Link(
@@ -221,11 +248,27 @@ class Service:
                 self.inbox,
                 self._on_connect,
                 announce=self._publish and not settings.service.trial,
+                relaying=bool(self.relay),
                 client_id=self.checkpointer.identity.client_id if self.checkpointer else None,
                 old_topics=self.checkpointer.old_topics if self.checkpointer else None,
             )
+        if (far := settings.relay.to) and not settings.service.trial:
+            self.forwarder = Forwarder(settings, far, self._open_queue(stack), self.link)
+            self.applier.on_relayed = self.forwarder.queue.add
+        if self.checkpointer:
+            self.saver = Saver(self.checkpointer, self.dispatcher, self._checkpoint, self.forwarder)
         for listener in self.dispatcher.listeners:
             listener.on_start(self)
+
+    def _open_queue(self, stack: AsyncExitStack) -> RelayQueue:
+        files = stack.enter_context(ExitStack())
+        folder = self.folder or Path(files.enter_context(TemporaryDirectory()))
+        replay_end = self.checkpointer.recovery.end if self.checkpointer else 0
+        most = self.settings.relay.max_waiting_bytes
+        try:
+            return RelayQueue(folder / "relay", most, replay_end, files)
+        except OSError as error:
+            raise StoreError(f"cannot keep the relay's queue in {folder}: {error}") from None
 
     def _chores(self) -> Iterator[Coroutine[None, None, object]]:
         yield self._stopped.wait()
@@ -243,6 +286,8 @@ class Service:
 
     async def _work(self) -> None:
         await warm_up(self.settings)
+        if self.relay:
+            await asyncio.to_thread(self.relay.load_rule)
         if self.checkpointer:
             recovery = self.checkpointer.recovery
             await self._apply(recovery.records())
@@ -280,9 +325,14 @@ class Service:
 
     def _unwanted(self, delivery: Delivery) -> str | None:
         topic = delivery.topic
-        if self._echoes.is_echo(topic, delivery.payload or b""):
+        if self._echoes.is_echo(topic, delivery.payload or b"") or (
+            self.forwarder and self.forwarder.is_own(topic)
+        ):
             return "own_output"
         return "ignored" if self._ignored(topic[: self.settings.limits.name_length]) else None
+
+    def _holds_no_readings(self, topic: str) -> bool:
+        return bool(self.settings.for_topic(topic).ignore)
 
     def _take_news(self) -> None:
         """Called before each pause in applying records, so that other tasks see whole records."""
@@ -290,6 +340,10 @@ class Service:
             self._forget(sorted(withdrawn.difference(self.pipeline.resident)))
             withdrawn.clear()
         self.reporter.note(self.applier.news())
+        if self.forwarder:
+            self.forwarder.flush()
+        if self.relay and self.link and self.ready.is_set() and not self.finishing:
+            self.inbox.mark_at(self.relay.next_due)
         self._applied.set()
 
     async def _checkpoint(self, checkpointer: Checkpointer) -> None:
@@ -366,10 +420,12 @@ class Service:
 
     async def _finish(self, taking: asyncio.Task[None], *, sound: bool) -> None:
         link = self.link
+        self.inbox.mark_at(math.inf)
         if link:
             link.stop_taking()
         if link and link.subscribed.is_set():
-            self.inbox.put_mark(time.time(), gap=False)
+            # A gap makes the relay release what it has withheld.
+            self.inbox.put_mark(time.time(), gap=bool(self.relay))
             if sound and self._publish:
                 self._publication.everything = True
                 self.reporter.note(set(self._publication.held))
@@ -377,5 +433,7 @@ class Service:
             self.dispatcher.tell(lambda listener: listener.on_stop())
             await within(_LAST_WORDS, link.say_goodbye)
         await cancel(taking)
+        if self.forwarder and sound:
+            await within(_LAST_WORDS, self.catch_up, self.forwarder.drain)
         if self.saver:
             await self.saver.finish(checkpoint=sound)

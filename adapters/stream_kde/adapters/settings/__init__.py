@@ -24,12 +24,14 @@ from stream_kde.adapters.settings.listeners import (
     HomeAssistantSettings,
     PageSettings,
 )
+from stream_kde.adapters.settings.relay import RelaySettings
 from stream_kde.adapters.settings.service import ServiceSettings
 from stream_kde.adapters.settings.topics import holds_no_readings
 from stream_kde.printed.settings import PaperSettings
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e15)]
+Share = Annotated[float, msgspec.Meta(ge=1e-6, lt=1)]
 Fields = tuple[str, ...]
 
 
@@ -84,6 +86,12 @@ class TopicSettings(_Decoding, frozen=True, kw_only=True):
     spec: tuple[float, float] | None = None
     history: bool | None = None
     paper: PaperSettings | None = None
+    # The relay's promises, beside `period`, `error` and `spec`.
+    total_error: Share | None = None
+    peak_error: Share | None = None
+    lag_error: Share | None = None
+    tolerance: Annotated[float, msgspec.Meta(ge=0, le=1e300)] | None = None
+    heartbeat: Seconds | None = None
 
     def __post_init__(self) -> None:
         if self.step is not None and self.rate is not None:
@@ -123,6 +131,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     events: EventSettings = EventSettings()
     gauges: CappedSettings = CappedSettings()
     home_assistant: HomeAssistantSettings = HomeAssistantSettings()
+    relay: RelaySettings = msgspec.field(default_factory=RelaySettings)
     control: tuple[ControlSettings, ...] = ()
     limits: Limits = Limits()
     topic: dict[str, TopicSettings] = {}
@@ -152,6 +161,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def for_series(self, series: str) -> TopicSettings:
         """The same for a series, with the tables whose patterns name fields or devices."""
         return self._merged(unquote(topic_of(series)), series)
+
+    def asks_to_ignore(self, topic: str) -> bool:
+        """Whether the user ignores a topic. Commands and the like are ignored unasked."""
+        tables = [table for pattern, table in self.topic.items() if matches(pattern, topic)]
+        return bool(_laid_over(_WANTED, [*tables, self.override]).ignore)
 
     def overridden(self, **keys: Any) -> "Settings":
         """These settings with `keys` laid over every topic's. None means not given."""

@@ -4,14 +4,13 @@ import os
 import re
 import secrets
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 
 from stream_kde.adapters.names import OUTPUT_PREFIX
 
-PASSWORD_VARIABLE = "STREAM_KDE_PASSWORD"
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 # Brokers hang up on control characters. Surrogates stand for bytes that were not UTF-8.
 _NOT_IN_MQTT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -47,6 +46,7 @@ class Address(NamedTuple):
 class BrokerSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How to reach the broker, and which topic filters to subscribe to."""
 
+    password_variable: ClassVar[str] = "STREAM_KDE_PASSWORD"
     url: str = "mqtt://localhost:1883"
     topics: tuple[str, ...] = ()
     username: str | None = None
@@ -81,7 +81,7 @@ class BrokerSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
         if parts.password is not None:
             raise ValueError(
                 "the broker address holds a password, which other users could see; "
-                f"put it in {PASSWORD_VARIABLE} or a password file"
+                f"put it in {self.password_variable} or a password file"
             )
         if parts.scheme not in _DEFAULT_PORTS or not parts.hostname:
             raise ValueError(
@@ -112,7 +112,7 @@ class BrokerSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
         """Read at each connection, so that it is never part of the settings and can be rotated."""
         if self.password_file:
             return Path(self.password_file).read_text(encoding="utf-8-sig").rstrip("\r\n")
-        return os.environ.get(PASSWORD_VARIABLE)
+        return os.environ.get(self.password_variable)
 
 
 def _check_filter(topic: str) -> None:

@@ -14,8 +14,11 @@ def with_overrides(settings: Settings, given: Mapping[str, Any]) -> Settings:
     plain = msgspec.to_builtins(settings)
     for key, value in given.items():
         if value is not None and value != ():
-            section, name = key.split(".")
-            plain[section] = {**(plain.get(section) or {}), name: value}
+            *sections, name = key.split(".")
+            table = plain
+            for section in sections:
+                table[section] = table = table.get(section) or {}
+            table[name] = value
     try:
         return converted(plain, Settings)
     except msgspec.ValidationError as error:

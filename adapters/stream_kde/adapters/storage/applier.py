@@ -3,13 +3,20 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from stream_kde.adapters.names import source_name, topic_of
 from stream_kde.adapters.pipeline.pipeline import Pipeline
-from stream_kde.adapters.readings import Message
+from stream_kde.adapters.pipeline.report import Snapshot
+from stream_kde.adapters.readings import Delivery, Message
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.storage.journal import Record
 from stream_kde.adapters.storage.receipts import Receipts
+
+if TYPE_CHECKING:
+    from stream_kde.adapters.relay.decisions import Relay
 
 
 class Applier:
@@ -18,6 +25,13 @@ class Applier:
     def __init__(self, settings: Settings, recall: Callable[[str], bytes | None] | None) -> None:
         durable = recall is not None
         self.pipeline = Pipeline(settings, recall=self._recalled, history=durable, archived=durable)
+        self.relay: Relay | None = None
+        if settings.relay.to:
+            from stream_kde.adapters.relay import decisions
+
+            self.relay = decisions.Relay(settings)
+        self.on_relayed: Callable[[int, list[Delivery]], None] = lambda position, messages: None
+        """Takes the messages that a record has made the relay send."""
         self.position = 0
         """The next record to apply."""
         self.time = 0.0
@@ -41,7 +55,9 @@ class Applier:
             return
         self.skip_to(record.position)
         pipeline, received = self.pipeline, record.time
-        take, news = pipeline.take, self.receipts.news(record)
+        relay, news = self.relay, self.receipts.news(record)
+        if relay:
+            relay.advance(received)
         for reason, number in record.left_out.items():
             self._leave_out(reason, "", number)
         if repeats := len(record.messages) - len(news):
@@ -49,15 +65,22 @@ class Applier:
         for delivery in news:
             if delivery.payload is None:
                 self._leave_out("too_large", delivery.topic)
-            else:
-                try:
-                    take(Message(delivery.topic, delivery.payload, received, delivery.retain))
-                except Exception as error:
-                    pipeline.count("failed", source_name(delivery.topic), error=error)
+                continue
+            try:
+                pipeline.take(Message(delivery.topic, delivery.payload, received, delivery.retain))
+                if relay:
+                    relay.take(delivery, pipeline.decoder, received)
+            except Exception as error:
+                pipeline.count("failed", source_name(delivery.topic), error=error)
         for reading in record.readings:
             pipeline.add(reading)
         if record.gap:
             pipeline.gap(received)
+            if relay:
+                relay.interrupt(received)
+        if relay and relay.going:
+            going, relay.going = relay.going, []
+            self.on_relayed(record.position, going)
         self.time = received
         self.skip_to(record.position + 1)
 
@@ -66,6 +89,11 @@ class Applier:
             for passed in range(self.position + 1, position + 1):
                 self.pipeline.resume(self._resume.pop(passed, []))
         self.position = position
+
+    def snapshot(self, series: str, now: float | None = None) -> Snapshot:
+        """The pipeline's, with what the relay has done with the series."""
+        snapshot = self.pipeline.snapshot(series, now)
+        return replace(snapshot, relay=self.relay.relayed(series)) if self.relay else snapshot
 
     def news(self) -> set[str]:
         """The series that changed since the last call."""
@@ -83,6 +111,8 @@ class Applier:
 
     def forget(self, series: str) -> None:
         self.pipeline.forget(series)
+        if self.relay:
+            self.relay.forget(series)
         self.unsaved.discard(series)
         self.used.pop(series, None)
         self.failures.pop(series, None)

@@ -40,11 +40,13 @@ class Checkpointer:
         self.settings = settings
         self._last_checkpoint = time.monotonic()
         self._checkpointed = -1
-        self._closed: dict[str, list[Span]] = {}  # taken out of their series, and not yet written
+        # Exported, and kept here until a write succeeds.
+        self._closed: dict[str, list[Span]] = {}
+        self._relay_rows: dict[str, bytes] = {}
         self.saving = asyncio.Lock()
         """A series must not be evicted or reset while another task is still writing it."""
-        self.before_series: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
-        """Saves what the journal would no longer give, once the series are written."""
+        self.before_saving: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
+        """Saves whatever else could not be had from the journal again, once rows are written."""
         with ExitStack() as stack:
             try:
                 self._open(stack)
@@ -96,15 +98,22 @@ class Checkpointer:
             applier, pipeline = self.applier, self.applier.pipeline
             position, work = applier.position, self.work
             receipts = replace(applier.receipts, kept=applier.receipts.kept.copy())
+            relayed = replace(self.recovery.relayed)
             checkpoint = Checkpoint(
-                applier.time, pipeline.export_state(), [], [*unreported], receipts
+                applier.time, pipeline.export_state(), [], [*unreported], receipts, relayed
             )
+            if relay := applier.relay:
+                self._relay_rows |= {topic: relay.export_topic(topic) for topic in relay.unsaved}
+                relay.unsaved.clear()
             await self._save(list(applier.unsaved))
             if applier.failures:
                 return
             positions = await asyncio.wrap_future(self._thread.submit(self._writer.positions))
             checkpoint.stored = [name for name, (_, kept) in positions.items() if kept]
-            await self.write([service_row(checkpoint, position), self._identity()])
+            rows = [Row("relay", topic, position, data) for topic, data in self._relay_rows.items()]
+            await self.before_saving()
+            await self.write([*rows, service_row(checkpoint, position), self._identity()])
+            self._relay_rows = {}
             await asyncio.wrap_future(self._thread.submit(self._writer.drop_resets, position))
             self.journal.trim(position)
             self.checkpoints += 1
@@ -159,7 +168,7 @@ class Checkpointer:
                     if turn.over:
                         await turn.give_way()
                 counts = self._counts()
-                await self.before_series()
+                await self.before_saving()
                 await self.write(rows + counts)
             except BaseException:
                 applier.unsaved.update(row.name for row in rows)

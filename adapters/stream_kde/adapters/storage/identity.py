@@ -41,7 +41,12 @@ def next_identity(before: Identity | None, settings: Settings) -> Identity:
         client_id, name = new_client_id(), default_name(broker, topics)
         # Services with the same topics but folders of their own must not share a status.
         name += f"-{client_id[-6:]}" * bool(settings.service.state)
-    reading = Settings(limits=settings.limits, topic=settings.topic, override=settings.override)
+    reading = Settings(
+        limits=settings.limits,
+        topic=settings.topic,
+        override=settings.override,
+        relay=settings.relay,
+    )
     return Identity(
         broker.client_id or client_id,
         sorted({*topics, *(before.topics if before else ())}),

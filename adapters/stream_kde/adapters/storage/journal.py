@@ -22,7 +22,7 @@ from stream_kde.adapters.readings import Delivery, Reading
 
 _MARKER = b"\xf5KDJ"
 _HEADER = struct.Struct("<4sII")
-_FILE_BYTES = 8 << 20
+FILE_BYTES = 8 << 20
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -37,6 +37,8 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     """Messages that are counted, by reason, and kept off the disk."""
     resumed: bool | None = None
     """On a connection's first messages: whether the broker had kept the session."""
+    cause: int = 0
+    """In the relay's queue: the position of the service's record that sent these messages."""
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -64,7 +66,10 @@ def open_files(folder: Path, stack: ExitStack) -> dict[int, FileIO]:
 def read(file: FileIO, on_damage: Callable[[int], None] = lambda _: None) -> Iterator[Record]:
     """Ends by telling `on_damage` how many bytes were stepped over, if any."""
     file.seek(0)
-    data = file.readall()
+    return records_in(file.readall(), on_damage)
+
+
+def records_in(data: bytes, on_damage: Callable[[int], None] = lambda _: None) -> Iterator[Record]:
     view, offset, unread = memoryview(data), 0, len(data)
     while 0 <= offset <= len(data) - _HEADER.size:
         marker, length, checksum = _HEADER.unpack_from(data, offset)
@@ -79,13 +84,17 @@ def read(file: FileIO, on_damage: Callable[[int], None] = lambda _: None) -> Ite
         on_damage(unread)
 
 
-def end_of(opened: dict[int, FileIO], position: int, time: float) -> tuple[int, float]:
-    """The next record's position and the last one's time, or those given if they are later."""
+def last_record(opened: dict[int, FileIO]) -> Record | None:
     for file in reversed(opened.values()):
         if records := list(read(file)):
-            if records[-1].position >= position:
-                position, time = records[-1].position + 1, records[-1].time
-            break
+            return records[-1]
+    return None
+
+
+def end_of(opened: dict[int, FileIO], position: int, time: float) -> tuple[int, float]:
+    """The next record's position and the last one's time, or those given if they are later."""
+    if (last := last_record(opened)) and last.position >= position:
+        position, time = last.position + 1, last.time
     return max([position, *opened]), time
 
 
@@ -105,8 +114,8 @@ class Journal:
     A file is on the disk before the next is begun, so a hole between two means a lost file.
     """
 
-    def __init__(self, folder: Path, position: int) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, position: int, file_bytes: int = FILE_BYTES) -> None:
+        self._folder, self._file_bytes = folder, file_bytes
         self.size = sum(path.stat().st_size for path in files(folder).values())
         for path in list(files(folder).values())[-1:]:
             with FileIO(path, "a") as last:
@@ -117,7 +126,7 @@ class Journal:
 
     def append(self, records: Sequence[Record]) -> None:
         """Once this returns, the records outlive the process. OSError means that none does."""
-        if self._file_size >= _FILE_BYTES:
+        if self._file_size >= self._file_bytes:
             self.start_file(records[0].position)
         data = bytearray()
         for record in records:
@@ -171,4 +180,6 @@ class Journal:
         path = path_at(self._folder, position)
         path.touch(0o600)  # it holds whole payloads, and the folder may be open to others
         file = FileIO(path, "a")
+        self.start = position
+        """The position at which the open file starts."""
         return file, file.tell()

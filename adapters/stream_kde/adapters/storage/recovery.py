@@ -13,6 +13,7 @@ from stream_kde.adapters.names import selects
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.registry import Disk
 from stream_kde.adapters.pipeline.report import Report
+from stream_kde.adapters.readings import Flow
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.storage import journal
 from stream_kde.adapters.storage.applier import Applier
@@ -35,6 +36,7 @@ class Checkpoint(msgspec.Struct):
     stored: list[str]
     unreported: list[str]
     receipts: Receipts = msgspec.field(default_factory=Receipts)
+    relayed: Flow = msgspec.field(default_factory=Flow)
 
 
 class Counts(msgspec.Struct):
@@ -62,6 +64,8 @@ class Recovery:
             self.applier = Applier(settings, self._recall)
             self.applier.pipeline.disk = Disk(self._recall, self._sums)
             self.unreported: list[str] = []
+            self.relayed = Flow()
+            """The relay's running totals. They are kept while it is turned off."""
             self.resets = store.resets()
             self._positions = store.positions()
             self._counts = store.read("service", Counts.__name__)
@@ -135,8 +139,14 @@ class Recovery:
             self.applier.pipeline.import_state(checkpoint.pipeline)
             self.applier.position, self.applier.time = row.position, checkpoint.time
             self.unreported, self.applier.receipts = checkpoint.unreported, checkpoint.receipts
+            self.relayed = checkpoint.relayed
             if lost := set(checkpoint.stored) - self._positions.keys():
                 raise StoreError(f"{self._store.path} is damaged: it has lost {min(lost)!r}")
+        if relay := self.applier.relay:
+            relay.total = self.relayed
+            for topic in self._store.positions("relay"):
+                if row := self._store.read("relay", topic):
+                    relay.import_topic(row.data)
         if min(self._files, default=0) > self.applier.position:
             raise StoreError(
                 f"{self._store.path} is damaged or older than the journal beside it. "
@@ -166,15 +176,21 @@ class Recovery:
 
 
 @contextmanager
-def saved_pipeline(folder: str | Path) -> Iterator[Pipeline]:
+def saved_applier(folder: str | Path) -> Iterator[Applier]:
     """What a state folder holds now, even while a service is running on it."""
     with closing(Store(Path(folder))) as store:
         store.freeze()
         with closing(Recovery(Path(folder), store)) as recovery:
             for record in recovery.records():
                 recovery.applier.apply(record)
-        yield recovery.applier.pipeline
+        yield recovery.applier
         recovery.applier.pipeline.tally.troubles.raise_if_failed()
+
+
+@contextmanager
+def saved_pipeline(folder: str | Path) -> Iterator[Pipeline]:
+    with saved_applier(folder) as applier:
+        yield applier.pipeline
 
 
 def saved_reports(
@@ -184,12 +200,12 @@ def saved_reports(
 
     Without their `estimates`, many fit in memory.
     """
-    with saved_pipeline(folder) as pipeline:
-        for name in pipeline.series:
+    with saved_applier(folder) as applier:
+        for name in applier.pipeline.series:
             if selects(patterns, name):
                 try:
-                    report = pipeline.snapshot(name, now).report()
+                    report = applier.snapshot(name, now).report()
                 except StateError as error:
                     raise StoreError(f"{folder}: {error}") from None
-                pipeline.release(name)
+                applier.pipeline.release(name)
                 yield report if estimates else msgspec.structs.replace(report)

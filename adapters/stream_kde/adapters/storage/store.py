@@ -135,6 +135,8 @@ class Store:
                         "spans WHERE series = ?",
                     ):
                         self._db.execute(f"DELETE FROM {rest}", (row.name,))
+                elif row.kind == "relay" and not row.data:
+                    self._db.execute("DELETE FROM saved WHERE kind = ? AND name = ?", row[:2])
             for series, spans in closed.items():
                 self._add_spans(series, spans)
 

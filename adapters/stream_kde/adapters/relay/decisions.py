@@ -1,0 +1,290 @@
+"""Decides which whole messages to pass on, so that every field in them keeps its promises.
+
+A message that no field needs yet is withheld. It is dropped if a newer one with all of its fields
+comes before it falls due, and is otherwise sent after all. A message goes at once if a field needs
+it, if anything in it other than readings, clocks and counters has changed, or if it cannot be
+judged. No clock is read here, so replaying a journal gives the same decisions again.
+"""
+
+import heapq
+import math
+from bisect import bisect_left, insort
+from collections.abc import Sequence
+from datetime import UTC
+from typing import Any, Protocol
+from urllib.parse import unquote
+from zlib import crc32
+
+import msgspec
+
+from stream_kde.adapters.names import source_name, source_of, topic_of
+from stream_kde.adapters.readings import Delivery, Flow, Relayed
+from stream_kde.adapters.relay.field_account import FieldAccount, SavedAccount, Withheld
+from stream_kde.adapters.settings import Settings
+from stream_kde.relay import Errors, FieldGate, Promises
+from stream_kde.state import decode, encode
+
+_EARLY = 0.1  # seconds by which a withheld message is released early, since timers run late
+_MOST_UNREAD = 1_000  # topics without readings that are remembered, to be named
+_ENOUGH_TO_TELL = 10  # messages
+_NO_READINGS = "it holds no readings"
+
+
+class Contents(Protocol):
+    """What was found in a message. The decoder is one, for the message that it last took."""
+
+    @property
+    def carried(self) -> Sequence[tuple[str, Any, float | None]]: ...
+    @property
+    def rest(self) -> Sequence[tuple[str, object]]: ...
+    @property
+    def batched(self) -> bool: ...
+    @property
+    def gone(self) -> Sequence[str]: ...
+
+
+class _Topic(msgspec.Struct):
+    name: str
+    flow: Flow = msgspec.field(default_factory=Flow)
+    # By sender, a checksum of each field that is no reading. The values may be private.
+    states: dict[str, dict[str, int]] = {}
+    forced: dict[str, int] = {}  # messages that went at once whatever their readings, by cause
+
+    @property
+    def reason(self) -> str | None:
+        """The cause that forces over half of its messages, if there is one."""
+        half = max(self.flow.messages_in, _ENOUGH_TO_TELL) / 2
+        return next((cause for cause, count in self.forced.items() if count > half), None)
+
+
+class _SavedTopic(msgspec.Struct, array_like=True):
+    topic: _Topic
+    accounts: dict[str, SavedAccount]
+    withheld: list[Withheld]
+
+
+class Relay:
+    """`now` is seconds on the clock of arrivals. The caller sends and removes what is `going`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.going: list[Delivery] = []
+        self.total = Flow()
+        self.unsaved: set[str] = set()
+        """Topics that have changed. The caller removes those that it has saved."""
+        self._settings = settings
+        self._topics: dict[str, _Topic] = {}
+        self._accounts: dict[str, FieldAccount] = {}
+        self._names: list[str] = []  # of the accounts, sorted
+        self._timers: list[tuple[float, str]] = []  # a heap
+        self._unread: dict[str, str] = {}  # why a topic has no entry in `_topics`
+
+    @staticmethod
+    def load_rule() -> None:
+        """Have numba load or compile the rule, which would otherwise hold up the first message."""
+        gate = FieldGate(Promises(), UTC)
+        gate.read(0.0, 0.0)
+        gate.sent(0.0)
+        _ = gate.errors
+
+    @property
+    def next_due(self) -> float:
+        """When to call `advance`, if no message comes first."""
+        return self._timers[0][0] if self._timers else math.inf
+
+    def advance(self, now: float) -> None:
+        """Release the withheld messages that have fallen due."""
+        while self._timers and self._timers[0][0] <= now:
+            wake_at, series = heapq.heappop(self._timers)
+            if (account := self._accounts.get(series)) and account.wake_at == wake_at:
+                account.wake_at = math.inf
+                if (withheld := account.withheld) and withheld.release_at <= now:
+                    self._release(withheld, now)
+                elif withheld:
+                    self._withhold(withheld)
+
+    def take(self, message: Delivery, contents: Contents, now: float) -> None:
+        """Call `advance` first. A topic over the limit on names is not passed on."""
+        if len(message.topic) > self._settings.limits.name_length:
+            return
+        topic = self._topics.get(message.topic) or self._new_topic(message.topic, contents)
+        size = _size(message)
+        for flow in (self.total, topic.flow) if topic else (self.total,):
+            flow.messages_in += 1
+            flow.bytes_in += size
+        if topic:
+            self.unsaved.add(topic.name)
+            if not (obstacle := self._obstacle(contents)):
+                self._judge(topic, message, contents, now)
+                return
+            self._note_forced(topic, obstacle)
+            self._interrupt(self._affected(message.topic, contents), now)
+        for device in contents.gone:  # its last readings must not arrive after its will
+            self._interrupt(self._names_under(device), now)
+        self._send(message)
+
+    def interrupt(self, now: float) -> None:
+        """Messages have stopped. Release all that is withheld, and send each field's next."""
+        self._interrupt(self._names, now)
+
+    def relayed(self, series: str) -> Relayed | None:
+        """For a series' report."""
+        if not (topic := self._topics.get(unquote(topic_of(series)))):
+            return None
+        account = self._accounts.get(series)
+        errors = account.gate.errors._asdict() if account else {}
+        return Relayed(**msgspec.structs.asdict(topic.flow), reason=topic.reason, errors=errors)
+
+    def worst(self) -> dict[str, float]:
+        """Each promise's worst error so far, over all fields."""
+        errors = [account.gate.errors for account in self._accounts.values()]
+        columns = zip(Errors(0.0, 0.0, 0.0, 0.0), *errors, strict=True)
+        return dict(zip(Errors._fields, map(max, columns), strict=True))
+
+    def unthinned(self) -> dict[str, str]:
+        """The topics that cannot be thinned, and why."""
+        reasons = {name: topic.reason for name, topic in self._topics.items()}
+        return self._unread | {name: reason for name, reason in reasons.items() if reason}
+
+    def forget(self, series: str) -> None:
+        """Drop a series that was reset, unless it still has a message to send."""
+        if (account := self._accounts.get(series)) and not account.withheld:
+            del self._accounts[series], self._names[bisect_left(self._names, series)]
+        if (name := unquote(topic_of(series))) in self._topics:
+            self.unsaved.add(name)
+            if not self._names_of(name):
+                del self._topics[name]
+
+    def export_topic(self, name: str) -> bytes:
+        """Empty if the topic has been forgotten."""
+        if not (topic := self._topics.get(name)):
+            return b""
+        accounts = {series: self._accounts[series] for series in self._names_of(name)}
+        withheld = {id(each.withheld): each.withheld for each in accounts.values() if each.withheld}
+        saved = {series: account.saved() for series, account in accounts.items()}
+        return encode(_SavedTopic(topic, saved, list(withheld.values())))
+
+    def import_topic(self, data: bytes) -> None:
+        saved = decode(data, _SavedTopic)
+        self._topics[saved.topic.name] = saved.topic
+        for series, account in saved.accounts.items():
+            self._open_account(series, account)
+        for withheld in saved.withheld:
+            self._withhold(withheld)
+
+    def _obstacle(self, contents: Contents) -> str | None:
+        """Why a message cannot be judged. If it can, each of its series now has an account."""
+        if not contents.carried:
+            return _NO_READINGS
+        if contents.batched:
+            return "its messages are batches, or Sparkplug"
+        for series, _, _ in contents.carried:
+            if series not in self._accounts:
+                if len(self._accounts) >= self._settings.limits.series:
+                    return "there are limits.series fields already"
+                self._open_account(series, SavedAccount())
+        return None
+
+    def _judge(self, topic: _Topic, message: Delivery, contents: Contents, now: float) -> None:
+        names = [series for series, _, _ in contents.carried]
+        readings = []
+        for series, value, time in contents.carried:
+            account = self._accounts[series]
+            stamp = account.stamp(value, time, now)
+            readings.append((account, value, stamp))
+            if (before := account.withheld) and not (
+                account.newest <= stamp <= account.due
+                and (before.series == names or set(before.series).issubset(names))
+            ):
+                self._release(before, now)
+        wait = min([account.read(value, stamp, now) for account, value, stamp in readings]) - _EARLY
+        withheld = Withheld(message, names, now + wait)
+        if self._state_changed(topic, names[0], contents) or wait <= 0:
+            self._release(withheld, now)
+        else:
+            self._withhold(withheld)
+
+    def _state_changed(self, topic: _Topic, series: str, contents: Contents) -> bool:
+        """Whether the fields other than readings have changed since the sender's last message."""
+        if not ((rest := contents.rest) or topic.states):
+            return False
+        sender = source_of(series)
+        states = {key: crc32(ascii(value).encode()) for key, value in rest}
+        before, topic.states[sender] = topic.states.get(sender, {}), states
+        if changes := states.items() ^ before.items():
+            self._note_forced(topic, f"its field {min(changes)[0][:60]!r} keeps changing")
+        return bool(changes)
+
+    def _withhold(self, withheld: Withheld) -> None:
+        for series in withheld.series:
+            self._accounts[series].withheld = withheld
+        # A timer that is already set for earlier will do: it sets the next when it fires.
+        first = self._accounts[withheld.series[0]]
+        if withheld.release_at < first.wake_at:
+            first.wake_at = withheld.release_at
+            heapq.heappush(self._timers, (first.wake_at, withheld.series[0]))
+
+    def _release(self, withheld: Withheld, now: float) -> None:
+        for series in withheld.series:
+            self._accounts[series].sent(now)
+        self._send(withheld.message)
+
+    def _send(self, message: Delivery) -> None:
+        self.going.append(message)
+        topic, size = self._topics.get(message.topic), _size(message)
+        for flow in (self.total, topic.flow) if topic else (self.total,):
+            flow.messages_out += 1
+            flow.bytes_out += size
+        if topic:
+            self.unsaved.add(topic.name)
+
+    def _interrupt(self, names: list[str], now: float) -> None:
+        for series in names:
+            account = self._accounts[series]
+            if account.withheld:
+                self._release(account.withheld, now)
+            account.interrupt()
+            self.unsaved.add(unquote(topic_of(series)))
+
+    def _affected(self, topic: str, contents: Contents) -> list[str]:
+        """The series whose held value an unjudged message may replace at the receiver.
+
+        Where several senders share the topic, those are only the series that it names.
+        """
+        source = source_name(topic)
+        own = [source, *self._names_from(f"{source}/."), *(name for name, _, _ in contents.carried)]
+        return [series for series in dict.fromkeys(own) if series in self._accounts]
+
+    def _new_topic(self, name: str, contents: Contents) -> _Topic | None:
+        if contents.carried and len(self._topics) < self._settings.limits.series:
+            self._unread.pop(name, None)
+            return self._topics.setdefault(name, _Topic(name))
+        if len(self._unread) < _MOST_UNREAD:
+            self._unread[name] = (
+                "there are limits.series topics" if contents.carried else _NO_READINGS
+            )
+        return None
+
+    def _open_account(self, series: str, saved: SavedAccount) -> None:
+        self._accounts[series] = FieldAccount(series, self._settings.for_series(series), saved)
+        insort(self._names, series)
+
+    def _note_forced(self, topic: _Topic, cause: str) -> None:
+        if cause in topic.forced or len(topic.forced) < _ENOUGH_TO_TELL:
+            topic.forced[cause] = topic.forced.get(cause, 0) + 1
+
+    def _names_from(self, start: str) -> list[str]:
+        after = start[:-1] + chr(ord(start[-1]) + 1)
+        return self._names[bisect_left(self._names, start) : bisect_left(self._names, after)]
+
+    def _names_under(self, source: str) -> list[str]:
+        """The series of a device's topic, and of every topic below it."""
+        return [source] * (source in self._accounts) + self._names_from(f"{source}/")
+
+    def _names_of(self, topic: str) -> list[str]:
+        source = source_name(topic)
+        fields = self._names_from(f"{source}/.") + self._names_from(f"{source}/@")
+        return [source] * (source in self._accounts) + fields
+
+
+def _size(message: Delivery) -> int:
+    return len(message.topic) + len(message.payload or b"")

@@ -1,0 +1,148 @@
+"""The relay between two Mosquittos, and on one."""
+
+import asyncio
+import json
+import signal
+import subprocess
+
+import aiomqtt
+import pytest
+from support import ordeals
+from support.brokers import Mosquitto, wait_until
+from support.fleet import Receiver, ServiceProcess, publish, until_readings
+from support.live import until
+
+from stream_kde.adapters.aio import Settings, watch
+from stream_kde.adapters.settings.overrides import with_overrides
+from stream_kde.adapters.storage.recovery import saved_reports
+
+
+@pytest.fixture
+def far(mosquitto, tmp_path_factory):
+    with Mosquitto(tmp_path_factory.mktemp("far")) as broker:
+        yield broker
+
+
+def relaying(near, url, topics="plant/#", keys=(), **options):
+    settings = with_overrides(Settings(), {"relay.to.url": url, **dict(keys)})
+    return watch(near.url, topics, every=0.01, settings=settings, **options)
+
+
+def test_kills_of_the_relay_and_the_far_broker_break_no_promise(mosquitto, far, tmp_path):
+    found = ordeals.relay_kills(tmp_path, mosquitto, far, times=4, series=2, readings=2000)
+    assert found["saving"] > 4
+
+
+async def test_topic_payload_qos_and_retain_flag_arrive_as_they_left(mosquitto, far):
+    sent = [
+        (f"plant/{qos}/{retain}", b"\xff\0" + bytes(200 * qos), qos, retain)
+        for qos in range(3)
+        for retain in (False, True)
+    ]
+    sent += [("plant/lamp/set", b"ON", 1, False), ("plant/0/True", b"", 0, True)]
+    async with (
+        relaying(mosquitto, far.url),
+        aiomqtt.Client(mosquitto.host, mosquitto.port) as sensor,
+        aiomqtt.Client(far.host, far.port, protocol=aiomqtt.ProtocolVersion.V5) as receiver,
+    ):
+        as_published = aiomqtt.client.SubscribeOptions(2, retainAsPublished=True)
+        await receiver.subscribe("#", options=as_published)
+        for message in sent:
+            await sensor.publish(*message)
+            got = await anext(receiver.messages)
+            assert (got.topic.value, got.payload, got.qos, got.retain) == message
+
+
+async def test_a_sensor_that_retains_is_thinned_and_estimated(mosquitto, far):
+    async with (
+        relaying(mosquitto, far.url) as reports,
+        aiomqtt.Client(mosquitto.host, mosquitto.port) as sensor,
+    ):
+        for _ in range(50):
+            await sensor.publish("plant/a", b"21.5", qos=1, retain=True)
+        counts = (await until_readings(reports, 49)).relay
+    assert (counts.messages_in, counts.messages_out, counts.bytes_out) == (49, 1, 11)
+
+
+async def test_a_timer_sends_what_falls_due_and_a_stop_sends_the_rest(mosquitto, far):
+    with Receiver(far) as receiver:
+        async with relaying(mosquitto, far.url, keys={"override.heartbeat": 1}) as reports:
+            await reports.service.ready.wait()
+            publish(mosquitto, [("plant/a", b"1"), ("plant/a", b"1.0")])
+            await until(lambda: len(receiver.got) == 2)
+            publish(mosquitto, [("plant/a", b"1.00")])
+            await until_readings(reports, 3)
+        await until(lambda: len(receiver.got) == 3)
+    assert [payload for _, _, payload in receiver.got] == [b"1", b"1.0", b"1.00"]
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+async def test_on_one_broker_by_any_name_it_never_feeds_on_itself(mosquitto, host):
+    with Receiver(mosquitto, "thinned/#") as receiver:
+        async with relaying(mosquitto, f"mqtt://{host}:{mosquitto.port}", "#") as reports:
+            publish(mosquitto, [("door", b"open")])
+            await until(lambda: reports.skipped.get("own_output"))
+            publish(mosquitto, [("door", b"shut")])
+            await until(lambda: receiver.got[-1][2] == b"shut")
+            assert reports.service.relay.total.messages_in == 2
+    assert [topic for _, topic, _ in receiver.got] == ["thinned/door"] * 2
+
+
+async def test_what_the_far_broker_refuses_holds_up_nothing_else(mosquitto, far, monkeypatch):
+    monkeypatch.setattr("stream_kde.adapters.mqtt.connection._LONGEST_WAIT", 0.1)
+    far.restart("max_packet_size 500", "max_qos 1")
+    with Receiver(far) as receiver:
+        async with (
+            relaying(mosquitto, far.url) as reports,
+            aiomqtt.Client(mosquitto.host, mosquitto.port) as sensor,
+        ):
+            for payload, qos in (b"x" * 999, 1), (b"small", 2):
+                await sensor.publish("plant/a", payload, qos)
+            await until(lambda: receiver.got)
+            assert reports.service.vitals().figures["relay_dropped_total"] == 1
+    assert [payload for _, _, payload in receiver.got] == [b"small"]
+
+
+async def test_each_end_has_its_own_password(mosquitto, far, monkeypatch):
+    for broker, user in (mosquitto, "near"), (far, "far"):
+        add_user = ["mosquitto_passwd", "-c", "-b", broker.folder / "users", user, user.upper()]
+        await asyncio.to_thread(subprocess.run, add_user, check=True)
+        broker.restart(f"password_file {broker.folder}/users")
+    monkeypatch.setenv("STREAM_KDE_PASSWORD", "NEAR")
+    monkeypatch.setenv("STREAM_KDE_TO_PASSWORD", "FAR")
+    users = {"broker.username": "near", "relay.to.username": "far"}
+    async with relaying(mosquitto, far.url, keys=users) as reports:
+        await until(lambda: reports.service.forwarder.connected)
+
+
+def test_counts_and_accounts_outlive_a_kill_and_what_waits_is_shown(mosquitto, far, tmp_path):
+    far.stop()
+    service = ServiceProcess(tmp_path, mosquitto.url, "[service]\ncheckpoint = 0.05")
+    service.arguments = ["relay", "--to", far.url, *service.arguments[1:]]
+    values = [0, 100, *[50, 51] * 20]
+    messages = [
+        ("plant/a", b'{"ts": %d, "value": %d}' % (1.7e9 + k, x)) for k, x in enumerate(values)
+    ]
+    with service:
+        service.wait_for("connections_total")
+        publish(mosquitto, messages)
+        wait_until(lambda: service.metrics().get("relay_messages_in_total") == 42)
+        wait_until(lambda: not service.metrics()["journal_bytes"])
+        before = next(saved_reports(service.state, ["#"])).relay
+        assert service.metrics()["relay_waiting"] == before.messages_out == 3
+        assert service.health()[1] == ["the relay is not connected to the far broker"]
+        service.stop(signal.SIGKILL)
+        far.start()
+        with Receiver(far) as receiver:
+            service.start()
+            wait_until(lambda: len(receiver.got) == 4)
+        assert service.metrics()["relay_messages_in_total"] == 42
+    assert [json.loads(payload)["value"] for _, _, payload in receiver.got] == [0, 100, 50, 51]
+    assert next(saved_reports(service.state, ["#"])).relay.errors["lag"] == before.errors["lag"] > 0
+
+
+async def test_a_trial_counts_and_passes_nothing_on(mosquitto, far):
+    async with relaying(mosquitto, far.url, keys={"service.trial": True}) as reports:
+        publish(mosquitto, [("plant/a", b"1")] * 5)
+        assert (await until_readings(reports, 5)).relay.messages_out == 1
+    assert "streamkde" not in (far.folder / "mosquitto.log").read_text()

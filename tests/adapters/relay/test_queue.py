@@ -1,0 +1,83 @@
+"""The relay's queue on disk. Opening it again stands for a start after a crash."""
+
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+
+from stream_kde.adapters.readings import Delivery
+from stream_kde.adapters.storage import journal
+from stream_kde.adapters.storage.relay_queue import RelayQueue
+
+MOST = 1 << 16
+
+
+@contextmanager
+def opened(folder, replay_end=0):
+    with ExitStack() as stack:
+        yield RelayQueue(folder, MOST, replay_end, stack)
+
+
+def add(queue, causes):
+    for cause in causes:
+        queue.add(cause, [Delivery(str(cause), bytes(100))])
+        queue.flush()
+
+
+def deliver(queue, most=None):
+    causes = [int(each.topic) for each in islice(queue.unsent(), most)]
+    for _ in causes:
+        queue.acknowledge()
+    queue.save_progress()
+    return causes
+
+
+def size(folder):
+    return sum(path.stat().st_size for path in journal.files(folder).values())
+
+
+def test_a_replayed_journal_queues_only_what_is_new(tmp_path):
+    with opened(tmp_path) as queue:
+        add(queue, range(300))
+        assert deliver(queue, 200) == list(range(200))
+    with opened(tmp_path, replay_end=310) as queue:
+        add(queue, range(320))
+        assert queue.waiting == 120
+        assert deliver(queue) == list(range(200, 320))
+        assert size(tmp_path) < MOST / 4
+    with opened(tmp_path, replay_end=320) as queue:
+        add(queue, range(321))
+        assert deliver(queue) == [320]
+
+
+def test_positions_that_a_power_cut_took_from_the_journal_are_queued_again(tmp_path):
+    with opened(tmp_path) as queue:
+        add(queue, range(10))
+    with opened(tmp_path, replay_end=8) as queue:
+        add(queue, range(10))
+        assert deliver(queue) == [*range(10), 8, 9]
+
+
+def test_what_came_before_the_relay_was_turned_on_is_not_sent(tmp_path):
+    for _ in range(2):
+        with opened(tmp_path, replay_end=5) as queue:
+            add(queue, range(5))
+            assert deliver(queue) == []
+
+
+def test_a_full_queue_drops_its_oldest_and_counts_them(tmp_path):
+    with opened(tmp_path) as queue:
+        add(queue, range(2000))
+        assert MOST / 2 < size(tmp_path) <= MOST
+        assert queue.waiting + queue.dropped == 2000
+    with opened(tmp_path, replay_end=2000) as queue:
+        assert deliver(queue) == list(range(queue.dropped, 2000))
+        assert queue.waiting == 0
+
+
+def test_a_damaged_record_costs_only_itself_and_is_counted(tmp_path):
+    with opened(tmp_path) as queue:
+        add(queue, [11, 22, 33])
+    (path,) = journal.files(tmp_path).values()
+    path.write_bytes(path.read_bytes().replace(b"22", b"99") + b"torn")
+    with opened(tmp_path, replay_end=34) as queue:
+        add(queue, [44])
+        assert (deliver(queue), queue.dropped, queue.waiting) == ([11, 33, 44], 1, 0)
