@@ -25,7 +25,7 @@ from stream_kde.adapters.storage import journal
 from stream_kde.adapters.storage.checkpointer import Checkpointer
 from stream_kde.adapters.storage.folder import state_folder
 from stream_kde.adapters.storage.recovery import saved_reports
-from stream_kde.adapters.storage.store import FILE_NAME, StoreError
+from stream_kde.adapters.storage.store import FILE_NAME, VERSION, StoreError
 
 DEFAULTS = Settings()
 MESSAGES = stream(3, 60)
@@ -324,3 +324,18 @@ async def test_the_database_shrinks_after_a_reset(tmp_path):
     with running(tmp_path) as run:
         await run.checkpointer.write_resets([f"plant/{number}" for number in range(1, 40)])
         assert sum(map(len, contents(tmp_path).values())) < full / 2
+
+
+async def write_sample():
+    """For each release: PYTHONPATH=tests python tests/adapters/storage/test_state_folder.py"""
+    shutil.rmtree(folder := SAVED / f"folder-{VERSION}", ignore_errors=True)
+    messages = [("plant/0", b'{"ts": %d, "value": %d}' % (START + n, n)) for n in range(40)]
+    with running(folder) as run:
+        run.take(messages[:30])
+        await run.checkpoint()
+        run.take(messages[30:])
+    (folder / "lock").unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(write_sample())
