@@ -83,11 +83,12 @@ def row(report: Report) -> dict[str, Any]:
 
 
 def _as_table(frame: Any) -> nw.DataFrame[Any]:
-    table = nw.from_native(frame, eager_only=True, allow_series=True)
-    if isinstance(table, nw.Series):
-        table = table.alias(MAIN_FIELD if table.name in (None, "") else table.name).to_frame()
+    given = nw.from_native(frame, eager_only=True, allow_series=True)
+    if isinstance(given, nw.Series):
+        given = given.alias(MAIN_FIELD if given.name in (None, "") else given.name).to_frame()
+    table: nw.DataFrame[Any] = given
     if getattr(nw.maybe_get_index(table), "nlevels", 1) > 1:
-        return nw.from_native(table.to_native().reset_index(), eager_only=True)
+        table = nw.from_native(table.to_native().reset_index(), eager_only=True)
     return table
 
 

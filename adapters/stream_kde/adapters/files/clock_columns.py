@@ -59,7 +59,7 @@ def find_columns(sample: Sample) -> Names:
             f"cannot tell how {days[0]!r} and {counts[0]!r} make a time; name them with --time, "
             "and give --time-format or --time-unit"
         )
-    hinted = [name for name in counts if _rank(name) <= _HINTED or named_unit(name, sample)]
+    hinted = [name for name in counts if _rank(name) <= _HINTED or _is_a_unit(name, sample)]
     named = [name for name in _of_kind(Kind.TEXT, sample) if _rank(name) < _HINTED]
     if found := hinted or hours or days or counts or named:
         _refuse_doubtful(found[0], sample)
@@ -158,17 +158,25 @@ def _counts_time(name: str, sample: Sample) -> bool:
         # Rows may be shuffled, or list one sensor after another, and still have an epoch.
         values = sample.values(name)
         return bool(epoch_unit(name, sample) and np.ptp(values) < 0.1 * np.median(values))
-    unit = named_unit(name, sample)
-    is_unit = (
-        unit in ("s", "ms", "us", "ns") and len(name.split()) == 1 and plain(name) == plain(bare)
-    )
-    if epoch_unit(name, sample) or is_unit or bare == "t" or _TIME_WORD.search(name):
+    if (
+        epoch_unit(name, sample)
+        or _is_a_unit(name, sample)
+        or bare == "t"
+        or _TIME_WORD.search(name)
+    ):
         return True
     # With no hint, a first column that advances is the time, unless it numbers the rows or is in
     # a unit such as `(Hz)`.
     steps = np.abs(np.diff(sample.values(name)))
     numbers_rows = np.mean(steps <= 1) > 0.95 and np.isin(steps, (0, 1)).any()
-    return is_first and len(sample.names) > 1 and bool(unit or (bare == name and not numbers_rows))
+    unnamed = bare == name and not numbers_rows
+    return is_first and len(sample.names) > 1 and bool(named_unit(name, sample) or unnamed)
+
+
+def _is_a_unit(name: str, sample: Sample) -> bool:
+    """Whether a column is called `millis`, `seconds` or the like, and no more."""
+    whole = len(name.split()) == 1 and plain(name) == plain(without_unit(name))
+    return whole and named_unit(name, sample) in ("s", "ms", "us", "ns")
 
 
 def _refuse_doubtful(name: str, sample: Sample) -> None:

@@ -1,6 +1,12 @@
-"""Files and folders, read into recordings on every core."""
+"""Files and folders, read into recordings on every core.
 
-from collections.abc import Callable, Sequence
+The files of one logger, whose names differ only in a date, are read by the layout and roles of the
+largest. Small ones are read some at a time, as if they were one file. If rows are then lost or out
+of order, they are read one by one, and a file that still does not fit is detected afresh.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,11 +24,19 @@ if TYPE_CHECKING:
     from stream_kde.adapters.files.recording import Recording
 
 _BYTES_WORTH_A_PROCESS = 200_000
+_FILES_AT_ONCE, _BYTES_AT_ONCE = 32, 4 << 20
 
 
 class Read(NamedTuple):
     recordings: list[Contents]
     left_out: dict[str, str]  # why, by path
+
+
+class _Task(NamedTuple):
+    """Files to read at once. If they are taken for parts of a `group`, they have its name."""
+
+    paths: Sequence[str]
+    group: Alike | None = None
 
 
 class Folders:
@@ -39,92 +53,107 @@ class Folders:
         *,
         interleaved: bool = False,
     ) -> None:
-        self._settings, self._spool, self._progress = settings, spool, progress
-        self._interleaved = interleaved
-        self._groups: dict[str, Alike] = {}  # by path
+        self._settings, self._progress = settings, progress
+        self._store = partial(store, spool=spool, interleaved=interleaved)
         self._model = cache(self._open_model)
 
     def read(self, files: Sequence[str], meanwhile: Callable[[], object] | None = None) -> Read:
         """With `meanwhile`, other processes may do the reading while this one calls it."""
-        groups = alike(files)
-        self._groups = {path: group for group in groups for path in group.paths}
         if missing := [path for path in files if path != "-" and not Path(path).exists()]:
             raise FileError(f"cannot read {missing[0]}: No such file or directory")
         large = "-" not in files and sum(map(_size, files)) > _BYTES_WORTH_A_PROCESS
+        left_out: dict[str, str] = {}
 
-        def read_each(joined: dict[str, bool]) -> dict[str, Contents | str]:
-            def work(path: str) -> Contents | str:
-                return self._read(path, joined[path])
-
-            if not (large and meanwhile and joined):
-                return {path: work(path) for path in joined}
-            return dict(zip(joined, on_cores(work, list(joined), meanwhile), strict=True))
-
-        # Series are named after their recording, so a file is read again if this guess was wrong.
-        guess = {path: group.dated and len(group.paths) > 1 for path, group in self._groups.items()}
-        found = read_each(guess)
-        if files[1:]:  # A lone file's account says why it is empty.
-            empty = (
-                p for p, part in found.items() if isinstance(part, Contents) and not part.places
+        def parts_of(groups: dict[Alike, bool]) -> dict[Alike, list[Contents]]:
+            tasks = [(g, task) for g, joined in groups.items() for task in _tasks(g, joined)]
+            work = [task for _, task in tasks]
+            done = (
+                on_cores(self._read, work, meanwhile)
+                if large and meanwhile
+                else map(self._read, work)
             )
-            found |= dict.fromkeys(empty, "the file holds no readings")
-        runs = [run for group in groups for run in _runs(group, found)]
-        found |= read_each({p: len(r) > 1 for r in runs for p in r if guess[p] != (len(r) > 1)})
+            parts: dict[Alike, list[Contents]] = {group: [] for group in groups}
+            for (group, _), read in zip(tasks, done, strict=True):
+                left_out.update(read.left_out)
+                for part in read.recordings:
+                    if part.places or not files[1:]:  # A lone file's account says why it is empty.
+                        parts[group].append(part)
+                    else:
+                        left_out.update(dict.fromkeys(part.paths, "the file holds no readings"))
+            return parts
+
+        # Series are named after their recording, so a group is read again if this guess was wrong.
+        guess = {group: group.dated and len(group.paths) > 1 for group in alike(files)}
+        parts = parts_of(guess)
+        joined = {group: _follow(group, own) for group, own in parts.items()}
+        parts |= parts_of({group: one for group, one in joined.items() if one != guess[group]})
         recordings = []
-        for run in runs:
-            parts = [part for path in run if isinstance(part := found[path], Contents)]
-            for later in parts[1:]:
-                parts[0].extend(later)
-            recordings += parts[:1]
-        return Read(recordings, {p: why for p, why in found.items() if isinstance(why, str)})
+        for group, own in parts.items():
+            recordings += [_one_recording(own)] if joined[group] and own else own
+        return Read(recordings, left_out)
 
-    def _read(self, path: str, joined: bool) -> Contents | str:
-        """A file's contents, or why it cannot be read. If `joined`, it has its group's name."""
-        group = self._groups[path]
-        settings = self._named(group) if joined else self._settings
-        model = self._model(group.paths[0]) if joined else None
-        try:
-            contents = self._stored(path, settings, model)
-            if model and 2 * contents.summary.bad_rows > contents.summary.rows:
-                contents = self._stored(path, settings, None)  # The logger's format has changed.
-        except FileError as error:
-            return str(error)
-        return contents
-
-    def _stored(self, path: str, settings: Settings, like: "Recording | None") -> Contents:
+    def _read(self, task: _Task) -> Read:
         # Imported here, so that a process that only waits for others need not load Arrow.
-        from stream_kde.adapters.files.recording import open_recording
+        from stream_kde.adapters.files.recording import open_like, open_recording
 
-        progress = partial(self._progress, path)
-        with open_recording(path, settings, progress=progress, like=like) as recording:
-            return store(path, recording, self._spool, self._interleaved)
-
-    def _open_model(self, path: str) -> "Recording | None":
-        """The largest file of a group, in which the layout and the roles are detected for all."""
-        from stream_kde.adapters.files.recording import open_recording
-
-        group = self._groups[path]
-        largest = max(group.paths, key=_size)
+        paths, group = task
+        progress = partial(self._progress, paths[0])
+        if group and group.dated and (model := self._model(group)):
+            with suppress(FileError), open_like(model, paths, progress) as recording:
+                contents = self._store(paths, recording)
+                if (
+                    not contents.steps_back
+                    and 100 * contents.summary.bad_rows <= contents.summary.rows
+                ):
+                    return Read([contents], {})
+        if paths[1:]:
+            each = [self._read(_Task([path], group)) for path in paths]
+            left_out = {path: why for one in each for path, why in one.left_out.items()}
+            return Read([part for one in each for part in one.recordings], left_out)
         try:
-            with open_recording(largest, self._named(group), others=group.paths) as recording:
-                return recording
-        except FileError:
-            return None
+            with open_recording(paths[0], self._named(group), progress=progress) as recording:
+                return Read([self._store(paths, recording)], {})
+        except FileError as error:
+            return Read([], {paths[0]: str(error)})
 
-    def _named(self, group: Alike) -> Settings:
-        file = structs.replace(self._settings.file, name=self._settings.file.name or group.name)
-        return structs.replace(self._settings, file=file)
+    def _open_model(self, group: Alike) -> "Recording | None":
+        from stream_kde.adapters.files.recording import open_recording
+
+        largest = max(group.paths, key=_size)
+        with (
+            suppress(FileError),
+            open_recording(largest, self._named(group), others=group.paths) as model,
+        ):
+            return model
+        return None
+
+    def _named(self, group: Alike | None) -> Settings:
+        if group is None or self._settings.file.name:
+            return self._settings
+        return structs.replace(
+            self._settings, file=structs.replace(self._settings.file, name=group.name)
+        )
 
 
-def _runs(group: Alike, found: dict[str, Contents | str]) -> list[list[str]]:
-    """The group's readable files as recordings: all in order of time, or each by itself."""
-    read = {path: part for path in group.paths if isinstance(part := found[path], Contents)}
-    spans = {path: (part.first, part.last) for path, part in read.items()}
-    ordered, logs = sorted(spans, key=spans.__getitem__), {part.is_log for part in read.values()}
-    with_gaps = group.dated or logs == {True}
-    if len(logs) == 1 and follow([spans[path] for path in ordered], with_gaps=with_gaps):
-        return [ordered]
-    return [[path] for path in read]
+def _tasks(group: Alike, joined: bool) -> Iterator[_Task]:
+    count = _BYTES_AT_ONCE // max(1, *map(_size, group.paths)) if joined and group.dated else 1
+    count = max(min(count, _FILES_AT_ONCE), 1)
+    for start in range(0, len(group.paths), count):
+        yield _Task(group.paths[start : start + count], group if joined else None)
+
+
+def _follow(group: Alike, parts: Sequence[Contents]) -> bool:
+    """Whether the group's files that could be read are one recording."""
+    logs, spans = {part.is_log for part in parts}, sorted((part.first, part.last) for part in parts)
+    several = sum(len(part.paths) for part in parts) > 1
+    return several and len(logs) == 1 and follow(spans, with_gaps=group.dated or True in logs)
+
+
+def _one_recording(parts: Sequence[Contents]) -> Contents:
+    first, *rest = sorted(parts, key=lambda part: (part.first, part.last))
+    for later in rest:
+        first.extend(later)
+    return first
 
 
 def _size(path: str) -> int:

@@ -47,7 +47,7 @@ def open_reader(
         return _members(source, name, settings, summary, stack)
     # A log of ours is UTF-8, though a binary payload in it could suggest another encoding.
     source.encoding = file.encoding or ("utf-8" if source.magic.startswith(b'{"tst"') else None)
-    head = next(source.blocks(), b"")
+    head = source.head
     written = [line for line in first_lines(head, 1000) if not is_comment(line.strip())]
     lines = [line.strip() for line in written]
     zone = settings.for_topic(name).zone

@@ -66,6 +66,9 @@ def split_rows(lines: Sequence[bytes], delimiter: str) -> Iterator[tuple[slice, 
     """Each row's lines and its cells. An unclosed quote spoils no line but its own."""
     number = 0
     while number < len(lines):
+        if not lines[number]:
+            number += 1
+            continue
         line, span = _decoded(lines[number], delimiter), 1
         if '"' not in line:
             row = line.split() if delimiter == SPACES else line.split(delimiter)

@@ -31,16 +31,17 @@ class Usual(NamedTuple):
         return cls(usual_kind(cells[:20]), low - (high - low), high + (high - low))
 
     def admits(self, cell: str) -> bool:
-        number = to_number(cell, comma=True)
-        return kind_of(cell) is self.kind and not (number < self.low or number > self.high)
+        if self.kind is Kind.NUMBER:
+            return self.low <= to_number(cell, comma=True) <= self.high
+        return kind_of(cell) is self.kind
 
 
 def is_whole(row: Sequence[str], columns: Sequence[Usual], *, habit: bool) -> bool:
     """Whether to read a row from the left. With `habit`, many rows have its width."""
     extra = len(row) - len(columns)
     for place, (cell, own) in enumerate(zip(row, columns, strict=False)):
-        moved = cell.strip() and 0 <= place - extra < len(columns) and not own.admits(cell)
-        if moved and columns[place - extra].admits(cell):
+        neighbours = 0 <= place - extra < len(columns) and columns[place - extra].admits(cell)
+        if neighbours and cell.strip() and not own.admits(cell):
             return False
     if extra > 0:
         return habit or not has_digits(row[len(columns) :])

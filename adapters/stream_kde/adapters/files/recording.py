@@ -85,24 +85,40 @@ def open_recording(
     *,
     progress: Progress = lambda _: None,
     others: Sequence[str] = (),
-    like: Recording | None = None,
 ) -> Iterator[Recording]:
     """Open a file, or standard input if `path` is "-". Raises `FileError` naming the cause.
 
-    `others` are the same logger's files of other days. A file that has the same header as `like`,
-    which was opened with the same settings and not read, takes over what was detected there.
+    `others` are the same logger's files of other days, which may settle the order of its dates.
     """
     settings, summary = _laid_over(settings or Settings()), ReadSummary()
     with ExitStack() as stack:
-        source, model = Source(path, stack, summary, progress, others), like and like.table
-        sheet = model.sheet.over(source) if model and isinstance(model.sheet, TextSheet) else None
-        if like and model and sheet:
-            summary.add(like.summary)
-            reader: Reader = [model.over(sheet, model.name, summary)]
-        else:
-            vars(summary).update(vars(ReadSummary()))
-            reader = open_reader(source, settings, summary, stack)
-        yield Recording(reader, source.size, settings, summary)
+        source = Source(path, stack, summary, progress, others)
+        yield Recording(
+            open_reader(source, settings, summary, stack), source.size, settings, summary
+        )
+
+
+@contextmanager
+def open_like(model: Recording, paths: Sequence[str], progress: Progress) -> Iterator[Recording]:
+    """Open files as one, with all that was detected in `model`, which has not been read.
+
+    Raises `FileError` unless they are text tables with its header.
+    """
+    table, summary = model.table, ReadSummary()
+    summary.add(model.summary)
+    with ExitStack() as stack:
+        sheet = None
+        if (
+            table
+            and isinstance(table.sheet, TextSheet)
+            and not (paths[1:] and table.counts_from_file)
+        ):
+            sources = [Source(path, stack, summary, progress) for path in paths]
+            sheet = table.sheet.over(*sources)
+        if not (table and sheet):
+            raise FileError("the files are not of one layout")
+        size = sum(source.size for source in sources)
+        yield Recording([table.over(sheet, table.name, summary)], size, model.settings, summary)
 
 
 def recording_of(sheet: RowSheet, name: str, settings: Settings) -> Recording:

@@ -28,7 +28,7 @@ _GAP, _OVERLAP = 0.02, 0.1  # of the time in the shorter of two files
 class Alike(NamedTuple):
     """Paths that differ only in a date, if `dated`, or else in a number, and their common name."""
 
-    paths: list[str]
+    paths: tuple[str, ...]
     name: str
     dated: bool
 
@@ -57,7 +57,7 @@ def alike(paths: Iterable[str]) -> list[Alike]:
     for path, place in places.items():
         groups[pattern_of(place.relative_to(top))].append(path)
     return [
-        Alike(group, pattern.stem.strip("-_. ") or (top / pattern).parent.name, dated)
+        Alike(tuple(group), pattern.stem.strip("-_. ") or (top / pattern).parent.name, dated)
         for (pattern, dated), group in groups.items()
     ]
 
@@ -77,6 +77,6 @@ def follow(spans: Sequence[tuple[float, float]], *, with_gaps: bool) -> bool:
     Two that were written at once come from two devices, and then so may any of the rest.
     """
     gaps = [(b[0] - a[1], min(a[1] - a[0], b[1] - b[0])) for a, b in pairwise(spans)]
-    if not gaps or any(gap < -_OVERLAP * length for gap, length in gaps):
+    if any(gap < -_OVERLAP * length for gap, length in gaps):
         return False
     return with_gaps or 2 * sum(abs(gap) <= _GAP * length for gap, length in gaps) > len(gaps)

@@ -7,17 +7,23 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any, NamedTuple, Protocol, Self
 
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from stream_kde.adapters.files import source as source_module
 from stream_kde.adapters.files.account import ReadSummary
 from stream_kde.adapters.files.cells import Cells
 from stream_kde.adapters.files.layout import SPACES, Layout, split_rows
 from stream_kde.adapters.files.numbers import Numbers
-from stream_kde.adapters.files.odd_rows import ROWS_OF_A_HABIT, is_whole, splits_a_number
+from stream_kde.adapters.files.odd_rows import (
+    ROWS_OF_A_HABIT,
+    has_digits,
+    is_whole,
+    splits_a_number,
+)
 from stream_kde.adapters.files.source import Source, first_lines, without_lines
 
 Block = dict[str, Cells]
@@ -54,10 +60,10 @@ class Part(NamedTuple):
 
 
 class TextSheet:
-    """Arrow reads each regular block; an irregular one is first put right row by row."""
+    """Delimited text. Arrow reads each block, after any irregular rows in it have been mended."""
 
     def __init__(self, blocks: Blocks, layout: Layout, source: Source | None = None) -> None:
-        self._blocks, self._layout = blocks, layout
+        self._files, self._layout = [blocks], layout
         self.names, self.units = layout.names, layout.units
         self.decimal: str | None = "," if layout.delimiter == ";" else None
         # What the file itself says of its date, for times that lack a year or a day.
@@ -66,15 +72,16 @@ class TextSheet:
         self._types: dict[str, Any] = {}
         self._point = "."
 
-    def over(self, source: Source) -> Self | None:
-        """The same sheet in another file, if that has the same header on the same line."""
+    def over(self, *sources: Source) -> Self | None:
+        """The same sheet in other files, one after another, if each has its header."""
         layout = self._layout
-        source.encoding = self._source.encoding if self._source else None
-        head = first_lines(next(source.blocks(), b""), layout.first_line)
-        if not any(tuple(row) == layout.header for _, row in split_rows(head, layout.delimiter)):
-            return None
+        for source in sources:
+            source.encoding = self._source.encoding if self._source else None
+            rows = split_rows(first_lines(source.head, layout.first_line), layout.delimiter)
+            if not any(tuple(row) == layout.header for _, row in rows):
+                return None
         sheet = copy(self)
-        sheet._blocks, sheet.day = source.blocks, source.day
+        sheet._files, sheet.day = [source.blocks for source in sources], sources[0].day
         return sheet
 
     def siblings(self) -> Iterator[Self]:
@@ -95,51 +102,74 @@ class TextSheet:
         self._types = {name: kind for name, kind in wanted.items() if name not in texts}
 
     def pieces(self, wanted: Sequence[str]) -> Iterator[bytes]:
-        blocks, skip = self._blocks(), self._layout.first_line
-        # Each column of each piece has a fixed cost, so a wide table has larger pieces.
-        while some := list(islice(blocks, 1 + len(self.names) // _COLUMNS_A_BLOCK)):
-            piece, skip = without_lines(b"".join(some), skip), 0
-            if piece:
-                yield piece
+        # Each column of each piece has a fixed cost, so small files are joined, and a wide table
+        # has larger pieces.
+        enough = source_module.BLOCK_BYTES * (0.5 + len(self.names) // _COLUMNS_A_BLOCK)
+        waiting, size = list[bytes](), 0
+        for blocks in self._files:
+            for number, block in enumerate(blocks()):
+                text = block if number else without_lines(block, self._layout.first_line)
+                waiting += [text] if text.endswith((b"\n", b"\r")) or not text else [text, b"\n"]
+                if (size := size + len(text)) >= enough:
+                    yield b"".join(waiting)
+                    waiting, size = [], 0
+        if size:
+            yield b"".join(waiting)
 
     def parse(self, piece: bytes, wanted: Sequence[str], summary: ReadSummary) -> Block:
-        delimiter, block, quoted = self._layout.delimiter, None, b'"' in piece
+        delimiter, quoted = self._layout.delimiter, b'"' in piece
         if delimiter == SPACES and not quoted:
             piece = _single_spaced(piece)
         if not (quoted and (delimiter == SPACES or f'{delimiter} "'.encode() in piece)):
             with suppress(pa.ArrowInvalid):
-                block = self._read(piece, delimiter, wanted, self._types) if self._types else None
-            if block is None:
-                self._types = {}
-                with suppress(pa.ArrowInvalid):
-                    block = self._read(piece, delimiter, wanted, {})
-        # A quote that is never closed swallows lines, and raises nothing.
-        if block is None or (quoted and len(block[wanted[0]]) != _count_lines(piece)):
-            rows = self._whole_rows(piece.splitlines(), summary)
-            return self._read(csv_lines(cells for _, cells in rows), ",", wanted, {})
-        return block
+                block = self._typed(piece, wanted)
+                # A quote that is never closed swallows lines, and raises nothing.
+                if not quoted or len(block[wanted[0]]) == _count_lines(piece):
+                    return block
+        return self._typed(self._mended(piece, summary), wanted)
 
     def header(self) -> bytes:
-        layout, head = self._layout, next(self._blocks(), b"")
+        layout, head = self._layout, next(self._files[0](), b"")
         if layout.header and not layout.first_line:  # It was taken off as the file was read.
             return csv_lines([layout.header], layout.delimiter)
         return head[: len(head) - len(without_lines(head, layout.first_line))]
 
     def as_written(self, piece: bytes, summary: ReadSummary) -> tuple[Block, list[bytes]]:
-        lines = (piece if piece.endswith((b"\n", b"\r")) else piece + b"\n").splitlines(True)
+        lines = piece.splitlines(keepends=True)
         rows = list(self._whole_rows(piece.splitlines(), summary))
-        block = self._read(csv_lines(cells for _, cells in rows), ",", self.names, {})
+        block = self._read(
+            csv_lines((cells for _, cells in rows), self._layout.delimiter), self.names, {}
+        )
         return block, [b"".join(lines[span]) for span, _ in rows]
 
-    def _read(
-        self, text: bytes, delimiter: str, wanted: Sequence[str], types: dict[str, Any]
-    ) -> Block:
+    def _mended(self, piece: bytes, summary: ReadSummary) -> bytes:
+        """With each row as Arrow expects it, or left out. Only lines that may need it are split."""
+        delimiter, lines = (
+            self._layout.delimiter,
+            piece.decode(errors="replace").encode().splitlines(),
+        )
+        mark, marks, quoted = delimiter.encode(), len(self.names) - 1, b'"' in piece
+        plain = [b"" if quoted or line.count(mark) != marks else line for line in lines]
+        odd = [b"" if same else line for line, same in zip(lines, plain, strict=True)]
+        write = csv.writer(_Echo(), delimiter=delimiter).writerow
+        for span, cells in self._whole_rows(odd, summary):
+            plain[span.start] = write(cells).encode()
+        return b"\n".join(plain)
+
+    def _typed(self, text: bytes, wanted: Sequence[str]) -> Block:
+        with suppress(pa.ArrowInvalid):
+            return self._read(text, wanted, self._types)
+        block = self._read(text, wanted, {})
+        self._types = {}  # It was a cell that did not fit, and not a row.
+        return block
+
+    def _read(self, text: bytes, wanted: Sequence[str], types: dict[str, Any]) -> Block:
         table = arrow_csv.read_csv(
             pa.BufferReader(text or b"\n"),
             arrow_csv.ReadOptions(
                 use_threads=False, block_size=len(text) + 1, column_names=self.names
             ),
-            arrow_csv.ParseOptions(delimiter=delimiter),
+            arrow_csv.ParseOptions(delimiter=self._layout.delimiter),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(wanted, pa.string()) | types,
                 include_columns=wanted,
@@ -154,26 +184,39 @@ class TextSheet:
     ) -> Iterator[tuple[slice, list[str]]]:
         """The lines of each row that is not damaged, and a cell for each column."""
         layout, width = self._layout, len(self.names)
-        rows = [(at, _trimmed(row, width)) for at, row in split_rows(lines, layout.delimiter)]
-        rows = [(at, r) for at, r in rows if len(r) == width or not r[0].startswith(("#", "```"))]
+        rows = [
+            (span, row)
+            for span, row in split_rows(lines, layout.delimiter)
+            if len(row) == width or not row[0].startswith(("#", "```"))
+        ]
         widths = Counter(len(row) for _, row in rows)
-        for size, group in groupby(rows, lambda each: len(each[1])):
-            run = list(group)
+        # A run is rows of one width on adjacent lines, which share the verdict on the first.
+        runs = groupby(enumerate(rows), lambda each: (len(each[1][1]), each[1][0].start - each[0]))
+        for (size, _), group in runs:
+            run = [row for _, row in group]
             if size != width and not self._is_whole(run[0][1], widths[size]):
                 summary.rows += len(run)
                 example = layout.delimiter.join(run[0][1])
                 summary.skip_rows(f"rows without {width} cells", len(run), example)
                 continue
-            if size > width:
-                summary.skip("cells past the last column", len(run) * (size - width), run[0][1][-1])
+            if extra := [cell for _, row in run for cell in row[width:] if cell.strip()]:
+                summary.skip("cells past the last column", len(extra), extra[0])
             yield from ((at, row[:width] + [""] * (width - size)) for at, row in run)
 
     def _is_whole(self, row: list[str], alike: int) -> bool:
-        delimiter, too_wide = self._layout.delimiter, len(row) > len(self.names)
-        # Between spaces an empty cell leaves no trace, so it could have been anywhere.
-        if splits_a_number(row, delimiter) if too_wide else delimiter == SPACES:
+        delimiter, width = self._layout.delimiter, len(self.names)
+        if len(row) < width and delimiter == SPACES:
+            return False  # An empty cell leaves no trace there, so it could have been anywhere.
+        if has_digits(row[width:]) and splits_a_number(row, delimiter):
             return False
         return is_whole(row, self._layout.usual, habit=alike >= ROWS_OF_A_HABIT)
+
+
+class _Echo:
+    """A file for `csv.writer`, whose `writerow` then returns the line."""
+
+    def write(self, line: str) -> str:
+        return line
 
 
 def csv_lines(rows: Iterable[Sequence[object]], delimiter: str = ",") -> bytes:
@@ -187,11 +230,6 @@ def whole(column: Any) -> Cells:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _trimmed(row: list[str], width: int) -> list[str]:
-    """Without empty cells past the last column."""
-    return row[:width] if len(row) > width and not "".join(row[width:]).strip() else row
-
-
 def _single_spaced(text: bytes) -> bytes:
     text = text.replace(b"\t", b" ").replace(b"\r", b"\n")
     while b"  " in text:
@@ -200,4 +238,4 @@ def _single_spaced(text: bytes) -> bytes:
 
 
 def _count_lines(text: bytes) -> int:
-    return (text.count(b"\n") or text.count(b"\r")) + (not text.endswith((b"\n", b"\r")))
+    return text.count(b"\n") or text.count(b"\r")

@@ -13,6 +13,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -84,6 +85,7 @@ class Source:
         file.seek(0)
         self.magic = file.read(16)
         self.encoding: str | None = None
+        self._whole: list[bytes] | None = None  # of a small file, which need be unpacked only once
 
     def siblings(self) -> Iterator["Source"]:
         """Each of the `others` that opens, for as long as it is being looked at."""
@@ -91,8 +93,18 @@ class Source:
             with suppress(FileError), ExitStack() as stack:
                 yield Source(path, stack, ReadSummary())
 
+    @cached_property
+    def head(self) -> bytes:
+        """The first block."""
+        first = list(islice(self._blocks(), 2))
+        self._whole = first if len(first) < 2 else None
+        return first[0] if first else b""
+
     def blocks(self) -> Iterator[bytes]:
         """The text from its start, cut at line ends. Only the latest of these may be read on."""
+        return self._blocks() if self._whole is None else iter(self._whole)
+
+    def _blocks(self) -> Iterator[bytes]:
         rest = b""
         for data in self._utf8():
             end = _last_line_end(data)

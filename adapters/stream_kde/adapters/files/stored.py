@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
@@ -40,6 +40,7 @@ class Contents:
     readings: Counter[str] = field(default_factory=Counter)  # by series; unknown for a log
     first: float = math.inf
     last: float = -math.inf
+    steps_back: bool = False  # Looked for only where several files were read as one.
 
     def extend(self, later: Self) -> None:
         self.paths += later.paths
@@ -50,18 +51,28 @@ class Contents:
         self.last = max(self.last, later.last)
 
 
-def store(path: str, recording: "Recording", spool: Spool, interleaved: bool) -> Contents:
-    """Read a file to its end."""
-    kept = Contents([path], recording.settings, recording.summary, recording.size, recording.is_log)
+def store(
+    paths: Sequence[str], recording: "Recording", spool: Spool, interleaved: bool
+) -> Contents:
+    """Read a recording to its end."""
+    kept = Contents(
+        [*paths], recording.settings, recording.summary, recording.size, recording.is_log
+    )
     events = recording.events()
     while some := list(islice(events, _EVENTS_AT_ONCE)):
         kept.places.append(spool.put(msgspec.msgpack.encode(some)))
         kept.first, kept.last = min(kept.first, time_of(some[0])), max(kept.last, time_of(some[-1]))
+    latest: dict[str, float] = {}
     for batch in () if kept.is_log else filter(None, recording.batches(interleaved=interleaved)):
         kept.places.append(spool.put(batch))
         for series, _, times in batch:
             kept.readings[series] += len(times)
-            kept.first, kept.last = min(kept.first, times[0]), max(kept.last, times[-1])
+            kept.first = min(kept.first, float(times[0]))
+            kept.last = max(kept.last, float(times[-1]))
+            if paths[1:]:
+                kept.steps_back |= times[0] < latest.get(series, -math.inf)
+                kept.steps_back |= bool((times[1:] < times[:-1]).any())
+                latest[series] = times[-1]
     return kept
 
 

@@ -65,6 +65,8 @@ class Table:
         self._columns = columns = Columns(sample, clock.columns, times, name, settings, summary)
         self.side_by_side = clocks_side_by_side(sample, clock.columns) if clock.columns else []
         self.labelled = columns.labelled
+        self.counts_from_file = bool(self._rate or clock.cycle)
+        """Whether a row's time depends on the file that it is in."""
         self._wanted = list(dict.fromkeys((*clock.columns, *columns.wanted)))
         taken = {*clock.columns, *columns.roles.labels}
         self._words = [n for n in sheet.names if sample.kinds[n] is Kind.TEXT and n not in taken]

@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_kde.adapters.files.account import ReadSummary
 from stream_kde.adapters.files.batches import Batch, Column
+from stream_kde.arrays import Floats
 
 _FEWEST_LEVELS, _ROWS_LOOKED_AT = 20, 1_000
 _DECILES = np.linspace(0.1, 0.9, 9)
@@ -26,11 +27,15 @@ def watched(batches: Iterable[Batch], summary: ReadSummary) -> Iterator[Batch]:
     """The same batches, with a note if the start of any series is far from the same when joined."""
     seen: set[str] = set()
     for batch in batches:
-        for column in batch if _DISAGREE not in summary.notes else ():
-            if column.series not in seen and _disagree(column.part(slice(_ROWS_LOOKED_AT))):
-                summary.note(_DISAGREE, column.series)
-                break
-            seen.add(column.series)
+        steady = None  # The columns of a wide table share one array of times.
+        for series, values, times in batch if _DISAGREE not in summary.notes else ():
+            if series in seen or times is steady:
+                continue
+            seen.add(series)
+            if not _may_be_compressed(times[:_ROWS_LOOKED_AT]):
+                steady = times
+            elif values.ndim == 1 and _disagree(values[:_ROWS_LOOKED_AT], times[:_ROWS_LOOKED_AT]):
+                summary.note(_DISAGREE, series)
         yield batch
 
 
@@ -42,14 +47,14 @@ def joined_up(batches: Iterable[Batch]) -> Iterator[Batch]:
         last |= {column.series: column.part(slice(-1, None)) for column in batch}
 
 
-def _disagree(column: Column) -> bool:
-    _, values, times = column
-    if len(times) < _FEWEST_LEVELS or values.ndim > 1:
+def _may_be_compressed(times: Floats) -> bool:
+    """Readings at a steady rate were not, even if there are outages among them."""
+    if len(times) < _FEWEST_LEVELS or (steps := np.diff(times)).min() < 0:
         return False
-    steps = np.diff(times)
-    # Readings at a steady rate were not compressed, even if there are outages among them.
-    if steps.min() < 0 or np.mean(np.abs(np.diff(steps)) <= 0.1 * steps[1:]) > 0.5:
-        return False
+    return bool(np.mean(np.abs(np.diff(steps)) <= 0.1 * steps[1:]) < 0.5)
+
+
+def _disagree(values: Floats, times: Floats) -> bool:
     grid = np.linspace(times[0], times[-1], 2 * _ROWS_LOOKED_AT)
     held, joined = values[np.searchsorted(times, grid, "right") - 1], np.interp(grid, times, values)
     known = np.isfinite(held + joined)

@@ -1,0 +1,149 @@
+"""The clock is found by what its cells hold, and read by what the file says about it."""
+
+import os
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+from support.tables import ISO, MOMENTS, START, TIMES, VALUES, rows
+
+from stream_kde.adapters.files.account import FileError
+from stream_kde.adapters.files.recording import read_batches
+
+NEW_YORK = [moment.astimezone(ZoneInfo("America/New_York")) for moment in MOMENTS]
+# The columns before the value, in files whose names say nothing.
+DATED = {
+    "moment": ISO,
+    "date and time": "{t:%d.%m.%Y},{t:%H:%M}",
+    "compact date and time": "{t:%Y%m%d},{t:%H:%M}",
+    "date at midnight, and time": "{t:%F} 00:00:00,{t:%T}",
+    "half of the day apart": "{t:%m/%d/%Y},{t:%I:%M:%S},{t:%p}",
+    "offset apart": "{i:%F %T},+05:30",
+    "numbered parts": "{t.year},{t.month},{t.day},{t.hour},{t.minute}",
+    "numbered parts, day first": "{t.day},{t.month},{t.year},{t.hour},{t.minute}",
+    "numbered date, and time": "{t.year},{t.month},{t.day},{t:%T}",
+    "month's name apart": "{t.day},{t:%b},{t.year},{t:%T}",
+    "day of the year": "{t.year},{t:%-j},{t:%-H%M}",
+    "packed time": "{t:%Y%m%d},{t:%H%M%S}",
+    "Japanese": "{t.year}年{t.month}月{t.day}日 {t:%T}",
+    "epoch": "{e:.0f}",
+    "after a row number": "{n},{e:.0f}000",
+    "after the export's start": "2024-01-01 00:00:00," + ISO,
+}
+
+
+def unnamed(form, moments=MOMENTS):
+    names = ["qa", "qb", "qc", "qd", "qe"][: form.count(",") + 1]
+    return ",".join(names) + ",x\n" + rows(form + ",{v}", moments)
+
+
+@pytest.mark.parametrize("form", DATED)
+def test_the_clock_needs_no_name(read, form):
+    assert read(unnamed(DATED[form]))["log/.x"] == (VALUES, TIMES)
+
+
+@pytest.mark.parametrize(
+    ("origin", "ticks"),
+    [(2_082_844_800, 1), (11_644_473_600, 10**7), (62_135_596_800, 10**7), (25_569 * 86_400, 0)],
+    ids=["LabVIEW", "FILETIME", ".NET", "spreadsheet"],
+)
+def test_an_epoch_is_known_by_its_size(read, origin, ticks):
+    counts = ((int(t) + origin) * ticks or (t + origin) / 86_400 for t in TIMES)
+    found = read("qa,x\n" + "".join(f"{t},{x}\n" for t, x in zip(counts, VALUES, strict=True)))
+    assert found == {"log/.x": (VALUES, pytest.approx(TIMES, abs=1e-4))}
+
+
+def test_a_first_column_that_advances_is_the_time_unless_it_is_something_else(read):
+    assert read("qa,x\n" + rows("{n}0.5,{v}"))["log/.x"][1] == [10 * n + 0.5 for n in range(40)]
+    for text in ("qa,x\n" + rows("{n},{v}"), "Frequency (Hz),x\n" + rows("{n}0,{v}")):
+        with pytest.raises(FileError, match="--rate"):
+            read(text)
+
+
+def test_a_device_s_number_after_a_date_is_no_hour(read):
+    days = [START + timedelta(days=n // 4) for n in range(40)]
+    lines = (f"{day:%F},{n % 4},{n}.5\n" for n, day in enumerate(days))
+    found = read("date,sensor_id,x\n" + "".join(lines))
+    assert [set(np.diff(times)) for _, times in found.values()] == [{86_400}] * 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,x\n" + rows("{t:%d-%b-%y %I:%M:%S %p %Z},{v}", NEW_YORK),
+        "time,x\n" + rows("{t:%a %b %d %T %Z %Y},{v}", NEW_YORK),
+        "datetime\ttz_cd\tx\n" + rows("{t:%F %H:%M}\t{t:%Z}\t{v}", NEW_YORK),
+        '"Date Time, GMT-05:00",x\n' + rows(ISO + ",{v}", NEW_YORK),
+        "Time (EST),x\n" + rows(ISO + ",{v}", NEW_YORK),
+    ],
+    ids=[
+        "after the time",
+        "before the year",
+        "in a column",
+        "offset in the header",
+        "in the header",
+    ],
+)
+def test_the_zone_that_a_file_names_is_used(read, text):
+    assert read(text) == {"log/.x": (VALUES, TIMES)}
+
+
+def test_an_abbreviation_follows_daylight_saving_and_the_given_zone(read, small_blocks):
+    moments = [
+        datetime(2024, 10, 26, 20, tzinfo=UTC) + timedelta(minutes=10 * n) for n in range(40)
+    ]
+    for zone, option in (("Europe/London", None), ("Asia/Shanghai", "Asia/Shanghai")):
+        local = [moment.astimezone(ZoneInfo(zone)) for moment in moments]
+        found = read("time,x\n" + rows(ISO + " {t:%Z},{v}", local), timezone=option)
+        assert found["log/.x"][1] == [moment.timestamp() for moment in moments]
+    read("time,x\n" + rows(ISO + " IST,{v}"))
+    assert "The zone IST is not used; name it with --timezone." in read.summary.notes
+
+
+@pytest.mark.parametrize(("header", "month"), [("MM/DD/YYYY", 3), ("dd/mm/yy", 4)])
+def test_the_header_settles_the_order_of_day_and_month(read, header, month):
+    found = read(f"Date ({header}),Time,x\n03/04/2024,06:00,1\n03/04/2024,07:00,2\n")
+    assert datetime.fromtimestamp(found["log/.x"][1][0], UTC).month == month
+    # Dates that can be read in only one way outweigh it.
+    assert read(f"Date ({header}),x\n" + rows("{t:%d/%m/%Y %T},{v}"))["log/.x"][1] == TIMES
+
+
+@pytest.mark.parametrize("form", ["{t:%m/%d  %T},", "{t:%d.%m. %H:%M},", "{t:%b %e %T} "])
+@pytest.mark.parametrize("start", [datetime(2023, 12, 31, 22), datetime(2024, 2, 28, 22)])
+def test_dates_with_no_year_run_on(tmp_path, form, start):
+    moments = [start + timedelta(hours=n) for n in range(40)]
+    (path := tmp_path / "log.csv").write_text(rows(form + "{v}", moments))
+    os.utime(path, (1.75e9, 1.75e9))
+    ((column,),) = read_batches(path)
+    assert (column.values.tolist(), set(np.diff(column.times))) == (VALUES, {3600})
+
+
+@pytest.mark.parametrize("form", ["{h}:00:00", "{d} days {r:02}:00:00", "{d}.{r:02}:00:00"])
+def test_elapsed_time_passes_a_day(read, form):
+    hours = [*range(30), *range(45, 55)]
+    text = "".join(form.format(h=h, d=h // 24, r=h % 24) + ",1\n" for h in hours)
+    assert read("qa,x\n" + text)["log/.x"][1] == [3600 * hour for hour in hours]
+
+
+def test_minutes_and_seconds_alone_pass_the_hour(read):
+    assert np.diff(read("time,x\n" + rows("{t:%M:%S}.0,{v}"))["log/.x"][1]).tolist() == [600] * 39
+
+
+def test_a_date_may_be_in_the_first_row_of_its_day_or_in_the_file_s_name(read):
+    lines = (f"{t:%F}" * (n in (0, 12)) + f",{t:%T},1\n" for n, t in enumerate(MOMENTS))
+    assert read("date,time,x\n" + "".join(lines) + ",,40\n")["log/.x"][1] == TIMES
+    assert read("time,x\n" + rows("{t:%T},{v}"), "a20240112.csv")["a20240112/.x"][1] == TIMES
+
+
+@pytest.mark.parametrize("form", [ISO, "{e}"])
+def test_each_sensor_may_have_a_column_of_times(read, form):
+    later = rows(form + ",{n}.5", [t + timedelta(seconds=7 * n) for n, t in enumerate(MOMENTS)])
+    pairs = zip(
+        rows(form + ",{v}").splitlines(), [*later.splitlines()[:30], *"," * 10], strict=True
+    )
+    assert read("time,a,time,b\n" + "".join(f"{a},{b}\n" for a, b in pairs)) == {
+        "log/.a": (VALUES, TIMES),
+        "log/.b": ([n + 0.5 for n in range(30)], [TIMES[n] + 7 * n for n in range(30)]),
+    }
+    assert not read.summary.skipped
