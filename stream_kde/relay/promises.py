@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from numbers import Real
 from typing import Any, NamedTuple
 
 import msgspec
@@ -71,12 +72,15 @@ def _limit(name: str, value: float | None) -> float:
 
 def accounts_for(fields: int, promises: dict[str, Any]) -> "list[array[float]]":
     """One for each field. `tolerance` and `spec` may be lists, with an entry for each."""
-    own: dict[str, list[Any]] = {}
-    for name, is_list in ("tolerance", np.iterable), ("spec", lambda s: any(map(np.iterable, s))):
-        given = promises.get(name)
-        own[name] = list(given) if given is not None and is_list(given) else [given] * fields
-        if len(own[name]) != fields:
-            raise ValueError(f"{name} has {len(own[name])} entries, for {fields} field(s)")
+    tolerances, specs = promises.get("tolerance"), promises.get("spec")
+    if not np.iterable(tolerances):
+        tolerances = [tolerances] * fields
+    if specs is None or any(isinstance(end, Real) for end in specs) or specs == (None, None):
+        specs = [specs] * fields
+    own = {"tolerance": list(tolerances), "spec": list(specs)}
+    for name, entries in own.items():
+        if len(entries) != fields:
+            raise ValueError(f"{name} has {len(entries)} entries, for {fields} field(s)")
     shared = {name: value for name, value in promises.items() if name not in own}
     return [
         Promises(**shared, tolerance=tolerance, spec=spec).new_account()

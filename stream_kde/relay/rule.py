@@ -252,11 +252,9 @@ def _error_between(account: "Any", x: float, y: float) -> float:
 @compiled
 def _add_error(account: "Any", x: float, y: float, seconds: float) -> None:
     """At each level between x and y, one of them is below it for these seconds and one is not."""
-    if account[CELLS_END] > SIZE - 2 * CELL:
-        _join_cells(account)
     low, high = min(x, y), max(x, y)
-    first = _visit(account, low, seconds)
-    last = _visit(account, high, seconds)
+    first = _visit(account, low, seconds, high - low)
+    last = _visit(account, high, seconds, high - low)
     grows, shrinks = (OVER, UNDER) if x < y else (UNDER, OVER)
     for cell in range(first, last, CELL):
         account[cell + grows] += seconds
@@ -265,6 +263,8 @@ def _add_error(account: "Any", x: float, y: float, seconds: float) -> None:
             account[cell + shrinks] -= seconds
     if account[last] < high:
         account[last + grows] += seconds
+    if account[CELLS_END] > SIZE - 2 * CELL:
+        _join_cells(account)
 
 
 @compiled
@@ -278,13 +278,19 @@ def _cell_of(account: "Any", level: float) -> int:
 
 
 @compiled
-def _visit(account: "Any", level: float, seconds: float) -> int:
-    """The cell of a level. Time spent inside a cell loosens its bounds, so a busy one is split."""
+def _visit(account: "Any", level: float, seconds: float, distance: float) -> int:
+    """The cell of a level, which is split there unless that would gain little.
+
+    Time spent inside a cell loosens its bounds. That is cheap only if the hold is brief, and the
+    cell is seldom visited and not much wider than the `distance` between x and y.
+    """
     cell = _cell_of(account, level)
     if account[cell] == level:
         return cell
     account[cell + VISITED] += seconds
-    if account[cell + VISITED] <= account[GRAIN] and seconds < _FINEST * account[LENGTH]:
+    width = account[cell + CELL] - account[cell] if cell + CELL < account[CELLS_END] else INF
+    brief = seconds < _FINEST * account[LENGTH]
+    if brief and width < 4 * distance and account[cell + VISITED] <= account[GRAIN]:
         return cell
     account[cell + VISITED] = (account[cell + VISITED] - seconds) / 2
     for place in range(int(account[CELLS_END]) - 1, cell - 1, -1):
@@ -303,7 +309,9 @@ def _join_cells(account: "Any") -> None:
             over, under = account[cell + OVER], account[cell + UNDER]
             visited = account[cell + VISITED]
             unlike = abs(account[kept + OVER] - over) + abs(account[kept + UNDER] - under)
-            if unlike + account[kept + VISITED] + visited > account[GRAIN]:
+            cost = unlike + account[kept + VISITED] + visited
+            # The edge at x stays, so that levels which x has yet to reach keep their own bounds.
+            if cost > account[GRAIN] or account[cell] == account[X]:
                 kept += CELL
                 account[kept] = account[cell]
             else:

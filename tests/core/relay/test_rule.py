@@ -93,6 +93,14 @@ def test_a_fast_sensor_saves_as_much_as_if_its_values_fitted_the_cells():
     assert thin(values, times).sum() < 1.3 * thin(values.round(1), times).sum() < values.size / 300
 
 
+@pytest.mark.parametrize("spacing", [1, 60])
+def test_a_signal_that_keeps_reaching_new_levels_is_thinned_as_well(spacing):
+    """A ramp needs 20 readings a period for its distribution, and a few more as R first grows."""
+    times = np.arange(0.0, 8 * DAY, spacing)
+    for values in times, -times, np.sin(2 * np.pi * times / DAY), times + 1e7 * (times % DAY == 0):
+        assert thin(values + 1e7, times)[times >= DAY].sum() < 7 * 50
+
+
 def test_tolerance_heartbeat_and_limits():
     values, times = ornstein_uhlenbeck(20_000, 0.001, seed=3) + 50, 10 * np.arange(20_000.0)
 
@@ -106,6 +114,7 @@ def test_tolerance_heartbeat_and_limits():
     assert ((held()[0] > 50.2) != (values > 50.2)).any()
     both = np.column_stack([np.ones_like(values), values])
     each = thin(both, times, tolerance=[None, 0.1], spec=[None, (49, 51)])
+    assert (thin(both, times, spec=[None, None]) == thin(both, times, spec=(None, None))).all()
     assert (each == thin(values, times, tolerance=0.1, spec=(49, 51))).all()
 
 
