@@ -19,10 +19,11 @@ from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.runtime.tasks import first_to_end
 from stream_kde.adapters.service.listener import Listener, Outgoing
 from stream_kde.adapters.service.service import Service
-from stream_kde.adapters.settings import Settings
+from stream_kde.adapters.settings import Settings, TopicSettings
 from stream_kde.adapters.settings.broker import BrokerSettings
 from stream_kde.adapters.settings.control import ControlSettings
 from stream_kde.adapters.settings.listeners import PageSettings
+from stream_kde.adapters.settings.relay import FarBrokerSettings, RelaySettings
 from stream_kde.adapters.settings.service import LOOPBACK, ServiceSettings
 from stream_kde.simulators import Sensor
 
@@ -30,6 +31,8 @@ log = logging.getLogger("stream_kde")
 
 PACE = 200  # simulated seconds in a real one
 _TURN = 0.1  # real seconds between a sensor's messages
+# The others are so fast that they publish in batches, which a relay passes on whole.
+_RELAYED = "demo/office/temperature"
 # Only the boiler is told its interval, so that the others show the advice left untaken.
 _CONTROL = ControlSettings(
     sensors="demo/boiler/$device",
@@ -45,6 +48,7 @@ def sensors() -> list[Sensor]:
         Sensor("demo/boiler/temperature", "ou", interval=0.02, mean=74, spread=1.5, seed=1),
         Sensor("demo/pump/pressure", "wong", interval=0.05, mean=3.2, spread=0.15, seed=2),
         Sensor("demo/valve/flow", "bimodal", interval=0.05, mean=40, spread=9, seed=3),
+        Sensor(_RELAYED, "wong", interval=1, speed=0.01, mean=21, spread=0.8, seed=4),
     ]
 
 
@@ -56,14 +60,21 @@ class Demo(Listener):
         self.stopping = threading.Event()
         self._fleet = sensors()
 
-    def slowdowns(self) -> list[str]:
-        """A sentence for each sensor that has obeyed a command."""
-        return [
+    def savings(self) -> list[str]:
+        """A sentence for each sensor that has obeyed a command, and one for the relay."""
+        sentences = [
             f"{now.topic} was told to slow down, and fell from {1 / first.interval:.3g} "
             f"to {1 / now.interval:.2g} readings a second."
             for first, now in zip(sensors(), self._fleet, strict=True)
             if now.interval > first.interval
         ]
+        if (report := self.reports.get(_RELAYED)) and (relay := report.relay):
+            errors = ", ".join(f"{name} {error:.1%}" for name, error in relay.errors.items())
+            sentences.append(
+                f"The relay sent on {relay.messages_out:,} of the {relay.messages_in:,} messages "
+                f"of {_RELAYED}. Its worst errors in any 20 minutes: {errors}."
+            )
+        return sentences
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
         self.reports[report.series] = report
@@ -76,6 +87,8 @@ class Demo(Listener):
                 service=ServiceSettings(every=0.5, http=0),
                 page=PageSettings(enabled=True),
                 control=(_CONTROL,),
+                relay=RelaySettings(to=FarBrokerSettings(url=url)),
+                topic={_RELAYED: TopicSettings(period=1200)},
             )
             listeners = [*configured_listeners(settings), self, *listeners]
             service = Service(settings, listeners=listeners, durable=False)
@@ -99,7 +112,12 @@ async def _publish(client: aiomqtt.Client, fleet: Sequence[Sensor], stop: thread
     while not stop.is_set():
         due = clock() + _TURN
         for sensor in fleet:
-            await publish_batch(client, sensor, max(round(PACE * _TURN / sensor.interval), 1))
+            readings = max(round(PACE * _TURN / sensor.interval), 1)
+            if sensor.topic == _RELAYED:
+                for each in sensor.publications(readings):
+                    await client.publish(each.topic, each.payload)
+            else:
+                await publish_batch(client, sensor, readings)
         await asyncio.sleep(due - clock())
 
 

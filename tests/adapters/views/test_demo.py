@@ -21,3 +21,11 @@ def test_the_demo_stays_up_only_in_a_terminal(monkeypatch, terminal, flags, seco
     monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
     main(["demo", "--json", *flags], standalone_mode=False)
     assert durations == [seconds]
+
+
+async def test_the_demo_s_relay_thins_a_sensor():
+    demo = Demo()
+    await demo.run(3)
+    relay = demo.reports["demo/office/temperature"].relay
+    assert 0 < relay.messages_out < relay.messages_in
+    assert f"sent on {relay.messages_out:,} of the" in demo.savings()[-1]

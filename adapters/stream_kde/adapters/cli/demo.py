@@ -40,5 +40,5 @@ def demo(*, duration: float | None, as_json: bool) -> None:
     if not as_json:
         click.echo()
         terminal.show(list(performance.reports.values()), full=True)
-        for sentence in performance.slowdowns():
+        for sentence in performance.savings():
             click.secho(f"\n{sentence}", bold=True)
