@@ -23,7 +23,7 @@ from stream_kde.sums.pilot import Pilot
 _LEAST_READINGS = 16
 _FIRST_REVIEW = 4  # batches
 # A choice stands until the inflation there strays from the limit by this many standard errors.
-_SLACK, _SLACK_IN_A_WINDOW = 0.55, 1.0
+_SLACK, _SLACK_IN_A_WINDOW = 0.45, 1.0
 # The blocks carry S over from the pilot to the chosen kernel with about this error.
 _PILOT_ERROR = 0.03
 # Standard errors of S that hold the knee 19 times in 20, since the kernel is uncertain too.

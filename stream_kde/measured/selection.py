@@ -95,15 +95,14 @@ def time_unit(inflation: Inflation, before: int | None, slack: float) -> int | N
     """The rung of τ, or None if the readings' own spacing is within the limit.
 
     So that δ* does not flicker, the rung that was chosen `before` stands until its inflation
-    exceeds the limit by the factor `slack`, or a faster rung is within it by half that margin.
+    exceeds the limit by the factor `slack`, or a faster rung is within the limit.
     """
     limit = inflation.limit
     if inflation.time / inflation.spacing <= limit * slack ** (1 if before is None else -1):
         return None
     if before is None:
         return inflation.least_within(limit)
-    fastest, slowest = (inflation.least_within(limit * each) for each in (slack, slack**-0.5))
-    return min(max(before, fastest), slowest)
+    return min(max(before, inflation.least_within(limit * slack)), inflation.least_within(limit))
 
 
 def out_of_step(period: float) -> int:

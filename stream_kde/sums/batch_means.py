@@ -35,9 +35,10 @@ _INDEPENDENT = 0.55
 # The line is off by about this times (θ/L)², which must stay below its standard error.
 _BEND = 0.04
 _MISFIT = 7.0  # standard deviations of χ²
-# A signal with one time scale has θ up to twice its correlation time. A larger ratio shows several
-# scales, and the line then falls short by this share of its rise for each e-fold of the ratio.
-_ONE_SCALE, _STILL_TO_RISE = 2.0, 0.12
+# For a diffusion θ is about 2½ correlation times, and the line is right. A signal with several time
+# scales has a longer θ, and S goes on rising beyond the line; a smooth one does the opposite. The
+# intercept moves by this share of the line's rise for each e-fold of the difference.
+_MEMORY_OF_A_DIFFUSION, _STILL_TO_RISE = 2.5, 0.13
 
 
 class LongRun(NamedTuple):
@@ -88,8 +89,8 @@ class BatchMeans(msgspec.Struct):
             shortest = lengths[stop - 1]
             if line := _line(shortest / lengths[:stop], logs[:stop], weights[:stop]):
                 intercept, rise, error = line
-                scales = rise * shortest / (_ONE_SCALE * time * math.exp(intercept) + 1e-300)
-                beyond = _STILL_TO_RISE * rise * math.log(max(scales, 1))
+                scales = rise * shortest / (_MEMORY_OF_A_DIFFUSION * time * math.exp(intercept) + 1e-300)
+                beyond = _STILL_TO_RISE * rise * math.log(max(scales, 0.1))
                 return LongRun(time * math.exp(intercept + beyond), math.hypot(error, beyond / 2))
         return LongRun(time, float(weights[0]) ** -0.5)
 
