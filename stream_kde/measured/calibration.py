@@ -49,7 +49,7 @@ class Calibration:
     """Each decision is taken when first asked for, from a bank that no longer changes."""
 
     def __init__(self, bank: Bank, review: Review, settings: Settings) -> None:
-        self.bank, self._review, self._settings = bank, review, settings
+        self.bank, self._review, self.settings = bank, review, settings
         self.trace = review.trace
         self.blocks = bank.by_block()
 
@@ -72,7 +72,7 @@ class Calibration:
         return varied and self.spacing > 1e-10 and self.readings >= _LEAST_READINGS
 
     def candidates(self, blocks: Blocks) -> kernel_choice.Candidates:
-        return candidates(self.bank.basis, blocks, self.totals, self._settings.circular)
+        return candidates(self.bank.basis, blocks, self.totals, self.settings.circular)
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -81,7 +81,7 @@ class Calibration:
         return gather(
             self.blocks,
             self.blocks.only(slice(closed)) if closed > 2 else self.blocks,
-            lambda blocks: kernel_choice.choose(self.candidates(blocks), blocks, self._settings),
+            lambda blocks: kernel_choice.choose(self.candidates(blocks), blocks, self.settings),
         )
 
     @property
@@ -179,7 +179,7 @@ class Calibration:
 
     @property
     def _slack(self) -> float:
-        errors = _SLACK_IN_A_WINDOW if self._settings.window else _SLACK
+        errors = _SLACK_IN_A_WINDOW if self.settings.window else _SLACK
         reviewed = self._review.due < math.inf
         return math.exp(errors * min(self.long_run.error, 0.15)) if reviewed else 1.0
 
@@ -193,7 +193,7 @@ class Calibration:
                 error = math.sqrt(squares / self.dependence.modes) / compared
                 lane = selection.Lane(excess / compared / variance, compared / seconds, error)
                 lanes[rung_above(cadence)] = lane
-        spacing, limit = self.evidence.spacing, self._settings.inflation
+        spacing, limit = self.evidence.spacing, self.settings.inflation
         # Beside a cycle S is hard to measure and I climbs steeply, so it errs on the safe side.
         time = self.correlation_time * math.exp(2 * self.long_run.error if self.cycle else 0)
         return selection.Inflation(time, spacing, limit, lanes)

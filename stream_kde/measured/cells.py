@@ -4,19 +4,22 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_kde import kernels, schedule
 from stream_kde.arrays import Floats
+from stream_kde.density.circle import wrapped
 from stream_kde.jit import vectorised
 from stream_kde.measured import kernel_choice
 from stream_kde.measured.calibration import Calibration
 from stream_kde.measured.ladder import cadence_of, fastest_rung, rung_above
 from stream_kde.measured.selection import Pair, pair_rungs
 from stream_kde.measured.smoother import as_rows
+
+# The cadence, count, offset and inferred readings of a `Cell`, and what sums the others.
+_Sample = tuple[float, int, float, int, Callable[[], Floats | float]]
 
 _CURVE_POINTS = 120
 _EXACT_POWERS = 22  # of ten, in a float
@@ -38,18 +41,12 @@ class KernelEstimate:
     def at(self, sums: Floats, xs: ArrayLike) -> Floats:
         """Σ K_h(x - reading) at each x, from sums whose last index is the cell."""
         points, shape = as_rows(xs, self.bandwidths.size)
-        values = self.calibration.bank.basis.smooth(sums, self.order, self.bandwidths, points)
-        return values.reshape((*sums.shape[:-1], *shape))
-
-
-class _Sample(NamedTuple):
-    """The ticks of one cadence, as in `Cell`, and a function that sums the readings taken."""
-
-    cadence: float
-    count_in_all: int
-    offset: float
-    inferred: int
-    taken: Callable[[], Floats | float]
+        smooth = partial(self.calibration.bank.basis.smooth, sums, self.order, self.bandwidths)
+        if circle := self.calibration.settings.circular:
+            values = sum(smooth(wrapped(points, *circle) + turn) for turn in _turns(circle))
+        else:
+            values = smooth(points)
+        return np.reshape(values, (*sums.shape[:-1], *shape))
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ class Cell:
     offset: float
     inferred: int
     _kernel: KernelEstimate = field(repr=False, compare=False)
-    _taken: Callable[[], Floats | float] = field(repr=False, compare=False)
+    _sums_taken: Callable[[], Floats | float] = field(repr=False, compare=False)
 
     def pdf(self, xs: ArrayLike) -> Floats:
         """As the formula gives it, so an order above 2 can dip below zero."""
@@ -80,19 +77,12 @@ class Cell:
         """Values around the bulk of the readings, and `pdf` there. Of several axes, the first's."""
         lattice, h = self._kernel.calibration.bank.lattice, self._kernel.bandwidths[0]
         masses = lattice.marginal(self._shares(), 0)
-        knots = lattice.axis(0)[masses > 0]
-        masses = masses[masses > 0]
-        # Stretches as long as the bandwidth: the heaviest, and their neighbours.
-        centre = knots[masses.argmax()]
-        places = np.floor((knots - centre) / h)
-        (starts,) = np.concatenate(([True], places[1:] != places[:-1])).nonzero()
-        heaviest = starts[(-np.add.reduceat(masses, starts)).argsort()[: _CURVE_POINTS // 3]]
-        stretches = sorted({at + side for at in places[heaviest].tolist() for side in (-1, 0, 1)})
-        each = min(max(_CURVE_POINTS // len(stretches), 2), 16)
-        xs = centre + h * np.add.outer(stretches, np.arange(each + 1) / each).ravel()
-        if abs(digits := 3 - math.floor(math.log10(h))) <= _EXACT_POWERS:
-            xs = xs.round(digits)
-        xs = xs[np.concatenate(([True], xs[1:] > xs[:-1]))]
+        knots, masses = lattice.axis(0)[masses > 0], masses[masses > 0]
+        xs = _points_to_draw(knots, masses, h)
+        if circle := self._kernel.calibration.settings.circular:
+            xs = np.append(wrapped(xs, *circle), (circle[0], math.nextafter(circle[1], -math.inf)))
+            knots, masses = np.add.outer(_turns(circle), knots).ravel(), np.tile(masses, 3)
+        xs = np.unique(xs)
         own, pdf = kernels.coefficients(self._kernel.order).tolist(), np.empty(xs.size)
         terms = (0.0,) * (_MOST_TERMS - len(own)) + tuple(own[::-1])
         _sum_within_reach(knots, masses, h, terms, xs, pdf)
@@ -101,7 +91,25 @@ class Cell:
     def _shares(self) -> Floats:
         """Each cell's share of the readings."""
         earlier = self._kernel.calibration.blocks.mean_of_first(self.inferred * self.cadence)
-        return np.asarray((self.inferred * earlier + self._taken()) / self.count)
+        return np.asarray((self.inferred * earlier + self._sums_taken()) / self.count)
+
+
+def _turns(circle: tuple[float, float]) -> Floats:
+    """A kernel reaches a value on a circle directly, or by going round either way."""
+    return (circle[1] - circle[0]) * np.arange(-1.0, 2.0)
+
+
+def _points_to_draw(knots: Floats, masses: Floats, h: float) -> Floats:
+    """The axis is cut into stretches of one bandwidth. These fill the heaviest, and those beside."""
+    centre = knots[masses.argmax()]
+    places = np.floor((knots - centre) / h)
+    (starts,) = np.concatenate(([True], places[1:] != places[:-1])).nonzero()
+    heaviest = starts[(-np.add.reduceat(masses, starts)).argsort()[: _CURVE_POINTS // 3]]
+    stretches = sorted({at + side for at in places[heaviest].tolist() for side in (-1, 0, 1)})
+    each = min(max(_CURVE_POINTS // len(stretches), 2), 16)
+    xs: Floats = centre + h * np.add.outer(stretches, np.arange(each + 1) / each).ravel()
+    digits = 3 - math.floor(math.log10(h))  # so that a report prints them short
+    return xs.round(digits) if abs(digits) <= _EXACT_POWERS else xs
 
 
 @vectorised
@@ -135,7 +143,7 @@ def cells_of(calibration: Calibration, selected: Calibration) -> dict[Pair, Cell
     samples = {rung: _sample(calibration, rung) for rung in set(rungs.values())}
     spacing, readings = calibration.evidence.spacing, int(calibration.readings)
     scale = readings / calibration.blocks.seconds.sum()
-    everything = _Sample(spacing, readings, start, 0, lambda: scale * calibration.totals)
+    everything = spacing, readings, start, 0, lambda: scale * calibration.totals
     cells = {}
     for order in range(1, kernel_choice.ORDERS[-1] + 1):
         kernel = KernelEstimate(calibration, order, choice.indices[order + order % 2])
@@ -163,7 +171,7 @@ def _rungs(calibration: Calibration, selected: Calibration) -> dict[Pair, int]:
 
 
 def _sample(calibration: Calibration, rung: int) -> _Sample:
-    """The readings of the rung's lane or of the trace, whichever reach further back."""
+    """From the rung's lane or from the trace, whichever reaches further back."""
     bank, trace, cadence = calibration.bank, calibration.trace, cadence_of(rung)
     taken: Callable[[], Floats | float] = float
     count, first_tick = 0, bank.clock + cadence / 2
@@ -174,7 +182,7 @@ def _sample(calibration: Calibration, rung: int) -> _Sample:
         first_tick, readings = traced
         count, taken = len(readings), partial(bank.basis.sums_of, readings)
     inferred = max(math.floor((first_tick - _start(calibration)) / cadence), 0 if count else 1)
-    return _Sample(cadence, count + inferred, first_tick - inferred * cadence, inferred, taken)
+    return cadence, count + inferred, first_tick - inferred * cadence, inferred, taken
 
 
 def _start(calibration: Calibration) -> float:

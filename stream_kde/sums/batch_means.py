@@ -89,7 +89,9 @@ class BatchMeans(msgspec.Struct):
             shortest = lengths[stop - 1]
             if line := _line(shortest / lengths[:stop], logs[:stop], weights[:stop]):
                 intercept, rise, error = line
-                scales = rise * shortest / (_MEMORY_OF_A_DIFFUSION * time * math.exp(intercept) + 1e-300)
+                scales = (
+                    rise * shortest / (_MEMORY_OF_A_DIFFUSION * time * math.exp(intercept) + 1e-300)
+                )
                 beyond = _STILL_TO_RISE * rise * math.log(max(scales, 0.1))
                 return LongRun(time * math.exp(intercept + beyond), math.hypot(error, beyond / 2))
         return LongRun(time, float(weights[0]) ** -0.5)

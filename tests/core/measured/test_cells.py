@@ -106,3 +106,14 @@ def test_every_pair_covers_a_real_recording(shared, name):
     assert estimators
     for kde in estimators.values():
         assert_covered(kde.estimate())
+
+
+def test_a_direction_wraps_around_north():
+    turning = 20 * ornstein_uhlenbeck(30_000, STEP, seed=1)
+    cell = fitted(turning, circular=(0, 360)).estimate().adaptive
+    xs, pdf = cell.curve()
+    assert (xs[0], xs[-1]) == (0, pytest.approx(360))
+    assert pdf == pytest.approx(cell.pdf(xs), abs=1e-9)
+    assert np.trapezoid(pdf, xs) == pytest.approx(1, abs=0.01)
+    assert cell.pdf([0, 359.999, 720]) == pytest.approx(0.02, rel=0.15)
+    assert cell.pdf(-5) == cell.pdf(355)
