@@ -27,7 +27,7 @@ def slows(advice: Advice) -> bool:
 def action(advice: Advice) -> str:
     """What to do, in a word or two for a list. `~` marks what is provisional."""
     if advice.kind != "varying":
-        return advice.kind
+        return advice.kind + (f", {duration(advice.interval or 0)}" if slows(advice) else "")
     if advice.interval is None or _too_early(advice):
         return "too early"
     doubt = "" if advice.settled else "~"

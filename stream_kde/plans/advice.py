@@ -65,14 +65,6 @@ class Advice(msgspec.Struct, frozen=True, kw_only=True):
     remaining: float | None = None
 
 
-class Deadband(msgspec.Struct, frozen=True):
-    """The messages left by sending only on a move past `deadband`, or after `heartbeat` seconds."""
-
-    deadband: float
-    heartbeat: float
-    messages: int
-
-
 class Trial(msgspec.Struct, frozen=True):
     """What really thinning a recording gave. An error is the largest gap between two cdfs."""
 

@@ -43,14 +43,17 @@ def test_the_advice_says_what_is_kept_how_it_fared_and_what_is_lost():
     [
         ({"settled": False}, "every ~5 min", "This is provisional."),
         ({"saving": 1.01}, "keep rate", "Keep the present rate"),
+        ({"saving": 1.0, "saved": 25.0}, "slowed 25×", "Keep the present rate"),
         ({"interval": None, "saving": None}, "too early", "too early"),
         ({"saving": 1.0, "settled": False}, "too early", "too early"),
-        ({"kind": "counter"}, "counter", "Because."),
-        ({"kind": "stuck", "still": 10_800.0}, "stuck", "not changed for 3 h"),
+        ({"kind": "counter"}, "counter, 5 min", "Because."),
+        ({"kind": "stuck", "still": 10_800.0}, "stuck, 5 min", "not changed for 3 h"),
     ],
 )
 def test_a_list_and_a_sentence_agree(changes, action, first):
     advice = replace(FRIDGE, **changes)
     assert words.action(advice) == action
     assert first in words.advised(advice)[0]
-    assert (words.saving(advice) == "-") == ("times fewer" not in " ".join(words.advised(advice)))
+    assert (words.saving(advice) == "-") == (
+        "for 27 times fewer" not in " ".join(words.advised(advice))
+    )

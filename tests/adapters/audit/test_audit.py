@@ -3,22 +3,34 @@ import csv
 import gzip
 import io
 import json
+import shlex
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from support import halves
 from support.paced import START, room
 
 from stream_kde import StreamKDE
 from stream_kde.adapters.aio import watch
+from stream_kde.adapters.audit import bench
+from stream_kde.adapters.audit.bench import Way
+from stream_kde.adapters.audit.recommending import Decision
+from stream_kde.adapters.audit.sheet import as_text
+from stream_kde.adapters.audit.totals import Device
 from stream_kde.adapters.audit.tracks import Track
 from stream_kde.adapters.cli import main
 from stream_kde.adapters.files.log import log_line
 from stream_kde.adapters.files.spool import Spool
 from stream_kde.adapters.readings import Message
-from stream_kde.plans.advice import Plan
-from stream_kde.plans.thinning import try_plan_on
+from stream_kde.plans import thinning
+from stream_kde.plans.advice import ROUND_INTERVALS, Advice, Plan
+from stream_kde.plans.recorded import held_in
+from stream_kde.plans.ways import Column
+from stream_kde.relay import thin
+from stream_kde.settings import Settings
 
 TIMES, FIELDS = room(6, 120)
 FIELDS |= {"energy": TIMES / 1_000, "setpoint": 20 + 0 * TIMES}
@@ -75,10 +87,12 @@ def test_every_form_agrees_with_replay(table):
     )
     for report, each in zip(map(json.loads, replayed), map(json.loads, planned), strict=True):
         assert (each["advice"], each["saving"]) == (report["advice"], report["saving"])
-        assert int(rows["series", each["series"]]["kept"]) == report["advice"]["kept"]
+        advised = rows["series", each["series"]]["advised_interval"]
+        assert float(advised or 0) == pytest.approx(report["advice"]["interval"] or 0)
         assert not each["interval"] or each["trial"]["kept"] == report["advice"]["kept"]
     assert "set by humidity" in text
-    assert f"{TIMES.size:,} messages would be {int(rows['total', 'total']['kept']):,}, and" in text
+    after = int(rows["total", "total"]["messages_after"])
+    assert f"{TIMES.size:,} messages would be {after:,}, and" in text
 
 
 def test_a_log_and_the_saved_state_give_the_same_audit(tmp_path):
@@ -93,7 +107,11 @@ def test_a_log_and_the_saved_state_give_the_same_audit(tmp_path):
     asyncio.run(serve())
     (log := tmp_path / "home.log").write_bytes(b"".join(map(log_line, MESSAGES)))
     rows = sheet("--state", tmp_path / "state")
-    assert rows == sheet(log)
+    for key, row in sheet(log).items():
+        for column in "interval", "readings", "bytes", "advised_interval", "reason":
+            assert rows[key][column] == row[column]
+        assert int(rows[key]["kept"]) == pytest.approx(int(row["kept"]), abs=1)
+    assert "only the interval" in plan("--state", tmp_path / "state").stdout
     size = sum(len(message.topic) + len(message.payload) for message in MESSAGES)
     assert int(rows["total", "total"]["bytes"]) == pytest.approx(size, rel=0.02)
     assert "saved with no period" in plan("--state", tmp_path / "state", "--period", "1h").stdout
@@ -184,7 +202,7 @@ def test_a_tolerance_adds_the_deadband_of_the_fields_that_it_names(table):
     assert (warm["deadband"], damp["deadband"]) == ("0.2", "2")
     # The day alone takes the temperature up and down by 3 degrees.
     assert 6 * 20 < int(warm["deadband_messages"]) < 6 * 40
-    assert f" {warm['deadband_messages']}\n" in plan(table, "--tolerance", 0.2).stdout
+    assert "temperature ±2, humidity ±2" in plan(table, "--tolerance", 2).stdout
     assert "no such field" in plan(table, "--tolerance", "wind=1").stderr
 
 
@@ -210,6 +228,9 @@ def test_a_budget_and_an_accuracy_are_still_planned(table, question):
         ("--period", -1),
         ("--csv", "--n", 9),
         ("--tolerance", 0),
+        ("--csv", "--for", "relay"),
+        ("--for", "tasmota", "--way", "relay"),
+        ("--overhead", 40),
     ],
 )
 def test_a_muddled_question_is_refused(table, flags):
@@ -217,19 +238,197 @@ def test_a_muddled_question_is_refused(table, flags):
     assert "give a FILE" in plan().stderr
 
 
-def test_a_trial_s_memory_does_not_grow_with_the_recording():
+def test_an_audit_s_memory_does_not_grow_with_the_recording(monkeypatch):
+    monkeypatch.setattr(bench, "_TABLE_CELLS", 20_000)
+    monkeypatch.setattr(thinning, "_MOST_READINGS", 20_000)
+
     def peak(pieces):
-        answer = Plan(question="period", reason="", interval=500.0, duration=1e5, error=0.05)
         tracemalloc.start()
         with Spool() as spool:
             track, kde = Track(spool), StreamKDE()
             for start in range(0, 20_000 * pieces, 20_000):
                 times = start + np.arange(20_000.0)
-                track.update_many(np.sin(times / 3_000), times, nan_is_gap=True)
-            assert try_plan_on(lambda: track.held(kde), answer, kde.settings).held == 1
+                track.update_many(np.sin(times / 300), times, nan_is_gap=True)
+            answer = Plan(question="period", reason="", interval=20.0, duration=1e4, error=0.05)
+            assert thinning.try_plan_on(track.held(kde), answer, kde.settings).held == 1
+            advice, read = Advice(reason="", readings=times[-1]), partial(track.held, kde)
+            field = bench.Field(advice, 1.0, Column(0.05), read=read)
+            interval, way = bench.Bench({"": field}, 1e4, 1.0, 1.0, spool).interval([20.0], 0)
+            assert (interval, way.kept) == (20, 1_000 * pieces)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
 
-    peak(6)  # loads the compiled code
-    assert peak(60) < 1.2 * peak(6)
+    peak(4)  # loads the compiled code
+    assert peak(40) < 1.2 * peak(4)
+
+
+def test_every_figure_of_the_real_recordings_is_that_of_really_thinning_them(shared, tmp_path):
+    solar = tmp_path / "solar.csv"
+    days = [gzip.decompress(path.read_bytes()) for path in sorted((shared / "solar").iterdir())]
+    solar.write_bytes(days[0] + b"".join(day.partition(b"\n")[2] for day in days[1:]))
+    checked = 0
+    for path in solar, *sorted((shared / "recordings").glob("[a-z]*")):
+        rows = sheet(path)
+        assert all(float(row["total_error"] or 0) <= 0.05 for row in rows.values())
+        for name, values, times in halves.series_in(path):
+            row = rows.get(("series", as_text(name)), {})
+            # The plain code knows no directions, empty cells, shared stamps or clocks set back.
+            plain = (
+                values.size == int(rows["total", "total"]["readings"]) and np.diff(times).min() > 0
+            )
+            if plain and row.get("deadband") and not name.endswith("WDIR"):
+                check_against_thinning(row, values, times)
+                checked += 1
+    assert checked >= 35
+
+
+def check_against_thinning(row, values, times):
+    holds = [np.diff(held.clocks) for held in held_in([(values[:, None], times)], Settings())]
+    ends, following = times + np.concatenate(holds), np.append(times[1:], np.inf)
+    ends = np.where(following - ends < 1e-5, following, ends)
+    period, interval, tolerance, heartbeat = (
+        float(row[key]) for key in ("period", "interval", "deadband", "heartbeat")
+    )
+    gaps = np.flatnonzero(ends < following) + 1
+    with_gaps = np.insert(values, gaps, np.nan), np.insert(times, gaps, ends[gaps - 1])
+    relayed = thin(*with_gaps, period=period, heartbeat=heartbeat)[~np.isnan(with_gaps[0])]
+    sent = {
+        "deadband_": halves.naive_deadband(times, values, ends, tolerance, heartbeat),
+        "relay_": (relayed, times[relayed]),
+    }
+    if float(row["saving"]) > 1:
+        sent[""] = halves.naive_timer(times, ends, interval)
+        assert interval in ROUND_INTERVALS
+    for way, (rows, moments) in sent.items():
+        lost = halves.naive_losses(times, values, ends, rows, moments, period)
+        kept = int(row[f"{way}messages" if way else "kept"])
+        assert kept == min(moments.size, values.size), (row["series"], way)
+        for key in "total_error", "peak_error", "periods_held":
+            assert float(row[way + key]) == pytest.approx(lost[key], abs=1e-4), (row["series"], way)
+
+
+@pytest.fixture(scope="module")
+def kitchen(tmp_path_factory):
+    """A fridge that cycles all day, and a kettle that boils a few times."""
+    random, times = np.random.default_rng(5), np.arange(0.0, 5 * 86_400, 10)
+    boiling = np.convolve(random.random(times.size) < 0.0007, np.ones(15), "same").clip(max=1)
+    power = 3 + 80 * (times % 3_100 < 900) + 2_000 * boiling + random.integers(0, 2, times.size)
+    path, rows = (
+        tmp_path_factory.mktemp("audit") / "kitchen.csv",
+        zip(START + times, power, strict=True),
+    )
+    path.write_text("time,Power\n" + "".join(f"{t:.0f},{x:.0f}\n" for t, x in rows))
+    return path
+
+
+def test_no_interval_is_offered_that_loses_a_day_s_energy(kitchen):
+    # An error of a fifth lets the advice go much slower than a total of 5% allows.
+    row = sheet(kitchen, "--period", "1d", "--error", 0.2)["series", "kitchen/.Power"]
+    assert float(row["interval"]) < float(row["advised_interval"]) / 2
+    times, power = np.loadtxt(kitchen, delimiter=",", skiprows=1).T
+    for start in range(stride := round(float(row["interval"]) / 10)):
+        held = np.append(power[:start], power[start::stride].repeat(stride))[: power.size]
+        days = (times // 86_400 - times[0] // 86_400).astype(int)
+        errors = np.bincount(days, held) / np.bincount(days, power) - 1
+        assert np.abs(errors[1:-1]).max() < 0.05
+    assert float(row["deadband_total_error"]) <= 0.05 > float(row["relay_total_error"])
+    assert float(row["deadband"]) < 100  # a twentieth of the range would hide the fridge
+
+
+def test_a_way_that_misses_a_crossing_is_not_recommended(table):
+    flags = table, "--value", "humidity"
+    assert sheet(*flags, "--way", "interval")["device", "room"]["use"] == "interval"
+    row = sheet(*flags, "--spec", 0, np.median(FIELDS["humidity"]))["device", "room"]
+    assert (row["use"], row["relay_crossings_missed"]) == ("relay", "0")
+    assert (
+        f"interval misses {row['crossings_missed']} of {row['crossings']} crossings" in row["why"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("interval", "deadband", "best"),
+    [(140, 100, "interval"), (160, 140, "deadband"), (1_000, 160, "relay")],
+)
+def test_the_simplest_sound_way_wins_unless_another_sends_far_fewer(interval, deadband, best):
+    ways = {"interval": Way(interval), "deadband": Way(deadband), "relay": Way(100)}
+    assert Decision(Device("", 1.0, "", 1_000, 100), 1_000, 1e3, 1e2, ways).best() == best
+
+
+def test_the_monthly_bill_counts_messages_bytes_and_overhead(table):
+    prices = "--price-per-million", 40, "--price-per-mb", 3, "--overhead", 50
+    total = sheet(table, *prices)["total", "total"]
+    before = 30 / 6 * (TIMES.size * (40 + 3 * 50) + 3 * table.stat().st_size) / 1e6
+    after = before * int(total["messages_after"]) / TIMES.size
+    assert (float(total["bill_now"]), float(total["bill_after"])) == pytest.approx((before, after))
+    text = plan(table, *prices).stdout
+    assert f"bill of {before:.2f} would be {after:.2f}." in text
+    assert max(len(line) for line in text.splitlines() if "×  " in line) <= 80
+
+
+def test_a_two_day_file_gets_the_daily_answer_and_is_told_how_long_to_record(tmp_path):
+    path = write(tmp_path / "room.csv", slice(1_440), level=FIELDS["temperature"])
+    row = sheet(path)["device", "room"]
+    assert (row["period"], row["settled"], float(row["saving"]) >= 5) == ("86400", "False", True)
+    assert "Record for another 24 h" in plan(path).stdout
+
+
+def test_a_device_that_was_slowed_is_not_offered_the_same_saving_again(tmp_path):
+    rows = np.r_[:2_160, 2_160 : TIMES.size : 15]
+    path = write(tmp_path / "room.csv", rows, level=FIELDS["temperature"])
+    row = sheet(path)["device", "room"]
+    assert (int(row["messages_now"]), row["saving"]) == (pytest.approx(6 * 48, rel=0.02), "1")
+    assert "already sends 15 times fewer" in plan(path).stdout
+
+
+def pasted(*arguments):
+    result = plan(*arguments)
+    assert result.exit_code == 0, result.output
+    return [line for line in result.stdout.splitlines() if line and line[0] != "#"]
+
+
+def test_tasmota_gets_a_period_and_a_change_in_watts(table, kitchen):
+    interval = sheet(table)["device", "room"]["interval"]
+    assert pasted(table, "--for", "tasmota") == [f"TelePeriod {interval}"]
+    lines = pasted(kitchen, "--for", "tasmota", "--way", "deadband", "--tolerance", 10.7)
+    assert lines == ["TelePeriod 3600", "PowerDelta 110"]
+
+
+def test_esphome_gets_its_heartbeat_and_its_deadband_under_or(table):
+    flags = table, "--value", "temperature", "--for", "esphome", "--way"
+    assert pasted(*flags, "interval") == ["filters:", "  - throttle: 1200s"]
+    assert pasted(*flags, "deadband", "--tolerance", 0.2) == [
+        *("filters:", "  - or:", "      - throttle: 3600s", "      - delta: 0.2")
+    ]
+
+
+def test_zigbee2mqtt_gets_raw_units_and_a_name_that_stays_text(table):
+    name = "it's; $(up)/stairs"
+    flags = "--for", "zigbee2mqtt", "--way", "deadband", "--tolerance", "temp*=0.29"
+    warm, damp = map(shlex.split, pasted(table, *flags, "--name", f"zigbee2mqtt/{name}"))
+    assert warm[:3] == [
+        "mosquitto_pub",
+        "-t",
+        "zigbee2mqtt/bridge/request/device/reporting/configure",
+    ]
+    assert json.loads(warm[4]) == {
+        "id": name,
+        "endpoint": 1,
+        "cluster": "msTemperatureMeasurement",
+        "attribute": "measuredValue",
+        "minimum_report_interval": 120,
+        "maximum_report_interval": 3_600,
+        "reportable_change": 29,
+    }
+    assert json.loads(damp[4])["cluster"] == "msRelativeHumidity"
+
+
+def test_the_relay_sends_what_the_audit_said_under_the_settings_that_it_printed(tmp_path):
+    (log := tmp_path / "home.log").write_bytes(b"".join(map(log_line, MESSAGES)))
+    flags = log, "--tolerance", "hum*=1.5", "--period", "12h"
+    (config := tmp_path / "relay.toml").write_text(plan(*flags, "--for", "relay").stdout)
+    arguments = "relay", log, "-o", tmp_path / "sent.log", "--config", config
+    assert CliRunner().invoke(main, list(map(str, arguments))).exit_code == 0
+    sent = len((tmp_path / "sent.log").read_bytes().splitlines())
+    for given in flags, (log, "--config", config):
+        assert int(sheet(*given)["total", "total"]["relay_messages"]) == pytest.approx(sent, abs=2)

@@ -11,7 +11,7 @@ from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.settings import Settings
 from stream_kde.plans.advice import Plan
 from stream_kde.plans.recorded import held_in
-from stream_kde.plans.thinning import try_deadband, try_plan, try_plan_on
+from stream_kde.plans.thinning import try_plan, try_plan_on
 from stream_kde.simulators import diffusion, ornstein_uhlenbeck
 
 STEP = 0.02
@@ -149,17 +149,7 @@ def test_a_trial_is_the_same_in_pieces(question):
     values, times = np.column_stack([VALUES, VALUES[::-1].round()])[:30_000], TIMES[:30_000]
     pieces = list(zip(np.array_split(values, 23), np.array_split(times, 23), strict=True))
     whole = astuple(try_plan(plan, values, times))
-    assert astuple(try_plan_on(lambda: held_in(pieces, PLAIN), plan, PLAIN)) == pytest.approx(whole)
-
-
-def test_a_deadband_sends_what_a_naive_one_would():
-    values = (VALUES[:20_000] * (TIMES[:20_000] < 200)).round(1)
-    band = try_deadband(held_in([(values[:, None], 60 * np.arange(20_000.0))], PLAIN), 0.3, PLAIN)
-    sent = [(0, values[0])]
-    for row, value in enumerate(values):
-        if abs(value - sent[-1][1]) > 0.35 or 60 * (row - sent[-1][0]) >= band.heartbeat:
-            sent.append((row, value))
-    assert (band.messages, band.heartbeat) == (len(sent), 3_600)
+    assert astuple(try_plan_on(held_in(pieces, PLAIN), plan, PLAIN)) == pytest.approx(whole)
 
 
 @pytest.mark.parametrize("first", [1.0, (1.0, 2.0)])

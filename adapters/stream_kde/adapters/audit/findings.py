@@ -1,39 +1,53 @@
-"""Puts a question to each series of a recording, or of the service's saved state."""
+"""Puts a question to each series and device of a recording, or of the service's saved state."""
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from urllib.parse import unquote
 
-import msgspec
+from msgspec.structs import replace
 
-from stream_kde.adapters.audit.totals import traffic_of
-from stream_kde.adapters.audit.tracks import tracking
+from stream_kde.adapters.audit.bench import Field
+from stream_kde.adapters.audit.recommending import Decision, decide
+from stream_kde.adapters.audit.totals import devices, traffic_of
+from stream_kde.adapters.audit.tracks import Track, tracking
+from stream_kde.adapters.files.cores import on_cores
 from stream_kde.adapters.files.replay import feed_into
 from stream_kde.adapters.files.stored import Stored
-from stream_kde.adapters.names import fields_of, selects
+from stream_kde.adapters.names import fields_of, selects, source_of
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Traffic
+from stream_kde.adapters.runtime.compiling import compiling_explained
+from stream_kde.adapters.settings.control import TASMOTA_RANGE
 from stream_kde.adapters.storage.recovery import saved_pipeline
 from stream_kde.adapters.storage.store import StoreError
-from stream_kde.plans.advice import Advice, Deadband, Plan
-from stream_kde.plans.thinning import try_deadband, try_plan_on
+from stream_kde.plans.advice import Advice, Plan
+from stream_kde.plans.thinning import try_plan_on
+from stream_kde.plans.ways import Column
 from stream_kde.state import StateError
 
 if TYPE_CHECKING:
     from stream_kde import Estimate
 
+Each = TypeVar("Each")
+_ANY_CHANGE = 1e-9
+
 
 class Question(NamedTuple):
-    """With `n`, a budget. With `error` but no `period`, an accuracy. Otherwise the advice."""
+    """With `n`, a budget. With `error` but no `period`, an accuracy. Otherwise the audit."""
 
     n: int | None = None
     period: float | None = None
     error: float | None = None
     tolerances: tuple[tuple[str, float], ...] = ()  # by a glob of the field's name
-    trial: bool = False
+    trial: bool = False  # try each series' plan on its readings
+    each_alone: bool = False  # also audit each field as if it were sent alone
+    way: str | None = None  # the user's choice for every device
+    system: str | None = None  # that the settings are for
 
     @property
     def is_audit(self) -> bool:
@@ -49,52 +63,108 @@ class Question(NamedTuple):
 class Finding(NamedTuple):
     advice: Advice
     plan: Plan
-    traffic: Traffic | None = None  # of its topic, or else of its file, which has no messages
-    deadband: Deadband | None = None
+    column: Column
+    decision: Decision  # for its device
+    alone: Decision | None  # for the series by itself, if that was asked for
+    limits: bool  # whether it sets its device's interval
+
+    @property
+    def provisional(self) -> bool:
+        return bool(self.advice.readings) and not self.advice.settled
 
 
-def in_recording(
-    pipeline: Pipeline, recording: Stored, question: Question
-) -> Iterator[tuple[str, Finding]]:
-    def is_tried(name: str) -> bool:
-        return question.trial or question.tolerance(name) is not None
+def by_device(by_series: Mapping[str, Each]) -> dict[str, dict[str, Each]]:
+    grouped: defaultdict[str, dict[str, Each]] = defaultdict(dict)
+    for series, each in by_series.items():
+        grouped[source_of(series)][series] = each
+    return grouped
 
-    with tracking(pipeline, is_tried) as tracks:
+
+def in_recording(pipeline: Pipeline, recording: Stored, question: Question) -> dict[str, Finding]:
+    with tracking(pipeline, lambda _: True) as tracks:
         feed_into(pipeline, recording)
+        # A table has no topics, so its bytes are shared out by readings.
         readings = sum(pipeline.estimator(name).readings for name in pipeline.series)
-        in_files = Traffic(0, readings, recording.size)
-        for report in pipeline.reports():
-            name, estimate = report.series, report.estimate
-            estimator = pipeline.estimator(name)
-            plan, deadband, settings = _answer(estimate, question), None, estimate.settings
-            if question.trial:
-                trial = try_plan_on(partial(tracks[name].held, estimator), plan, settings)
-                plan = msgspec.structs.replace(plan, trial=trial)
-            if (tolerance := question.tolerance(name)) is not None:
-                deadband = try_deadband(tracks[name].held(estimator), tolerance, settings)
-            yield (
-                name,
-                Finding(
-                    estimate.advice, plan, traffic_of(name, pipeline.traffic) or in_files, deadband
-                ),
-            )
-    pipeline.tally.troubles.raise_if_failed()
+        audit = partial(_device, pipeline, question, tracks, Traffic(0, readings, recording.size))
+        kept = set(pipeline.series)
+        groups = by_device({name: None for name in tracks if name in kept}).values()
+        with compiling_explained():
+            found = on_cores(audit, list(groups))
+    return {name: finding for each in found for name, finding in each.items()}
 
 
-def in_state(folder: Path, pattern: str, question: Question) -> Iterator[tuple[str, Finding]]:
+def in_state(folder: Path, pattern: str, question: Question) -> dict[str, Finding]:
+    found: dict[str, Finding] = {}
     with saved_pipeline(folder) as pipeline:
-        for name in pipeline.series:
-            if selects((pattern,), name):
-                try:
-                    estimate = pipeline.estimator(name).estimate()
-                except StateError as error:
-                    raise StoreError(f"{folder}: {error}") from None
+        chosen = dict.fromkeys(name for name in pipeline.series if selects((pattern,), name))
+        for names in by_device(chosen).values():
+            try:
+                found |= _device(pipeline, question, {}, None, names)
+            except StateError as error:
+                raise StoreError(f"{folder}: {error}") from None
+            for name in names:
                 pipeline.release(name)
-                plan = _answer(estimate, question)
-                advice = estimate.advice
-                if not _was_kept(estimate, question):
-                    advice = Advice(reason=plan.reason, readings=advice.readings)
-                yield name, Finding(advice, plan, traffic_of(name, pipeline.traffic))
+    return found
+
+
+def _device(
+    pipeline: Pipeline,
+    question: Question,
+    tracks: Mapping[str, Track],
+    in_file: Traffic | None,
+    names: Iterable[str],
+) -> dict[str, Finding]:
+    answers, fields = {}, {}
+    for name in names:
+        estimator = pipeline.estimator(name)
+        estimate, track = estimator.estimate(), tracks.get(name)
+        plan, advice = _answer(estimate, question), estimate.advice
+        if not _was_kept(estimate, question):
+            advice = Advice(reason=plan.reason, readings=advice.readings)
+        if track and question.trial:
+            plan = replace(plan, trial=try_plan_on(track.held(estimator), plan, estimate.settings))
+        answers[name], fields[name] = (advice, plan), _field(name, estimate, pipeline, question)
+        if track and question.is_audit:
+            # The rows are audited as they were sent: all of them, and a counter's as counts.
+            advice = replace(advice, readings=estimate.readings)
+            fields[name] = fields[name]._replace(read=partial(track.held, estimator, rates=False))
+        fields[name] = fields[name]._replace(advice=advice)
+
+    def decided(own: Mapping[str, Field]) -> Decision:
+        traffic = {name: each for name in own if (each := traffic_of(name, sent) or in_file)}
+        (device,) = devices({name: field.advice for name, field in own.items()}, traffic)
+        decision = decide(device, {fields_of(name): field for name, field in own.items()})
+        return decision._replace(chosen=question.way)
+
+    sent = pipeline.traffic
+    whole, found = decided(fields), {}
+    for name, field in fields.items():
+        alone = None
+        if question.each_alone:
+            alone = whole if len(fields) == 1 else decided({name: field})
+        limits = name == whole.device.limited_by
+        found[name] = Finding(*answers[name], field.column, whole, alone, limits)
+    return found
+
+
+def _field(name: str, estimate: "Estimate", pipeline: Pipeline, question: Question) -> Field:
+    given, circle = pipeline.settings.for_series(name), estimate.settings.circular
+    column = Column(
+        error=estimate.advice.error,
+        turn=circle[1] - circle[0] if circle else math.inf,
+        spec=None if given.counter else given.spec,  # a counter's limits are those of its rate
+        tolerance=question.tolerance(name)
+        or (_ANY_CHANGE if given.tolerance == 0 else given.tolerance),
+    )
+    field = Field(estimate.advice, estimate.spacing or 0.0, column, estimate.dimensions)
+    field = field._replace(heartbeat=given.heartbeat)
+    if question.system != "tasmota":
+        return field
+    # Tasmota sends on a change of active power alone.
+    is_power = (fields_of(name) or name).lower().replace("/", ".").rpartition(".")[2] == "power"
+    return field._replace(
+        heartbeat=min(field.heartbeat or math.inf, TASMOTA_RANGE[1]), triggers=is_power
+    )
 
 
 def _answer(estimate: "Estimate", question: Question) -> Plan:
@@ -114,6 +184,7 @@ def _answer(estimate: "Estimate", question: Question) -> Plan:
 
 
 def _was_kept(estimate: "Estimate", question: Question) -> bool:
+    """Whether the series was measured for the period and error that are asked about."""
     kept = estimate.settings
     same = question.period == kept.period and question.error in (None, kept.error)
     return same or not question.period

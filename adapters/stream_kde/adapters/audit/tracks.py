@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_kde.adapters.files.spool import Place, Spool
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.arrays import Floats
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.estimator import StreamKDE
 from stream_kde.plans.recorded import held_in
 
@@ -41,9 +42,10 @@ class Track:
         if self._axes:
             self.update((kind,) * self._axes, t)
 
-    def held(self, estimator: StreamKDE) -> Iterator[Held]:
-        """The readings as the series' estimator held them."""
-        return held_in(self._pieces(), estimator.settings, untimed=estimator._timeline.untimed)
+    def held(self, estimator: StreamKDE, *, rates: bool = True) -> Iterator[Held]:
+        """The readings as the series' estimator held them. Without `rates`, a counter's counts."""
+        settings = estimator.settings if rates else replace(estimator.settings, counter=False)
+        return held_in(self._pieces(), settings, untimed=estimator._timeline.untimed)
 
     def _pieces(self) -> Iterator[tuple[Floats, Floats]]:
         yield from (self._split(self._spool.get(place)) for place in self._places)

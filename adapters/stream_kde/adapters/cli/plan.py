@@ -1,7 +1,8 @@
 """`stream-kde plan`: how to sample, from files or from saved state."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,12 +10,27 @@ import msgspec
 from msgspec.structs import asdict
 
 from stream_kde.adapters.cli.files import FILE_FLAGS, answers_from
-from stream_kde.adapters.cli.options import COUNTER, PERIOD, POSITIVE, WHICH_STATE, with_settings
+from stream_kde.adapters.cli.options import (
+    COUNTER,
+    PERIOD,
+    POSITIVE,
+    WHICH_STATE,
+    setting,
+    with_settings,
+)
 from stream_kde.adapters.errors import UserError
 
 if TYPE_CHECKING:
     from stream_kde.adapters.audit.findings import Finding, Question
     from stream_kde.adapters.settings import Settings
+
+_SPEC = setting(
+    "--spec",
+    "override.spec",
+    type=(float, float),
+    metavar="LOW HIGH",
+    help="Count the crossings of these limits that would be missed.",
+)
 
 
 def _tolerances(context: click.Context, flag: click.Parameter, texts: Sequence[str]) -> Any:
@@ -27,12 +43,28 @@ def _tolerances(context: click.Context, flag: click.Parameter, texts: Sequence[s
 @click.option("--csv", "as_csv", is_flag=True, help="Print the audit for a spreadsheet.")
 @click.option("--json", "as_json", is_flag=True, help="Print each series' plan as a JSON line.")
 @click.option(
+    "--for",
+    "system",
+    type=click.Choice(["tasmota", "esphome", "zigbee2mqtt", "relay"]),
+    help="Print the settings to paste.",
+)
+@click.option(
+    "--way",
+    type=click.Choice(["interval", "deadband", "relay"]),
+    help="Use this way for every device, in place of the one recommended.",
+)
+@click.option(
     "--tolerance",
     "tolerances",
     metavar="[FIELD=]UNITS",
     multiple=True,
     callback=_tolerances,
-    help="Also try a deadband that keeps this error; may be repeated.",
+    help="The largest error allowed, in place of the deadband suggested; may be repeated.",
+)
+@click.option("--price-per-million", type=POSITIVE, metavar="MONEY", help="Of messages.")
+@click.option("--price-per-mb", type=POSITIVE, metavar="MONEY", help="Of a million bytes.")
+@click.option(
+    "--overhead", type=click.IntRange(0), metavar="BYTES", help="Billed with each message."
 )
 @click.option("--n", type=click.IntRange(2, 10**15), metavar="READINGS", help="A budget to spend.")
 @click.option(
@@ -42,19 +74,9 @@ def _tolerances(context: click.Context, flag: click.Parameter, texts: Sequence[s
     help="The largest gap allowed in the cdf: each period's with --period, or else the whole.",
 )
 @click.option("--series", default="#", metavar="FILTER", help="Which saved series to plan for.")
-@with_settings(PERIOD, COUNTER, *FILE_FLAGS, *WHICH_STATE)
-def plan(
-    *,
-    settings: "Settings",
-    paths: tuple[str, ...],
-    as_csv: bool,
-    as_json: bool,
-    tolerances: tuple[tuple[str, float], ...],
-    n: int | None,
-    error: float | None,
-    series: str,
-) -> None:
-    """Say which sensors can be slowed, to what, and what that saves.
+@with_settings(PERIOD, _SPEC, COUNTER, *FILE_FLAGS, *WHICH_STATE)
+def plan(*, settings: "Settings", paths: tuple[str, ...], **_: Any) -> None:
+    """Say how each device can send less, what that saves, and what is lost.
 
     It reads files and folders, or the service's saved state. Other questions:
 
@@ -63,77 +85,91 @@ def plan(
     --error 0.05              How long must I record for this accuracy?
     --n 1000                  How should I spend these readings?
     """
-    from stream_kde.adapters.audit.findings import Question
-
     given = click.get_current_context().params
-    if n and (error or given["override__period"]):
-        raise click.UsageError("--n asks another question than --period and --error: give one")
-    question = Question(n, settings.override.period, error, tolerances)
-    question = question._replace(trial=as_json or not question.is_audit)
-    if as_csv and as_json:
-        raise click.UsageError("give --csv or --json, not both")
-    if (as_csv or tolerances) and not question.is_audit:
-        raise click.UsageError("--csv and --tolerance go with neither --n nor a lone --error")
-    if paths and (given["service__state"] or series != "#"):
-        raise click.UsageError("--state and --series are for saved state; a FILE takes --value")
-    with ExitStack() as stack:
-        if paths:
-            findings = stack.enter_context(_from_files(paths, settings, question))
-        else:
-            findings = _saved(given, settings, series, question)
+    question = _question(given, settings)
+    with _findings(paths, given, settings, question) as findings:
         if not findings:
             raise UserError("no readings were found" if paths else "no such series is saved")
-        for glob, _ in tolerances:
+        for glob, _units in question.tolerances:
             if not any(question._replace(tolerances=((glob, 1),)).tolerance(s) for s in findings):
                 raise UserError(f"--tolerance names {glob!r}, but there is no such field")
-        _print(findings, question, as_csv, as_json)
+        _print(findings, question, given)
 
 
-def _saved(
-    given: dict[str, Any], settings: "Settings", series: str, question: "Question"
-) -> dict[str, "Finding"]:
-    if question.tolerances or given["override__counter"]:
-        raise click.UsageError("--tolerance and --counter need a FILE: readings are not saved")
+def _question(given: dict[str, Any], settings: "Settings") -> "Question":
+    from stream_kde.adapters.audit.findings import Question
+
+    question = Question(
+        period=settings.override.period,
+        each_alone=given["as_csv"] or given["as_json"],
+        **{key: given[key] for key in ("n", "error", "tolerances", "way", "system")},
+    )
+    priced = given["price_per_million"] or given["price_per_mb"]
+    of_the_audit = (
+        given["as_csv"] or priced or any(given[key] for key in ("tolerances", "way", "system"))
+    )
+    if question.n and (question.error or given["override__period"]):
+        raise click.UsageError("--n asks another question than --period and --error: give one")
+    if given["as_csv"] + given["as_json"] + bool(question.system) > 1:
+        raise click.UsageError("give one of --csv, --json and --for")
+    if of_the_audit and not question.is_audit:
+        raise click.UsageError("the audit's flags go with neither --n nor a lone --error")
+    if given["overhead"] and not given["price_per_mb"]:
+        raise click.UsageError("--overhead is in bytes, so it needs --price-per-mb")
+    if (
+        question.system
+        and question.way
+        and (question.way == "relay") != (question.system == "relay")
+    ):
+        raise click.UsageError(f"--for {question.system} cannot set the {question.way}")
+    return question._replace(trial=given["as_json"] or not question.is_audit)
+
+
+def _findings(
+    paths: Sequence[str], given: dict[str, Any], settings: "Settings", question: "Question"
+) -> AbstractContextManager[dict[str, "Finding"]]:
+    from stream_kde.adapters.audit.findings import in_recording, in_state
+    from stream_kde.adapters.runtime.compiling import compiling_explained
+    from stream_kde.adapters.storage.folder import find_state
+
+    if paths:
+        if given["service__state"] or given["series"] != "#":
+            raise click.UsageError("--state and --series are for saved state; a FILE takes --value")
+        settings = settings.overridden(error=question.error) if question.period else settings
+        return answers_from(paths, settings, partial(in_recording, question=question))
+    needs_rows = question.way not in (None, "interval") or question.system == "relay"
+    if needs_rows or question.tolerances or given["override__counter"] or given["override__spec"]:
+        raise click.UsageError("these flags need a FILE: readings are not saved")
     if not (given["service__state"] or settings.service.state or settings.broker.topics):
         raise click.UsageError("give a FILE, or --state DIR")
-    return _from_state(settings, series, question)
+    with compiling_explained():
+        return nullcontext(in_state(find_state(settings), given["series"], question))
 
 
-def _print(
-    findings: dict[str, "Finding"], question: "Question", as_csv: bool, as_json: bool
-) -> None:
+def _print(findings: dict[str, "Finding"], question: "Question", given: dict[str, Any]) -> None:
+    from stream_kde.adapters.audit.recommending import Prices
     from stream_kde.adapters.audit.sheet import to_csv
-    from stream_kde.adapters.audit.totals import devices
-    from stream_kde.adapters.views.plans import show_audit, show_plans
+    from stream_kde.adapters.views.audit_settings import settings_for
+    from stream_kde.adapters.views.audit_table import show_audit
+    from stream_kde.adapters.views.other_plans import show_plans
 
-    traffic = {name: each.traffic for name, each in findings.items() if each.traffic}
-    grouped = devices({name: each.advice for name, each in findings.items()}, traffic)
-    if as_json:
-        for name, (advice, answer, _, deadband) in findings.items():
-            more = {"advice": advice, "deadband": deadband} if question.is_audit else {}
-            click.echo(msgspec.json.encode({"series": name, **asdict(answer), **more}))
-    elif as_csv:
-        click.echo(to_csv(findings, grouped), nl=False)
+    prices = Prices(*(given[key] or 0 for key in ("price_per_million", "price_per_mb", "overhead")))
+    if given["as_json"]:
+        for name, each in findings.items():
+            more = {"advice": each.advice, "deadband": _deadband(each)} if question.is_audit else {}
+            click.echo(msgspec.json.encode({"series": name, **asdict(each.plan), **more}))
+    elif given["as_csv"]:
+        click.echo(to_csv(findings, prices), nl=False)
+    elif question.system:
+        click.echo("\n".join(settings_for(question.system, findings)))
     elif question.is_audit:
-        show_audit(findings, grouped)
+        show_audit(findings, prices)
     else:
         show_plans({name: each.plan for name, each in findings.items()})
 
 
-def _from_files(
-    paths: Sequence[str], settings: "Settings", question: "Question"
-) -> AbstractContextManager[dict[str, "Finding"]]:
-    from stream_kde.adapters.audit.findings import in_recording
-
-    if question.period:
-        settings = settings.overridden(error=question.error)
-    return answers_from(paths, settings, lambda new, read: dict(in_recording(new, read, question)))
-
-
-def _from_state(settings: "Settings", pattern: str, question: "Question") -> dict[str, "Finding"]:
-    from stream_kde.adapters.audit.findings import in_state
-    from stream_kde.adapters.runtime.compiling import compiling_explained
-    from stream_kde.adapters.storage.folder import find_state
-
-    with compiling_explained():
-        return dict(in_state(find_state(settings), pattern, question))
+def _deadband(finding: "Finding") -> dict[str, float] | None:
+    if not ((alone := finding.alone) and alone.tolerances):
+        return None
+    tolerance, messages = min(alone.tolerances.values()), alone.kept("deadband")
+    return {"deadband": tolerance, "heartbeat": alone.heartbeat, "messages": messages}

@@ -24,7 +24,7 @@ _TASMOTA = {
     ),
 }
 # Below this range, 0 stops its telemetry and 1 resets the interval.
-_TASMOTA_RANGE = 10, 3600
+TASMOTA_RANGE = 10, 3600
 _ONE_LEVEL = re.compile(r"[^/+#$\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff]+")
 _PLAIN_WORD = re.compile(r"\w[\w.-]*")
 _LABEL = re.compile(r"/@[^=]*=([^,/]*)")
@@ -56,8 +56,8 @@ class ControlSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_
             for key, value in _TASMOTA.items():
                 if getattr(self, key) in (None, ""):
                     force_setattr(self, key, value)
-            if self.minimum < _TASMOTA_RANGE[0] or self.maximum > _TASMOTA_RANGE[1]:
-                raise ValueError("Tasmota takes intervals from {} to {} s".format(*_TASMOTA_RANGE))
+            if self.minimum < TASMOTA_RANGE[0] or self.maximum > TASMOTA_RANGE[1]:
+                raise ValueError("Tasmota takes intervals from {} to {} s".format(*TASMOTA_RANGE))
         if not self.minimum < self.maximum:
             raise ValueError("minimum must be below maximum")
         if self.step and abs(self.minimum / self.step - round(self.minimum / self.step)) > 1e-6:

@@ -1,0 +1,123 @@
+"""Decides for each device how to send less: a slower interval, a deadband, or the relay.
+
+All three are tried on the recorded rows. A way is *sound* if it keeps every period's total and
+peak, the distribution of nine periods in ten, and every crossing of the spec. The simplest sound
+way is recommended, unless another sends far fewer messages.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from stream_kde.adapters.audit.bench import Bench, Field, Way
+from stream_kde.adapters.audit.totals import Device
+from stream_kde.adapters.files.spool import Spool
+from stream_kde.plans.advice import LEAST_SAVING, ROUND_INTERVALS
+from stream_kde.plans.tracker import PACED
+from stream_kde.wording import rounded
+
+WAYS = "interval", "deadband", "relay"  # the simplest first
+_FAR_FEWER = 1.5
+_HEARTBEAT, _BEATS_A_PERIOD = 3_600.0, 24
+_MONTH = 30 * 86_400
+
+
+class Prices(NamedTuple):
+    per_million: float = 0.0  # messages
+    per_megabyte: float = 0.0
+    overhead: float = 0.0  # bytes added to each message
+
+
+class Decision(NamedTuple):
+    device: Device
+    now: int  # the messages of the record, or fewer if the device has since been slowed
+    seconds: float  # that those messages took
+    period: float | None
+    ways: dict[str, Way]  # those that could be tried
+    interval: float | None = None  # None if no round interval is both slower and safe
+    tolerances: Mapping[str, float] = {}  # of the deadband, by field
+    heartbeat: float = _HEARTBEAT
+    chosen: str | None = None  # by the user
+
+    def kept(self, way: str | None) -> int:
+        return min(self.ways[way].kept, self.now) if way in self.ways else self.now
+
+    def saving(self, way: str | None) -> float:
+        return self.now / self.kept(way) if self.now else 1.0
+
+    def saves(self, way: str) -> bool:
+        return self.saving(way) >= LEAST_SAVING
+
+    def size(self, way: str | None) -> float | None:
+        """The bytes of the messages that are kept."""
+        return self.device.size and self.device.size * self.kept(way) / self.device.messages
+
+    def bill(self, way: str | None, prices: Prices) -> float:
+        """For thirty days like those of the record."""
+        size = (self.size(way) or 0) + prices.overhead * self.kept(way)
+        cost = (prices.per_million * self.kept(way) + prices.per_megabyte * size) / 1e6
+        return cost * _MONTH / self.seconds if self.seconds else 0.0
+
+    def best(self, among: Sequence[str] = WAYS) -> str | None:
+        """None if the device should stay as it is."""
+        if self.chosen:
+            return self.chosen if self.saves(self.chosen) else None
+        sound = [way for way in among if self.saves(way) and not self.ways[way].faults]
+        fewest = min(map(self.kept, sound), default=0)
+        return next((way for way in sound if self.kept(way) <= _FAR_FEWER * fewest), None)
+
+    def why(self) -> str:
+        """The recommendation in one line, with the case against each simpler way."""
+        best = self.best()
+        if not self.ways:
+            return "Keep it as it is: there is nothing to spare, or it is too early to say."
+        if best and self.chosen:
+            return f"The {best}, as you chose, {self.against(best) or 'keeps every figure'}."
+        if best == "interval":
+            figures = "totals, peaks and distribution" if self.ways[best].losses else "distribution"
+            return f"Use the interval: it is the simplest, and keeps each period's {figures}."
+        simpler = [way for way in WAYS[: WAYS.index(best) if best else None] if way in self.ways]
+        cases = (
+            f"the {way} {self.against(way) or f'saves only {rounded(self.saving(way))}×'}"
+            for way in simpler
+        )
+        return f"{f'Use the {best}' if best else 'Keep it as it is'}: {'; '.join(cases)}."
+
+    def against(self, way: str) -> str:
+        """The gravest fault of a way, or nothing if it is sound."""
+        tried, saves = self.ways[way], self.saves(way)
+        if tried.faults and (saves or not tried.losses):
+            return tried.faults[0].text
+        return "" if saves else "saves nothing"
+
+
+def decide(device: Device, fields: Mapping[str, Field]) -> Decision:
+    busiest = max(fields.values(), key=lambda field: field.advice.readings)
+    readings, mean = busiest.advice.readings, busiest.advice.mean_spacing
+    moving = {name: each for name, each in fields.items() if each.advice.kind != "constant"}
+    periods = [each.advice.period for each in moving.values() if each.advice.interval]
+    period = min(filter(None, periods), default=busiest.advice.period)
+    slowest = device.interval or 0.0
+    candidates = [x for x in ROUND_INTERVALS if LEAST_SAVING * busiest.spacing <= x <= slowest]
+    if not (busiest.read and mean and period and 2 * mean < period <= (readings + 1) * mean):
+        # With no rows, or no whole period of them, there is only the advice to go by.
+        untried = Decision(device, device.messages, readings * busiest.spacing, period, {})
+        if not candidates or device.kept == device.messages:
+            return untried
+        kept = round(device.kept * slowest / candidates[-1])
+        return untried._replace(interval=candidates[-1], ways={"interval": Way(kept)})
+
+    # Constants cost time and lose nothing, so they are left out unless they alone fill messages.
+    if all(each.advice.readings < readings for each in moving.values()):
+        moving = dict(fields)
+    usual = max(x for x in ROUND_INTERVALS if x <= max(period / _BEATS_A_PERIOD, _HEARTBEAT))
+    heartbeat = min(each.heartbeat or usual for each in fields.values())
+    with Spool() as spool:
+        bench = Bench(moving, period, mean, device.messages / readings, spool)
+        interval, slower = bench.interval(candidates, device.messages)
+        tolerances, deadband = bench.deadband(heartbeat)
+        # The relay passes on a message that holds a batch of readings.
+        relay = bench.relay(heartbeat) if 2 * device.messages > readings else Way(device.messages)
+    slowed = mean / busiest.spacing if busiest.spacing > PACED * mean else 1.0
+    now = max(round(device.messages * slowed), 1)
+    ways = dict(zip(WAYS, (slower, deadband, relay), strict=True))
+    return Decision(device, now, bench.seconds, period, ways, interval, tolerances, heartbeat)
