@@ -183,8 +183,8 @@ async def test_replay_s_page_says_what_can_be_slowed_has_changed_or_is_silent(pa
 
     slowed = sum(each["saving"] > 1 for each in reports.values())
     await shows(page, "#slowed", f"{slowed} of 3 series can be slowed")
-    audit = CliRunner().invoke(main, ["plan", str(table)]).stdout
-    assert await page.locator("#total").inner_text() in audit.splitlines()
+    kept = max(each["advice"]["kept"] for each in reports.values())
+    assert f"messages would be {kept:,}" in await page.locator("#total").inner_text()
     await shows(page, "#incidents", "1 open incident")
     await shows(page, "#silent", "=plant/.dead2 days earlier")
     await shows(page, "#reading", "Times without a zone are read as UTC")

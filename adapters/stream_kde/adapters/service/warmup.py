@@ -34,6 +34,18 @@ def exercise_all() -> None:
     for dimensions in (2, 3):
         _exercise(TopicSettings(), dimensions)
     _exercise_changes()
+    _exercise_audit()
+
+
+def _exercise_audit() -> None:
+    from stream_kde import StreamKDE
+    from stream_kde.plans import recorded, ways
+
+    times, columns = np.arange(64.0), [ways.Column(0.05)]
+    record = recorded.held_in([(times[:, None], times)], StreamKDE().settings)
+    (table,) = recorded.tables([record], 32.0, 64.0)
+    for way in ways.by_deadband, ways.by_relay:
+        ways.try_way([table], columns, partial(way, columns=columns, heartbeat=8.0))
 
 
 def _exercise_changes() -> None:
