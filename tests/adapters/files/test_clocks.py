@@ -28,6 +28,13 @@ DATED = {
     "packed time": "{t:%Y%m%d},{t:%H%M%S}",
     "Japanese": "{t.year}年{t.month}月{t.day}日 {t:%T}",
     "epoch": "{e:.0f}",
+    "French": "{t:%d/%m/%Y},{t:%Hh%M}",
+    "time first": "{t:%T %d/%m/%Y}",
+    "a web server's": "{t:%d/%b/%Y:%T} +0000",
+    "a PLC's": "DT#{t:%F-%T}",
+    "Java's": "{i:%FT%T}+05:30[Asia/Kolkata]",
+    "an interval with no spaces": "{t:%F},{t:%H:%M}-{t:%H}:59",
+    "an interval": "{t:%d.%m.%Y %H:%M} - 31.12.2024 23:00",
     "after a row number": "{n},{e:.0f}000",
     "after the export's start": "2024-01-01 00:00:00," + ISO,
 }
@@ -52,6 +59,51 @@ def test_an_epoch_is_known_by_its_size(read, origin, ticks):
     counts = ((int(t) + origin) * ticks or (t + origin) / 86_400 for t in TIMES)
     found = read("qa,x\n" + "".join(f"{t},{x}\n" for t, x in zip(counts, VALUES, strict=True)))
     assert found == {"log/.x": (VALUES, pytest.approx(TIMES, abs=1e-4))}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "date,time,x\n" + rows("{t:%y%m%d,%H%M%S},{v}"),
+        "sec,nanosec,x\n" + rows("{e:.0f},0,{v}"),
+        "Date,Time,x\n"
+        + "".join(
+            f"{t // 86_400 + 25_569:.0f},{m:%T},{x}\n"
+            for t, m, x in zip(TIMES, MOMENTS, VALUES, strict=True)
+        ),
+        "Date,Time,x\n"
+        + "".join(
+            f"{m:%F},{t / 86_400 % 1:.12f},{x}\n"
+            for t, m, x in zip(TIMES, MOMENTS, VALUES, strict=True)
+        ),
+    ],
+    ids=["packed", "nanoseconds apart", "a spreadsheet's date", "a spreadsheet's time"],
+)
+def test_numbers_may_be_parts_of_a_time(read, text):
+    assert read(text) == {"log/.x": (VALUES, pytest.approx(TIMES, abs=1e-4))}
+
+
+def test_a_packed_time_of_day_is_not_taken_for_seconds(read):
+    assert set(np.diff(read("time,x\n" + rows("{t:%H%M%S},{v}"))["log/.x"][1])) == {600}
+    assert set(np.diff(read("time,x\n" + rows("{n}00,{v}"))["log/.x"][1])) == {100}
+
+
+def test_a_date_is_not_used_without_a_time_that_is_beside_it(read):
+    with pytest.raises(FileError, match="'at' seems part of the date or time"):
+        read("date,at,x\n" + rows("{t:%F},kl {t:%H.%M},{v}"))
+
+
+def test_times_of_day_may_head_the_columns(read):
+    header = "meter,date," + ",".join(f"{hour:02}:00" for hour in range(1, 25)) + ",total\n"
+    days = (
+        f"M1,2024-01-{13 + d}," + ",".join(f"{24 * d + h}.5" for h in range(24)) + ",9\n"
+        for d in range(3)
+    )
+    ((values, times),) = read(header + "".join(days)).values()
+    assert (values, times) == (
+        [n + 0.5 for n in range(72)],
+        [TIMES[18] + 3600 * n for n in range(72)],
+    )
 
 
 def test_a_first_column_that_advances_is_the_time_unless_it_is_something_else(read):
@@ -102,7 +154,9 @@ def test_an_abbreviation_follows_daylight_saving_and_the_given_zone(read, small_
 
 
 @pytest.mark.parametrize(("header", "month"), [("MM/DD/YYYY", 3), ("dd/mm/yy", 4)])
-def test_the_header_settles_the_order_of_day_and_month(read, header, month):
+def test_the_header_or_the_name_settles_the_order_of_day_and_month(read, header, month):
+    (named,) = read("t,x\n03/04/2024 06:00,1\n", f"2024-0{month}-0{7 - month}.csv").values()
+    assert datetime.fromtimestamp(named[1][0], UTC).month == month
     found = read(f"Date ({header}),Time,x\n03/04/2024,06:00,1\n03/04/2024,07:00,2\n")
     assert datetime.fromtimestamp(found["log/.x"][1][0], UTC).month == month
     # Dates that can be read in only one way outweigh it.

@@ -83,8 +83,9 @@ def test_influxdb_tables_are_series_and_their_numbers_are_not(read):
     [
         "time,x\n" + rows(ISO + ",{v}") + rows("{e},{v}") * 2,
         "time,x,y\n" + rows(ISO + ",{v},1") * 3 + "time,y,x\n" + rows(ISO + ",1,{v}"),
+        "A\ntime,x\n" + rows(ISO + ",{v}") + "B\ntime,x\n" + rows(ISO + ",{n}"),
     ],
-    ids=["other times", "other names"],
+    ids=["other times", "other names", "other values"],
 )
 def test_unlike_tables_in_one_file_are_neither_dropped_nor_mixed(read, text):
     with pytest.raises(FileError, match="several tables"):

@@ -59,7 +59,15 @@ def kind_of(cell: str) -> Kind:
     cell = signed(cell)
     if not cell or NUMBER.fullmatch(cell):
         return Kind.NUMBER if cell else Kind.BLANK
-    parts = times.split(respelled(cell)) if re.search(r"\d[-/.:\w ]+\d", cell) else {}
+    if not re.search(r"\d[-/.:\w ]+\d", cell):
+        return Kind.TEXT
+    return (
+        kind if (kind := _kind_of_time(cell)) is not Kind.TEXT else _kind_of_time(respelled(cell))
+    )
+
+
+def _kind_of_time(cell: str) -> Kind:
+    parts = times.split(cell)
     if not (date := parts.get("date")) or ELAPSED_DAYS.fullmatch(date):
         return Kind.TIME_OF_DAY if parts.get("hour") else Kind.TEXT
     if all(math.isnan(times.midnight(date, order)) for order in times.ORDERS):

@@ -34,14 +34,15 @@ class Unit(NamedTuple):
 
 
 UNITS = {
-    "ns": Unit("nanoseconds", 1e-9, r"ns|nsec|nanos(econds?)?"),
+    "ns": Unit("nanoseconds", 1e-9, r"ns|nsec|nanos(ec(ond)?s?)?"),
     "us": Unit("microseconds", 1e-6, r"[uµμ]s|usec|micros(econds?)?"),
     "ms": Unit("milliseconds", 1e-3, r"ms|msec|millis(econds?)?"),
     "s": Unit("seconds", 1.0, r"s|ss|secs?|seconds?"),
     "min": Unit("minutes", 60.0, r"mins?|minutes?|mn"),
-    "h": Unit("hours", 3600.0, r"h|hh|hrs?|hours?"),
+    "h": Unit("hours", 3600, r"h|hh|hrs?|hours?"),
     "d": Unit("days", DAY, r"d|days?"),
     "excel": Unit("spreadsheet days", DAY, r"excel|serial", 25_569),
+    "year": Unit("years", 365.25 * DAY, r"years?|yr", 1970),
     "doy": Unit("days of the year", DAY, "doy", 1),
     "labview": Unit("seconds since 1904", 1.0, "labview", 2_082_844_800),
     "filetime": Unit("Windows' ticks since 1601", 1e-7, "filetime", 116_444_736e9),
@@ -77,11 +78,13 @@ class Clock:
         """Seconds for each row, NaN where there are none. Zeros if there are no columns."""
         rows = len(next(iter(block.values())))
         seconds, zoned = self._read_written(block) if self.written else (np.zeros(rows), True)
+        dated = self.dated
         for name, unit, numbers in self.counted:
             counts = numbers.read(block[name])
             seconds += in_seconds(np.where(np.isfinite(counts), counts, math.nan), unit)
-            zoned = zoned if unit != "excel" else False
-        if not self.dated or zoned is True or np.all(zoned | np.isnan(seconds)):
+            if unit == "excel":
+                zoned, dated = False, True
+        if not dated or zoned is True or np.all(zoned | np.isnan(seconds)):
             return seconds
         if self.zone is None:
             summary.note(READ_AS_UTC)

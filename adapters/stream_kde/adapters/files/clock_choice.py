@@ -12,8 +12,10 @@ from stream_kde.adapters.decoding.times import DAY, ORDERS, ticks_per_second
 from stream_kde.adapters.files import dates
 from stream_kde.adapters.files.account import FileError, ReadSummary, listed
 from stream_kde.adapters.files.cells import Kind
-from stream_kde.adapters.files.clock import EPOCH, UNITS, Clock
+from stream_kde.adapters.files.clock import EPOCH, PACKED, UNITS, Clock, in_seconds
 from stream_kde.adapters.files.clock_columns import (
+    SERIALS,
+    SHORT_DATE,
     TIME_PARTS,
     Names,
     clock_kind,
@@ -28,10 +30,10 @@ from stream_kde.adapters.files.respelling import NO_HOUR, NO_YEAR, find_rules, z
 from stream_kde.adapters.files.sample import Sample
 from stream_kde.adapters.files.sheets import Block
 from stream_kde.adapters.settings.files import FileSettings
+from stream_kde.arrays import Floats
 
 Scan = Callable[[Sequence[str]], Iterator[Block]]
 
-_EXCEL_2100 = 73_051
 _EPOCH_UNITS = {ticks: unit for unit, ticks in dates.TICKS.items()}
 
 
@@ -40,10 +42,15 @@ def find_clock(
     settings: FileSettings,
     zone: tzinfo | None,
     scan: Scan,
-    saved: float,
     summary: ReadSummary,
+    *,
+    saved: float,
+    day: float | None,
 ) -> Clock:
-    """Choose the clock and note the choice. `scan` reads some columns of the whole file."""
+    """Choose the clock and note the choice. `scan` reads some columns of the whole file.
+
+    `saved` is when the file was last written, and `day` the date in its name.
+    """
     names = tuple(map(sample.column, settings.time)) or find_columns(sample)
     heading = " ".join(text for name in names for text in (name, sample.units[name]))
     clock = replace(_clock_of(names, sample, settings), zone=zone or zone_in(heading))
@@ -56,14 +63,14 @@ def find_clock(
         if len(clock.written) >= 3 and sample.kinds[names[2]] is Kind.NUMBER:
             order = order or (None if is_year(names[2], sample) else "ymd")
         if order is None and clock.dated:
-            order, why = dates.find_order(map(clock.text, scan(clock.written)), heading)
+            order, why = dates.find_order(map(clock.text, scan(clock.written)), heading, day)
         clock = _with_cycle(replace(clock, order=order), sample)
         how = f", {ORDERS[order]}{why}" if order else ""
         how += ", times of day that may pass midnight" if clock.cycle == DAY else ""
     elif not clock.written:
         unit = clock.counted[0][1]
         unit = _EPOCH_UNITS[ticks_per_second(sample.median(names[0]))] if unit == EPOCH else unit
-        how = f", in {UNITS[unit].name}; --time-unit names another unit"
+        how = f", in {UNITS[unit].name if unit in UNITS else unit}; --time-unit names another unit"
     if clock.written and clock.dated and clock.zone and zone is None:
         how += f", in {clock.zone}"
     first = sample.cells[names[0]]
@@ -83,15 +90,21 @@ def _clock_of(names: Names, sample: Sample, settings: FileSettings) -> Clock:
     if settings.time_format:
         return Clock(names, time_format=settings.time_format)
     kinds = [clock_kind(name, sample) for name in names]
+    if kinds == [Kind.NUMBER, Kind.TIME_OF_DAY]:
+        unit = settings.time_unit or "excel"
+        return Clock(names[1:], ((names[0], unit, sample.numbers(names[0])),), dated=False)
     written = max((n + 1 for n, kind in enumerate(kinds) if kind is not Kind.NUMBER), default=0)
     clock, units = Clock(dated=kinds[0] is not Kind.TIME_OF_DAY), [*TIME_PARTS]
-    if not written and len(names) > 1 and _is_year_and_day(names, sample):
+    if kinds[0] is Kind.DATE and re.fullmatch(SHORT_DATE, sample.cells[names[0]][0]):
+        clock = Clock(rules=((SHORT_DATE, r"\1/\2/\3"),))
+    elif not written and len(names) > 1 and _is_year_and_day(names, sample):
         written, units = 1, ["doy", *units]
         clock = Clock(rules=((r"^(\d{4})$", r"\1-01-01"),))
     elif not written and len(names) >= 3:
         written = 3
     elif not written:
         units = [settings.time_unit or _find_unit(names[0], sample), "s"]
+        clock = Clock(dated=False, cycle=DAY) if units[0] in PACKED else clock
     counted: list[tuple[str, str, Numbers]] = []
     for name, usual in zip(names[written:], units, strict=False):
         # Unnamed parts of a time come largest first.
@@ -136,7 +149,10 @@ def _find_unit(name: str, sample: Sample) -> str:
     if size >= EARLIEST_SET_CLOCK:
         return epoch_unit(name, sample) or EPOCH
     values = sample.values(name)
-    if not UNITS["excel"].origin < values.min(initial=np.inf) < _EXCEL_2100:
+    packed = packed_unit(name, sample) or ""
+    if packed in PACKED and _steadiness(in_seconds(values, packed)) > _steadiness(values):
+        return packed
+    if not SERIALS[0] <= values.min(initial=np.inf) <= SERIALS[1]:
         return "s"
     # A minute is 0.000694 days. Steps of whole seconds that are no round numbers show days.
     step = float(np.median(np.abs(np.diff(values)))) if len(values) > 1 else 0.0
@@ -147,3 +163,8 @@ def _find_unit(name: str, sample: Sample) -> str:
         f"times such as {size:.10g} in column {name!r} could be a spreadsheet's dates or "
         "seconds; say which with --time-unit excel or --time-unit s"
     )
+
+
+def _steadiness(times: Floats) -> float:
+    """The share of steps that equal the step before."""
+    return float(np.mean(np.diff(times, 2) == 0)) if len(times) > 2 else 0.0

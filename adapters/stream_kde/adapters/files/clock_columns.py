@@ -30,6 +30,8 @@ TIME_PARTS = {"h": 24, "min": 60, "s": 60, "ms": 1000}
 _TIME_WORD = re.compile(
     r"time|date|datum|fecha|elapsed|epoch|^(zeit|temps|tiempo|tijd|tempo)", re.I
 )
+SHORT_DATE = r"^([0-3]\d)([0-3]\d)([0-3]\d)\b"  # `240131` or `310124`
+SERIALS = 25_570, 73_050  # A spreadsheet's numbers for the days from 1970 to 2099.
 _HINTED, _UNHINTED = 100, 200  # ranks, after those of the usual names for a clock
 _AFTER_A_TIME = re.compile(r"[ap]m|z|(utc|gmt)?([+-]\d\d:\d\d)?", re.I)
 _LATEST_EPOCH = 3e9  # 2065; from there on, seconds are LabVIEW's
@@ -47,22 +49,19 @@ def find_columns(sample: Sample) -> Names:
         return _with_suffixes((moments[0],), sample)
     if hours and (date := tuple(days[:1]) or _date_before(hours[0], sample)):
         return _with_suffixes((*date, hours[0]), sample)
+    if hours and (serials := [name for name in sample.names if _is_serial_date(name, sample)]):
+        return serials[0], hours[0]
     if epochs := [name for name in counts if sample.median(name) >= EARLIEST_SET_CLOCK]:
-        return (epochs[0],)
+        return _with_suffixes((epochs[0],), sample)
     if date := _numbered_date(sample):
         last = max(date, key=sample.names.index)
         return (*date, *(hours[:1] or _time_after(last, date, sample)))
     if days and (parts := _time_after(days[0], (days[0],), sample)):
         return (days[0], *parts)
-    if days and counts and not sample.constant(days[0]) and _rank(counts[0]) <= _HINTED:
-        raise FileError(
-            f"cannot tell how {days[0]!r} and {counts[0]!r} make a time; name them with --time, "
-            "and give --time-format or --time-unit"
-        )
     hinted = [name for name in counts if _rank(name) <= _HINTED or _is_a_unit(name, sample)]
     named = [name for name in _of_kind(Kind.TEXT, sample) if _rank(name) < _HINTED]
     if found := hinted or hours or days or counts or named:
-        _refuse_doubtful(found[0], sample)
+        _refuse_doubtful(found[0], days, sample)
         return _with_suffixes((found[0],), sample) if found is hours else (found[0],)
     raise FileError(
         f"none of the columns {listed(sample.names)} is clearly the time; name it with --time, "
@@ -93,7 +92,8 @@ def clock_kind(name: str, sample: Sample) -> Kind:
     if kind is Kind.NUMBER:
         if _all_match(name, COMPACT + r"([01]\d|2[0-4])([0-5]\d([0-5]\d(\.\d+)?)?)?", sample):
             return Kind.MOMENT
-        return Kind.DATE if _all_match(name, COMPACT, sample) else kind
+        short = "date" in name.lower() and _all_match(name, SHORT_DATE, sample)
+        return Kind.DATE if short or _all_match(name, COMPACT, sample) else kind
     after_date = place and sample.kinds[sample.names[place - 1]] is Kind.DATE
     dotted = after_date and _all_match(name, r"[0-2]?\d(\.[0-5]\d){2}", sample)
     return Kind.TIME_OF_DAY if dotted else kind
@@ -121,8 +121,10 @@ def epoch_unit(name: str, sample: Sample) -> str | None:
 
 
 def packed_unit(name: str, sample: Sample) -> str | None:
-    """Whether a column's numbers are times of day such as `930` or `93000` for half past nine."""
+    """How a column holds times of day, if it may: as `930`, as `93000`, or as parts of a day."""
     values = sample.values(name)
+    if len(values) and 0 <= values.min() < values.max() < 1:
+        return "d"
     for unit, last, minutes in (("hhmm", 2400, values), ("hhmmss", 240_000, values // 100)):
         if _are_within(values, 0, last) and minutes.max() >= 100:
             return unit if max((values % 100).max(), (minutes % 100).max()) < 60 else None
@@ -179,20 +181,35 @@ def _is_a_unit(name: str, sample: Sample) -> bool:
     return whole and named_unit(name, sample) in ("s", "ms", "us", "ns")
 
 
-def _refuse_doubtful(name: str, sample: Sample) -> None:
-    """A name alone does not make a clock, and a time of day may be only part of one."""
+def _is_serial_date(name: str, sample: Sample) -> bool:
+    """Whether a column holds a spreadsheet's numbers for dates, each in several rows."""
+    if sample.kinds[name] is not Kind.NUMBER or not _are_within(sample.values(name), *SERIALS):
+        return False
+    repeats = 2 * sample.levels[name] < len(sample.values(name))
+    return "date" in name.lower() or (repeats and sample.one_way(name))
+
+
+def _refuse_doubtful(name: str, days: Sequence[str], sample: Sample) -> None:
+    """A name alone does not make a clock, and a date or a time of day may be only part of one."""
     kind = clock_kind(name, sample)
     if kind is Kind.NUMBER and not sample.constant(name) and not sample.one_way(name, 2):
         raise FileError(
             f"column {name!r} neither rises nor falls, so it may not be the time; name the "
             "time with --time, or pass over the lines above the header with --skip"
         )
-    for other in sample.names if kind is Kind.TIME_OF_DAY else ():
-        if other != name and _is_called(other, "day|doy|date"):
-            raise FileError(
-                f"column {other!r} seems part of the date; name the time's columns with --time, "
-                "and give their form with --time-format"
-            )
+    rest = [other for other in sample.names if other != name]
+    if kind is Kind.TIME_OF_DAY:
+        parts = [other for other in rest if _is_called(other, "day|doy|date")]
+    elif kind is Kind.DATE:
+        texts = (other for other in rest if sample.kinds[other] is Kind.TEXT)
+        parts = [other for other in texts if _all_match(other, r".*\d[:h.]\d\d.*", sample)]
+    else:
+        parts = [day for day in days if not sample.constant(day)]
+    if parts:
+        raise FileError(
+            f"column {parts[0]!r} seems part of the date or time, beside {name!r}; name the "
+            "time's columns with --time, and give their form with --time-format or --time-unit"
+        )
 
 
 def _date_before(hour: str, sample: Sample) -> Names:
@@ -207,11 +224,14 @@ def _date_before(hour: str, sample: Sample) -> Names:
 
 
 def _with_suffixes(names: Names, sample: Sample) -> Names:
-    """With the columns after the last that belong to it: `PM`, a zone, or milliseconds."""
+    """With the columns after the last that belong to it: `PM`, a zone, or parts of a second."""
     for after in sample.names[sample.names.index(names[-1]) + 1 :]:
         cells = list(filter(None, sample.varied[after]))
         if sample.kinds[after] is Kind.NUMBER:
-            return (*names, after) if _is_called(after, UNITS["ms"].spellings) else names
+            units = (UNITS[unit] for unit in ("ms", "us", "ns"))
+            sizes = [unit.size for unit in units if _is_called(after, unit.spellings)]
+            within = sizes and sizes[0] * sample.values(after).max(initial=0) < 1
+            return (*names, after) if within else names
         if not cells or not all(_AFTER_A_TIME.fullmatch(c) or zone_offsets(c) for c in cells):
             break
         if kind_of(" ".join(sample.cells[name][0] for name in (*names, after))) is Kind.TEXT:

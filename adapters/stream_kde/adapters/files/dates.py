@@ -123,10 +123,13 @@ def from_local(seconds: Floats, zone: tzinfo) -> Floats:
     return moved
 
 
-def find_order(blocks: Iterator[Cells], heading: str) -> tuple[DateOrder | None, str]:
+def find_order(
+    blocks: Iterator[Cells], heading: str, day: float | None
+) -> tuple[DateOrder | None, str]:
     """The order of day and month, and why. Reads on until the dates settle it.
 
     The dates outweigh the `heading`, which stays as it was when a spreadsheet rewrites them.
+    `day` is the date in the file's name.
     """
     stated = next((o for o, form in _STATED.items() if re.search(form, heading, re.I)), None)
     dates: dict[str, None] = {}
@@ -153,6 +156,8 @@ def find_order(blocks: Iterator[Cells], heading: str) -> tuple[DateOrder | None,
         return settled, " (read otherwise, the times would jump)"
     if stated is not None and stated in orders:
         return stated, ", as the header says"
+    if named := [order for order in orders if midnight(next(iter(dates)), order) == day]:
+        return named[0], ", as in the file's name"
     if len(dates) == 1:
         return orders[0], (
             f" (its only date, {next(iter(dates))}, could be read either way, which changes no "

@@ -16,8 +16,9 @@ from stream_kde.adapters.files import archives, influx, labview, serial, text_lo
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.decoded import MessageLines
 from stream_kde.adapters.files.documents import JsonLines, is_comment
-from stream_kde.adapters.files.layout import find_layout
+from stream_kde.adapters.files.layout import FREE_TEXT, find_layout
 from stream_kde.adapters.files.log import Gap, is_log, read_log
+from stream_kde.adapters.files.reshaping import has_times_across, is_quoted_whole, stacked, unquoted
 from stream_kde.adapters.files.sheets import Part, TextSheet
 from stream_kde.adapters.files.source import Source, first_lines
 from stream_kde.adapters.files.table import Table
@@ -29,6 +30,7 @@ Log = Callable[[], Iterator[Message | Gap]]
 Reader = Log | list[Rows]
 Opened = TypeVar("Opened")
 
+_WORDS_AND_A_NUMBER = re.compile(rb"[A-Za-z]{2}[ :-]+[A-Za-z]{2,40}[ :=]+-?\d")
 _STARTS_JSON = re.compile(rb'\{\s*("|$)|\[\s*([{[]|$)')
 
 
@@ -76,9 +78,23 @@ def open_reader(
         if serial.is_serial(lines[-100:]):
             summary.note("A serial monitor's log.")
             return [JsonLines(source, name, settings, summary, serial.as_record)]
-    layout = find_layout(head, file.delimiter, file.skip)
+    try:
+        return _text_tables(source, name, settings, summary)
+    except FileError as error:
+        if _is_prose(lines) and not str(error).startswith(FREE_TEXT):
+            raise FileError(f"{FREE_TEXT}. Read as a table, {error}") from None
+        raise
+
+
+def _text_tables(source: Source, name: str, settings: Settings, summary: ReadSummary) -> list[Rows]:
+    file = settings.file
+    blocks = unquoted(source.blocks) if is_quoted_whole(source.head) else source.blocks
+    layout = find_layout(next(blocks(), b""), file.delimiter, file.skip)
     summary.note(layout.description())
-    sheet, trial = TextSheet(source.blocks, layout, source), ReadSummary()
+    if has_times_across(layout):
+        summary.note("Each row is a day, with a column for each time of day.")
+        blocks, layout = stacked(blocks, layout)
+    sheet, trial = TextSheet(blocks, layout, source), ReadSummary()
     table = Table(sheet, name, settings, trial)
     if not table.side_by_side or file.time or file.value or file.joint:
         summary.add(trial)
@@ -89,6 +105,12 @@ def open_reader(
         Part(copy(sheet), name, time, (), tuple(map(glob.escape, rest))) for time, rest in groups
     )
     return _tables(parts, settings, summary)
+
+
+def _is_prose(lines: list[bytes]) -> bool:
+    """Whether most lines have words before a number, with nothing but spaces or signs between."""
+    worded = [_WORDS_AND_A_NUMBER.search(line[:500]) for line in lines[-100:]]
+    return 2 * sum(map(bool, worded)) > len(worded)
 
 
 def _are_points(lines: list[bytes]) -> bool:

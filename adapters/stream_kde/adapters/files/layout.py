@@ -19,10 +19,9 @@ SPACES = " "
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACES: "spaces"}
 MOST_COLUMNS = 10_000
 TOO_WIDE = f"the file has more than {MOST_COLUMNS:,} columns"
-_FREE_TEXT = (
+FREE_TEXT = (
     "the file looks like a free-text log, which is not read; extract a time, a name and a value "
-    "on each line, with `sed` or `awk` say, and pipe that into `-`. If it is a table, name its "
-    "separator with --delimiter, or pass over the lines above it with --skip"
+    "from each line, with `sed` or `awk` say, and pipe them into `-`"
 )
 # Home Assistant's export gives further cells to thermostats and the like alone.
 _RAGGED = ["entity_id", "state", "last_changed"]
@@ -105,7 +104,7 @@ def find_layout(block: bytes, delimiter: str | None = None, skip: int = 0) -> La
     if width > MOST_COLUMNS:
         raise FileError(TOO_WIDE)
     if delimiter == SPACES and 3 * regular < 2 * len(data):
-        raise FileError(_FREE_TEXT)
+        raise FileError(f"{FREE_TEXT}. If it is a table, name its separator with --delimiter")
     if sum(map(_is_dated_reading, above)) >= _ROWS_OF_A_TABLE:
         raise FileError(
             f"the rows change their form at line {skip + lines[start] + 1}, so the file holds "
@@ -274,8 +273,6 @@ def _aligned(
     numbered = all(row[0].strip().isdecimal() for row in usual)
     if len(names) == width - 1 and numbered and (kinds[1] in _MOMENTS or line.startswith(b'"')):
         return ["", *names]  # R and pandas leave the row numbers without a name.
-    if delimiter == SPACES and 2 * kinds.count(Kind.TEXT) > width:
-        raise FileError(_FREE_TEXT)
     raise FileError(
         f"the header has {len(names)} names but the rows have {width} cells, as in "
         f"{delimiter.join(usual[0])[:80]!r}; quote numbers that have decimal commas, name the "

@@ -19,9 +19,17 @@ _DAY_AND_MONTH = rf"\d\d?[-/]\d\d?|\d\d?\.\d\d?\.|{_MONTH} +\d\d?|\d\d?[- ]{_MON
 NO_YEAR = rf"^ *({_DAY_AND_MONTH}),? +(\d\d?:\S*[ A-Za-z]*)$"  # `07/14 01:00`, `Jul 14 01:00`
 NO_HOUR = r"^(\d\d?:\d\d[.,]\d+)$"  # `59:58.5`, which is all that a spreadsheet's CSV may keep
 _LEAP_DAY = re.compile(r"\b(29\W+(0?2|feb)|(0?2|feb\w*)\W+29)\b", re.I)
+_TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
+_UNTIL = rf"({_TIME})-({_TIME})$"
 _RULES = (
-    (r"[T ]00:00(?::00(?:\.0+)?)? (\d\d?:)", r" \1"),  # a date at midnight, and then its time
+    (r"^[A-Z]+#|\[[\w/]+\]$", ""),  # a PLC's `DT#`, and Java's `[Europe/Paris]` after an offset
+    (rf"({_TIME}) ?(?:-|–|to) (?:\S+ )?{_TIME}$", r"\1"),  # an interval, which holds from its start
+    (rf"[T ]00:00(?::00(?:\.0+)?)? ({_TIME})", r" \1"),  # a date at midnight, and then its time
+    (rf"^({_TIME}(?: [AP]M)?),? (\d+[-/.]\w+[-/.]\d+)$", r"\2 \1"),  # the time before the date
+    (r"([-/]\d\d|/\d{4})[-:](\d\d)[.:](\d\d)[.:](\d\d)", r"\1 \2:\3:\4"),  # `2024-01-31-12.00.00`
     (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일] ?", r"\1-\2-\3 "),
+    (r"(^| )(\d\d?)h(\d\d)$", r"\1\2:\3"),  # `12h30`
+    (rf"({_TIME}) ?([ap])\.?(?: ?m\.)?$", r"\1 \2m"),  # `1:30 p`, `1:30 p. m.`
     (r"^(\d{1,3})(?: ?d(?:ays?)?,? |\.)(\d\d?:\d\d:\d\d)", r"\1 days \2"),  # elapsed: `1.02:00:00`
     (NO_HOUR, r"0:\1"),
 )
@@ -54,6 +62,9 @@ def find_rules(
     """The rules for a column with these cells, and a sentence on each thing that they assume."""
     some, notes = [*texts[:20], *texts[-20:]], []
     rules = [rule for rule in _RULES if any(re.search(rule[0], text) for text in some)]
+    # An offset from UTC takes one or two values, and the end of an interval takes many.
+    if len({end[2] for text in some if (end := re.search(_UNTIL, text))}) > 2:
+        rules.append((_UNTIL, r"\1"))
     if 2 * sum(bool(re.search(NO_YEAR, text)) for text in some) > len(some):
         year = datetime.fromtimestamp(saved, UTC).year
         while not calendar.isleap(year) and any(map(_LEAP_DAY.search, texts)):

@@ -29,7 +29,9 @@ from stream_kde.adapters.names import source_of
 from stream_kde.adapters.readings import Value
 from stream_kde.adapters.settings import Settings, TopicSettings
 from stream_kde.adapters.settings.files import FileSettings
-from stream_kde.arrays import Flags, Floats
+from stream_kde.arrays import Floats
+
+_SEVERAL = ", so the file holds several tables; save each as a file of its own"
 
 
 class Row(NamedTuple):
@@ -157,7 +159,7 @@ class Table:
         summary.rows += len(times)
         untimed = np.isnan(times)
         if (untimed := untimed if rows.stops is None else untimed & ~rows.stops).any():
-            self._check_headers(block, untimed)
+            self._check_headers(rows, times)
             cells = block[self._clock.columns[0]]
             empty = untimed & (for_each_text(cells, lambda text: len(tidy(text))) == 0)
             for values in rows.values.values():
@@ -168,18 +170,26 @@ class Table:
                 summary.skip_rows("rows with no readable time", int(lost.sum()), str(example))
         return _Timed(rows, times, summary)
 
-    def _check_headers(self, block: Block, untimed: Flags) -> None:
-        """A logger that restarts writes its header again. One that differs starts another table."""
-        clock = self._clock.columns[0]
-        headers = untimed & (for_each_text(block[clock], lambda text: tidy(text) == clock) > 0)
+    def _check_headers(self, rows: Converted, times: Floats) -> None:
+        """A logger that restarts writes its header again, but so may the next of several tables."""
+        block, clock, timed = rows.block, self._clock.columns[0], np.flatnonzero(times == times)
+        headers = np.isnan(times) & (for_each_text(block[clock], lambda t: tidy(t) == clock) > 0)
         for row in np.flatnonzero(headers).tolist():
-            for name in self._columns.numbers:
+            for name in rows.values:
                 written = " ".join(str(block[name][row]).split())
                 if written and not name.startswith(written):
                     raise FileError(
-                        f"the header comes again with {written[:60]!r} in place of {name!r}, so "
-                        "the file holds several tables; save each as a file of its own"
+                        f"the header comes again with {written[:60]!r} in place of {name!r}{_SEVERAL}"
                     )
+            if self.labelled or not self._clock.written or not self._clock.dated:
+                continue
+            # Two exports of one sensor may overlap, but then they agree.
+            for after in timed[timed > row][:1]:
+                twins = np.flatnonzero(times[:row] == times[after])
+                if len(twins) and any(
+                    np.isfinite(x[after]) and x[twins[0]] != x[after] for x in rows.values.values()
+                ):
+                    raise FileError(f"the header and times come again with other values{_SEVERAL}")
 
 
 def take_sample(sheet: Sheet, settings: FileSettings, topic: TopicSettings) -> Sample:
@@ -207,6 +217,5 @@ def clock_for(
 
     if not settings.time and topic.time:
         settings = structs.replace(settings, time=(topic.time,))
-    return find_clock(
-        sample, settings, topic.zone, scan, text.saved if text else time.time(), summary
-    )
+    saved, day = (text.saved, text.day) if text else (time.time(), None)
+    return find_clock(sample, settings, topic.zone, scan, summary, saved=saved, day=day)
