@@ -1,10 +1,11 @@
 """CPU per message of `stream-kde run`, beside a plain aiomqtt consumer; and the time to recover.
 
-    python benchmarks/service_speed.py [listeners]
+    python benchmarks/service_speed.py [listeners | fleet [SERIES]]
 
 Each consumer is its own process and takes the same QoS 1 burst on 100 topics from Mosquitto.
 The service has its journal on, and its cost includes a first and a last report on every series.
 With `listeners` it times instead each of those, on a small and a large fleet of wandering sensors.
+With `fleet` it times the reports on 20,000 series, which takes five minutes and 3 GB of disk.
 """
 
 import asyncio
@@ -21,6 +22,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from support import ordeals
 from support.brokers import Mosquitto
 from support.fleet import START, ServiceProcess, publish, stream
 
@@ -72,6 +74,41 @@ def listener_costs(config):
         yield _service_cost(burst, config, reported=False)
 
 
+def fleet_reports(series=20_000, rounds=4, spacing=30):
+    """Every series has two days of readings, and hears another each `spacing` seconds.
+
+    Gives the reports a second while all are due; then the share of a core that the service uses
+    once they have been made, and the seconds by which reports lag.
+    """
+    with tempfile.TemporaryDirectory() as folder, Mosquitto(folder) as broker:
+        service = ServiceProcess(folder, broker.url, cold=True)
+        values, step = ordeals.save_fleet(service.state, series, spacing), 0
+
+        def hear():
+            nonlocal step
+            payload = b'{"ts": %d, "value": %.3f}' % (START + spacing * (5000 + step), values[step])
+            step += 1
+            for numbers in np.array_split(np.arange(series), spacing):
+                publish(broker, ((f"plant/{number}", payload) for number in numbers))
+                time.sleep(1)
+                yield time.monotonic(), service.metrics()
+
+        with service:
+            service.wait_for("healthy")
+            first = []
+            while not first or first[-1][1]["reports_total"] < series:
+                first += hear()
+            later = [sample for _ in range(rounds) for sample in hear()]
+    due = [sample for sample in first if sample[1]["reports_total"] < series]
+    lag = max(metrics["report_delay_seconds"] for _, metrics in later)
+    return _rate(due, "reports_total"), _rate(later, "process_cpu_seconds_total"), lag
+
+
+def _rate(samples, metric):
+    (began, first), (ended, last) = samples[0], samples[-1]
+    return (last[metric] - first[metric]) / (ended - began)
+
+
 def _service_cost(burst, config="", reported=True):
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -118,6 +155,12 @@ async def _peer(port, count):
 if __name__ == "__main__":
     if sys.argv[1:2] == ["peer"]:
         asyncio.run(_peer(*map(int, sys.argv[2:])))
+    elif sys.argv[1:2] == ["fleet"]:
+        rate, share, lag = fleet_reports(*map(int, sys.argv[2:]))
+        print(
+            f"{rate:.0f} reports a second while all are due; then {share:.0%} of a core, ", end=""
+        )
+        print(f"lagging by {lag:.0f} s at most")
     elif sys.argv[1:2] == ["listeners"]:
         print(f"{'µs of CPU a message':22}", *(f"{3 * count:>7,} series" for count, _ in FLEETS))
         for name, config in LISTENERS.items():

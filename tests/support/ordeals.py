@@ -268,18 +268,24 @@ def crowd(folder, broker, *, series, seconds, rounds, batch, checkpoint):
     }
 
 
-def multitude(folder, broker, *, series, active, readings):
-    """So many series with a full state. All are heard twice, and then some many times."""
+def save_fleet(folder, series, spacing=1):
+    """Save so many series on plant/N, each with the 5,000 readings that are returned."""
     values, pipeline = ornstein_uhlenbeck(5000, 0.1, seed=0), Pipeline(history=True, archived=True)
-    pipeline.extend("model", values, START + np.arange(5000))
+    pipeline.extend("model", values, START + spacing * np.arange(5000))
     rest, sums = pipeline.export_parts("model")
     model = state.decode(rest, dict)
-    service = ServiceProcess(folder, broker.url, cold=True)
-    with closing(Checkpointer(service.state, Settings())) as checkpointer:
+    with closing(Checkpointer(folder, Settings())) as checkpointer:
         for numbers in np.array_split(np.arange(series), series // 100):
             names = [f"plant/{number}" for number in numbers]
             rows = [Row("series", name, 0, state.encode(model | {"name": name})) for name in names]
             checkpointer.store.write([*rows, *(Row("sums", name, 0, sums) for name in names)])
+    return values
+
+
+def multitude(folder, broker, *, series, active, readings):
+    """So many series with a full state. All are heard twice, and then some many times."""
+    service = ServiceProcess(folder, broker.url, cold=True)
+    values = save_fleet(service.state, series)
 
     def hear(steps, count):
         """The service's CPU time and writes to the disk, for each message."""

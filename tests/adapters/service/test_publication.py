@@ -1,12 +1,18 @@
 """Which reports are published, over two weeks of a plug that reports every ten seconds."""
 
+import asyncio
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from support.fleet import START
+from support.fleet import START, publish
+from support.live import until
 
+from stream_kde.adapters.aio import Listener, Settings
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.service.publication import Publication
+from stream_kde.adapters.service.service import Service
+from stream_kde.adapters.settings.broker import BrokerSettings
 
 DAY = 86_400
 BYTES_A_READING = 255 / 8  # Tasmota's message has eight fields
@@ -56,3 +62,31 @@ def test_a_held_report_is_published_even_if_no_more_news_comes(report):
     assert [publication.admits(report, now) for now in (0, 10)] == [True, False]
     assert [publication.overdue(now) for now in (DAY - 60, DAY)] == [set(), {"plug"}]
     assert publication.admits(report, DAY)
+
+
+async def test_a_series_that_nobody_follows_rests_until_it_falls_silent(mosquitto, monkeypatch):
+    class Follower(Listener):
+        def follows(self, series):
+            return series == "followed"
+
+        def on_report(self, report, now):
+            seen.append((report.series, report.readings, bool(report.silence)))
+            return ()
+
+    monkeypatch.setattr("stream_kde.adapters.service.service._EVERY", 0.01)
+    broker = BrokerSettings(url=mosquitto.url, topics=("followed", "other"))
+    seen, service = [], Service(Settings(broker=broker), listeners=[Follower()], durable=False)
+    running = asyncio.create_task(service.run())
+    try:
+        await service.listening()
+        await service.ready.wait()
+        for hour in range(1, 21):
+            payload = b'{"ts": %d, "value": %d}' % (START + 3600 * hour, hour)
+            publish(mosquitto, [("other", payload), ("followed", payload)])
+            await until(lambda: ("followed", hour, False) in seen)  # noqa: B023
+        assert [readings for name, readings, _ in seen if name == "other"] == [1, 2]
+        service.pipeline.changed.add("other")  # as when it falls silent
+        await until(lambda: seen[-1][:2] == ("other", 20))
+    finally:
+        service.stop()
+        await running

@@ -9,11 +9,12 @@ from rich.live import Live
 from rich.text import Text
 
 from stream_kde.adapters.pipeline.report import Report
+from stream_kde.adapters.relay.summary import saving_line
 from stream_kde.adapters.service.listener import Host, Listener, Outgoing
 from stream_kde.adapters.views import terminal
 from stream_kde.display import words
 
-_SPARE_LINES = 5
+_SPARE_LINES = 6
 
 
 class JsonLines(Listener):
@@ -28,6 +29,9 @@ class StatusLines(Listener):
     def __init__(self, console: Console) -> None:
         self._console = console
         self._statuses: dict[str, object] = {}
+
+    def follows(self, series: str) -> bool:
+        return False
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
         advice = report.advice
@@ -56,9 +60,18 @@ class LiveTable(Listener):
         self._shown: dict[str, Report] = {}
         self._hidden: set[str] = set()
         self._service: Host | None = None
+        self._relayed = ""
 
     def on_start(self, service: Host) -> None:
         self._service = service
+
+    def follows(self, series: str) -> bool:
+        return series in self._shown
+
+    def on_tick(self, now: float) -> Iterable[Outgoing]:
+        if self._service and (relay := self._service.relay):
+            self._relayed = saving_line(relay.total)
+        return ()
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
         if report.series in self._shown or len(self._shown) < self._console.height - _SPARE_LINES:
@@ -73,6 +86,9 @@ class LiveTable(Listener):
         return ()
 
     def render(self) -> RenderableType:
+        return Group(self._series(), Text(self._relayed)) if self._relayed else self._series()
+
+    def _series(self) -> RenderableType:
         console = self._console
         blocks = console.encoding.startswith("utf")
         reports = [report for _, report in sorted(self._shown.copy().items())]

@@ -9,7 +9,8 @@ _OWN = f"{OUTPUT_PREFIX}/"
 _MOST_TOPICS = 100_000
 # A report or an event on any topic, and Home Assistant's events about our entities.
 _CONTENT = re.compile(
-    rb'"gamma_star"|"event": ?"(?:anomaly|drift|change|silence)", ?"series"|sensor\.stream_kde_'
+    rb'"gamma_star"|sensor\.stream_kde_'
+    rb'|"event": ?"(?:anomaly|drift|change|silence|limit|stuck)", ?"series"'
 )
 # Home Assistant's statestream. Entities that version 0.1 announced are named after their series.
 _ENTITY = re.compile(

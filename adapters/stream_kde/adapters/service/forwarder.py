@@ -62,7 +62,8 @@ class Forwarder:
             self.failure = None
         except OSError as error:
             self.failure = error
-        self._queued.set()
+        if self.queue.waiting:
+            self._queued.set()
 
     async def secure(self) -> None:
         """A checkpoint says that messages were sent, so they must reach the disk before it does."""

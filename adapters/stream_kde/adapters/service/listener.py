@@ -112,6 +112,13 @@ class Listener:
         """Called at each connection to the broker."""
         return ()
 
+    def follows(self, series: str) -> bool:
+        """Whether it wants a report on all of a series' news.
+
+        If no listener does, reports are made only as often as the answer can change.
+        """
+        return type(self).on_report is not Listener.on_report
+
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
         """Do not keep many reports: each holds a copy of its series' state."""
         return ()

@@ -1,7 +1,8 @@
 """Which reports go to the broker when `every` is not set: those whose answer has changed.
 
-An answer that keeps changing, as a counter's does, draws on an allowance. That grows with the
-sensor's own traffic, and with time: quickly while the series is young, then by one report a day.
+An answer that keeps changing, as a counter's does, is rationed by a token bucket. Each report costs
+one credit. A series earns credit from its sensor's traffic and from time: quickly while the series
+is young, and later one a day. A change in its open incidents is always published.
 """
 
 import math
@@ -17,20 +18,30 @@ _READINGS_A_REPORT = 10_000  # about 30 times the bytes of a report
 _SHARE_OF_AGE = 0.1
 _INTERVAL_RATIO, _SHARE_OF_SPREAD = 1.25, 0.05
 _LOOK_EVERY = 10.0
+# While a record grows by this share, no probability in it can move by more than that.
+_NOTABLE_GROWTH, _LONGEST_REST = 0.02, 600.0
+
+
+def unchanged_for(report: Report) -> float:
+    """Seconds for which new readings can hardly change a series' answer."""
+    remembered = min(report.observed, report.estimate.settings.window or math.inf)
+    return min(_NOTABLE_GROWTH * remembered, _LONGEST_REST)
 
 
 class _Answer(msgspec.Struct, gc=False):
+    """The parts of a report by which a change is judged."""
+
     alarm: object
     verdict: object
     interval: float
-    quantiles: list[float]
+    quantiles: list[float]  # the 5th, 50th and 95th percentiles of each axis in turn
     readings: int
 
     @classmethod
     def of(cls, report: Report) -> "_Answer":
         advice = report.advice
         return cls(
-            report.silence is None,
+            (report.silence is None, {(type(each), each.time) for each in report.incidents}),
             (report.status, advice.kind, advice.settled, report.unit),
             advice.interval or 0.0,
             [
@@ -59,7 +70,7 @@ class _Sent(msgspec.Struct, gc=False):
     answer: _Answer
     time: float
     credit: float
-    born: float
+    born: float  # when the series began, on the wall clock
 
 
 class Publication:

@@ -23,16 +23,17 @@ _AT_ONCE = 8
 
 
 class Reporter:
-    """Reports on a series with news once `every` seconds have passed since its last report.
+    """Reports on a series with news, once it has rested since its last report.
 
-    It awaits `room` for more after it has delivered some, and rests longer while `busy`.
+    `deliver` takes a report and returns the seconds of that rest. After a failure it is `every`.
+    The reporter awaits `room` after each few reports, and slows down while the service is `busy`.
     """
 
     def __init__(
         self,
         applier: Applier,
         every: float,
-        deliver: Callable[[Report], None],
+        deliver: Callable[[Report], float],
         room: Callable[[], Awaitable[None]],
         busy: Callable[[], bool],
     ) -> None:
@@ -42,6 +43,7 @@ class Reporter:
         """Series whose last report raised an error. No reading is lost by that."""
         self._applier, self._every, self._deliver, self._busy = applier, every, deliver, busy
         self._room = room
+        self._urgent: set[str] = set()
         self._queue: list[tuple[float, str]] = []
         self._next_allowed: dict[str, float] = {}
         self._current: set[str] = set()
@@ -60,6 +62,13 @@ class Reporter:
         if fresh := changed - self.waiting:
             self.waiting |= fresh
             self._enqueue(fresh)
+
+    def hasten(self, names: set[str]) -> None:
+        """Report on these series before all others, rested or not."""
+        if names:
+            self.note(names)
+            self._urgent |= names
+            self._woken.set()
 
     def forget(self, series: str) -> None:
         self.waiting.discard(series)
@@ -84,7 +93,7 @@ class Reporter:
             await self._report(chain([first], left))
 
     async def _until_due(self) -> None:
-        while not self._queue or self._queue[0][0] > time.monotonic():
+        while not (self._urgent or (self._queue and self._queue[0][0] <= time.monotonic())):
             self._woken.clear()
             with suppress(TimeoutError):
                 wait = self._queue[0][0] - time.monotonic() if self._queue else None
@@ -92,6 +101,9 @@ class Reporter:
                     await self._woken.wait()
 
     def _next_due(self) -> str | None:
+        while self._urgent:
+            if (name := self._urgent.pop()) in self.waiting:
+                return name
         now = time.monotonic()
         while self._queue and self._queue[0][0] <= now:
             _, name = heapq.heappop(self._queue)
@@ -108,7 +120,7 @@ class Reporter:
         self._woken.set()
 
     async def _report(self, names: Iterator[str]) -> float:
-        """On the first few together, since a trip to a thread is slow. Returns the CPU time."""
+        """Report on the first few together, since a trip to a thread is slow. Returns CPU time."""
         began, turn, snapshots = time.thread_time(), Turn(), []
         for name in islice(names, _AT_ONCE):
             self.waiting.discard(name)
@@ -124,32 +136,27 @@ class Reporter:
         began = time.thread_time()
         for snapshot, report in zip(snapshots, reports, strict=True):
             if snapshot.series in self._current:  # not reset meanwhile
-                self._ended(snapshot.series, self._delivered(report))
+                self._ended(snapshot.series, report)
         cost += elsewhere + time.thread_time() - began
         await self._room()
         # Far longer means that numba was compiling, which is no reason to rest.
         return min(cost, _BURST / 8)
 
-    def _delivered(self, report: Report | Exception) -> Exception | None:
-        if isinstance(report, Exception):
-            return report
+    def _ended(self, name: str, outcome: Report | Exception) -> None:
         try:
-            self._deliver(report)
-        except Exception as error:
-            return error
-        self.reports += 1
-        return None
-
-    def _ended(self, name: str, error: Exception | None) -> None:
-        if error:
+            if isinstance(outcome, Exception):
+                raise outcome
+            rest = self._deliver(outcome)
+            self.reports += 1
+            self.failing.discard(name)
+        except Exception:
             if not self.failing:
-                log.error("Cannot report on %r.", name, exc_info=error)
+                log.exception("Cannot report on %r.", name)
+            rest = self._every
             self.failing.add(name)
             self._applier.pipeline.count("failed", name)
-        else:
-            self.failing.discard(name)
         self._current.discard(name)
-        self._next_allowed[name] = time.monotonic() + self._every
+        self._next_allowed[name] = time.monotonic() + rest
 
 
 def _timed_reports(snapshots: list[Snapshot]) -> tuple[list[Report | Exception], float]:

@@ -27,7 +27,7 @@ from stream_kde.adapters.service.inbox import Inbox
 from stream_kde.adapters.service.link import Link
 from stream_kde.adapters.service.listener import Listener, Outgoing, Vitals
 from stream_kde.adapters.service.outbox import settle
-from stream_kde.adapters.service.publication import Publication
+from stream_kde.adapters.service.publication import Publication, unchanged_for
 from stream_kde.adapters.service.reporter import Reporter
 from stream_kde.adapters.service.saver import Saver
 from stream_kde.adapters.service.vacancies import Vacancies
@@ -85,7 +85,7 @@ class Service:
         self.url: str | None = None
         self.ready = asyncio.Event()
         self.finishing = False
-        self._source = source
+        self._source, self._every = source, settings.service.every or _EVERY
         self._durable = durable and not settings.service.trial
         self._publish, self._rationed = publish, rationed
         self._publication = Publication(everything=settings.service.every is not None)
@@ -239,8 +239,7 @@ class Service:
             self.applier = await asyncio.to_thread(Applier, settings, None)
             self.inbox = Inbox(unwanted=self._unwanted)
         self.pipeline = self.applier.pipeline
-        every = settings.service.every or _EVERY
-        self.reporter = Reporter(self.applier, every, self._deliver, self._room, self._busy)
+        self.reporter = Reporter(self.applier, self._every, self._deliver, self._room, self._busy)
         self._vacancies = Vacancies(self.pipeline, settings.service.idle)
         if self._source is None:
             self.link = Link(
@@ -359,12 +358,17 @@ class Service:
         await self.ready.wait()
         await job()
 
-    def _deliver(self, report: Report) -> None:
+    def _deliver(self, report: Report) -> float:
+        """Returns the least time until the series' next report."""
         link, now = self.link if self._publish else None, time.time()
         # First, since what listeners announce may be reading the report.
         if link and self._publication.admits(report, now):
             link.outbox.put(Outgoing(report.topic, report.to_json(), retain=True))
         self.dispatcher.tell(lambda listener: listener.on_report(report, now))
+        followed = any(each.follows(report.series) for each in self.dispatcher.listeners)
+        if followed or self.settings.service.every:
+            return self._every
+        return max(self._every, unchanged_for(report))
 
     async def _room(self) -> None:
         if self.link and self._publish:
@@ -414,6 +418,7 @@ class Service:
                 self.pipeline.advance(
                     self.applier.time if self.inbox.size else now, listening_since
                 )
+                self.reporter.hasten(set(self.pipeline.changed))
                 self._take_news()
             self.dispatcher.tell(lambda listener: listener.on_tick(time.time()))
             self.reporter.note(self._publication.overdue(time.time()))

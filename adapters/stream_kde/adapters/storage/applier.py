@@ -72,6 +72,8 @@ class Applier:
                     relay.take(delivery, pipeline.decoder, received)
             except Exception as error:
                 pipeline.count("failed", source_name(delivery.topic), error=error)
+                if relay:  # a fault of ours must not cost the receiver a message
+                    relay.going.append(delivery)
         for reading in record.readings:
             pipeline.add(reading)
         if record.gap:
