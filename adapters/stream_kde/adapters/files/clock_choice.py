@@ -91,8 +91,8 @@ def _clock_of(names: Names, sample: Sample, settings: FileSettings) -> Clock:
         return Clock(names, time_format=settings.time_format)
     kinds = [clock_kind(name, sample) for name in names]
     if kinds == [Kind.NUMBER, Kind.TIME_OF_DAY]:
-        unit = settings.time_unit or "excel"
-        return Clock(names[1:], ((names[0], unit, sample.numbers(names[0])),), dated=False)
+        date = names[0], settings.time_unit or "excel", sample.numbers(names[0])
+        return Clock(names[1:], (date,), dated=False)
     written = max((n + 1 for n, kind in enumerate(kinds) if kind is not Kind.NUMBER), default=0)
     clock, units = Clock(dated=kinds[0] is not Kind.TIME_OF_DAY), [*TIME_PARTS]
     if kinds[0] is Kind.DATE and re.fullmatch(SHORT_DATE, sample.cells[names[0]][0]):
@@ -108,10 +108,10 @@ def _clock_of(names: Names, sample: Sample, settings: FileSettings) -> Clock:
     counted: list[tuple[str, str, Numbers]] = []
     for name, usual in zip(names[written:], units, strict=False):
         # Unnamed parts of a time come largest first.
-        unit = packed_unit(name, sample) if usual == "h" else None
+        found = packed_unit(name, sample) if usual == "h" and written else None
         if usual != "doy" and (written or counted):
-            unit = unit or (written and settings.time_unit) or named_unit(name, sample)
-        counted.append((name, unit or usual, sample.numbers(name)))
+            found = (written and settings.time_unit) or found or named_unit(name, sample)
+        counted.append((name, found or usual, sample.numbers(name)))
     return replace(clock, written=names[:written], counted=tuple(counted))
 
 

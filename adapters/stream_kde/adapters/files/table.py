@@ -179,7 +179,7 @@ class Table:
                 written = " ".join(str(block[name][row]).split())
                 if written and not name.startswith(written):
                     raise FileError(
-                        f"the header comes again with {written[:60]!r} in place of {name!r}{_SEVERAL}"
+                        f"the header comes again with {written[:60]!r} for {name!r}{_SEVERAL}"
                     )
             if self.labelled or not self._clock.written or not self._clock.dated:
                 continue
