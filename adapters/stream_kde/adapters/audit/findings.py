@@ -3,15 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
-from urllib.parse import unquote
 
 from msgspec.structs import replace
 
 from stream_kde.adapters.audit.bench import Field
+from stream_kde.adapters.audit.question import Question
 from stream_kde.adapters.audit.recommending import Decision, decide
 from stream_kde.adapters.audit.totals import devices, traffic_of
 from stream_kde.adapters.audit.tracks import Track, tracking
@@ -35,29 +34,6 @@ if TYPE_CHECKING:
 
 Each = TypeVar("Each")
 _ANY_CHANGE = 1e-9
-
-
-class Question(NamedTuple):
-    """With `n`, a budget. With `error` but no `period`, an accuracy. Otherwise the audit."""
-
-    n: int | None = None
-    period: float | None = None
-    error: float | None = None
-    tolerances: tuple[tuple[str, float], ...] = ()  # by a glob of the field's name
-    trial: bool = False  # try each series' plan on its readings
-    each_alone: bool = False  # also audit each field as if it were sent alone
-    way: str | None = None  # the user's choice for every device
-    system: str | None = None  # that the settings are for
-
-    @property
-    def is_audit(self) -> bool:
-        return not self.n and bool(self.period or not self.error)
-
-    def tolerance(self, series: str) -> float | None:
-        """That of the last glob to match."""
-        field = unquote(fields_of(series) or series)
-        matching = [units for glob, units in self.tolerances if fnmatchcase(field, glob)]
-        return matching[-1] if matching else None
 
 
 class Finding(NamedTuple):

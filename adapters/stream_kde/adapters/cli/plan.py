@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 from msgspec.structs import asdict
 
+from stream_kde.adapters.audit.question import Question
 from stream_kde.adapters.cli.files import FILE_FLAGS, answers_from
 from stream_kde.adapters.cli.options import (
     COUNTER,
@@ -21,7 +21,9 @@ from stream_kde.adapters.cli.options import (
 from stream_kde.adapters.errors import UserError
 
 if TYPE_CHECKING:
-    from stream_kde.adapters.audit.findings import Finding, Question
+    from stream_kde.adapters.audit.findings import Finding
+    from stream_kde.adapters.files.stored import Stored
+    from stream_kde.adapters.pipeline.pipeline import Pipeline
     from stream_kde.adapters.settings import Settings
 
 _SPEC = setting(
@@ -96,9 +98,7 @@ def plan(*, settings: "Settings", paths: tuple[str, ...], **_: Any) -> None:
         _print(findings, question, given)
 
 
-def _question(given: dict[str, Any], settings: "Settings") -> "Question":
-    from stream_kde.adapters.audit.findings import Question
-
+def _question(given: dict[str, Any], settings: "Settings") -> Question:
     question = Question(
         period=settings.override.period,
         each_alone=given["as_csv"] or given["as_json"],
@@ -126,27 +126,32 @@ def _question(given: dict[str, Any], settings: "Settings") -> "Question":
 
 
 def _findings(
-    paths: Sequence[str], given: dict[str, Any], settings: "Settings", question: "Question"
+    paths: Sequence[str], given: dict[str, Any], settings: "Settings", question: Question
 ) -> AbstractContextManager[dict[str, "Finding"]]:
-    from stream_kde.adapters.audit.findings import in_recording, in_state
-    from stream_kde.adapters.runtime.compiling import compiling_explained
-    from stream_kde.adapters.storage.folder import find_state
+    def audit(pipeline: "Pipeline", recording: "Stored") -> dict[str, "Finding"]:
+        from stream_kde.adapters.audit.findings import in_recording
+
+        return in_recording(pipeline, recording, question)
 
     if paths:
         if given["service__state"] or given["series"] != "#":
             raise click.UsageError("--state and --series are for saved state; a FILE takes --value")
         settings = settings.overridden(error=question.error) if question.period else settings
-        return answers_from(paths, settings, partial(in_recording, question=question))
+        return answers_from(paths, settings, audit)
     needs_rows = question.way not in (None, "interval") or question.system == "relay"
     if needs_rows or question.tolerances or given["override__counter"] or given["override__spec"]:
         raise click.UsageError("these flags need a FILE: readings are not saved")
     if not (given["service__state"] or settings.service.state or settings.broker.topics):
         raise click.UsageError("give a FILE, or --state DIR")
+    from stream_kde.adapters.audit.findings import in_state
+    from stream_kde.adapters.runtime.compiling import compiling_explained
+    from stream_kde.adapters.storage.folder import find_state
+
     with compiling_explained():
         return nullcontext(in_state(find_state(settings), given["series"], question))
 
 
-def _print(findings: dict[str, "Finding"], question: "Question", given: dict[str, Any]) -> None:
+def _print(findings: dict[str, "Finding"], question: Question, given: dict[str, Any]) -> None:
     from stream_kde.adapters.audit.recommending import Prices
     from stream_kde.adapters.audit.sheet import to_csv
     from stream_kde.adapters.views.audit_settings import settings_for

@@ -1,0 +1,30 @@
+"""What `plan` was asked. This loads no estimator, so that files can be read while that loads."""
+
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from stream_kde.adapters.names import fields_of
+
+
+class Question(NamedTuple):
+    """With `n`, a budget. With `error` but no `period`, an accuracy. Otherwise the audit."""
+
+    n: int | None = None
+    period: float | None = None
+    error: float | None = None
+    tolerances: tuple[tuple[str, float], ...] = ()  # by a glob of the field's name
+    trial: bool = False  # try each series' plan on its readings
+    each_alone: bool = False  # also audit each field as if it were sent alone
+    way: str | None = None  # the user's choice for every device
+    system: str | None = None  # that the settings are for
+
+    @property
+    def is_audit(self) -> bool:
+        return not self.n and bool(self.period or not self.error)
+
+    def tolerance(self, series: str) -> float | None:
+        """That of the last glob to match."""
+        field = unquote(fields_of(series) or series)
+        matching = [units for glob, units in self.tolerances if fnmatchcase(field, glob)]
+        return matching[-1] if matching else None
