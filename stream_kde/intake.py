@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 
 from stream_kde import state
 from stream_kde.arrays import Floats, ShapeError
+from stream_kde.clock.held import Held
 from stream_kde.clock.rows import OFFLINE
-from stream_kde.clock.screening import presorted
 from stream_kde.clock.stamps import Time, are_times, index_of, second, seconds, without_na
-from stream_kde.clock.timeline import Held, Timeline
+from stream_kde.clock.stored import presorted
+from stream_kde.clock.timeline import Timeline
 
 # Single readings wait in a buffer of so many bytes.
 _BUFFER = 1 << 18

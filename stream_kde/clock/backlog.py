@@ -27,7 +27,8 @@ class Backlog(msgspec.Struct, frozen=True):
     values: np.ndarray
     times: np.ndarray
     lull: int = 0  # live readings since the latest of them
-    among_live: bool = False  # which rules out that they are the live ones, on a clock set back
+    # Whether live readings came between them. If not, these may be the live ones, on a reset clock.
+    among_live: bool = False
 
     @classmethod
     def new(cls) -> Self:
@@ -38,7 +39,7 @@ class Backlog(msgspec.Struct, frozen=True):
         return self.lull >= _LULL or self.times.size >= MOST
 
     def with_holes_among(self, waiting: Rows, floor: float) -> Self:
-        """Those after the floor are found anew, since the rows that wait have changed."""
+        """Find the holes above the floor anew, since the rows that wait have changed."""
         holes = self.holes[self.holes[:, 1] <= floor]
         if floor > -math.inf:
             waiting = joined(gap_at(floor, waiting), waiting)
@@ -51,12 +52,13 @@ class Backlog(msgspec.Struct, frozen=True):
             holes = np.unique(np.vstack((holes, filling)), axis=0)
         return replace(self, holes=holes)
 
-    def gather(self, arrivals: Rows, old: Flags, last: float, since: float) -> tuple[Self, Flags]:
-        """With the `old` arrivals that lie in a hole that began `since`, and which those are."""
-        holes = self.holes[self.holes[:, 0] >= since]
+    def gather(self, arrivals: Rows, old: Flags, last: float) -> tuple[Self, Flags]:
+        """Take those of the `old` arrivals that lie in a hole. Also returns which they are."""
+        holes = self.holes
         inside = old & (holes[:, :1] < arrivals.times) & (arrivals.times < holes[:, 1:2])
         first, stamps = int(old.argmax()), arrivals.times
-        # A clock that had leapt ahead runs on from the hole's start, plus the time since.
+        # A clock that leapt ahead leaves a hole too. When it is put right, it lands as far into
+        # that hole as it has run since the leap. That is a step, and no backlog.
         if not self.times.size and stamps[first] <= stamps[first : first + 2][-1]:
             starts, ends, usual = holes.T
             elapsed = stamps[:first].max(initial=last) - ends
@@ -71,12 +73,12 @@ class Backlog(msgspec.Struct, frozen=True):
         return type(self)(holes, values, times, 0, among_live), taken
 
     def after_live(self, readings: int) -> Self:
-        # Up to a round of them may have come before it.
+        """Count live readings. Those of the backlog's own round may have come before it."""
         lull = self.lull + readings
         return replace(self, lull=lull, among_live=self.among_live or lull > ROUND)
 
     def release(self, coarse: bool, now: float) -> tuple[Self, list[Rows], int]:
-        """What is left, the run in each hole with a mark to end it, and how many were repeats."""
+        """Returns the emptied backlog, each hole's run ended by a gap mark, and the repeats."""
         rows, runs, left = Rows(self.values, self.times), [], [self.holes[:0]]
         known = repeated(rows, coarse)
         new = rows.only(np.flatnonzero(~known)[rows.times[~known].argsort(kind="stable")])

@@ -1,15 +1,19 @@
 """Gives each reading its place in time, once.
 
-Readings wait, sorted, before they are placed for good. They wait longer after disorder or a hole,
-so that a backlog can fill its gap. A reading behind the newest is one of four things:
+The model is a device that sends each reading once, in order, on a clock that may be reset, through
+a network that may delay readings or send them again. So a reading whose stamp is behind the newest
+is explained by what the record already has at that time:
 
-- a *repeat*, if its time and value came before. It counts once.
-- the start of a *step*, if it and those after it cover time that already has other readings. The
-  clock was set back, and they continue one spacing after the newest.
-- *delayed*, if its place is still open, which it takes, or in a hole, which it fills as a backlog.
-- *late* otherwise.
+| the record has | so the reading is | and |
+|---|---|---|
+| the same reading | a *repeat* | counts once |
+| other readings, all along a run | after a *step* of the clock | the run follows the newest |
+| nothing | *delayed* | takes its place |
 
-A stamp far ahead of where the stream carries on is a *stray*.
+Readings wait, sorted, before they are *placed* for good, and the *floor* is the stamp of the last
+one placed. Above the floor the record is known exactly. Below it only landmarks (`repeats`) and
+holes (`holes`) are known: a reading that falls in a hole is a `backlog`, and one that nothing
+explains is *late*, and is dropped. So is a *stray*: a stamp far ahead of where the stream goes on.
 
 Arrivals are judged in rounds of a fixed number, so how they were chunked does not matter.
 """
@@ -24,6 +28,7 @@ from stream_kde.clock.backlog import Backlog
 from stream_kde.clock.repeats import (
     AS_DENSE,
     contradictions,
+    ends_daylight_saving,
     interleaved,
     is_coarse,
     repeated,
@@ -32,11 +37,11 @@ from stream_kde.clock.repeats import (
     with_landmarks,
 )
 from stream_kde.clock.rounds import DEPTH, MOST, ROUND, calm_rounds, deepened, latest_steps
-from stream_kde.clock.rows import HUGE, MISSING, UNHEARD, Rows, gap_at, joined
+from stream_kde.clock.rows import HUGE, Rows, gap_at, joined
 
-# A stream is in order where it rises for this many rows at a time.
+# A turn is where stamps go back. It can be a step only if this many rows then carry on in order.
 _RUN = 16
-# A leap is this many usual steps. Stamps beyond one are strays if they come this few at a time.
+# A leap forward is this many usual steps. Up to so few stamps beyond one are strays.
 _LEAP, _FEW = 8, 8
 
 # Rows in their final order, and the offset that was added to their stamps.
@@ -44,29 +49,29 @@ Placed = list[tuple[Rows, float]]
 
 
 class Order(msgspec.Struct):
-    """All but the waiting rows themselves, which the timeline keeps."""
+    """What is known of a stream's order. The timeline keeps the waiting rows themselves."""
 
     landmarks: np.ndarray
     before_step: np.ndarray  # keys of the last readings before a step, which may yet be resent
     backlog: Backlog
     window: float = math.inf  # the seconds that the estimator remembers
     waiting: int = 0  # the rows that are sorted; those after them have only arrived
-    due: int = ROUND
-    depth: float = float(DEPTH)
-    pauses: float = 0.0
+    due: int = ROUND  # the arrivals that make up the next round
+    depth: float = float(DEPTH)  # how many rows are kept waiting
+    pauses: float = 0.0  # a fading count of the rounds that had a long pause
     last: float = -math.inf  # the stamp of the latest new reading
     overtaken: int = 0  # readings since the newest stamp came
-    shuffled: bool = False
-    coarse: bool = False
+    shuffled: bool = False  # whether the latest round had too many turns to hold a step
+    coarse: bool = False  # whether the clock gives one stamp to several readings
     floor: float = -math.inf  # no place is open before this stamp
     placed: int = 0
-    offset: float = 0.0
+    offset: float = 0.0  # added to stamps, to make up for the steps
     steps: int = 0
-    step_row: int = 0
-    step_from: float = math.inf
-    step_spacing: float = 0.0
-    resending: bool = False
-    unproven: int = 0  # readings before the floor: repeats if a landmark is among them, or late
+    step_row: int = 0  # of the latest step: the rows placed before it,
+    step_from: float = math.inf  # the stamp that the clock left,
+    step_spacing: float = 0.0  # and the usual step between stamps then
+    resending: bool = False  # whether the present run below the floor has met a known reading
+    unproven: int = 0  # its other readings, which are repeats if it has, and otherwise late
     duplicate: int = 0
     late: int = 0
     stray: int = 0
@@ -79,7 +84,7 @@ class Order(msgspec.Struct):
     def advance(self, rows: Rows, final: bool) -> tuple[Placed, Rows, bool]:
         """Take the waiting rows and the arrivals, which are only read.
 
-        Returns those placed, the rest, and whether these are other than the given rows in turn.
+        Returns those placed, the rest, and whether any row was moved, dropped or restamped.
         """
         placed: Placed = []
         copied, shifted = False, bool(self.offset or self.backlog.times.size)
@@ -147,9 +152,7 @@ class Order(msgspec.Struct):
         arrivals = rows.only(slice(self.waiting, stop))
         if not (self.backlog.holes.size and (old := arrivals.times < self.floor).any()):
             return rows
-        # The stamps before a step were those of another clock.
-        since = self.step_from if self.steps else -math.inf
-        self.backlog, taken = self.backlog.gather(arrivals, old, self.last, since)
+        self.backlog, taken = self.backlog.gather(arrivals, old, self.last)
         rows = _keeping(
             rows, np.append(np.arange(self.waiting), self.waiting + np.flatnonzero(~taken)), stop
         )
@@ -158,10 +161,11 @@ class Order(msgspec.Struct):
         return rows
 
     def _place_backlog(self, rows: Rows, placed: Placed) -> None:
+        """Place the backlog's runs, but for the readings that the window has already passed."""
         horizon = self.last - self.window if self.backlog.among_live else -math.inf
         self.backlog, runs, repeats = self.backlog.release(self.coarse, self.last)
         self.duplicate += repeats
-        # The last reading that was placed holds until the next live one.
+        # A gap mark ends the hold of the last live reading where the next live one begins.
         until = gap_at(rows.times[0] if self.waiting else self.floor, rows)
         for run in runs:
             self.landmarks = with_landmarks(self.landmarks, *run, self.placed)
@@ -182,20 +186,23 @@ class Order(msgspec.Struct):
         shuffled = bool(descents > 1 + arrivals.size // _RUN)
         self.coarse = self.coarse or is_coarse(whole.only(slice(max(start - DEPTH, 0), None)))
         near = whole.only(slice(rows.times[:start].searchsorted(arrivals.times.min()), None))
-        known = repeated(near, self.coarse and not shuffled)[-arrivals.size :]
+        known = repeated(near, self.coarse)[-arrivals.size :]
         if self.coarse and shuffled and shares_stamps(rows.times[: start or stop][-DEPTH:]):
-            known[:] = False
+            known[:] = False  # equal readings at one stamp cannot be told from repeats
         if self.before_step.size:
             known |= self._resent_from_before_step(arrivals, known | old)
         if old.any():
             known |= old & np.isin(keys, self._landmark_rows.keys)
 
         cut, stepped = self._far_turn(arrivals, old, known, final)
-        if stepped is None and not (shuffled or self.shuffled):
+        if stepped is None and not shuffled:
             turn, stepped = self._near_turn(near, arrivals, known, final)
             cut = min(cut, turn) if stepped is None else turn
+        if (turn := self._hour_turn(whole, arrivals, known)) <= min(cut, arrivals.size - 1):
+            cut, stepped = turn, float(arrivals.times[turn])
         self.shuffled = shuffled
 
+        # The arrivals from `cut` on are judged in the next round.
         if not old.any() or stepped is not None:
             self.resending |= stepped is None and bool(known[:_RUN].all())
             self._end_resending()
@@ -208,7 +215,11 @@ class Order(msgspec.Struct):
         return self._without_strays(rows, False), stepped
 
     def _resent_from_before_step(self, arrivals: Rows, behind: Flags) -> Flags:
-        """Matches that the stream turned to. Those it ran into are a value meeting its old self."""
+        """Which arrivals repeat readings from just before the latest step.
+
+        After a step the clock passes through the same stamps again, so a steady value matches its
+        earlier readings without being resent. A match is a repeat only if the stamps jumped to it.
+        """
         match, steps = np.isin(arrivals.keys, self.before_step), np.diff(arrivals.times)
         starts = match & np.append(True, ~match[:-1])
         steps = np.append(arrivals.times[0] - self.last, np.where(behind[:-1], -1, steps))
@@ -219,7 +230,10 @@ class Order(msgspec.Struct):
     def _far_turn(
         self, arrivals: Rows, old: Flags, known: Flags, final: bool
     ) -> tuple[int, float | None]:
-        """Where stamps from before the floor begin a step, or begin to be too few to tell."""
+        """Look for a step to below the floor. Returns its index and the stamp that it went to.
+
+        With no stamp, the index is where a run begins that is still too short to judge.
+        """
         edges = np.flatnonzero(np.diff(old, prepend=False, append=False)).reshape(-1, 2)
         for start, stop in edges[(np.diff(edges)[:, 0] >= _RUN) | (edges[:, 1] == old.size)]:
             run, matches = arrivals.only(slice(start, stop)), np.flatnonzero(known[start:stop])
@@ -233,18 +247,20 @@ class Order(msgspec.Struct):
         return old.size, None
 
     def _is_new(self, run: Rows, matched: bool, final: bool) -> bool:
-        """Whether the landmarks show that a run from before the floor is no repeat."""
+        """Whether a run below the floor has other readings than the record, by the landmarks.
+
+        `matched` says that some of its readings are known.
+        """
         low, high, numbers = run.times.min(), run.times.max(), self.landmarks[:, 0]
         stamps = np.append(self.landmarks[:, 1], self.floor)
         crossed = (numbers >= self.step_row) & (low <= stamps[:-1]) & (stamps[:-1] <= high)
         if contradictions(self._landmark_rows.only(crossed), run):
             return True
-        if matched or (self.resending and run.size < ROUND):
+        if matched:
             return False
-        # A short shuffled run may not yet have brought the landmarks that it spans.
-        whole = run.size >= 8 * ROUND or (np.diff(run.times) >= 0).all()
+        # A repeat would have brought the landmarks that it crosses, unless the network lost one.
         enough = 1 if final or (self.unproven > MOST and not self.resending) else 2
-        if whole and crossed.sum() >= enough and run.size >= AS_DENSE * np.ptp(numbers[crossed]):
+        if crossed.sum() >= enough and run.size >= AS_DENSE * np.ptp(numbers[crossed]):
             return True
         # A repeat has no more rows than lie between the landmarks around it.
         ends = np.sort((stamps[:-1], stamps[1:]), axis=0)
@@ -254,7 +270,7 @@ class Order(msgspec.Struct):
     def _near_turn(
         self, near: Rows, arrivals: Rows, known: Flags, final: bool
     ) -> tuple[int, float | None]:
-        """Where a run that goes back among the waiting rows begins a step, or is too short yet."""
+        """Like `_far_turn`, for a step to a stamp among the waiting rows, which are `near`."""
         new = np.flatnonzero(~known & arrivals.readings)
         stamps = np.append(self.last, arrivals.times[new])
         turns = np.flatnonzero(np.diff(stamps) < 0)
@@ -276,12 +292,29 @@ class Order(msgspec.Struct):
             first = first.only(first.readings & (low <= first.times) & (first.times <= high))
             # Among repeats, new readings may be ones that were lost the first time.
             lost = known[start:stop][again].any() and not unbroken(first.times)
-            if contradictions(first, run) >= 3 or (interleaved(first, run) and not lost):
+            if contradictions(first, run) >= 3 or (
+                interleaved(first.times, run.times) and not lost
+            ):
                 return start, float(arrivals.times[start])
         return known.size, None
 
+    def _hour_turn(self, whole: Rows, arrivals: Rows, known: Flags) -> int:
+        """The index at which daylight saving ends while the value is steady, or the round's size.
+
+        Such readings are the same as those of the hour before, so only the stamps can tell.
+        """
+        rows = np.flatnonzero(arrivals.readings)
+        stamps = np.append(self.last if self.waiting else arrivals.times[0], arrivals.times[rows])
+        steps = latest_steps(whole.times)
+        turns = ends_daylight_saving(stamps, steps[steps.size // 2] if steps.size else 0.0)
+        for turn in np.flatnonzero(turns & np.append(True, ~known[rows])[:-1]):
+            values = arrivals.values[rows[turn : turn + _RUN]]
+            if (values[stamps[turn + 1 : turn + 1 + _RUN] <= stamps[turn]] == values[0]).all():
+                return int(rows[turn])
+        return arrivals.size
+
     def _merged(self, rows: Rows, new: np.ndarray, stop: int) -> Rows:
-        """With the `new` rows among the waiting ones, and the others before `stop` gone."""
+        """Sort the `new` rows in among the waiting ones, and drop other arrivals before `stop`."""
         start, stamps = self.waiting, rows.times[new[rows.only(new).readings]]
         if stamps.size:
             newest = rows.times[start - 1] if start else -math.inf
@@ -296,21 +329,18 @@ class Order(msgspec.Struct):
             self.last = float(stamps[-1])
         order = np.append(np.arange(start), new)
         order = order[rows.times[order].argsort(kind="stable")]
-        marks = np.flatnonzero(np.isin(rows.values[order[1:], 0], (MISSING, UNHEARD))) + 1
-        if marks.size and not self.shuffled and (steps := latest_steps(rows.times[order])).size:
-            # A gap was announced wrongly if a reading from long before it comes afterwards.
-            before = order[marks - 1]
-            far = rows.times[order[marks]] - rows.times[before] > _LEAP * np.median(steps)
-            order = np.delete(order, marks[far & (before > order[marks])])
         self.waiting = order.size
         return _keeping(rows, order, stop)
 
     def _without_strays(self, rows: Rows, final: bool) -> Rows:
-        """Deal with stamps far ahead of the latest: finally, or if the stream cannot reach them."""
+        """Drop the few waiting stamps that lie a leap ahead of the latest arrival.
+
+        Until `final`, they are kept as long as the stream could reach them while they wait.
+        """
         waiting = rows.only(slice(self.waiting))
         stamps = waiting.times[waiting.readings]
         now = int(stamps.searchsorted(self.last, "right"))
-        # One stamp alone is not enough to empty a window.
+        # A last stamp that would alone empty the window is suspect too.
         now -= bool(final and 1 < now == stamps.size and stamps[-1] - stamps[-2] > self.window)
         if now == stamps.size or not (steps := latest_steps(stamps[:now])).size:
             return rows
@@ -329,14 +359,13 @@ class Order(msgspec.Struct):
         return rows
 
     def _step_back(self, rows: Rows, stamp: float, placed: Placed) -> Rows:
+        """Place all that waits, and offset what follows so that it carries on one spacing later."""
         last = rows.only(slice(max(self.waiting - ROUND // 2, 0), self.waiting))
         keys = last.keys
         steps = latest_steps(last.times if last.size > 1 else rows.times[: self.waiting + _RUN])
         rows = self._place(rows, self.waiting, placed)
         self.step_spacing = float(steps[steps.size // 2]) if steps.size else 0.0
         self.offset += self.floor + self.step_spacing - stamp
-        # Rounding must not take the next time behind the last.
-        self.offset += 4 * math.ulp(abs(self.offset) + abs(stamp)) * (not self.step_spacing)
         self.steps, self.step_row, self.step_from = self.steps + 1, self.placed, self.floor
         self.floor = self.last = stamp
         self.before_step, self.depth = keys, float(DEPTH)
@@ -350,7 +379,7 @@ class Order(msgspec.Struct):
         self.floor, self.before_step = float(part.times[-1]), self.before_step[:0]
         self.waiting, self.placed = self.waiting - count, self.placed + count
         while self.offset:
-            # The offset is given back when the clock leaps past where it stepped from.
+            # The offset ends at a silence that is longer than it, or when the clock is put right.
             stamps, earlier = part.times, np.append(previous, part.times[:-1])
             passes = (earlier < self.step_from) & (self.step_from <= stamps)
             leaps = stamps - earlier > _LEAP * self.step_spacing
@@ -377,6 +406,6 @@ class Order(msgspec.Struct):
 
 
 def _keeping(rows: Rows, kept: np.ndarray, stop: int) -> Rows:
-    """In place: of the rows before `stop`, only these."""
+    """Of the rows before `stop`, keep only those at `kept`. This works in place."""
     rows.put(stop - kept.size, rows.only(kept))
     return rows.only(slice(stop - kept.size, None))

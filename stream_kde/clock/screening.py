@@ -1,12 +1,11 @@
-"""What is done to readings before their order is judged: bad ones go, and a shuffle is sorted."""
+"""Drops and counts the readings that cannot be used, before their order is judged."""
 
 import math
 
 import numpy as np
 
 from stream_kde.arrays import Floats, Integers
-from stream_kde.clock.rounds import MOST
-from stream_kde.clock.rows import ALIVE, HUGE, MISSING, OFFLINE, UNHEARD, Rows
+from stream_kde.clock.rows import ALIVE, HUGE, MISSING, OFFLINE, UNHEARD
 from stream_kde.jit import compiled
 
 FAULTS = ("nan", "infinite", "out_of_bounds")
@@ -15,21 +14,6 @@ _NAN, _INFINITE, _OUT_OF_BOUNDS = range(3)
 _FOREVER = 1e33
 # A smaller number has too few digits to place, and counts as 0.
 _TINY = float(np.finfo(np.float64).tiny)
-_GLANCE = 127  # rows between those that are looked at for any sign of shuffling
-
-
-def presorted(values: Floats, times: Floats) -> Rows:
-    """Sorted, if they are shuffled or newest first and too many to wait for their places."""
-    rows = Rows(values, times)
-    if rows.size <= MOST or not (times[1::_GLANCE] < times[:-1:_GLANCE]).any():
-        return rows
-    turns = np.flatnonzero(times[1:] < times[:-1])
-    # After a clock's step, or a resend, a long run follows.
-    if np.sum(np.diff(turns) < 8) < 1000:
-        return rows
-    if turns.size > np.sum(times[1:] > times[:-1]):
-        rows = rows.only(slice(None, None, -1))
-    return rows.only(rows.times.argsort(kind="stable"))
 
 
 @compiled
@@ -43,7 +27,10 @@ def screen(
     nan_is_gap: bool,
     faults: Integers,
 ) -> tuple[int, float, bool]:
-    """Squeeze out the bad rows from `start` on. Returns the rows, `latest` and if any is a mark."""
+    """Remove the bad rows from `start` on, in place, and count them in `faults`.
+
+    Returns how many rows are left, the latest reading's stamp, and whether any row is a mark.
+    """
     rows, marked = start, False
     for i in range(start, times.size):
         time, mark, fault = times[i], values[i, 0], -1
@@ -53,7 +40,7 @@ def screen(
                 fault = _NAN
             elif fault != _NAN and not low <= value <= high:
                 fault = _INFINITE if abs(value) > HUGE else _OUT_OF_BOUNDS
-            # -0.0 stays as it is, as it does where all is good.
+            # -0.0 is kept, as it is in chunks that need no screening.
             values[rows, axis] = 0.0 if 0 < abs(value) < _TINY else value
         mark = MISSING if fault == _NAN and nan_is_gap else mark
         if not abs(time) < _FOREVER:
@@ -74,7 +61,7 @@ def screen(
 @compiled
 def all_good(values: Floats, times: Floats, start: int, low: float, high: float) -> bool:
     numbers, stamps, good = values.reshape(-1)[start * values.shape[1] :], times[start:], True
-    # Memory is read faster from two places at once.
+    # Stamps and values share a loop, because memory is read faster from two places at once.
     for i in range(stamps.size):
         good &= _is_plain(numbers[i], low, high) & (abs(stamps[i]) < _FOREVER)
     others = numbers[stamps.size :]

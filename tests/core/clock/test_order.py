@@ -296,3 +296,68 @@ def test_a_run_from_millions_of_readings_back_waits_for_a_landmark(stepped):
     assert timeline.order.steps == stepped
     assert timeline.skips.keys() == {"late" if stepped else "duplicate"}
     assert (timeline.readings > size + 2 * MOST) if stepped else (timeline.readings == size)
+
+
+@pytest.mark.parametrize("spacing", [1, 10, 600])
+@pytest.mark.parametrize("steady", [0.1, 24], ids=["at first", "throughout"])
+def test_the_end_of_daylight_saving_keeps_its_hour_however_steady_the_value(spacing, steady):
+    since = np.arange(-7200.0, 7200, spacing)
+    stamps = pd.Timestamp("2026-10-25 03:00").timestamp() + since - 3600 * (since >= 0)
+    values = np.where(stamps - stamps[0] < 3600 * (1 + steady), 5.0, VALUES[: since.size])
+    for cuts in (), np.arange(7, since.size, 301):
+        timeline, (_, times, _) = timeline_of(values, stamps, cuts)
+        assert (timeline.order.steps, timeline.skips) == (1, {})
+        np.testing.assert_array_equal(times, stamps[0] + 7200 + since)
+
+
+def test_a_whole_hour_of_a_varying_value_that_is_sent_again_counts_once():
+    rows = np.r_[:720, 360:1000]
+    timeline, _ = timeline_of(VALUES[rows], 10.0 * rows)
+    assert (timeline.order.steps, timeline.skips) == (0, {"duplicate": 360})
+
+
+def test_shuffled_readings_on_a_coarse_clock_are_all_kept():
+    rows = jumbled(ROWS[:5000], 20)
+    assert timeline_of(VALUES.round()[rows], rows // 10)[0].readings == 5000
+
+
+def test_a_resend_that_brings_readings_lost_the_first_time_is_no_step():
+    first = ROWS[:3000][(ROWS[:3000] < 2900) | (rng(0).random(3000) < 0.6)]
+    rows = np.r_[first, 2900:5000]
+    timeline, _ = timeline_of(VALUES[rows], TIMES[rows])
+    assert (timeline.order.steps, timeline.readings) == (0, 5000)
+
+
+def test_a_step_is_found_where_stamps_are_uneven_and_values_often_the_same():
+    times = rng(0).integers(1, 3, 3000).cumsum() - 300.0 * (ROWS[:3000] >= 2000)
+    assert timeline_of(rng(1).integers(2, size=3000), times)[0].order.steps == 1
+
+
+def test_a_resend_after_a_step_is_not_compared_with_readings_from_before_it():
+    times, rows = TIMES - 3600 * (ROWS >= 6000), np.r_[:9000, 7000:12_000]
+    timeline, _ = timeline_of(VALUES[rows], times[rows])
+    assert (timeline.order.steps, timeline.skips) == (1, {"duplicate": 2000})
+
+
+def test_a_short_resend_from_just_below_the_floor_is_never_late():
+    for run in range(500, 800, 3):
+        rows = np.r_[: 2048 - run % 16, 2048 - run : 3000]
+        assert timeline_of(VALUES[rows], TIMES[rows])[0].skips.keys() == {"duplicate"}
+
+
+def test_a_clock_that_is_put_nearly_right_leaves_no_outage():
+    times = TIMES - 86_400 * (ROWS >= 5000) + 86_390 * (ROWS >= 6000)
+    assert timeline_of(VALUES, times)[1][1][-1] == TIMES[-1]
+
+
+def test_a_clock_that_is_set_back_into_a_hole_keeps_a_window_filled():
+    times = TIMES + 1e6 * (ROWS >= 2000) - 5e5 * (ROWS >= 10_000)
+    estimate = fitted(VALUES + 100 * (ROWS >= 10_000), times, window=3000).estimate()
+    assert estimate.quantile(0.5) > 50
+
+
+def test_the_last_readings_after_an_outage_are_no_strays_in_a_shuffled_record():
+    times = TIMES[:300] + 1e4 * (ROWS[:300] >= 295)
+    rows = np.r_[np.delete(jumbled(ROWS[:300], 1e9), 0), jumbled(ROWS[:300], 1e9)[0]]
+    rows = np.r_[rows[rows != 40], 40]
+    assert timeline_of(VALUES[rows], times[rows])[0].skips == {}

@@ -2,16 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
 
 import numpy as np
 
 from stream_kde.adapters.files.batches import Batch, sorted_batches
 from stream_kde.adapters.files.spool import Spool
-from stream_kde.arrays import Floats
-
-_SHORTEST_RUN = 8  # After a clock's step back, at least this many rows carry on from there.
-_MOST_RUNS = 1_000
+from stream_kde.clock.stored import Runs, need_sorting
 
 
 def in_order(
@@ -48,40 +44,9 @@ def in_order(
         yield from sorted_batches(recall()) if sort else recall()
 
 
-class _Runs:
-    """One series' rising runs, each as its first and last time."""
-
-    def __init__(self) -> None:
-        self.spans: list[tuple[float, float]] = []
-        self.turns = self.strays = 0
-        self._tail: Floats = np.empty(0)
-
-    def add(self, times: Floats) -> None:
-        joined = np.append(self._tail, times)
-        turns = np.flatnonzero(np.diff(joined) < 0)
-        overtaken = joined[np.minimum(turns + 3, len(joined) - 1)] > joined[turns]
-        soon = np.diff(turns, append=len(joined) + _SHORTEST_RUN) < _SHORTEST_RUN
-        self.turns += len(turns)
-        self.strays += int(np.count_nonzero(overtaken | soon))
-        if self.turns < _MOST_RUNS:
-            start = self.spans.pop()[0] if self.spans else joined[0]
-            starts, ends = [start, *joined[turns + 1]], [*joined[turns], joined[-1]]
-            self.spans += zip(starts, ends, strict=True)
-        self._tail = joined[-1:].copy()
-
-    def fit_together(self) -> bool:
-        """Whether the runs are pieces of one record, as in a ring buffer or joined exports."""
-        covered = sum(end - start for start, end in self.spans)
-        return 0 < self.turns < _MOST_RUNS and all(
-            0 < after[0] - before[1] < covered for before, after in pairwise(sorted(self.spans))
-        )
-
-
 def _needs_sorting(batches: Iterable[Batch]) -> bool:
-    runs: dict[str, _Runs] = defaultdict(_Runs)
+    runs: dict[str, Runs] = defaultdict(Runs)
     for batch in batches:
         for column in batch:
             runs[column.series].add(column.times)
-    turning = [each for each in runs.values() if each.turns]
-    strays, turns = sum(each.strays for each in turning), sum(each.turns for each in turning)
-    return strays > max(2, turns / 2) or all(each.fit_together() for each in turning)
+    return need_sorting(runs.values())

@@ -1,8 +1,8 @@
-"""Puts back in their stored order the rows of a clock that stepped back, which sorting interleaves.
+"""Puts back in their stored order the rows around a clock's step, which sorting has interleaved.
 
-In order of time such rows alternate between two runs, of which one was stored after the other. So
-do those of a table that was dealt out among files. But only after a step does each run alone keep
-the pace that the rows had before.
+A step is known as in `clock.order`: a run of rows covers the same time as the run stored before it.
+So do the shares of a table that was dealt out among files, but each of those is sparser than the
+rows that came earlier.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,13 +10,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from stream_kde.arrays import Floats, Integers
+from stream_kde.clock.repeats import interleaved
+from stream_kde.clock.stored import SHORTEST_RUN
 
 Columns = dict[str, np.ndarray]
 
 _BLOCK = 1 << 20  # rows in memory; a step may repeat a quarter as many
-_APART = 64  # rows, past which two turns are not of the same step
-_LEAST_TURNS, _LEAST_BEFORE = 3, 8
-_SLOWER = 1.5  # the pace of a run that is one of two shares is 2
+_APART = 64  # rows between a step and a place where a block may be cut
+_SPARSER = 1.5  # a run that is one of two shares has steps twice as long
 
 
 def with_steps_restored(parts: Iterable[Columns]) -> Iterator[Columns]:
@@ -48,21 +49,29 @@ def in_order(columns: Columns, newest: float) -> Columns:
 
 
 def _order(times: Floats, rows: Integers) -> Integers:
-    order, turns = np.arange(rows.size), np.flatnonzero(rows[1:] < rows[:-1])
-    if turns.size < _LEAST_TURNS:
-        return order
-    firsts = np.flatnonzero(np.diff(turns, prepend=-2 * _APART) > _APART)
-    for close in np.split(turns, firsts[1:]):
-        if close.size >= _LEAST_TURNS and (first := int(close[0])) >= _LEAST_BEFORE:
-            start, stop = max(first - _APART, 0), min(int(close[-1]) + _APART, rows.size)
-            stored = start + rows[start:stop].argsort(kind="stable")
-            steps = np.diff(times[stored])
-            back = np.flatnonzero(steps < 0)
-            first_run = steps[first - start : back[0]] if back.size == 1 else steps[:0]
-            pace = np.median(np.diff(times[start:first]))
-            if first_run.size and np.median(first_run) <= _SLOWER * pace:
-                order[start:stop] = stored
-    return order
+    """The order in which to take rows that are sorted by time, and were stored as `rows`."""
+    if (rows[1:] > rows[:-1]).all():
+        return np.arange(rows.size)
+    stored = rows.argsort(kind="stable")
+    keys = times[stored]
+    edges = np.r_[0, np.flatnonzero(np.diff(keys) < 0) + 1, keys.size]
+    turns = edges[1:-1]
+    # For speed, leave out the turns that are undone within three rows, as jitter's are.
+    deep = keys[np.minimum(turns + 2, keys.size - 1)] <= keys[turns - 1]
+    for run in np.flatnonzero(deep & (np.diff(edges[:-1]) > SHORTEST_RUN)):
+        before, after = np.split(keys[edges[run] : edges[run + 2]], [edges[run + 1] - edges[run]])
+        if _stepped(before, after):
+            # The rows that repeat the time then sort just after the last row before the step.
+            after.clip(min=before[-1], out=after)
+    return stored[keys.argsort(kind="stable")]
+
+
+def _stepped(before: Floats, after: Floats) -> bool:
+    earlier, first = np.split(before, [before.searchsorted(after[0])])
+    again = after[after <= before[-1]]
+    if earlier.size < SHORTEST_RUN or not interleaved(first[first <= again[-1]], again):
+        return False
+    return bool(np.median(np.diff(first)) <= _SPARSER * np.median(np.diff(earlier[-_APART:])))
 
 
 def _joined(parts: list[Columns]) -> Columns:

@@ -1,0 +1,69 @@
+"""Whether a stored record, such as a file or one call's arrays, must be sorted before it is read.
+
+`order` copes with a clock's steps, with rows that are sent twice and with a few late ones, and
+sorting would mix the two sides of a step. So a record is sorted only if it is shuffled, or is made
+of whole pieces in the wrong order, as a ring buffer is.
+"""
+
+from collections.abc import Collection
+from itertools import pairwise
+
+import numpy as np
+
+from stream_kde.arrays import Floats
+from stream_kde.clock.rounds import MOST
+from stream_kde.clock.rows import Rows
+
+SHORTEST_RUN = 8  # at least this many rows carry on from a clock's step
+_MOST_RUNS = 1_000
+_GLANCE = 127  # rows between those that are looked at for any sign of shuffling
+
+
+class Runs:
+    """The stretches in which one series' times rise. A *turn* is where they go back."""
+
+    def __init__(self) -> None:
+        self.spans: list[tuple[float, float]] = []  # each run's first and last time
+        self.turns = 0
+        self.brief = 0  # turns that are soon undone or followed by another, unlike a step
+        self._tail: Floats = np.empty(0)
+
+    def add(self, times: Floats) -> None:
+        joined = np.append(self._tail, times)
+        turns = np.flatnonzero(np.diff(joined) < 0)
+        undone = joined[np.minimum(turns + 3, len(joined) - 1)] > joined[turns]
+        followed = np.diff(turns, append=len(joined) + SHORTEST_RUN) < SHORTEST_RUN
+        self.turns += len(turns)
+        self.brief += int(np.count_nonzero(undone | followed))
+        if self.turns < _MOST_RUNS:
+            start = self.spans.pop()[0] if self.spans else joined[0]
+            starts, ends = [start, *joined[turns + 1]], [*joined[turns], joined[-1]]
+            self.spans += zip(starts, ends, strict=True)
+        self._tail = joined[-1:].copy()
+
+    def fit_together(self) -> bool:
+        """Whether the runs are pieces of one record: none overlaps another, or lies far off."""
+        covered = sum(end - start for start, end in self.spans)
+        return self.turns < _MOST_RUNS and all(
+            0 < after[0] - before[1] < covered for before, after in pairwise(sorted(self.spans))
+        )
+
+
+def need_sorting(series: Collection[Runs]) -> bool:
+    turning = [runs for runs in series if runs.turns]
+    brief, turns = sum(runs.brief for runs in turning), sum(runs.turns for runs in turning)
+    return brief > max(2, turns / 2) or (turns > 0 and all(map(Runs.fit_together, turning)))
+
+
+def presorted(values: Floats, times: Floats) -> Rows:
+    """Sorted, if they need it and are too many to wait in `order` for their places."""
+    rows, runs = Rows(values, times), Runs()
+    if rows.size <= MOST or not (times[1::_GLANCE] < times[:-1:_GLANCE]).any():
+        return rows
+    runs.add(times)
+    if runs.brief < _MOST_RUNS or not need_sorting([runs]):
+        return rows
+    if runs.turns > np.sum(times[1:] > times[:-1]):
+        # Newest first, so rows that share a stamp are reversed too.
+        rows = rows.only(slice(None, None, -1))
+    return rows.only(rows.times.argsort(kind="stable"))
