@@ -35,8 +35,19 @@ def series_name(source: str, *paths: tuple[str, ...]) -> str:
     """The name of the field at a path of keys, or of the joint series of several."""
     if paths in (((),), ((MAIN_FIELD,),)):
         return source
-    fields = (".".join(_escape(_IN_KEY, key) for key in path) for path in paths)
-    return f"{source}/.{','.join(fields)}"
+    return f"{source}/.{','.join(map(field_name, paths))}"
+
+
+@lru_cache(maxsize=4096)
+def field_name(path: tuple[str, ...]) -> str:
+    """A path of keys, as it stands in a series' name."""
+    return ".".join(_escape(_IN_KEY, key) for key in path)
+
+
+def labels_of(series: str) -> list[tuple[str, str]]:
+    """The keys and values in a name that say which device it is of."""
+    pairs = (label.partition("=") for label in source_of(series).partition("/@")[2].split(","))
+    return [(unquote(key), unquote(text)) for key, mark, text in pairs if mark]
 
 
 def topic_of(series: str) -> str:

@@ -306,6 +306,8 @@ def test_messages_in_the_shapes_of_real_devices(shared):
             expected = [{"field": "b", "value": 4.5, "time": None}]
         if case["payload"] == "-127.00":  # a fault code
             expected = []
+        if '"s":88.5' in case["payload"]:  # SenML's sum
+            expected = [{"field": "energy.sum", "value": 88.5, "time": None}]
         assert sum(map(len, probe.fed.values())) == len(expected), case
         for reading in expected:
             field = "" if reading["field"] == "value" else reading["field"]

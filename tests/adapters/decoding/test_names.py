@@ -1,5 +1,7 @@
 """What a series is called, and how devices that share a topic are told apart."""
 
+import math
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,7 +16,7 @@ def test_names_stay_the_same_when_the_cache_of_fields_is_emptied():
     for k in range(6000):
         probe.send({f"k{k}": 1}, topic=f"new/{k}")
     assert probe.send({"x": 2}, NOW + 1).fed == {"t/.x": [(1, NOW), (2, NOW + 1)]}
-    assert len(probe.decoder._roots) < 6000
+    assert len(probe.decoder._sources) < 6000
 
 
 awkward = st.text("a/.@,=%2E+#\0\ud800\uffff", max_size=3)
@@ -69,7 +71,7 @@ def test_ids_that_keep_coming_back_are_devices(others, start):
     assert {name: probe.values(name) for name in probe.series} == {
         f"{start}id={number}": [number] * 20 for number in (1, 2, 3)
     }
-    assert probe.notes == {"several_devices": 1}
+    assert probe.notes == {"read_again": 1}
 
 
 def test_devices_known_by_their_ids_stay_apart_after_a_restart():
@@ -87,4 +89,7 @@ def test_devices_known_by_their_ids_stay_apart_after_a_restart():
     ids=["one device", "wrapping", "rebooting", "redelivered", "daily", "shared"],
 )
 def test_ids_that_count_messages_split_nothing(ids):
-    assert list(send_ids(Probe(), ids).fed) == ["t"]
+    probe = Probe()
+    for second, number in enumerate(ids):
+        probe.send({"id": number, "value": math.sin(second / 30)}, NOW + second)
+    assert probe.series == ["t"]

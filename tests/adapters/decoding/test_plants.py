@@ -126,7 +126,7 @@ def test_a_sensor_may_be_a_reading(levels):
 
 def test_a_device_that_had_its_topic_to_itself_keeps_its_name_across_restarts():
     probe, later = Probe(), Probe()
-    for second in range(6):
+    for second in range(-600, 0):
         probe.send({"id": 1, "value": 1}, NOW + second)
     later.import_state(probe.export_state())
     later.send({"id": 2, "value": 2}, NOW + 7).send({"id": 1, "value": 1}, NOW + 8)
@@ -178,7 +178,7 @@ def test_a_unit_of_another_kind_is_another_series():
         ("lock/door/pin", "4711"),
         ("car/a", [{"name": "gps_lat", "value": 48.8}, {"entity_id": "a.b_longitude", "state": 2}]),
         ("lock/door", {"Pin": 4711, "door_code": 1, "code": 2.5, "raw_code": 3, "passphrase": 4}),
-        ("lock/door", {"secret": {"pin": 1.5}, "pin": {"new": 1}, "id": {"a": 1}}),
+        ("lock/door", {"secret": {"pin": 1.5}, "pin": {"new": 1}}),
         ("car/a", {"home_lat": 48.8, "lat1": 48.8, "ping": {"lat": 48.8}, "speed": {"lon": 2.3}}),
         ("ha/sensor/phone_latitude/state", "48.85"),
         ("phone/a", {"lat": 48.85, "lon": 2.35, "gps": [48.85, 2.35], "latitude_i": 488500000}),

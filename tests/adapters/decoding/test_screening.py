@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from support.probe import NOW, message
 
+from stream_kde.adapters.decoding.roles.angles import DEGREES, RADIANS, circle_of
 from stream_kde.adapters.pipeline.pipeline import Pipeline
-from stream_kde.adapters.pipeline.screening import DEGREES, RADIANS, Screen, circles_of
+from stream_kde.adapters.pipeline.screening import Screen
 from stream_kde.adapters.settings import Settings, TopicSettings
 
 
@@ -51,11 +52,13 @@ def test_a_code_that_stands_far_apart_is_a_gap(code, centre, spread, rows):
     ("name", "values"),
     [
         ("t", [-127, 21, -127]),
-        ("t", [0, 0, 65535]),
+        ("t", [3, 4, 65535]),
+        *[("t", [70.1, code]) for code in (-196.6, -252, -254, 9.9e37, 9.91e37)],
+        ("t", [20.1, 20.3, -250]),
         ("t", [3, 4, -99]),
         ("t", [20, 21, 99.9]),
         ("t", [412, 409, 9999]),
-        ("t/.humidity", [999]),
+        ("t/.humidity", [41, 43, 999]),
         ("t/.setpoint", [20, -999]),
     ],
 )
@@ -79,6 +82,8 @@ def test_a_code_that_nobody_would_choose_needs_little_evidence(name, values):
         ("t", [0, 999, 0, 250, 999, 100]),
         ("t", [0, 9999, 500, 9999]),
         ("t", [0, -200, 100, -200]),
+        ("t/.battery_power", [0, -200, 0, -250]),
+        ("t/.ao", [0, 32767, 0, 32767]),
         ("t", [20, 20, 99, 99, 20]),
         ("t", [20, 21, 19, 20, 99, 99, 98]),
         ("t", [20.4, 20.4, 99]),
@@ -95,9 +100,9 @@ def test_a_real_value_stays(name, values):
 
 
 def test_bounds_say_what_is_real_whatever_the_name():
-    assert gaps([5, 999], "t/.position") == [999]
-    assert gaps([5, 99], bounds=(0, 50)) == [99]
-    assert gaps([5, 999, 9999], "t/.position", bounds=(0, 1000)) == [9999]
+    assert gaps([5.1, 5.3, 99], "t/.position") == []
+    assert gaps([5.1, 5.3, 99], "t/.position", bounds=(0, 50)) == [99]
+    assert gaps([5, 6, 999, 9999], "t/.position", bounds=(0, 1000)) == [9999]
 
 
 def test_missing_names_more_codes_for_one_field_or_turns_the_customary_off():
@@ -114,7 +119,10 @@ def test_codes_are_in_the_report_and_the_range_is_saved():
     later.import_series("t", pipeline.export_series("t"))
     later.take(message("99", NOW + 5))
     report = later.report("t")
-    assert (report.readings, report.skipped) == (2, {"fault_code": 2, "not_a_number": 1})
+    assert (report.readings, report.skipped) == (
+        2,
+        {"fault_code": 2, "not_a_number": 1, "missing": 1},
+    )
 
 
 def test_one_axis_with_a_code_makes_a_gap_of_the_point():
@@ -130,8 +138,9 @@ def test_compass_directions_are_told_by_their_names():
     others = ["a/.direction", "a/.bearing_temp", "a/.bearing_degC", "a/.yaw (rad/s)"]
     others += ["a/.wind_dir_std", "a/.yaw (deg/s)", "a/.wind_speed", "wind_direction/.battery"]
     others += ["a/.wind_dir,wind_speed", "azimuth/motor/current"]
-    assert list(filter(circles_of, angles + others)) == angles
-    assert circles_of("a/.heading_rad") + circles_of("a/.Heading (°)") == (RADIANS, DEGREES)
+    assert [name for name in angles + others if circle_of(name, np.ones(1))] == angles
+    assert circle_of("a/.heading_rad", np.zeros(1)) == RADIANS
+    assert circle_of("a/.Heading (°)", np.array([1.234])) == DEGREES
 
 
 def test_a_direction_in_radians_has_a_turn_of_its_own():
@@ -164,7 +173,7 @@ def test_a_direction_is_circular_unless_it_has_bounds_or_was_saved_as_linear():
     assert (report.circular, bounded.report("mast/.wind_dir").circular) == ((0, 360), None)
     assert (report.quantiles["0.5"] + 180) % 360 - 180 == pytest.approx(2, abs=3)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("stream_kde.adapters.pipeline.series.circles_of", lambda _: ())
+        patch.setattr("stream_kde.adapters.pipeline.screening.circle_of", lambda *_: None)
         (linear := Pipeline()).extend("mast/.wind_dir", values, times)
     for saved in (pipeline, linear):
         (later := Pipeline()).import_series("mast/.wind_dir", saved.export_series("mast/.wind_dir"))

@@ -91,7 +91,7 @@ def test_a_death_is_a_gap_unless_it_is_of_an_earlier_session():
 
 
 def test_templates_units_and_compression():
-    members = [metric(-2, "rpm", kind=spb.INT8), metric(7, "Id", kind=spb.INT8)]
+    members = [metric(-2, "rpm", kind=spb.INT8), metric(7, "PinCode", kind=spb.INT8)]
     probe = send(
         Probe(), BIRTH, 0, metric(members, "Pump", 3, spb.TEMPLATE), metric(1.0, "p", engUnit="bar")
     )

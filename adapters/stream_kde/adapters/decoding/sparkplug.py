@@ -1,22 +1,30 @@
-"""Sparkplug B 3.0: a birth names and types a device's metrics, and data may give only aliases."""
+"""Sparkplug B 3.0: a birth names and types a device's metrics, and data may give only aliases.
+
+A node numbers all its messages from 0 to 255 and round again. While that `seq` is unbroken, every
+value still holds, even across a reconnection. After a hole the node is stale until its next birth.
+"""
 
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import msgspec
 import numpy as np
 
 from stream_kde.adapters.decoding.payload import RefusedError
-from stream_kde.adapters.decoding.quality import is_good
+from stream_kde.adapters.decoding.roles.quality import is_good
+from stream_kde.adapters.decoding.units import unit_of
+from stream_kde.adapters.names import source_name, topic_of
+from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Limits
 
 _TOPIC = re.compile(r"spBv1\.0/([^/]+)/[ND](BIRTH|DATA|DEATH)/([^/]+)(?:/([^/]+))?")
 # The part of the specification's schema that is read: name, number and type. `*` repeats.
 _SCHEMA = {
-    "Payload": "timestamp 1 uint64, metrics 2 *Metric, uuid 4 string, body 5 bytes",
+    "Payload": "timestamp 1 uint64, metrics 2 *Metric, seq 3 uint64, uuid 4 string, body 5 bytes",
     "Metric": "name 1 string, alias 2 uint64, timestamp 3 uint64, datatype 4 uint32, "
     "is_historical 5 bool, is_null 7 bool, properties 9 Properties, int_value 10 uint32, "
     "long_value 11 uint64, float_value 12 float, double_value 13 double, boolean_value 14 bool, "
@@ -29,7 +37,7 @@ _SCHEMA = {
 _SIGNED_BITS = {1: 8, 2: 16, 3: 32, 4: 64}
 _UNSIGNED, _BOOLEAN = range(5, 9), 11
 _ARRAYS = dict(enumerate(("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"), 22))
-_NOT_MEASURED = ("Node Control/", "Device Control/", "Properties/")
+_NOT_MEASURED = ("bdSeq", "Node Control/", "Device Control/", "Properties/")
 _METRICS_PER_SERIES = 10  # Births also name text, switches and fields that are not wanted.
 
 Path = tuple[str, ...]
@@ -57,6 +65,7 @@ class Metric(NamedTuple):
 class Birth(msgspec.Struct):
     aliases: dict[int, Path] = {}
     types: dict[Path, int] = {}
+    units: dict[Path, str] = {}
 
 
 class Node(msgspec.Struct):
@@ -64,6 +73,16 @@ class Node(msgspec.Struct):
 
     session: int | None = None
     births: dict[str, Birth] = {}
+    seq: int | None = None
+    heard: float = 0.0  # When its values were last known to hold.
+    is_cut: bool = False  # We have been disconnected since its last message.
+    is_stale: bool = False
+
+
+class News(NamedTuple):
+    metrics: list[Metric]
+    gone: tuple[str, ...]  # The starts of the names of series whose values stopped holding,
+    since: float  # and when they did.
 
 
 def address_of(topic: str) -> Address | None:
@@ -82,28 +101,72 @@ class Sessions:
         self.unborn: set[str] = set()
         """The command topics of nodes whose birth was missed. The caller removes them."""
 
-    def read(self, address: Address, data: bytes) -> list[Metric]:
-        """The metrics of a birth or of data."""
-        key, born = _command_topic(address), address.kind == "BIRTH"
-        if born:  # First, so that a birth which is refused leaves no old aliases behind.
+    def take(self, address: Address, message: Message) -> News:
+        """The metrics of a birth or of data, and the devices that a death or a hole ends."""
+        node = self._nodes.get(_command_topic(address), _NO_NODE)
+        since = node.heard if node.is_cut else message.received
+        if address.kind == "BIRTH":  # First, so that a refused birth leaves no old aliases behind.
             self._forget(address)
-        payload = self._parse(data)
-        if born:
-            birth = Birth()
-            _learn(birth, payload.metrics, ())
-            self._keep(address, birth, _session(payload))
-        else:
-            birth = self._nodes.get(key, _NO_NODE).births.get(address.device, _NO_BIRTH)
-        return list(self._metrics(address, birth, payload.metrics, (), payload.timestamp))
+        payload = self._parse(message.payload)
+        gone: tuple[str, ...] = ()
+        if not address.device and address.kind != "DATA":
+            gone = _sources(address) if node.is_cut else ()
+        elif not message.retain and self._has_hole(address, node, payload):
+            gone, since = _sources(address._replace(device="")), node.heard
+        if address.kind == "DEATH":
+            # A broker may send the will of an earlier session after the new birth.
+            sessions = {_session(payload), node.session}
+            if message.retain or (
+                not address.device and None not in sessions and len(sessions) > 1
+            ):
+                return News([], (), since)
+            self._forget(address)
+            gone = gone or _sources(address)
+        elif address.kind == "BIRTH":
+            _learn(born := Birth(), payload.metrics, ())
+            self._keep(address, born, _session(payload))
+        node = self._nodes.get(_command_topic(address)) or Node()
+        if not message.retain:
+            node.seq = payload.seq if payload.HasField("seq") else None
+            node.heard, node.is_cut = message.received, False
+        birth = node.births.get(address.device, _NO_BIRTH)
+        metrics = () if address.kind == "DEATH" else payload.metrics
+        return News(
+            list(self._metrics(address, birth, metrics, (), payload.timestamp)), gone, since
+        )
 
-    def dies(self, address: Address, data: bytes) -> bool:
-        """False for the will of an earlier session, which a broker may send after the new birth."""
-        session = _session(self._parse(data))
-        current = self._nodes.get(_command_topic(address), _NO_NODE).session
-        if not address.device and None not in (session, current) and session != current:
+    def cut(self, time: float) -> None:
+        """Messages stopped coming. Each node's next one will show whether any was missed."""
+        for node in self._nodes.values():
+            if node.seq is not None and not node.is_cut:
+                node.heard, node.is_cut = time, True
+
+    def follows(self, series: str) -> bool:
+        """Whether `seq` will tell if a series missed anything during a cut."""
+        address = address_of(unquote(topic_of(series))) if series.startswith("spBv1") else None
+        return bool(address and self._nodes.get(_command_topic(address), _NO_NODE).is_cut)
+
+    def _has_hole(self, address: Address, node: Node, payload: Any) -> bool:
+        if node.seq is None or not payload.HasField("seq"):
+            return node.is_cut
+        if (payload.seq - node.seq) % 256 == 1 or (payload.seq == node.seq and not node.is_cut):
             return False
-        self._forget(address)
+        # A subscription to some of a node's topics sees holes all the time. They mean nothing new.
+        if not node.is_cut and (node.is_stale or "" not in node.births):
+            return False
+        # The aliases may have changed if a birth was missed, and a birth starts `seq` again.
+        if node.is_cut or 0 < payload.seq < node.seq:
+            self._named -= sum(len(birth.aliases) for birth in node.births.values())
+            for birth in node.births.values():
+                birth.aliases = {}
+        node.is_stale = True
+        self._miss("sequence_hole", address)
         return True
+
+    def _miss(self, reason: str, address: Address) -> None:
+        self._count(reason, address.topic("DATA"))
+        if len(self.unborn) < self._limits.series:
+            self.unborn.add(_command_topic(address))
 
     def _parse(self, data: bytes) -> Any:
         from google.protobuf.message import DecodeError
@@ -157,9 +220,7 @@ class Sessions:
             datatype = metric.datatype or birth.types.get(path or ())
             # Without its type, a whole number could be negative or a date.
             if path is None or (datatype is None and held in ("int_value", "long_value")):
-                self._count("before_birth", address.topic("DATA"))
-                if len(self.unborn) < self._limits.series:
-                    self.unborn.add(_command_topic(address))
+                self._miss("before_birth", address)
             elif held == "template_value":
                 if not metric.template_value.is_definition:
                     yield from self._metrics(
@@ -169,6 +230,9 @@ class Sessions:
                 self._count("data_set", address.topic("DATA"))
             elif not path[0].startswith(_NOT_MEASURED):
                 unit, good = _properties(metric) if metric.HasField("properties") else ("", True)
+                if unit and path in birth.types:
+                    birth.units[path] = unit
+                unit = unit or birth.units.get(path, "")
                 if metric.is_null or not good:
                     yield Metric(path, None, time or None, unit)
                 elif held and (value := _value(getattr(metric, held), datatype)) is not None:
@@ -187,6 +251,12 @@ _NO_NODE, _NO_BIRTH = Node(), Birth()
 
 def _command_topic(address: Address) -> str:
     return f"spBv1.0/{address.group}/NCMD/{address.node}"
+
+
+def _sources(address: Address) -> tuple[str, ...]:
+    """The starts of the names of a device's series, or of a node's and all its devices'."""
+    devices = () if address.device else (f"spBv1.0/{address.group}/DDATA/{address.node}",)
+    return tuple(map(source_name, (address.topic("DATA"), *devices)))
 
 
 def _size(node: Node) -> int:
@@ -212,11 +282,11 @@ def _learn(birth: Birth, metrics: Any, parent: Path) -> None:
             _learn(birth, metric.template_value.metrics, path)
 
 
-def _properties(metric: Any) -> tuple[Any, bool]:
+def _properties(metric: Any) -> tuple[str, bool]:
     """A metric's unit, and whether its quality is good."""
     given = dict(zip(metric.properties.keys, metric.properties.values, strict=False))
     good = "Quality" not in given or is_good(given["Quality"].int_value)
-    return given["engUnit"].string_value if "engUnit" in given else "", good
+    return unit_of(given["engUnit"].string_value) if "engUnit" in given else "", good
 
 
 def _value(raw: Any, datatype: int | None) -> Any:

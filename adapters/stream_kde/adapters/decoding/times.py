@@ -15,6 +15,7 @@ from stream_kde.adapters.settings.files import DateOrder
 DAY = 86_400.0
 # Times farther from 1970 than this are noise, and would cost a float its fractions of a second.
 FARTHEST_TIME = 100 * EARLIEST_SET_CLOCK
+YEAR_2100 = 4.1e9
 ORDERS: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 PARTS = re.compile(
     r"(?i)^[\s\x00]*(?P<date>[^:]*?)(?:(?:^|[T_,\s-]+|,? at )(?P<hour>\d{1,4}):(?P<minute>[0-5]?\d)"

@@ -2,10 +2,11 @@
 
 import math
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 from stream_kde.adapters.decoding.scalars import tidy
-from stream_kde.adapters.decoding.vocabulary import VALUE_KEYS, plain, plain_keys
+from stream_kde.adapters.decoding.vocabulary import VALUE_KEYS
 from stream_kde.adapters.names import MAIN_FIELD, series_name
 
 _PREFIXES = {"": 1.0, "n": 1e-9, "μ": 1e-6, "u": 1e-6, "m": 1e-3, "c": 1e-2, "h": 1e2, "k": 1e3}
@@ -29,6 +30,8 @@ _FAMILIES = [
     for sizes in _SIZES
 ] + [{name: scale for names, scale in _DEGREES.items() for name in names.split()}]
 _UNIT_KEY = re.compile(r"(.*?)(?:units?|uom|unitofmeasurement)")
+# Tasmota names a unit once, beside the sensors that use it.
+_SHARED = {"TempUnit": r"(?:Temperature\d*|DewPoint)$", "PressureUnit": r"Pressure$"}
 _LONGEST = 20
 
 
@@ -37,12 +40,20 @@ def unit_of(raw: object) -> str:
     return tidy(raw) if isinstance(raw, str) and len(raw) <= _LONGEST and raw.isprintable() else ""
 
 
-def measured_in(key: str, keys: tuple[str, ...]) -> tuple[str, ...] | None:
-    """If a key holds a unit, the keys that it is the unit of: none if it does not say."""
-    if not (match := _UNIT_KEY.fullmatch(plain(key))):
+def shared_by(key: str) -> re.Pattern[str] | None:
+    """If a key gives the unit of all fields of some kind, a pattern for their keys."""
+    return re.compile(_SHARED[key]) if key in _SHARED else None
+
+
+def measured_in(key: str, beside: Mapping[str, str]) -> tuple[str, ...] | None:
+    """If a plain key names a unit, the fields that it is the unit of: none if it does not say.
+
+    `beside` maps the plain keys of the same object to their fields.
+    """
+    if not (match := _UNIT_KEY.fullmatch(key)):
         return None
     names = [match[1]] if match[1] else sorted(VALUE_KEYS)
-    own = tuple(plain_keys(keys)[name] for name in names if name in plain_keys(keys))
+    own = tuple(beside[name] for name in names if name in beside)
     return own if own or not match[1] else None
 
 

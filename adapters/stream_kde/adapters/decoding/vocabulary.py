@@ -1,15 +1,29 @@
-"""What a key's name says about its value: a measurement, a clock, or a label."""
+"""What a field's name suggests about it.
+
+A name is only a hint, which `roles/` weighs against the values. Secrets and places are the
+exception: they stay out on their name alone, since a leak cannot be undone.
+"""
 
 import re
-from enum import Enum
+from collections.abc import Collection
+from enum import Enum, auto
 from functools import lru_cache
 
 
-class Role(Enum):
-    MEASUREMENT = "a measurement, or an object that may hold some"
-    MEASUREMENT_OR_TIME = "a measurement, unless it is as large as an epoch"
-    OTHER = "an identifier, a counter of messages, a clock or an envelope"
-    PRIVATE = "a secret or a coordinate, which a report would pass on"
+class Hint(Enum):
+    NONE = auto()
+    QUANTITY = auto()  # `power`, `value`: never taken for a label or a counter of messages
+    STATE = auto()  # `mode`: readings may follow it, and it is still no device
+    DEVICE_NUMBER = auto()  # `meter_id`, `sn`: a device, if its values recur
+    MAYBE_DEVICE = auto()  # `sensor`, `probe`: as often a reading
+    IDENTIFIER = auto()  # `batch_id`, `port`
+    VERSION = auto()
+    COUNTER = auto()  # `seq`, `uptime`
+    CLOCK = auto()
+    MAYBE_TIME = auto()  # `t`, `boot_time`: as often a temperature or a duration
+    RADIO = auto()  # a LoRaWAN server's report on its gateways
+    PRIVATE = auto()
+    PRIVATE_IF_WHOLE = auto()  # `Pin` with a fraction is the power in
 
 
 # Best first. These are compared in lower case, without separators.
@@ -21,65 +35,81 @@ _CLOCKS = (
 )
 # Often a temperature or a bare date, so a clock only if it holds a full time.
 DOUBTFUL_CLOCKS = ("t", "T", "Ts", "date", "Date", "tst", "dt")
-
-# For an object that keeps its time beside its readings, not above them.
-HEADER_CLOCKS = tuple(
-    f"{header}.{clock}" for header in ("header", "meta", "metadata") for clock in _CLOCKS[:3]
-)
-
 # Keys that hold the reading and leave it to their neighbours to say what of.
 VALUE_KEYS = frozenset({"value", "v", "val", "state", "payload", "varvalue", "body"})
+HEADERS = frozenset({"header", "meta", "metadata"})
 
-# A key is judged by its last word, as in `device_id` and `rxInfo`, or whole.
-_OTHER_WORDS = frozenset(
-    {"id", "ids", "uid", "uuid", "eui", "mac", "addr", "address", "serial", "sn", "imei", "iccid"}
-    | {"seq", "sequence", "version", "firmware", "crc", "ts", "timestamp", "uptime", "epoch"}
-    | {"meta", "metadata", "tags", "settings", "config", "imsi", "msisdn", "phone"}
+# Keys that label a series from its first message, the first kind only if they hold text. Their
+# order is that of the labels in a series' name.
+NAME_KEYS = (
+    *("model", "name", "device", "sensor", "node", "host", "station", "metric", "devicename"),
+    *("sensorname", "machine", "site", "location", "room", "serial", "type"),
+    *("measurement", "variable", "parameter", "tagname", "varname"),
 )
-_OTHER_KEYS = frozenset(
-    {"name", "model", "channel", "port", "fport", "fcnt", "dr", "ver", "fw", "header", "millis"}
-    | {"seqno", "seqnum", "serialnumber", "sequencenumber", "uptimesec", "uptimems", "uptimes"}
-    | {"deveui", "devaddr", "deviceid", "sensorid", "nodeid", "stationid", "entityid"}
-    | {"msgid", "messageid", "chipid", "idx", "hwid", "metadata", "uatype", "payloadsize"}
-    | {"hotspots", "gateways", "gws", "lrrs", "consumedairtime", "rawpacket"}  # LoRaWAN's
-    | {"rxinfo", "txinfo", "deviceinfo"}
+DEVICE_KEYS = (
+    *("deviceid", "sensorid", "nodeid", "stationid", "entityid", "deveui", "mac"),
+    *("serialnumber", "imei", "chipid", "publisherid", "datasetwriterid"),
 )
-_OTHER_ENDS = re.compile(r"(?:(?<!con)(?<!in)(?<!di)version|partnumber|serialnumber|picoseconds)$")
-_TIME_WORDS = frozenset(
-    {"t", "time", "date", "at", "seen", "update", "updated", "changed", "since", "tst"}
+LABEL_ORDER = (*NAME_KEYS, *DEVICE_KEYS, "channel", "id", "idx", "tags")
+
+# Each is searched in a key's words, so that `devAddr` is `dev addr`. The first match wins.
+_PATTERNS = {
+    Hint.DEVICE_NUMBER: r"^(?:id|idx|sn|serial|(?:meter|machine|asset|probe|tag|unit|slave) ?id)$",
+    Hint.MAYBE_DEVICE: r"^(?:sensor|device|node|station|probe|unit|kind|type|tag|series|signal)$",
+    Hint.COUNTER: r"\b(?:seq(?: ?no| ?num)?|sequence(?: ?number)?|uptime(?: ?sec| ?m?s)?)$"
+    r"|^(?:f ?cnt|millis)$|picoseconds$",
+    Hint.VERSION: r"(?<!con)(?<!in)(?<!di)version$|\bfirmware$|^(?:ver|fw)$",
+    Hint.IDENTIFIER: r"\b(?:ids?|u?uid|eui|mac|addr|address|serial|sn|crc|ts|timestamp|epoch)$"
+    r"|^(?:channel|f? ?port|dr|name|model|(?:msg|message|hw)id|devaddr|ua ?type|payload size)$"
+    r"|(?:part|serial) ?number$",
+    Hint.MAYBE_TIME: r"\b(?:t|time|date|at|seen|updated?|changed|since|tst)$",
+    Hint.STATE: r"\b(?:state|status|mode|event|action|step|condition|sample)$",
+    Hint.QUANTITY: r"\b(?:value|temp(?:erature)?|power|energy|voltage|current|pressure|level|flow"
+    r"|speed|total|count)(?: \d+)?$",
+}
+_NAMES = {hint: re.compile(pattern) for hint, pattern in _PATTERNS.items()}
+_DESCRIPTIONS = HEADERS | {"tags", "settings", "config", "deviceinfo"}
+_RADIO = frozenset(
+    {"rxinfo", "txinfo", "rxmetadata", "hotspots", "gateways", "gws", "lrrs", "rawpacket"}
+    | {"consumedairtime"}
 )
-# Searched in a key's words. A numbered pin is a board's, and `long_term` is no longitude.
+# In an object that has the key, these fields belong to Domoticz, OPC UA or Helium.
+_BESIDE = {"nvalue": ("unit",), "body": ("Type",), "balance": ("dc", "balance")}
+
+# A numbered pin is a board's, and `long_term` is no longitude.
 _PRIVATE = re.compile(
-    r"\b(?:(?:user)?pin|(?:(?:pin|pass|user|zip|post)?code|key|apikey|t?otp|psk|puk|pwd)(?: \d+)?"
-    r"|locations?|coords?|coordinates|geometry|easting|northing"
+    r"\b(?:(?:(?:pin|pass|user|zip|post)?code|key|apikey|t?otp|psk|puk|pwd)(?: \d+)?"
+    r"|(?:badge|rfid|nfc|keycard|card(?= ))(?: ?(?:id|uid|no|nr|num|number|tag))?|cardid"
+    r"|locations?|coords?|coordinates|geometry|geohash|easting|northing|(?:gps|gnss|geo|loc) [xy]"
+    r"|auth|imsi|iccid|msisdn|phone"
     r"|(?:gps)?(?:lat|lon|lng|long|latlon|latlng)(?: (?:\d+|i|e \d|deg|degrees|dd|rad|raw))?)$"
-    r"|passw|passphrase|token\b|secret\b|latitude|longitude"
+    r"|passw|passphrase|token\b|secret\b|credential|latitude|longitude"
 )
+_PRIVATE_IF_WHOLE = re.compile(r"\b(?:(?:user)?pin|(?<!sd )card)$")
 # A label is as often a place's or a machine's name, so only the plainest words count there.
 _PRIVATE_LABEL = re.compile(
-    r"^(?:gps )?(?:lat|lon|lng)$|\b(?:latitude|longitude|password|token|secret|pin ?code)$"
+    r"^(?:gps )?(?:lat|lon|lng)$|^(?:rfid|badge|card)$"
+    r"|\b(?:latitude|longitude|password|token|secret|pin ?code)$"
 )
 # Beside these, a private word has another sense: lateral, latency, a converter's count or a tally.
 _MOTION = r"accel\w*|velocity|force|gforce|jerk|slip|vib|vibration"
 _OTHER_SENSE = re.compile(
     rf"\b(?:(?:{_MOTION}|acc|vel|speed) (?:lat|lon|long)|(?:disk|io|read|write|p \d+) lat"
-    r"|(?:(?:adc|dac)(?: \w+)*|err|error|fault|weather|wmo) code(?: \d+)?|(?:fault|peak) location"
+    r"|(?:(?:adc|dac)(?: \w+)*|err|error|fault|weather|wmo|status(?: ?code)?|quality) code(?: \d+)?"
+    r"|(?:fault|peak) location"
     r"|(?:token|password) (?:count|rate|age|attempts|failures|usage|latency))$"
 )
-_QUANTITY = re.compile(rf"{_MOTION}|[ad][da]c\d*", re.I)
-# A PIN or an identifier is a whole number. With a fraction, these are power, current or voltage.
-_ALWAYS_WHOLE = frozenset({"pin", "id", "seq", "sequence", "sn", "dr"})
+# Parents that change the sense of a key inside them: `accel.lat`, `gps.x`.
+_QUALIFIERS = re.compile(
+    rf"{_MOTION}|[ad][da]c\d*|gps|gnss|geo|loc|status_?(?:code)?|quality", re.I
+)
+_PLACES = frozenset({"gps", "geo", "loc", "pos", "position"})
 # An engineer's symbols for power in and direct-axis current, and those that they come with.
 _SYMBOLS = {"pin": {"pout", "vin", "uin", "iin", "vout", "uout", "iout"}, "id": {"iq", "vds"}}
-_WITH_UNIT = re.compile(r"\s*[(\[](?:[mk]?[WVA]|dBm|[hkM]?Pa|m?bar|psi|k?N)[)\]]$")
-# An array of two or three numbers under one of these is a pair of coordinates.
-PLACES = frozenset({"gps", "geo", "loc", "pos", "position"})
-# In the record that has the first key, the others are part of the envelope.
-ENVELOPES = {"hotspots": ("dc",), "nvalue": ("unit",), "Body": ("Type",)}
-
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 
 
+@lru_cache(maxsize=4096)
 def plain(key: str) -> str:
     """A key without case or separators."""
     return key.lower().replace("_", "").replace("-", "").replace(" ", "").lstrip("@")
@@ -90,9 +120,9 @@ def plain_keys(keys: tuple[str, ...]) -> dict[str, str]:
     return {plain(key): key for key in keys}
 
 
-def words_of(key: str) -> list[str]:
-    """The words of `snake_case`, `camelCase` or a path, in lower case."""
-    return [word.lower() for word in _WORD.findall(key)]
+def words_of(key: str) -> str:
+    """The words of `snake_case`, `camelCase` or a path, in lower case with spaces between."""
+    return " ".join(_WORD.findall(key)).lower()
 
 
 def clock_rank(key: str) -> int | None:
@@ -102,49 +132,54 @@ def clock_rank(key: str) -> int | None:
     return _CLOCKS.index(plain(key)) if plain(key) in _CLOCKS else None
 
 
+def hint_of(path: tuple[str, ...], beside: Collection[str] = ()) -> Hint:
+    """What the keys that lead to a field suggest. `beside` has the plain keys of its object."""
+    hints = list(map(_hint_of_key, path, ("", *path)))
+    for inherited in (Hint.RADIO, Hint.PRIVATE, Hint.PRIVATE_IF_WHOLE):
+        if inherited in hints[:-1]:
+            return inherited
+    if not path or any(symbol in beside for symbol in _SYMBOLS.get(plain(path[-1]), ())):
+        return Hint.QUANTITY
+    if path[-1] in ("0", "1", "2") and plain(("", *path)[-2]) in _PLACES and "3" not in beside:
+        return Hint.PRIVATE  # An array of two or three coordinates.
+    if any(path[-len(end) :] == end and sign in beside for sign, end in _BESIDE.items()):
+        return Hint.VERSION
+    if hints[-1] is Hint.NONE and not _DESCRIPTIONS.isdisjoint(map(plain, path[:-1])):
+        return Hint.IDENTIFIER
+    return hints[-1]
+
+
 @lru_cache(maxsize=4096)
-def role_of(key: str, parent: str = "") -> Role:
-    if key in DOUBTFUL_CLOCKS:
-        return Role.MEASUREMENT_OR_TIME
+def _hint_of_key(key: str, parent: str) -> Hint:
     words = words_of(key)
-    last = words[-1] if words else ""
-    if _PRIVATE.search(" ".join(words)):
-        whole = words_of(parent) + words if _QUANTITY.fullmatch(parent) else words
-        return Role.MEASUREMENT if _OTHER_SENSE.search(" ".join(whole)) else Role.PRIVATE
-    if (
-        last in _OTHER_WORDS
-        or plain(key) in _OTHER_KEYS
-        or plain(key) in _CLOCKS
-        or _OTHER_ENDS.search(plain(key))
-    ):
-        return Role.OTHER
-    return Role.MEASUREMENT_OR_TIME if last in _TIME_WORDS else Role.MEASUREMENT
-
-
-def measures_if_fractional(key: str) -> bool:
-    """Whether a key that names a secret or an identifier is a measurement if it has a fraction."""
-    return not _ALWAYS_WHOLE.isdisjoint(words_of(key)[-1:])
+    in_context = f"{words_of(parent)} {words}" if _QUALIFIERS.fullmatch(parent) else words
+    if _PRIVATE.search(in_context):
+        return Hint.NONE if _OTHER_SENSE.search(in_context) else Hint.PRIVATE
+    if _PRIVATE_IF_WHOLE.search(words):
+        return Hint.PRIVATE_IF_WHOLE
+    if clock_rank(key) is not None:
+        return Hint.MAYBE_TIME if key in (*DOUBTFUL_CLOCKS, "t0") else Hint.CLOCK
+    if plain(key) in _RADIO:
+        return Hint.RADIO
+    if plain(key) in DEVICE_KEYS:
+        return Hint.IDENTIFIER
+    if plain(key) in VALUE_KEYS:
+        return Hint.QUANTITY
+    return next((hint for hint, name in _NAMES.items() if name.search(words)), Hint.NONE)
 
 
 @lru_cache(maxsize=4096)
 def labels_private(label: str) -> bool:
-    """Whether a label says that the `value` beside it is a secret or a coordinate."""
-    return _PRIVATE_LABEL.search(" ".join(words_of(label))) is not None
+    """Whether a label says that the value beside it is a secret or a coordinate."""
+    return _PRIVATE_LABEL.search(words_of(label)) is not None
 
 
-def is_symbol(key: str, keys: tuple[str, ...]) -> bool:
-    """Whether its unit or the keys beside it show `Pin` or `Id` to be a quantity."""
-    bare = _WITH_UNIT.sub("", key)
-    if not (partners := _SYMBOLS.get(plain(bare))):
-        return False
-    return bare != key or not partners.isdisjoint(plain_keys(keys))
-
-
-def keys_of_topic(topic: str) -> tuple[str, str]:
-    """For a value that has a topic to itself, the levels that stand for its key and its parent."""
+def path_of_topic(topic: str) -> tuple[str, ...]:
+    """The levels that stand for the keys of a value that has a topic to itself."""
     levels = topic.split("/")
     levels = levels[:-1] if levels[-1] in VALUE_KEYS else levels
     if len(levels) < 2:
-        return "", ""
-    # A clock's name proves nothing there, like that of a doubtful one.
-    return levels[-1] if clock_rank(levels[-1]) is None else DOUBTFUL_CLOCKS[0], levels[-2]
+        return ()
+    parent = levels[-2:-1] if _QUALIFIERS.fullmatch(levels[-2]) else ()
+    # A topic called `time` may carry a duration, so its name counts no more than `t` does.
+    return (*parent, levels[-1] if clock_rank(levels[-1]) is None else "t")

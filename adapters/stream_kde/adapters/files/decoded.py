@@ -1,6 +1,6 @@
 """Messages as batches of readings, by the rules for live ones."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
@@ -10,15 +10,16 @@ import numpy as np
 
 from stream_kde.adapters.decoding.decoder import Decoder, Memory
 from stream_kde.adapters.decoding.payload import RefusedError
+from stream_kde.adapters.decoding.reader import Count
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.batches import Batch, Column, worth_a_batch
 from stream_kde.adapters.files.clock import READ_AS_UTC
-from stream_kde.adapters.names import source_name, topic_of
+from stream_kde.adapters.files.roles import LABEL_KEYS
 from stream_kde.adapters.pipeline.tally import IN_REPORTS, NOTES, REASONS
-from stream_kde.adapters.readings import Message
+from stream_kde.adapters.readings import Found, Message
 from stream_kde.adapters.settings import Settings
 
-_MESSAGES_A_BATCH = 10_000
+_MESSAGES_A_BATCH, _RECORDS_A_SAMPLE = 10_000, 4096
 _UNTIMED = "readings with no readable time"
 
 
@@ -48,17 +49,19 @@ def count_times(messages: Iterable[Message], settings: Settings) -> tuple[int, i
 
 
 def decoded(
-    messages: Iterable[Message], settings: Settings, summary: ReadSummary
+    messages: Iterable[Message], settings: Settings, summary: ReadSummary, *, is_log: bool = False
 ) -> Iterator[Batch]:
     """Readings at their own times, or else at their messages' arrival."""
 
-    def count(reason: str, where: str) -> None:
+    def count(reason: str, where: str, number: int) -> None:
         if reason == "zoneless_time":
             summary.note(READ_AS_UTC)
+        elif reason == "not_a_reading":
+            unused[next(iter(unused), where)] += number
         elif reason not in NOTES:
-            summary.skip(f"fields because {REASONS.get(reason, reason)}", 1, where)
+            summary.skip(f"fields because {REASONS.get(reason, reason)}", number, where)
             if reason in IN_REPORTS:
-                summary.cells[where, reason] += 1
+                summary.cells[where, reason] += number
 
     def take(message: Message) -> None:
         try:
@@ -67,16 +70,17 @@ def decoded(
             skip = summary.skip_rows if refusal.args[0] == "malformed" else summary.skip
             skip(f"records because {REASONS[refusal.args[0]]}", 1, _start(message))
             return
-        if again := decoder.again:
-            decoder.again = []
-            for series in [name for name in found if topic_of(name) == source_name(message.topic)]:
-                del found[series]
-            for earlier in again:
-                take(earlier)
-            return
         if not (readings or decoder.faulty):
             summary.skip("records with no measurement", 1, _start(message))
-        timed = [(s, x, message.received if t is None else t) for s, x, t in readings]
+        if untimed := keep(readings, message.received):
+            summary.skip(_UNTIMED, len(untimed), _start(message))
+            summary.cells.update((series, "bad_time") for series in untimed)
+        if decoder.revision:
+            revise()
+
+    def keep(readings: list[Found], received: float) -> list[str]:
+        """Returns the series of those that have no time."""
+        timed, untimed = [(s, x, received if t is None else t) for s, x, t in readings], []
         if decoder.batched:
             timed.sort(key=lambda reading: reading[2])
         for series, value, time in timed:
@@ -85,14 +89,30 @@ def decoded(
                 values.append(value)
                 times.append(time)
             else:
-                summary.skip(_UNTIMED, 1, _start(message))
-                summary.cells[series, "bad_time"] += 1
+                untimed.append(series)
+        return untimed
+
+    def revise() -> None:
+        for series in decoder.revision or ():
+            found.pop(series, None)
+            decoder.forget(series)
+            summary.skipped[_UNTIMED] -= summary.cells.pop((series, "bad_time"), 0)
+        for readings, received in decoder.revised():
+            untimed = keep(readings, received)
+            summary.skipped[_UNTIMED] += len(untimed)
+            summary.cells.update((series, "bad_time") for series in untimed)
+        if summary.skipped[_UNTIMED] <= 0:
+            del summary.skipped[_UNTIMED]
 
     def taken() -> Batch:
+        """Readings that have been handed on cannot be revised."""
+        for _ in decoder.conclude(review=not is_log):
+            revise()
         return [_column(series, *found.pop(series)) for series in list(found)]
 
-    decoder, messages = Decoder(settings, count, memory=Memory(summary.units)), iter(messages)
+    decoder, messages = new_decoder(settings, count, summary, is_log=is_log), iter(messages)
     found: dict[str, tuple[list[Any], list[float]]] = defaultdict(lambda: ([], []))
+    unused: Counter[str] = Counter()
     while some := list(islice(messages, _MESSAGES_A_BATCH)):
         for message in some:
             take(message)
@@ -100,6 +120,17 @@ def decoded(
         if sum(len(times) for _, times in found.values()) >= worth_a_batch(series):
             yield taken()
     yield taken()
+    if unused:
+        sentence = f"Not used: {unused.total():,} identifiers, counters or times."
+        summary.note(sentence, next(iter(unused)))
+
+
+def new_decoder(settings: Settings, count: Count, summary: ReadSummary, *, is_log: bool) -> Decoder:
+    """A log is read just as it would have been live. Other files are read more like tables."""
+    memory = Memory(summary.units)
+    if is_log:
+        return Decoder(settings, count, memory=memory)
+    return Decoder(settings, count, memory=memory, label_keys=LABEL_KEYS, sample=_RECORDS_A_SAMPLE)
 
 
 def _start(message: Message) -> str:

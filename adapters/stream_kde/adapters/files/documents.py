@@ -13,16 +13,13 @@ import numpy as np
 from msgspec import structs
 
 from stream_kde.adapters.decoding import senml
-from stream_kde.adapters.decoding.labels import device_of
 from stream_kde.adapters.decoding.payload import RefusedError, parse
-from stream_kde.adapters.decoding.times import to_time
-from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, clock_rank, plain
+from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, clock_rank
 from stream_kde.adapters.files.account import FileError, ReadSummary, listed
 from stream_kde.adapters.files.batches import Batch
-from stream_kde.adapters.files.cells import as_cells, for_each_text
+from stream_kde.adapters.files.cells import as_cells
 from stream_kde.adapters.files.clock import Clock, RowTimes
 from stream_kde.adapters.files.decoded import count_times, decoded
-from stream_kde.adapters.files.roles import find_labels
 from stream_kde.adapters.files.sample import Sample
 from stream_kde.adapters.files.sheets import Block
 from stream_kde.adapters.files.source import Source, first_lines, without_lines
@@ -81,8 +78,6 @@ class JsonLines:
             self._settings = settings.overridden(exclude=exclude, clock="arrival")
         else:
             summary.note(f"Time: {time_key!r}." if time_key else "Time: inside each record.")
-        if topic.identity is None and self.names:
-            self._find_labels(head, time_key)
 
     def pieces(self, wanted: Sequence[str] = ()) -> Iterator[list[bytes]]:
         records = iter(self._records() if self._document is None else self._document)
@@ -113,26 +108,6 @@ class JsonLines:
             f'{key}"'.encode() in line for lines in self.pieces() for line in lines
         ):
             raise FileError(f"there is no field {field!r}; the file has {listed(self.names)}")
-
-    def _find_labels(self, head: list[bytes], time_key: str) -> None:
-        """Add to a message's labels those that a long table would have, as a file shows more."""
-        file, sample = self._settings.file, self._sample
-        clock = self._clock.columns if self._clock else (time_key,)
-        if self._clock and clock:
-            times = self._clock.read(sample.block, ReadSummary())
-        elif time_key in self.names:
-            times = for_each_text(sample.block[time_key], lambda text: to_time(text)[0])
-        else:
-            times = np.arange(len(sample.block[self.names[0]]), dtype=float)
-        free = [name for name in self.names if name not in (*clock, *file.value)]
-        found = find_labels(sample, free, times)
-        records = (record for record in map(_parsed, head) if isinstance(record, dict))
-        usual = list({key: None for record in records for key, _ in device_of(record, None)})
-        # A topic names its series already, and a device may be renamed.
-        found = [name for name in found if plain(name) not in ("topic", "devicename")]
-        if extra := [name for name in found if name not in usual]:
-            self._settings = self._settings.overridden(identity=(*usual, *extra))
-            self._summary.note(f"A series for each {listed([*usual, *extra])}.")
 
     def _messages(self) -> Iterator[Message]:
         row_times = RowTimes(self._clock or Clock(), self._settings.file.rate)

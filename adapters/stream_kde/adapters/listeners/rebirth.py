@@ -1,4 +1,4 @@
-"""Asks a Sparkplug edge node for its births again, where data came that cannot be named."""
+"""Asks a Sparkplug edge node for its births again, when its messages have been missed."""
 
 from collections.abc import Iterator
 
@@ -23,4 +23,4 @@ class Rebirth(Listener):
             topic = unborn.pop()
             if topic not in self._asked and self._service.settings.for_topic(topic).rebirth:
                 self._asked[topic] = now
-                yield Outgoing(topic, rebirth_request(now))
+                yield Outgoing(topic, rebirth_request(now)).at_qos(0)  # as specified

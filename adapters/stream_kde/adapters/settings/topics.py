@@ -1,6 +1,15 @@
-"""Topics that hold numbers but no readings: commands, their results, and devices' descriptions."""
+"""The roles that a topic's table can give its fields, and the topics that are ignored by default.
+
+Those hold numbers but no readings: commands, their results, and devices' descriptions.
+"""
 
 import re
+from typing import Literal
+
+RoleName = Literal[
+    "reading", "clock", "time", "identity", "quality", "unit", "counter", "identifier", "text",
+    "private", "ignored",
+]  # fmt: skip
 
 _NOT_READINGS = re.compile(
     "|".join(
@@ -11,6 +20,7 @@ _NOT_READINGS = re.compile(
             r"homeassistant/(?:[^/]*/){2,3}config",
             r"[^/]*/rpc",  # Shelly's commands; its readings are on events/rpc
             r"v3/[^/]*/devices/[^/]*/down/.*",  # The Things Stack
+            r"[^$].*/\$(?!state$|stats/(?!interval)).*",  # Homie's attributes, but for its gauges
             r"spBv1\.0/(?:STATE|[^/]*/[ND]CMD)/.*",
         )
     ),

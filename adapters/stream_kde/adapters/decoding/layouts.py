@@ -1,0 +1,189 @@
+"""Which cell of a row does what, worked out once for each shape of row that a topic sends."""
+
+from collections import defaultdict
+from operator import itemgetter
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from stream_kde.adapters.decoding.fields import BY_SETTING, assigned, is_excluded, is_wanted
+from stream_kde.adapters.decoding.joint import Axis
+from stream_kde.adapters.decoding.roles.evidence import Role, Verdict
+from stream_kde.adapters.decoding.roles.quality import flag_path
+from stream_kde.adapters.decoding.rows import Path, Shape, paths_of
+from stream_kde.adapters.decoding.sources import Labels, Place, Source
+from stream_kde.adapters.decoding.units import shared_by
+from stream_kde.adapters.decoding.vocabulary import (
+    HEADERS,
+    LABEL_ORDER,
+    VALUE_KEYS,
+    Hint,
+    clock_rank,
+    labels_private,
+    plain,
+)
+from stream_kde.adapters.names import MAIN_FIELD, field_name, series_name, source_name
+
+_NO_STATE = (Role.READING, Role.CLOCK, Role.TIME, Role.COUNTER, Role.IGNORED)
+_LEFT_OUT = (Role.IDENTIFIER, Role.COUNTER, Role.TIME)
+
+
+class Cell(NamedTuple):
+    number: int  # in its row
+    path: Path  # from its row
+    verdict: Verdict
+
+
+class Names(NamedTuple):
+    """A layout's series for one device: (cell, series) pairs, under the cells of their clocks."""
+
+    source: str
+    readings: list[tuple[tuple[int, ...], list[tuple[int, str]]]]
+    private: bool  # Whether its labels say that a value is a secret or a coordinate.
+    left_out: str  # The name of one number that is no reading, as an example.
+
+
+def verdict_on(source: Source, place: Place, path: Path) -> Verdict | None:
+    given = assigned(source.settings, (*place.path, *path), ".".join(path))
+    return given or source.learnt.verdicts.get(place.key(path))
+
+
+def closed_hint(source: Source, path: Path) -> Hint | None:
+    """The hint for which an array stays unread, unless the settings may name its fields."""
+    hint, settings = source.hint(path, {}), source.settings
+    closed = hint in (Hint.PRIVATE, Hint.RADIO) and not (settings.include or settings.roles)
+    return hint if closed else None
+
+
+class Layout:
+    """Every field of the shape must have a verdict. `row` is the first row of that shape."""
+
+    def __init__(self, source: Source, place: Place, shape: Shape, row: list[Any]) -> None:
+        self._source, self.place, settings = source, place, source.settings
+        self.named: dict[Labels, Names] = {}
+        self.cells: list[Cell] = []
+        self._arrays: list[tuple[int, Path]] = []
+        for number, (path, is_array) in enumerate(paths_of(shape)):
+            whole = (*place.path, *path)
+            if not is_array:
+                verdict = verdict_on(source, place, path) or Verdict(Role.READING)
+            elif hint := closed_hint(source, whole):
+                role = Role.PRIVATE if hint is Hint.PRIVATE else Role.IGNORED
+                verdict = Verdict(role, hint.name.lower())
+            else:
+                self._arrays.append((number, path))
+                continue
+            # Labels and clocks go on working where the settings only choose among the readings.
+            unwanted = verdict.role in (Role.READING, Role.PRIVATE, *_LEFT_OUT) and not is_wanted(
+                settings, whole
+            )
+            works = verdict.role in (Role.IDENTITY, Role.CLOCK)
+            if unwanted or (not works and is_excluded(settings, whole)):
+                verdict = Verdict(Role.IGNORED, BY_SETTING)
+            self.cells.append(Cell(number, path, verdict))
+            source.resends |= whole == ("linkquality",)
+        self._readings, self._clocks = self._having(Role.READING), self._having(Role.CLOCK)
+        inside = [cell.path for cell in self._readings] + [path for _, path in self._arrays]
+        self._filled = {path[:depth] for path in inside for depth in range(len(path) + 1)}
+        self.arrays = [(n, place.inside(path), self.clocks_of(path)) for n, path in self._arrays]
+        self.labels = [
+            (cell.number, ".".join(cell.path) or MAIN_FIELD, cell.verdict.sole)
+            for cell in sorted(self._having(Role.IDENTITY), key=self._label_order)
+        ]
+        self.flags = [(cell, self._scope(cell)) for cell in self._having(Role.QUALITY)]
+        self.units = [(cell.number, self._scope(cell)) for cell in self._having(Role.UNIT)]
+        self.private = bool(self._having(Role.PRIVATE))
+        self.states = [cell for cell in self.cells if cell.verdict.role not in _NO_STATE]
+        learnt = [cell for cell in self.cells if cell.verdict.why != BY_SETTING]
+        self.left_out = [
+            cell
+            for cell in learnt
+            if cell.verdict.role is Role.IGNORED
+            or (cell.verdict.role in _LEFT_OUT and type(row[cell.number]) is not str)
+        ]
+        # A number shows these to be readings after all: any number in text, a fraction in `Pin`.
+        self.hopeful = [
+            cell
+            for cell in learnt
+            if cell.verdict.role is Role.TEXT
+            or source.hint((*place.path, *cell.path), {}) is Hint.PRIVATE_IF_WHOLE
+            if cell.verdict.role in (Role.TEXT, Role.PRIVATE)
+        ]
+        constants = {c.number: c.verdict.constant for c in learnt if c.verdict.constant is not None}
+        self.watched = itemgetter(*constants) if constants else None
+        self.usual = self.watched(constants) if self.watched else None
+        self.is_plain = not (
+            self.arrays or self.flags or self.units or self.private or self.left_out
+        )
+
+    def name(self, labels: Labels) -> Names:
+        source, above = source_name(self._source.topic, labels), self.place.path
+        hidden = any(labels_private(text) for _, text in labels)
+        by_clocks, private = defaultdict(list), False
+        for number, path, verdict in self._readings:
+            is_value = len(self._readings) == 1 or plain(("", *path)[-1]) in VALUE_KEYS
+            if hidden and is_value and verdict.why != BY_SETTING:
+                private = True
+                continue
+            series = series_name(source, (*above, *path))
+            by_clocks[self.clocks_of(path)].append((number, series))
+            dotted = ".".join((*above, *path)) or MAIN_FIELD
+            if joint := [group for group in self._source.settings.joint or () if dotted in group]:
+                self._source.axes[series] = [_axis(source, group, dotted) for group in joint]
+        left_out = series_name(source, (*above, *self.left_out[0].path)) if self.left_out else ""
+        return Names(source, list(by_clocks.items()), private, left_out)
+
+    def clocks_of(self, path: Path) -> tuple[int, ...]:
+        """The cells that may time a field, best first: those nearest to it, then by their names."""
+        found = []
+        for cell in self._clocks:
+            scope, given = cell.path[:-1], cell.verdict.why == BY_SETTING
+            if not given and (self._source.settings.time or not cell.path):
+                continue
+            # A header's clock, or any with nothing to time beside it, is that of the object around.
+            while scope and (given or plain(scope[-1]) in HEADERS or scope not in self._filled):
+                scope = scope[:-1]
+            if path[: len(scope)] == scope:
+                rank = clock_rank(("", *cell.path)[-1])
+                found.append((-len(scope), len(cell.path), rank is None, rank or 0, cell.number))
+        return tuple(entry[-1] for entry in sorted(found))
+
+    def absent(self, source: str) -> list[str]:
+        """The series of readings that a bad row has left out, or has replaced by an object."""
+        prefix, here = self.place.prefix, [cell.path for cell in self._readings]
+        paths = [
+            tuple(map(unquote, key.removeprefix(prefix).split(".")))
+            for key, verdict in self._source.learnt.verdicts.items()
+            if verdict.role is Role.READING and key.startswith(prefix)
+            if "[]" not in key.removeprefix(prefix)
+        ]
+        return [
+            series_name(source, (*self.place.path, *path))
+            for path in paths
+            if path not in here
+            if path[:-1] not in self._filled or path in self._filled
+        ]
+
+    def _having(self, role: Role) -> list[Cell]:
+        return [cell for cell in self.cells if cell.verdict.role is role]
+
+    def _scope(self, cell: Cell) -> tuple[str, ...]:
+        """The fields that a flag or a unit is for, as the starts of their names and a dot."""
+        own = cell.verdict.of
+        if own is None and (shared := shared_by(("", *cell.path)[-1])):
+            own = tuple(field_name(c.path) for c in self._readings if shared.search(c.path[-1]))
+        if own is None:
+            own = (field_name(flag_path(cell.path)[:-1]),)
+        above = field_name(self.place.path)
+        return tuple("".join(f"{part}." for part in (above, name) if part) for name in own)
+
+    def _label_order(self, cell: Cell) -> tuple[int, Path]:
+        given = self._source.settings.identity or ()
+        dotted, first = ".".join(cell.path), plain(next(iter(cell.path), ""))
+        ranks = [n for n, key in enumerate(given) if f"{dotted}.".startswith(f"{key}.")]
+        ranks.append(len(given) + (*LABEL_ORDER, first).index(first))
+        return ranks[0], cell.path
+
+
+def _axis(source: str, members: tuple[str, ...], member: str) -> Axis:
+    series = series_name(source, *(tuple(each.split(".")) for each in members))
+    return Axis(series, members.index(member), len(members))

@@ -1,0 +1,1 @@
+"""What each field of a table or a message is, decided from how its values behave."""

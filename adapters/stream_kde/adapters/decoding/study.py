@@ -1,0 +1,266 @@
+"""How the roles of a topic's fields are learnt while its messages are being read.
+
+A field gets a role from the first message that has it, so nothing waits. The topic's first
+messages are kept as a sample, which is classified again each time it has doubled. If that changes
+any series, the series is made again from the sample: a `Revision`.
+
+When the sample is complete, the fields that varied in it are settled. One that was constant has
+shown nothing, so its first change starts another sample, whose findings hold from then on.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from stream_kde.adapters.decoding.payload import RefusedError
+from stream_kde.adapters.decoding.reader import Reader, Record, UnknownFieldError
+from stream_kde.adapters.decoding.roles import fault_codes
+from stream_kde.adapters.decoding.roles.angles import circle_of
+from stream_kde.adapters.decoding.roles.evidence import BY_NAME, Column, Role, Verdict
+from stream_kde.adapters.decoding.roles.identity import may_be_shown
+from stream_kde.adapters.decoding.sampling import Examined, examine
+from stream_kde.adapters.decoding.sources import POSITION, Learnt, Place, Source
+from stream_kde.adapters.decoding.vocabulary import Hint
+from stream_kde.adapters.names import field_name, fields_of, labels_of
+from stream_kde.adapters.readings import Found, Message
+from stream_kde.adapters.settings import Limits
+from stream_kde.arrays import Floats
+
+Revision = dict[str, Floats]
+"""The series to discard, each with the values that it will have once the sample is read again."""
+_Parsed = list[tuple[list[Record], float]]
+
+MESSAGES_A_SAMPLE = 512
+_BYTES_A_MESSAGE, _BYTES_OF_ALL_SAMPLES = 1024, 32 << 20
+_OVERHEAD = 120  # bytes of memory for each message kept
+_FEWEST_MESSAGES, _FEW_MESSAGES, _MANY_FIELDS = 8, 32, 256
+
+
+class Study:
+    """`known(topic)` gives the names of the series that a topic has already."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        topics: dict[str, Learnt],
+        known: Callable[[str], list[str]],
+        label_keys: frozenset[str],
+        messages: int,
+    ) -> None:
+        self._limits, self._topics, self._known = limits, topics, known
+        self._label_keys, self._messages = label_keys, messages
+        self.kept = 0
+        """The bytes in all samples."""
+        self.recount()
+
+    def recount(self) -> None:
+        """Call this after dropping sources, since private samples go with them."""
+        self.kept = sum(_size(learnt.sample) for learnt in self._topics.values())
+
+    def resume(self, source: Source) -> None:
+        learnt = source.learnt
+        source.sample_bytes = _size(source.sample)
+        if len(source.sample) < learnt.reviewed:  # It was private, and so was not saved.
+            learnt.whole, learnt.reviewed = False, 0
+
+    def meet(self, source: Source, records: list[Record], received: float) -> None:
+        """Give roles to the new fields of one message."""
+        learnt = source.learnt
+        if len(learnt.verdicts) > 2 * self._limits.fields:  # Its keys are ever new.
+            learnt.verdicts = {k: v for k, v in learnt.verdicts.items() if v.role is Role.IDENTITY}
+            source.lay_out_again()
+        if source.named is None:
+            series = [] if learnt.whole else self._known(source.topic)
+            source.named = {f"@{key}" for name in series for key, _ in labels_of(name)}
+            source.named.update(f".{fields_of(name)}" for name in series)
+            learnt.whole |= not (series or learnt.verdicts)
+        stands = partial(_earlier, source)
+        new = [
+            each
+            for each in self._examined(source, [(records, received)], stands)
+            if each.key not in learnt.verdicts
+        ]
+        for key, column, verdict, _ in new:
+            verdict.constant = _constant(column, verdict)
+            first_item = f".{key.replace('[].', '.').lstrip('.')}".replace(POSITION, "0.")
+            if key.endswith(POSITION) and any(n.startswith(first_item) for n in source.named):
+                verdict.role = Role.IDENTITY
+            if verdict.role is Role.PRIVATE:
+                learnt.sample = []
+            learnt.verdicts[key] = verdict
+        is_calm = all(map(_is_calm, new))
+        if (learnt.whole or not is_calm) and not learnt.studying and not source.address:
+            learnt.studying, learnt.wait = True, _FEW_MESSAGES if is_calm else 4
+
+    def keep(self, source: Source, message: Message) -> Revision | None:
+        """Add a message to its topic's sample, and review the roles if that is due."""
+        learnt, size = source.learnt, len(message.payload) + _OVERHEAD
+        if source.surprised:
+            source.surprised, learnt.studying, learnt.wait = False, True, 1
+        source.sample.append((message.payload, message.received))
+        source.sample_bytes += size
+        self.kept += size
+        messages = len(source.sample)
+        # The largest samples give way first, and a small one tries again later.
+        if source.sample_bytes > _BYTES_OF_ALL_SAMPLES - self.kept:
+            if messages >= _FEWEST_MESSAGES:
+                return self.review(source, last=True)
+            self.drop(source)
+        elif messages >= learnt.reviewed + max(learnt.wait, learnt.reviewed // 8):
+            return self.review(source, last=False)
+        return None
+
+    def review(self, source: Source, *, last: bool) -> Revision | None:
+        """Classify the sample. With `last` it is then complete, however small it is."""
+        learnt, reader = source.learnt, Reader(self._limits, {})
+        parsed = [(reader.records(source, data, at), at) for data, at in source.sample]
+        earlier = dict(learnt.verdicts)
+        found = self._examined(source, parsed, partial(_settled, learnt))
+        wants_more = any(each.wants_more for each in found)
+        is_wide = len(found) > _MANY_FIELDS
+        large = is_wide or source.sample_bytes > self._messages * _BYTES_A_MESSAGE
+        is_calm = all(map(_is_calm, found))
+        enough = _FEW_MESSAGES if large else self._messages // (4 if is_calm else 1)
+        full = len(parsed) >= enough
+        last |= full and (is_wide or not wants_more)
+        for each in found:
+            learnt.verdicts[each.key] = _revised(learnt, each, last)
+        revision = None
+        if learnt.whole:
+            revision = self._revision(source, parsed, earlier)
+        source.lay_out_again()
+        learnt.reviewed = len(parsed)
+        wait = max(4, 3 * len(parsed) if is_calm else min(2 * learnt.wait, len(parsed)))
+        wait = max(4, len(parsed) // 4) if wants_more else wait
+        learnt.wait = wait if full else min(wait, enough - len(parsed))
+        if last:
+            learnt.examined, learnt.studying = True, False
+            self.drop(source)
+            # One message would show as much again, so a large fleet's saved state can stay small.
+            if is_calm and all(v.why in ("", BY_NAME) for v in learnt.verdicts.values()):
+                self._topics.pop(source.topic, None)
+        return revision
+
+    def drop(self, source: Source) -> None:
+        """Let go of a sample. The topic's series can no longer be made again."""
+        learnt = source.learnt
+        self.kept -= source.sample_bytes
+        is_saved = learnt.sample is source.sample
+        source.sample, source.sample_bytes = [], 0
+        learnt.sample = source.sample if is_saved else []
+        learnt.whole, learnt.reviewed = False, 0
+
+    def _examined(
+        self, source: Source, parsed: _Parsed, stands: Callable[[Place, Column], Verdict | None]
+    ) -> list[Examined]:
+        return list(examine(source, parsed, stands, self._limits.depth, self._label_keys))
+
+    def _revision(self, source: Source, parsed: _Parsed, earlier: dict[str, Verdict]) -> Revision:
+        learnt = source.learnt
+        same = list(map(_effect, earlier.values())) == list(map(_effect, learnt.verdicts.values()))
+        now, first = self._series(source, parsed, learnt.verdicts)
+        before = now if same else self._series(source, parsed, earlier)[0]
+        revision = {}
+        for name in sorted(now.keys() | before.keys()):
+            values = np.array([value for _, value, _ in now.get(name, ())])
+            # NaN differs from itself, but its text does not.
+            changed = not same and repr(now.get(name)) != repr(before.get(name))
+            seen = values[: first[name] or 1]
+            if changed or _screened(name, seen, values) != _screened(name, values, values):
+                revision[name] = values
+        return revision
+
+    def _series(
+        self, source: Source, parsed: _Parsed, verdicts: dict[str, Verdict]
+    ) -> tuple[dict[str, list[Found]], dict[str, int]]:
+        """Each series' readings under some verdicts, and how many the last review had seen."""
+        trial = Source(source.topic, source.settings, Learnt(dict(verdicts)))
+        trial.states_fields = source.states_fields
+        reader, series = Reader(self._limits, {}), defaultdict(list)
+        first: dict[str, int] = defaultdict(int)
+        for number, (records, received) in enumerate(parsed):
+            with suppress(RefusedError, UnknownFieldError):
+                for reading in reader.read(trial, records, received):
+                    series[reading[0]].append(reading)
+                    first[reading[0]] += number < source.learnt.reviewed
+        return series, first
+
+
+def _size(sample: Iterable[tuple[bytes, float]]) -> int:
+    return sum(len(payload) + _OVERHEAD for payload, _ in sample)
+
+
+def _effect(verdict: Verdict) -> tuple[Any, ...]:
+    return verdict.role, verdict.of, verdict.codes, verdict.bad
+
+
+def _screened(series: str, seen: Floats, values: Floats) -> tuple[Any, list[int]]:
+    """The circle and the fault codes of a series' values, if it began by looking at `seen`."""
+    seen, values = seen[np.isfinite(seen)], values[np.isfinite(values)]
+    state = fault_codes.foreseen(seen)
+    codes = fault_codes.codes_in(state, values, fault_codes.CUSTOMARY) if len(values) else None
+    rows = [] if codes is None else np.flatnonzero(codes).tolist()
+    return circle_of(series, seen[~np.isin(seen, values[rows])]), rows
+
+
+def _is_calm(field: Examined) -> bool:
+    """Whether a field is plainly a measurement or a clock, so that its role will hardly change."""
+    role = field.verdict.role
+    return role is Role.CLOCK or (role is Role.READING and not field.column.whole)
+
+
+def _constant(column: Column, verdict: Verdict) -> Any:
+    """A field's only value, if its role may change with that and the value can be saved."""
+    is_open = verdict.role not in (Role.IDENTITY, Role.PRIVATE, Role.IGNORED, Role.CLOCK)
+    if not is_open or (verdict.role is Role.READING and not column.whole):
+        return None
+    only, *others = column.levels
+    fits = len(text := str(only)) < (200 if type(only) is str else 19) and text.isprintable()
+    return only if fits and not others else None
+
+
+def _settled(learnt: Learnt, place: Place, column: Column) -> Verdict | None:
+    verdict = learnt.verdicts.get(place.key(column.path))
+    return verdict if verdict and verdict.settled else None
+
+
+def _earlier(source: Source, place: Place, column: Column) -> Verdict | None:
+    """A field's verdict so far. Where none was saved, the names of the topic's series show it."""
+    verdict = source.learnt.verdicts.get(place.key(column.path))
+    if verdict or not source.named or column.hint is Hint.PRIVATE:
+        return verdict
+    if f"@{'.'.join(column.path)}" in source.named and all(map(may_be_shown, column.levels)):
+        return Verdict(Role.IDENTITY, "its series are named by it", settled=True)
+    has_series = f".{field_name((*place.path, *column.path))}" in source.named
+    return Verdict(Role.READING) if has_series else None
+
+
+def _revised(learnt: Learnt, field: Examined, last: bool) -> Verdict:
+    """A review's verdict, as far as it can stand beside the readings that were already taken."""
+    key, column, verdict, _ = field
+    old = learnt.verdicts.get(key)
+    if old and old.settled:
+        return old
+    constant = _constant(column, verdict)
+    if old and not learnt.whole:
+        sole = old.sole
+        if constant != old.constant:
+            was_alone = learnt.examined and old.constant is not None
+            constant, sole = None, str(old.constant) if was_alone else sole
+        # This sample may lack the good value that showed a flag to be one.
+        is_flag = old.role is Role.QUALITY and verdict.codes != "classic"
+        is_flag &= column.whole and len(column.levels) < _FEWEST_MESSAGES
+        has_series = old.role is Role.READING and verdict.role not in (Role.IDENTITY, Role.QUALITY)
+        lasts = old.role in (Role.IDENTITY, Role.CLOCK) or key.endswith(POSITION)
+        verdict = structs.replace(old if is_flag or has_series or lasts else verdict, sole=sole)
+    verdict.constant = constant
+    is_device = column.hint is Hint.DEVICE_NUMBER and verdict.role is not Role.READING
+    if last and is_device and constant is not None:
+        return Verdict(Role.IDENTITY, BY_NAME, sole=str(constant), settled=True)
+    verdict.settled = last and constant is None
+    return verdict

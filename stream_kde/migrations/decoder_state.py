@@ -1,0 +1,29 @@
+"""Brings up to date what a pipeline's decoder had learnt about its topics."""
+
+from typing import Any
+from urllib.parse import unquote
+
+
+def migrate_decoder(saved: dict[str, Any], version: int) -> dict[str, Any]:
+    """Versions 1 and 2 kept no roles. The decoder reads most of them from the series' names.
+
+    Two things are not in those names, and become verdicts here: a numbered device that goes
+    without a label, and a flag that has shown 0 to be its bad value.
+    """
+    memory = saved.setdefault("decoder", {})
+    topics: dict[str, Any] = memory.setdefault("topics", {})
+
+    def add(topic: str, field: str, **verdict: Any) -> None:
+        own = topics.setdefault(unquote(topic), {"verdicts": {}, "examined": True})
+        own["verdicts"][field] = {"why": "an earlier release", "settled": True, **verdict}
+
+    for start, label in memory.pop("sole_ids", {}).items():  # such as "pump/@id=": "7"
+        topic, _, labels = start.partition("/@")
+        if "," not in labels:
+            add(topic, labels.removesuffix("="), role="identity", sole=label)
+    for name in set(memory.pop("proven", ())).difference(saved["series"]):
+        source, _, field = name.partition("/.")
+        # Other flags show their kind in each message, or belong to one reading.
+        if field.rpartition(".")[2].lower() in ("quality", "q", "status", "statuscode"):
+            add(source.partition("/@")[0], field, role="quality", codes="classic")
+    return saved
