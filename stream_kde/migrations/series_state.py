@@ -9,7 +9,12 @@ from stream_kde.state import decode, encode
 
 
 def migrate_series(saved: dict[str, Any], version: int) -> dict[str, Any]:
-    return _from_version_1(saved) if version == 1 else saved
+    saved = _from_version_1(saved) if version == 1 else saved
+    # A direction within ±2π was estimated in degrees as well. Radians are never in halves.
+    in_degrees = saved.pop("in_degrees", None)
+    if in_degrees and all(grain for _, _, grain in saved["ranges"]):
+        saved["estimator"] = in_degrees
+    return saved
 
 
 def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:

@@ -39,9 +39,7 @@ def test_every_file_has_a_test(expected):
     assert set(expected) == {*READ, *BY_ROLES, *REFUSED, "swinging-door.csv"}
 
 
-@pytest.mark.parametrize(
-    "name", [*READ, *(pytest.param(name, marks=pytest.mark.xfail) for name in BY_ROLES)]
-)
+@pytest.mark.parametrize("name", [*READ, *BY_ROLES])
 def test_each_series_and_no_other_has_its_readings(shared, expected, name):
     reports, wanted = replay(shared / "misread" / name), SERIES.findall(expected[name])
     assert len(reports) == len(wanted)

@@ -135,7 +135,7 @@ def test_what_cannot_be_judged_goes_whole_and_is_named(relayed):
     assert "'chatty': its field 'mode' keeps changing" in relayed.said
 
 
-@pytest.mark.parametrize("end", [("pump/status", "offline"), ("pump/flow", "rebooting")])
+@pytest.mark.parametrize("end", [("pump/status", "offline"), ("pump/flow", "{}")])
 def test_a_devices_last_reading_goes_before_its_end_and_its_next_at_once(relayed, end):
     flows = [(time, "pump/flow", "5") for time in range(10)]
     sent = relayed([*flows[:5], (4.5, *end), *flows[5:]])

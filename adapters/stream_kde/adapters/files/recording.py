@@ -63,7 +63,7 @@ class Recording:
         """
         if callable(tables := self._reader):
             messages = (event for event in tables() if isinstance(event, Message))
-            return map(self._screened, decoded(messages, self.settings, self.summary))
+            return map(self._screened, decoded(messages, self.settings, self.summary, is_log=True))
         batches = (self._screened(batch) for table in tables for batch in table.batches())
         merge = interleaved and (len(tables) > 1 or tables[0].labelled)
         ordered = in_order(batches, self.settings.file.sort, self.summary.note, merge=merge)

@@ -57,11 +57,11 @@ def relay_recording(recording: Recording, write: Write) -> Relay:
 
 
 def _messages(recording: Recording) -> Iterator[_Step]:
-    decoder = Decoder(recording.settings, lambda reason, where: None)
+    decoder = Decoder(recording.settings, lambda *_: None)
     ignored = lru_cache(50_000)(recording.settings.asks_to_ignore)
     for event in recording.events():
         if isinstance(event, Gap):
-            decoder.interrupt()
+            decoder.interrupt(event.time)
             yield event
         elif not (event.topic.startswith(f"{OUTPUT_PREFIX}/") or ignored(event.topic)):
             with suppress(RefusedError):

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_kde.adapters.decoding.payload import RefusedError
+from stream_kde.adapters.decoding.study import Revision
 from stream_kde.adapters.names import fields_of, source_of
 from stream_kde.adapters.pipeline.registry import Registry
 from stream_kde.adapters.pipeline.screening import named_codes, unusable
 from stream_kde.adapters.pipeline.series import Series
-from stream_kde.adapters.readings import Message, Reading, Traffic, Value
+from stream_kde.adapters.readings import Found, Message, Reading, Traffic, Value
 from stream_kde.adapters.settings import Settings
 from stream_kde.arrays import Floats
 from stream_kde.clock.devices import Device, Heard
@@ -33,24 +34,34 @@ class Pipeline(Registry):
         archived: bool = False,
     ) -> None:
         super().__init__(settings or Settings(), recall, history, archived)
-        self.foreseen: dict[str, Floats] = {}
-        """Values that `extend` is about to get. A new series judges its fault codes by them too."""
 
     def take(self, message: Message) -> None:
         """Decode a message, and add its readings."""
         self.messages += 1
-        self._take(message)
-
-    def _take(self, message: Message) -> None:
+        decoder = self.decoder
         try:
-            found = self.decoder.decode(message)
+            found = decoder.decode(message)
         except RefusedError as refusal:
             self.count(refusal.args[0], message.topic)
             return
-        if self.decoder.again:
-            self._take_again(message.topic)
-            return
-        received, declared, used = message.received, self.decoder.by_exception, False
+        for source in decoder.gone:
+            self._interrupt(self._names_under(source), decoder.gone_since, certain=True)
+        used = self._add_found(found, message.received)
+        if used and (
+            (sent := self.traffic.get(message.topic)) or len(self.traffic) < len(self._names)
+        ):
+            sent = sent or self.traffic.setdefault(message.topic, Traffic())
+            sent.messages += 1
+            sent.readings += len(found)
+            sent.size += len(message.topic) + len(message.payload)
+        if not (used or decoder.faulty or decoder.gone):
+            self.count("no_readings", message.topic)
+        if decoder.revision:
+            self._revise(decoder.revision)
+
+    def _add_found(self, found: list[Found], received: float) -> bool:
+        """False if none of a message's readings has a series."""
+        declared, used = self.decoder.by_exception, False
         batches: dict[str, list[tuple[Value, float]]] = {}
         for name, value, time in found:
             if self.decoder.batched and time is not None:
@@ -62,26 +73,20 @@ class Pipeline(Registry):
             used |= self._deliver(
                 name, first, len(batch), Series.add_batch, batch, received, declared
             )
-        if used and (
-            (sent := self.traffic.get(message.topic)) or len(self.traffic) < len(self._names)
-        ):
-            sent = sent or self.traffic.setdefault(message.topic, Traffic())
-            sent.messages += 1
-            sent.readings += len(found)
-            sent.size += len(message.topic) + len(message.payload)
-        for source in self.decoder.gone:
-            self._interrupt(self._names_under(source), received, certain=True)
-        if not (used or self.decoder.faulty or self.decoder.gone):
-            self.count("no_readings", message.topic)
+        return used
 
-    def _take_again(self, topic: str) -> None:
-        """Replace the series that mixed a topic's devices before they could be told apart."""
-        mixed, messages, self.decoder.again = self._names_of_topic(topic), self.decoder.again, []
-        for name in mixed:
+    def _revise(self, revision: Revision) -> None:
+        """Make again the series whose fields have turned out to have other roles."""
+        for name in self.paused.intersection(revision):  # Their saved state is already revised.
+            del revision[name]
+        known = {name for name in revision if name in self._resident or name in self._evicted}
+        for name in revision:
             self.forget(name)
-        for message in messages:
-            self._take(message)
-        self.withdrawn |= set(mixed).difference(self._names_of_topic(topic))
+        self.foreseen.update(revision)
+        for found, received in self.decoder.revised():
+            self._add_found(found, received)
+        self.foreseen.clear()
+        self.withdrawn |= known.difference(self._resident)
 
     def add(self, reading: Reading) -> None:
         """Add a reading whose time is known to be right."""
@@ -113,9 +118,7 @@ class Pipeline(Registry):
                 self.count("missing", name, first)
                 values, times = values[first:], times[first:]
         if len(times):
-            self._deliver(
-                name, 0.0, len(times), Series.extend, values, times, self.foreseen.get(name), heard
-            )
+            self._deliver(name, values, len(times), Series.extend, values, times, heard)
 
     def extend_together(self, columns: Sequence[tuple[str, Floats, Floats]]) -> None:
         """Add each series' rows of one stretch of a table, as `add` would in order of time."""
@@ -132,5 +135,6 @@ class Pipeline(Registry):
 
     def gap(self, time: float) -> None:
         """Messages stopped coming at this time. Timestamped readings may still fill the gap."""
-        self.decoder.interrupt()
-        self._interrupt(self._names, time, certain=False)
+        self.decoder.interrupt(time)
+        names = [name for name in self._names if not self.decoder.sessions.follows(name)]
+        self._interrupt(names, time, certain=False)

@@ -10,19 +10,23 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from stream_kde.adapters.decoding.decoder import Decoder, Memory
 from stream_kde.adapters.names import source_name, source_of, topic_of
 from stream_kde.adapters.pipeline.monitor import Watching
 from stream_kde.adapters.pipeline.observers import Observer
 from stream_kde.adapters.pipeline.report import Report, Snapshot
+from stream_kde.adapters.pipeline.screening import OutgrownError
 from stream_kde.adapters.pipeline.series import Series, new_estimator
 from stream_kde.adapters.pipeline.shelf import Shelf
 from stream_kde.adapters.pipeline.tally import IN_REPORTS, Tally
-from stream_kde.adapters.readings import Traffic, Value
+from stream_kde.adapters.readings import Traffic
 from stream_kde.adapters.settings import Settings, SettingsError
+from stream_kde.arrays import Floats
 from stream_kde.changes.events import Event
 from stream_kde.clock.devices import Device
+from stream_kde.migrations.decoder_state import migrate_decoder
 from stream_kde.state import decode, encode
 
 if TYPE_CHECKING:
@@ -74,6 +78,8 @@ class Registry:
         """Series with news. The caller removes those it has dealt with."""
         self.withdrawn: set[str] = set()
         """Series that the pipeline has itself discarded. The caller removes these too."""
+        self.foreseen: dict[str, Floats] = {}
+        """Values that are about to come. A new series finds its fault codes and circle by them."""
         self.paused: set[str] = set()
         """Evicted series that take no input, while a journal older than their state is replayed."""
         self.observers: list[Observer] = []
@@ -228,7 +234,7 @@ class Registry:
 
     def import_state(self, data: bytes) -> None:
         """Take up the counts. The series that are not in memory count as evicted."""
-        saved = decode(data, _Saved)
+        saved = decode(data, _Saved, migrate_decoder)
         self.messages, self.traffic = saved.messages, saved.traffic
         self.decoder = Decoder(
             self.settings, self._count_decoded, self._names_of_topic, saved.decoder
@@ -254,10 +260,10 @@ class Registry:
         """Show in a series' report what a reader left out of it, if there is such a series."""
         self._deliver(name, math.nan, number, Series.add_skipped, reason, number)
 
-    def _count_decoded(self, reason: str, where: str) -> None:
-        self.count(reason, where)
+    def _count_decoded(self, reason: str, where: str, number: int) -> None:
+        self.count(reason, where, number)
         if reason in IN_REPORTS:
-            self.add_skipped(where, reason)
+            self.add_skipped(where, reason, number)
 
     def _names_of_topic(self, topic: str) -> list[str]:
         source = source_name(topic)
@@ -283,23 +289,29 @@ class Registry:
                 self._evicted[name] = since, certain or was_certain
 
     def _deliver(
-        self, name: str, first: Value, readings: int, take: Callable[..., None], *given: Any
+        self, name: str, first: Any, readings: int, take: Callable[..., None], *given: Any
     ) -> bool:
-        """The one way into a series, which begins with its first value. False if it has none."""
+        """The one way into a series, which begins with its `first` values. False if it has none."""
         series = self._resident.get(name)
         try:
             if series is None:
-                if name in self.paused or (first != first and name not in self._evicted):
-                    return first == first
+                is_gap = isinstance(first, float) and first != first
+                if name in self.paused or (is_gap and name not in self._evicted):
+                    return not is_gap
                 if name in self._evicted:
                     series = self._recalled(name)
                 elif len(self._names) < self.settings.limits.series:
-                    series = self._admit(self._built(name))
+                    values = first if isinstance(first, np.ndarray) else np.array([first])
+                    series = self._admit(self._built(name, None, self.foreseen.get(name, values)))
                 else:
                     self.count("too_many_series", name, readings)
                     return True
             self.changed.add(name)
             take(series, *given)
+        except OutgrownError as outgrown:
+            self.count("no_angle", name)
+            self._admit(self._built(name, None, outgrown.args[0]))
+            self._deliver(name, first, readings, take, *given)
         except Exception as error:
             self.count("failed", name, readings, error)
         return True
@@ -315,7 +327,7 @@ class Registry:
             raise KeyError(name)
         return self._admit(self._built(name, self._recall(name) if self._recall else None))
 
-    def _built(self, name: str, data: bytes | None = None) -> Series:
+    def _built(self, name: str, data: bytes | None, first: Floats | None = None) -> Series:
         settings = self.settings.for_series(name)
         source, is_field, _ = name.partition("/.")
         device = self._devices.setdefault(source, Device()) if is_field else None
@@ -329,7 +341,9 @@ class Registry:
         )
         read = self.disk.sums if self.disk else None
         shelf = Shelf(partial(read, name), partial(self.whole.add, name)) if read and data else None
-        return Series(name, settings, self.count, data, self.observers, device, watching, shelf)
+        return Series(
+            name, settings, self.count, data, self.observers, device, watching, shelf, first
+        )
 
     def _tell(self, event: Event) -> None:
         for take in self.on_event:

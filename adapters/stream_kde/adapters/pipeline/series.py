@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
 import msgspec
+import numpy as np
 
 import stream_kde
 from stream_kde.adapters.pipeline.feed import Feed
 from stream_kde.adapters.pipeline.monitor import UNWATCHED, Monitor, MonitorState, Watching
 from stream_kde.adapters.pipeline.observers import Observer
 from stream_kde.adapters.pipeline.report import Snapshot
-from stream_kde.adapters.pipeline.screening import DEGREES, RADIANS, Circle, Screen, circles_of
+from stream_kde.adapters.pipeline.screening import Screen
 from stream_kde.adapters.pipeline.shelf import Shelf, StandIn, Stub
 from stream_kde.adapters.readings import Value
 from stream_kde.adapters.settings import TopicSettings
@@ -44,18 +45,15 @@ class _Saved(msgspec.Struct):
     skipped: dict[str, int]
     ranges: list[list[float]] = []
     monitor: MonitorState = msgspec.field(default_factory=MonitorState)
-    in_degrees: bytes | None = None
 
 
 class Series:
-    """A new series, or one brought back from the bytes of `to_bytes` or `to_parts`."""
+    """A new series, whose values begin with `first`, or one from `to_bytes` or `to_parts`."""
 
     __slots__ = (
         "_estimator",
         "_feed",
-        "_in_degrees",
         "_paper",
-        "_reconnect",
         "_screen",
         "_skipped",
         "_tell",
@@ -74,6 +72,7 @@ class Series:
         device: Device | None = None,
         watching: Watching = UNWATCHED,
         shelf: Shelf | None = None,
+        first: Floats | None = None,
     ) -> None:
         self.name = name
         self._screen = Screen(name, settings, [])
@@ -81,13 +80,11 @@ class Series:
         self._skipped: dict[str, int] = {}
         saved = None if data is None else decode(data, _Saved, migrate_series)
         kept = _estimator_of(saved, shelf) if saved else None
-        settled = None if saved and saved.in_degrees else kept
-        circles = _circles(name, settings, settled) or (settings.circular,)
-        self._estimator, *others = (
-            new_estimator(msgspec.structs.replace(settings, circular=circle)) for circle in circles
-        )
-        # A direction that may be in radians is estimated in degrees too, until it outgrows them.
-        self._in_degrees = others[0] if others else None
+        if kept:
+            circle = self._screen.keep_to(kept.settings.circular)
+        else:
+            circle = self._screen.foresee(np.empty(0) if first is None else first)
+        self._estimator = new_estimator(msgspec.structs.replace(settings, circular=circle))
         self._paper: PaperKDE | None = None
         if settings.paper is not None:
             from stream_kde import paper
@@ -97,20 +94,17 @@ class Series:
         # The estimator's counts, as the pipeline last heard them.
         self._told = self.stub.told if self.stub else self._counts() if saved else {}
         sinks = [observe(name) for observe in observers]
-
-        def connect(arrival: Arrival, watched: MonitorState) -> None:
-            self.monitor = Monitor(name, self._estimator, watching, watched)
-            self._feed = Feed(
-                list(filter(None, (self._estimator, self._paper, self._in_degrees))),
-                [sink for sink in (self.monitor.alerts, *sinks) if sink is not None],
-                arrival,
-                device,
-                math.inf if settings.clock == "device" else FUTURE,
-                lambda kind: count(kind, name, 0),
-            )
-
-        connect(arrival, saved.monitor if saved else MonitorState())
-        self._reconnect = connect if self._in_degrees else None
+        self.monitor = Monitor(
+            name, self._estimator, watching, saved.monitor if saved else MonitorState()
+        )
+        self._feed = Feed(
+            list(filter(None, (self._estimator, self._paper))),
+            [sink for sink in (self.monitor.alerts, *sinks) if sink is not None],
+            arrival,
+            device,
+            math.inf if settings.clock == "device" else FUTURE,
+            lambda kind: count(kind, name, 0),
+        )
 
     @property
     def estimator(self) -> "StreamKDE":
@@ -178,35 +172,16 @@ class Series:
     def _screened(self, value: Value) -> Value:
         """The value, or NaN if it is a fault code or not finite."""
         if (reason := self._screen.reason(value)) is None:
-            if self._in_degrees:
-                self._settle_circle(self._in_degrees)
             return value
         self.count(reason)
         return math.nan
 
-    def _settle_circle(self, in_degrees: "StreamKDE") -> None:
-        if self._screen.outgrew_radians and self._reconnect:
-            in_degrees.recorder = self._estimator.recorder
-            self._estimator, self._in_degrees = in_degrees, None
-            self._reconnect(self._feed.arrival, MonitorState(self.monitor.pulse))
-            self._reconnect, self._feed.disordered = None, True
-
-    def extend(
-        self,
-        values: Floats,
-        times: Floats,
-        foreseen: Floats | None = None,
-        heard: Heard | None = None,
-    ) -> None:
-        if foreseen is not None and not self._screen.ranges:
-            self._screen.gaps(foreseen)
+    def extend(self, values: Floats, times: Floats, heard: Heard | None = None) -> None:
         for reason, gaps in zip(("missing", "fault_code"), self._screen.gaps(values), strict=True):
             if gaps.any():
                 self.count(reason, int(gaps.sum()))
                 values = values.copy()
                 values[gaps] = math.nan
-        if self._in_degrees:
-            self._settle_circle(self._in_degrees)
         vouched = self._feed.vouched(times, heard)
         for rows in self.monitor.parts(values, times):
             self._feed.extend(values[rows], times[rows], vouched[rows])
@@ -236,15 +211,14 @@ class Series:
         if self.stub:
             return self._encoded(self.stub), None
         sums, dimensions = self._estimator.to_bytes(), self._estimator._timeline.dimensions
-        if self._feed.disordered or self._in_degrees or not dimensions:
+        if self._feed.disordered or not dimensions:
             return self._encoded(sums), None
         return self._encoded(Stub(self._estimator.settings, dimensions, self._told)), sums
 
     def _encoded(self, estimator: bytes | Stub) -> bytes:
         paper = None if self._paper is None else self._paper.to_bytes()
         rest = self._feed.arrival, self._skipped, self._screen.ranges, self.monitor.state()
-        in_degrees = self._in_degrees.to_bytes() if self._in_degrees else None
-        return encode(_Saved(self.name, estimator, paper, *rest, in_degrees))
+        return encode(_Saved(self.name, estimator, paper, *rest))
 
     def _restore(self, saved: _Saved, estimator: "StreamKDE") -> Arrival:
         if saved.name != self.name:
@@ -256,9 +230,6 @@ class Series:
             paper = self._paper.from_bytes(saved.paper)
             # Under other constants, the paper's learning period begins again.
             self._paper = paper if paper.settings == self._paper.settings else self._paper
-        if self._in_degrees and saved.in_degrees:
-            in_degrees = stream_kde.StreamKDE.from_bytes(saved.in_degrees)
-            self._in_degrees = in_degrees.with_settings_of(self._in_degrees)
         self._screen.ranges = saved.ranges
         return saved.arrival
 
@@ -269,13 +240,3 @@ def _estimator_of(saved: _Saved, shelf: Shelf | None) -> "StreamKDE":
     if shelf is None:
         raise StateError(f"the state of {saved.name!r} came without its sums")
     return cast("StreamKDE", StandIn(saved.estimator, shelf, saved.arrival.stamp))
-
-
-def _circles(name: str, settings: TopicSettings, kept: "StreamKDE | None") -> tuple[Circle, ...]:
-    """Those of a compass direction, unless a setting rules them out or its state has settled it."""
-    if settings.bounds or settings.circular or settings.counter or settings.at:
-        return ()
-    if not (circles := circles_of(name)) or kept is None:
-        return circles
-    own = kept.settings.circular
-    return (RADIANS if own == RADIANS else DEGREES,) if own else ()

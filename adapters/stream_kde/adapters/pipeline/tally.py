@@ -16,6 +16,7 @@ _ROUTINE = {
     "retained": "a retained message is of unknown age",
     "empty": "the payload is empty",
     "no_readings": "it holds no measurement",
+    "not_a_reading": "it is an identifier, a counter of messages or a time; see stream-kde inspect",
     "missing": "the value is missing or marked as bad, which starts a gap",
     "cached": "Zigbee2MQTT only repeats values that it has sent before",
     "duplicate": "it repeats an earlier reading",
@@ -28,6 +29,7 @@ _FAULTS = {
     "fault_code": "the value looks like a fault code; set missing to none if it is real",
     "private": "it names a secret or a coordinate; the setting include takes it in",
     "before_birth": "the Sparkplug birth that names it was missed; see the setting rebirth",
+    "sequence_hole": "a Sparkplug node's messages were missed; see the setting rebirth",
     "data_set": "it is a Sparkplug data set",
     "bad_row": "a row of the file could not be read",
     "too_large": "it is over limits.payload_bytes",
@@ -50,7 +52,8 @@ NOTES = {
     "clock_ahead": "the device's clock is over a day ahead, so the arrival time is used",
     "clock_stuck": "the device's clock stands still, so the arrival time is used",
     "clock_stepped_back": "the clock stepped back; readings continue from where it was",
-    "several_devices": "the same ids keep coming back, so each now has series of its own",
+    "read_again": "more messages showed what its fields are, so its first ones were read again",
+    "no_angle": "it has left the circle that it seemed to lie on, so its estimate begins again",
 }
 REASONS = _ROUTINE | _FAULTS | NOTES
 # The decoder counts these by series, so they are in its report too.

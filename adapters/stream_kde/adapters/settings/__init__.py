@@ -26,7 +26,7 @@ from stream_kde.adapters.settings.listeners import (
 )
 from stream_kde.adapters.settings.relay import RelaySettings
 from stream_kde.adapters.settings.service import ServiceSettings
-from stream_kde.adapters.settings.topics import holds_no_readings
+from stream_kde.adapters.settings.topics import RoleName, holds_no_readings
 from stream_kde.printed.settings import PaperSettings
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
@@ -56,6 +56,7 @@ class _Decoding(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     include: Fields | None = None
     exclude: Fields | None = None
     identity: Fields | None = None
+    roles: dict[str, RoleName] | None = None
     joint: tuple[Annotated[Fields, msgspec.Meta(min_length=2)], ...] | None = None
     time: str | None = None
     timezone: str | None = None
@@ -193,6 +194,8 @@ def _laid_over(base: TopicSettings, tables: Iterable[TopicSettings]) -> TopicSet
         given = table.given()
         # Of two keys that exclude each other, the later table's wins.
         rivals = {_RIVALS[key]: None for key in given.keys() & _RIVALS.keys()}
+        if base.roles and table.roles:
+            given["roles"] = base.roles | table.roles
         base = structs.replace(base, **(rivals | given))
     return base
 
