@@ -1,19 +1,16 @@
 """The relay's queue on disk. Opening it again stands for a start after a crash."""
 
-from contextlib import ExitStack, contextmanager
 from itertools import islice
 
 from stream_kde.adapters.readings import Delivery
 from stream_kde.adapters.storage import journal
-from stream_kde.adapters.storage.relay_queue import RelayQueue
+from stream_kde.adapters.storage.relay_queue import open_queue
 
 MOST = 1 << 16
 
 
-@contextmanager
 def opened(folder, replay_end=0):
-    with ExitStack() as stack:
-        yield RelayQueue(folder, MOST, replay_end, stack)
+    return open_queue(folder, MOST, replay_end)
 
 
 def add(queue, causes):
@@ -31,7 +28,7 @@ def deliver(queue, most=None):
 
 
 def size(folder):
-    return sum(path.stat().st_size for path in journal.files(folder).values())
+    return sum(path.stat().st_size for path in journal.files(folder / "relay").values())
 
 
 def test_a_replayed_journal_queues_only_what_is_new(tmp_path):
@@ -76,7 +73,7 @@ def test_a_full_queue_drops_its_oldest_and_counts_them(tmp_path):
 def test_a_damaged_record_costs_only_itself_and_is_counted(tmp_path):
     with opened(tmp_path) as queue:
         add(queue, [11, 22, 33])
-    (path,) = journal.files(tmp_path).values()
+    (path,) = journal.files(tmp_path / "relay").values()
     path.write_bytes(path.read_bytes().replace(b"22", b"99") + b"torn")
     with opened(tmp_path, replay_end=34) as queue:
         add(queue, [44])

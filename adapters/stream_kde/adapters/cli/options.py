@@ -17,7 +17,7 @@ _SEPARATOR = "__"
 
 
 class _NumberRange(click.FloatRange):
-    """nan passes every comparison that click makes."""
+    """Also refuses nan, which passes click's own range check."""
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None

@@ -30,7 +30,7 @@ def reset(*, settings: "Settings", patterns: tuple[str, ...], yes: bool) -> None
     folder = find_state(settings)
     with closing(Store(folder)) as store:
         saved = {name for name, (_, kept) in store.positions().items() if kept}
-        # Whole names need no recovery, which takes time.
+        # Exact names need no replay of the journal, which takes time.
         names = set(patterns) if saved.issuperset(patterns) else _covered(folder, patterns)
         if not (yes or names.issubset(patterns)):
             click.confirm(f"Forget {len(names):,} series, from {min(names)!r} on?", abort=True)

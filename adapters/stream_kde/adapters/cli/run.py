@@ -95,6 +95,6 @@ def run_service(settings: "Settings", as_json: bool) -> None:
             service = Service(settings, listeners=[*configured_listeners(settings), listener])
             await until_signalled(service.run())
 
-    # A large fleet is millions of objects in no cycle, which would be searched again and again.
+    # A large fleet is millions of long-lived objects, which the collector would scan too often.
     gc.set_threshold(50_000)
     run_loop(serve())

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def whole_history(folder: Path | None, series: str, estimate: "Estimate") -> list[Span]:
-    """Oldest first."""
+    """All of a series' spans, oldest first."""
     filed = []
     if folder:
         with closing(Store(folder)) as store:

@@ -23,7 +23,7 @@ class Summary(Marginal, frozen=True, kw_only=True):
 
 
 def spans_within(folder: Path, report: Report, wanted: Range) -> list[Span]:
-    """Cut at the eighth of a span that is nearest to each end."""
+    """The spans within a range. Those at its ends are cut to the nearest eighth of a span."""
     spans = whole_history(folder, report.series, report.estimate)
     return [part for span in spans if (part := span.between(*wanted))]
 

@@ -53,7 +53,7 @@ class StatusLines(Listener):
 
 
 class LiveTable(Listener):
-    """For a terminal: as many series as fit, or one in full."""
+    """For a terminal: a table of as many series as fit or, if there is just one, its detail."""
 
     def __init__(self, console: Console) -> None:
         self._console = console

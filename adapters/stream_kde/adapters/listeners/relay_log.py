@@ -1,4 +1,4 @@
-"""Logs what the relay has saved: after a minute, then ever more seldom, and at the end."""
+"""Logs the relay's summary: after a minute, then less often, down to hourly, and at exit."""
 
 import logging
 from collections.abc import Iterable

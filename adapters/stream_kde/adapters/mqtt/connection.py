@@ -42,7 +42,7 @@ def run_loop(main: Coroutine[Any, Any, Result]) -> Result:
 
 
 async def until_signalled(job: Coroutine[Any, Any, object]) -> None:
-    """SIGINT or SIGTERM cancels the job, and it may finish tidily. A second cuts that short."""
+    """Run a job until SIGINT or SIGTERM cancels it. A second signal interrupts its clean-up."""
     loop, task = asyncio.get_running_loop(), asyncio.ensure_future(job)
     for number in (signal.SIGINT, signal.SIGTERM):
         if sys.platform == "win32":
@@ -172,6 +172,6 @@ def _raise_if_refused(broker: BrokerSettings, error: aiomqtt.MqttError) -> None:
 
 
 async def _back_off(wait: float) -> float:
-    # The jitter keeps a fleet from returning to a restarted broker all at once.
+    # Random jitter keeps a fleet from returning to a restarted broker all at once.
     await asyncio.sleep(wait * random.uniform(0.5, 1))
     return min(2 * wait, _LONGEST_WAIT)

@@ -1,7 +1,8 @@
-"""Some brokers send a message once for each filter that covers it, and others just once.
+"""Drops the copies of a message that several of our topic filters match.
 
-With the first kind, every run of equal messages on a topic is a whole number of such sets. So
-copies are dropped unless a run has lately ended short of one.
+Some brokers deliver such a message once for each filter, and others just once. Say two filters
+match. With the first kind of broker, identical messages always come in pairs, and the second of
+each is dropped. A message that comes alone shows the other kind, and then nothing is dropped.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from stream_kde.adapters.names import matches
 from stream_kde.adapters.readings import Delivery
 
 _AT_ONCE = 1.0  # seconds between a message and its copy, at most
-_CONVINCING = 32  # whole runs in a row
+_CONVINCING = 32  # complete sets of copies in a row, after which copies are dropped again
 _MOST_TOPICS = 100_000
 
 
@@ -24,7 +25,7 @@ class Overlaps:
             lambda topic: sum(matches(each, topic) for each in distinct)
         )
         self._runs: dict[str, tuple[int, float, int]] = {}  # the hash of a payload, when, how often
-        self._doubt = 0
+        self._doubt = 0  # complete sets that are still needed
 
     def originals(self, deliveries: list[Delivery], now: float) -> list[Delivery]:
         if not self._possible:

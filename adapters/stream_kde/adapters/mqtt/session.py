@@ -47,9 +47,9 @@ class Session:
         self.heard = time.time()
         """When the broker last sent anything."""
         self.silent_for = 0
-        """Seconds since then in which we were reading. A stall of our own does not count."""
+        """For how many seconds nothing has come. Time in which we were not reading is left out."""
         self.qos = 2
-        """The highest at which to publish. It falls if a subscription is granted less."""
+        """The highest QoS to publish at. It falls if the broker grants a subscription less."""
         self.resumed = False
         """Whether the broker had kept the session."""
         self.bridge = bridge
@@ -153,7 +153,10 @@ class Session:
             self._loop.add_reader(self._line.fileno(), self._read)
 
     async def _answer(self, number: int | None) -> Any:
-        """No timeout: answers may queue behind a backlog, and the keepalive finds a dead broker."""
+        """Wait for the answer to a packet.
+
+        It may queue behind a backlog, so there is no timeout. The keepalive detects a dead broker.
+        """
         self._write()
         if self._failure or number is None:
             raise self._failure or MqttError("not connected")

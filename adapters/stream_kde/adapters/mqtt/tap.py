@@ -127,7 +127,7 @@ def _long_length(data: bytes, start: int) -> tuple[int, int]:
 
 
 class TappedClient(Client):
-    """Its user data is the largest payload to keep. Once it has dialled, `line` is the socket."""
+    """paho's `userdata` is the largest payload to keep. Once dialled, `line` is the real socket."""
 
     def _create_socket(self) -> Any:
         self.line: Any = super()._create_socket()

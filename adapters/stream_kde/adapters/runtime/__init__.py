@@ -1,1 +1,1 @@
-"""What any long job needs of the interpreter: tasks, and word of the compiler."""
+"""Helpers for long-running jobs: tasks, output that cannot block, and a notice of compiling."""

@@ -1,4 +1,4 @@
-"""Says why the first run pauses."""
+"""Tells the user that numba is compiling, which explains the pause on a first run."""
 
 import logging
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Running tasks side by side, with plain exceptions and nothing left behind."""
+"""Running asyncio tasks side by side, without exception groups or leftover tasks."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ _TURN_SECONDS = 0.005
 
 
 class Turn:
-    """Long work on the event loop checks `over` as it goes, and then calls `give_way`."""
+    """A time slice. Long work on the event loop calls `give_way` whenever its turn is `over`."""
 
     def __init__(self) -> None:
         self._end = time.monotonic() + _TURN_SECONDS
@@ -36,7 +36,7 @@ async def first_to_end(*jobs: Awaitable[object]) -> None:
 
 
 async def within(seconds: float, *steps: Callable[[], Awaitable[None]]) -> None:
-    """As much of the steps as there is time for."""
+    """Run the steps in order, and give up quietly when the time runs out."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             for step in steps:
@@ -44,7 +44,7 @@ async def within(seconds: float, *steps: Callable[[], Awaitable[None]]) -> None:
 
 
 async def cancel(*tasks: asyncio.Future[Any]) -> None:
-    # Before Python 3.12, a `wait_for` in the user's source can swallow a cancellation. So insist.
+    # Before Python 3.12, a `wait_for` in the user's source can swallow a cancellation: repeat it.
     while running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running, timeout=2)
     for task in tasks:

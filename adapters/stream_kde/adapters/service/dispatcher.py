@@ -1,4 +1,4 @@
-"""Calls the listeners, so that none can stop the service, and keeps track of their state."""
+"""Calls the listeners, logging their errors, and decides when each one's state is saved."""
 
 import logging
 import time
@@ -11,7 +11,7 @@ from stream_kde.adapters.storage.store import Row, Store, StoreError
 log = logging.getLogger("stream_kde")
 
 _SAVE_EVERY = 300.0
-# A state is written whole, so a large one waits its turn, to spare the disk and the event loop.
+# A listener's state is written whole, so a large one is saved less often: at most at this rate.
 _BYTES_A_SECOND = 20_000
 
 
@@ -21,7 +21,7 @@ class Dispatcher:
         self.failures = 0
         self._send = send
         self._due: set[str] = set()
-        self._resting: dict[str, float] = {}
+        self._resting: dict[str, float] = {}  # by listener, the earliest time of its next save
         self._saved: dict[str, int] = {}  # hashes, since a state may be large
         self._saved_at = time.monotonic()
 
@@ -29,7 +29,7 @@ class Dispatcher:
         for listener in self.listeners:
             try:
                 for message in call(listener):
-                    if message.callbacks:  # they may change its state
+                    if message.callbacks:  # they may change the listener's state
                         message = message.then(partial(self._due.add, listener.name))
                     self._send(message)
                     self._due.add(listener.name)
@@ -57,7 +57,7 @@ class Dispatcher:
         return self._rows(listener for listener in self.listeners if listener.name in due)
 
     def pressing(self) -> list[Row]:
-        """The same, of those that must be saved before any series is."""
+        """The changed states of the listeners that must be saved before any series is."""
         return self._rows(listener for listener in self.listeners if listener.pressing)
 
     def mark_saved(self, rows: Iterable[Row]) -> None:

@@ -1,4 +1,4 @@
-"""Knows our own output when it comes back, as it is or passed on by another program."""
+"""Recognises our own output when it comes back, directly or republished by another program."""
 
 import re
 from collections.abc import Callable

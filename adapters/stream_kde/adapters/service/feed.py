@@ -31,7 +31,7 @@ async def feed(source: Source, inbox: Inbox) -> None:
 
 
 def _putter(item: Reading | Message, inbox: Inbox) -> Callable[[], bool]:
-    """Types are settled here, so that the journal never holds what cannot be read back."""
+    """A call that puts the item in the inbox, converted to types that the journal can hold."""
     if isinstance(item, Message):
         delivery = Delivery(str(item.topic), _payload(item.payload), bool(item.retain))
         return partial(inbox.put_messages, [delivery], second(item.received))
@@ -48,7 +48,7 @@ def _payload(given: object) -> bytes:
 
 
 def _value(given: object) -> Value:
-    """Text is one number, not a row of characters, and None is a gap."""
+    """A number or a tuple of numbers. "21.5" gives 21.5, and None gives NaN, which is a gap."""
     if isinstance(given, float):
         return float(given)
     values = np.asarray(given, dtype=float)

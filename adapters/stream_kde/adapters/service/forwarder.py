@@ -1,4 +1,4 @@
-"""The far end of a relay: queues what is going, and publishes it in order on the far broker."""
+"""The far end of a relay: publishes its queue of messages, in order, on the far broker."""
 
 import asyncio
 import logging
@@ -36,7 +36,7 @@ class Forwarder:
         prefix = settings.relay.prefix or (DEFAULT_PREFIX if one_broker else None)
         self._prefix = f"{prefix}/" if prefix else ""
         self._probes_left = 0 if prefix else _MOST_PROBES
-        # Until the probe has told, the backlog may hold the output of an earlier run.
+        # Until the probe shows two brokers, messages under the default prefix may be our own.
         self._may_be_near = not any(
             each.startswith(f"{DEFAULT_PREFIX}/") for each in settings.broker.topics
         )
@@ -97,7 +97,7 @@ class Forwarder:
         said = asyncio.Event()
         near.outbox.put(Outgoing(roll_call.TOPIC, self._probe).at_qos(0).then(said.set))
         await said.wait()
-        await session.unsubscribe([roll_call.TOPIC])  # its answer comes after the probe would
+        await session.unsubscribe([roll_call.TOPIC])  # if the probe comes, it precedes this answer
 
     def _hear(self, deliveries: list[Delivery], _: float) -> bool:
         if any(each.payload == self._probe for each in deliveries):

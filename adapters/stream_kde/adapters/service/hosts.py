@@ -1,7 +1,7 @@
-"""Keeps other web sites away from a server on loopback.
+"""Protects a server on loopback from DNS rebinding.
 
-A site can point its own name at 127.0.0.1, and a browser would then let it read the answers.
-Its requests still carry that name as their host.
+A web site can point its own name at 127.0.0.1, and a browser would then let it read the answers.
+Such requests still carry the site's name in their Host header, so they can be refused.
 """
 
 from ipaddress import ip_address
@@ -20,7 +20,7 @@ def is_loopback(host: str) -> bool:
 
 
 def guard_loopback(app: web.Application, address: str | int | None) -> None:
-    """For a listener whose answers name series."""
+    """Refuse foreign Host headers, if the server is on loopback. For pages that name series."""
     if is_loopback(listen_address(address or 0)[0]):
         app.middlewares.append(_loopback_hosts_only)
 

@@ -61,7 +61,7 @@ def _token(file: str | None) -> str | None:
 
 
 def _requiring(token: str) -> Middleware:
-    """As a bearer token, or from a browser as the password of any user."""
+    """Require the token: as a bearer token, or as the password of basic authentication."""
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:

@@ -20,7 +20,7 @@ _LONGEST_TIMER = 60.0  # seconds, since the wall clock may be set meanwhile
 
 
 class Inbox:
-    """A source stops while `room` is clear. Each `put` says whether it was taken.
+    """A source should pause while `room` is clear. A `put` returns False if the journal fails.
 
     A message for which `unwanted` gives a reason is only counted, and never reaches the disk.
     """
@@ -34,7 +34,7 @@ class Inbox:
         self.position = position
         """The position of the next record."""
         self.time = 0.0
-        """The time of the last one."""
+        """The time of the last record."""
         self.size = 0
         self.failure: OSError | None = None
         """Why the journal cannot be written, while that is so."""
@@ -69,7 +69,7 @@ class Inbox:
         return self._put([Record(self.position, time, readings=[reading])], _OVERHEAD)
 
     def put_mark(self, time: float, *, gap: bool) -> bool:
-        """Say that messages stopped coming at this time, or that they still could come."""
+        """Record that the connection was lost at this time (`gap`), or that it was still up."""
         return self._put([Record(self.position, time, gap=gap)], 0)
 
     def mark_at(self, time: float) -> None:

@@ -54,11 +54,13 @@ class Link:
         self._client_id, self._old_topics = client_id, old_topics
         self._status = status_topic(settings) if announce else None
         self._bridge_modes = (True, False) if relaying else (None,)
-        self._hindered = asyncio.Event()
-        self._refused = self._closed = self._first = False
+        self._hindered = asyncio.Event()  # the inbox is full, or the journal has failed
+        self._refused = False  # the journal could not take a batch
+        self._closed = False
+        self._first = False  # no batch has come on this connection yet
         self._will: tuple[int, bool] | None = _WILLS[0]
         self._answer = roll_call.answer_of(service_name(settings), client_id or new_client_id())
-        self._on_the_roll = False
+        self._on_the_roll = False  # whether we answer roll calls
         self._session: Session
 
     @property
@@ -76,7 +78,7 @@ class Link:
         self._closed = True
 
     async def say_goodbye(self) -> None:
-        # A broker publishes the last will only when a client leaves without a word.
+        # A broker discards the last will at a clean disconnection, so publish it ourselves.
         self._announce(b"offline")
         await self.outbox.wait_for_room(0)
 
@@ -113,7 +115,7 @@ class Link:
             if self._status and terms != self._will:
                 self._will = terms
                 if terms != _WILLS[0]:
-                    # It may only have been starting up, so it has to do the same twice.
+                    # A broker that is starting up refuses too, so believe only a second refusal.
                     raise MqttError("it seems to refuse our last will")
             yield self._session
 
@@ -135,7 +137,7 @@ class Link:
         return not self._refused
 
     async def _use(self, session: Session) -> None:
-        """Returns only if the journal cannot be written."""
+        """Run a session until it is cut, which raises, or the journal cannot be written."""
         try:
             await first_to_end(self._regulate(), self._talk(session), self._watch(), session.lost())
             if self._status:
@@ -148,6 +150,7 @@ class Link:
             self.subscribed.clear()
 
     async def _regulate(self) -> None:
+        """Resume reading whenever a full inbox has room again. Returns if the journal fails."""
         while not self._refused:
             await self._hindered.wait()
             self._hindered.clear()
@@ -171,6 +174,7 @@ class Link:
                     inbox.put_mark(session.heard, gap=False)
 
     async def _talk(self, session: Session) -> None:
+        """Subscribe, announce that we are online, and then publish the outbox."""
         broker = self._settings.broker
         if self._old_topics:
             await session.unsubscribe(self._old_topics)
@@ -189,6 +193,7 @@ class Link:
         await self.outbox.publish_all(session)
 
     def _adapt_to(self, session: Session) -> None:
+        """Do without what the broker has refused, and warn of that once."""
         if self._will and not self._will[1]:
             self.outbox.stop_retaining()
         if not self.connections and not session.qos:

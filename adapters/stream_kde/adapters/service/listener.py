@@ -1,4 +1,4 @@
-"""The seam for whatever acts on reports: the closed loop, the live page, discovery and events."""
+"""The interface for whatever acts on reports: the live page, events, metrics and so on."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -45,10 +45,10 @@ class Host(Protocol):
     def vitals(self) -> Vitals: ...
 
     async def report(self, series: str) -> Report:
-        """A fresh report, outside the ration. KeyError if there is no such series."""
+        """A report made now, whenever the last one was. KeyError if there is no such series."""
 
     def stop(self) -> None:
-        """Have it finish tidily."""
+        """Ask the service to shut down cleanly."""
 
 
 class Outgoing(NamedTuple):
@@ -102,7 +102,11 @@ class Listener:
 
     @property
     def pressing(self) -> bool:
-        """Whether it must be saved before any series is, since a crash would not repeat it."""
+        """Whether its state must be saved before any series is.
+
+        That is so while it holds something, such as an unsent event, that replaying the journal
+        would not produce again once the series is saved.
+        """
         return False
 
     def on_start(self, service: Host) -> None:

@@ -139,7 +139,7 @@ class Reporter:
                 self._ended(snapshot.series, report)
         cost += elsewhere + time.thread_time() - began
         await self._room()
-        # Far longer means that numba was compiling, which is no reason to rest.
+        # A far greater cost is numba compiling, which should not delay later reports.
         return min(cost, _BURST / 8)
 
     def _ended(self, name: str, outcome: Report | Exception) -> None:

@@ -1,7 +1,8 @@
 """Before it connects, a service makes sure that no other has its name or its client id.
 
-Two with one client id would take the session from each other, and split the readings. A retained
-status may be stale, so the services that seem to be online are asked to answer.
+Two services with one client id would keep taking the session from each other, and each would see
+only some readings. A retained `online` status may be stale, so a question is published, and each
+running service answers with its name and a hash of its id.
 """
 
 import asyncio
@@ -21,12 +22,12 @@ _PATIENCE = 2.0
 
 
 def answer_of(name: str, client_id: str) -> bytes:
-    """The id itself would let any reader take the session."""
+    """The id is hashed, since anyone who knew it could take over the session."""
     return f"{name} id-{hashlib.sha256(client_id.encode()).hexdigest()[:12]}".encode()
 
 
 async def call_roll(own: bytes, keywords: dict[str, Any]) -> bool:
-    """Raises BrokerError if a service answers as we would. False if the broker allows no call."""
+    """Raises BrokerError if a service has our name or id. False if the broker forbids the topic."""
     online, answers, news = set[bytes](), dict[bytes, bytes](), asyncio.Event()
 
     def take(deliveries: list[Delivery], _: float) -> bool:
@@ -43,7 +44,7 @@ async def call_roll(own: bytes, keywords: dict[str, Any]) -> bool:
     with suppress(MqttError):
         async with Session(take, 200, **keywords) as session:
             await session.subscribe([f"{OUTPUT_PREFIX}/+/status"])
-            # By the second answer, the retained messages of the first have come.
+            # Once this subscription is answered, the first one's retained statuses have come.
             allowed = max(await session.subscribe([TOPIC])) <= 2
             if allowed and online:
                 # At QoS 0, or it would be queued for services that are away.

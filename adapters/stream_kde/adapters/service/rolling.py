@@ -1,8 +1,8 @@
-"""Records a kept session into a folder of logs, each of which appears whole, and once.
+"""Records a persistent session into a folder of log files, each of which appears whole and once.
 
-Messages are journalled as the service's are. A roll writes the journal out under a hidden name,
-commits that name with the journal's position, and only then shows the file. So after a crash the
-file is either written again unseen, or only renamed.
+Messages are journalled as the service's are. To roll over, the journal is written out under a
+hidden name, that name is committed with the journal's position, and only then is the file renamed.
+So after a crash, a file is either written again while still hidden, or only renamed.
 """
 
 import asyncio
@@ -156,7 +156,7 @@ class RollingRecorder:
                         yield Message(GAP_TOPIC, b"", now), 0
 
     def _show(self, name: str) -> None:
-        """Any other hidden log was never committed."""
+        """Rename the committed hidden log, and delete any other, which a crash left unfinished."""
         for path in self._folder.glob("_????????T??????Z-*.jsonl"):
             if path.name == f"_{name}":
                 path.replace(self._folder / name)

@@ -1,4 +1,4 @@
-"""The chores of a state folder. One that fails loses nothing, and is tried again."""
+"""Background work on a state folder. A write that fails loses nothing, and is tried again."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ _LAST_CHECKPOINT = 30.0  # seconds allowed at exit
 
 
 class Saver:
-    """Short and long chores run apart, so that a checkpoint never holds up the journal's sync."""
+    """Syncing and checkpointing are separate tasks, so that a checkpoint never delays a sync."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Saver:
                 self.failure = None
 
     async def make_room(self, work: float) -> None:
-        """After so many seconds of applying records. No more are, while memory stays crowded."""
+        """Note the CPU seconds spent on records, and wait until few enough series are in memory."""
         self._checkpointer.work += work
         while self._checkpointer.crowded and not await self.guarded(self._checkpointer.evict()):  # noqa: ASYNC110
             await asyncio.sleep(_RETRY)
@@ -75,7 +75,7 @@ class Saver:
             self._dispatcher.mark_saved(rows)
 
     async def guarded(self, writing: Awaitable[None]) -> bool:
-        """The journal is trimmed only after a good write, so it still has what a bad one held."""
+        """Await a write, and return whether it worked. If not, the journal still has its data."""
         try:
             await writing
         except (OSError, StoreError) as error:

@@ -1,14 +1,17 @@
-"""The service: a source fills the inbox, the applier empties it, and the reporter follows."""
+"""The service, which joins its parts and runs them as tasks.
+
+A source (the broker, or an async iterable) puts messages in the inbox, which journals them. The
+applier passes them through the pipeline, and the reporter then reports on the series that changed.
+"""
 
 import asyncio
 import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack
 from functools import lru_cache, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import aiomqtt
@@ -37,8 +40,7 @@ from stream_kde.adapters.storage.applier import Applier
 from stream_kde.adapters.storage.checkpointer import Checkpointer
 from stream_kde.adapters.storage.folder import state_folder
 from stream_kde.adapters.storage.journal import Record
-from stream_kde.adapters.storage.relay_queue import RelayQueue
-from stream_kde.adapters.storage.store import StoreError
+from stream_kde.adapters.storage.relay_queue import open_queue
 
 if TYPE_CHECKING:
     from stream_kde.adapters.relay.decisions import Relay
@@ -54,7 +56,7 @@ class Service:
     """Follows the broker in `settings`, or `source` if one is given.
 
     It keeps state on disk if `durable`, and publishes reports and its status if `publish`.
-    Unless reports are `rationed` by the clock, they are made only by `report_all` and at the end.
+    Reports come as time passes if `rationed`, and otherwise only from `report_all` and at the end.
     """
 
     applier: Applier
@@ -178,7 +180,7 @@ class Service:
             settle(message)
 
     def stop(self) -> None:
-        """Have `run` finish and return. Unlike a second cancellation, it cuts nothing short."""
+        """Ask `run` to finish and return. Calling it again does not interrupt the shutdown."""
         self._stopped.set()
 
     async def run(self) -> None:
@@ -197,7 +199,7 @@ class Service:
             report = self.reporter.run if self._rationed else self._stopped.wait
             reporting = asyncio.create_task(self._after_ready(report))
             chores = [asyncio.create_task(chore) for chore in self._chores()]
-            # Unlike the chores, it goes on while the service finishes.
+            # Unlike the chores, the forwarder goes on during shutdown, to empty its queue.
             forwarding = [asyncio.create_task(self.forwarder.run())] if self.forwarder else []
             tasks = taking, working, reporting, *chores, *forwarding
             stack.push_async_callback(cancel, *tasks)
@@ -252,22 +254,14 @@ class Service:
                 old_topics=self.checkpointer.old_topics if self.checkpointer else None,
             )
         if (far := settings.relay.to) and not settings.service.trial:
-            self.forwarder = Forwarder(settings, far, self._open_queue(stack), self.link)
+            most, replayed = settings.relay.max_waiting_bytes, self.checkpointer
+            queue = open_queue(self.folder, most, replayed.recovery.end if replayed else 0)
+            self.forwarder = Forwarder(settings, far, stack.enter_context(queue), self.link)
             self.applier.on_relayed = self.forwarder.queue.add
         if self.checkpointer:
             self.saver = Saver(self.checkpointer, self.dispatcher, self._checkpoint, self.forwarder)
         for listener in self.dispatcher.listeners:
             listener.on_start(self)
-
-    def _open_queue(self, stack: AsyncExitStack) -> RelayQueue:
-        files = stack.enter_context(ExitStack())
-        folder = self.folder or Path(files.enter_context(TemporaryDirectory()))
-        replay_end = self.checkpointer.recovery.end if self.checkpointer else 0
-        most = self.settings.relay.max_waiting_bytes
-        try:
-            return RelayQueue(folder / "relay", most, replay_end, files)
-        except OSError as error:
-            raise StoreError(f"cannot keep the relay's queue in {folder}: {error}") from None
 
     def _chores(self) -> Iterator[Coroutine[None, None, object]]:
         yield self._stopped.wait()
@@ -323,6 +317,7 @@ class Service:
         self.dispatcher.tell(lambda listener: listener.on_connect())
 
     def _unwanted(self, delivery: Delivery) -> str | None:
+        """The reason to count a message without journalling it, if there is one."""
         topic = delivery.topic
         if self._echoes.is_echo(topic, delivery.payload or b"") or (
             self.forwarder and self.forwarder.is_own(topic)
@@ -334,7 +329,7 @@ class Service:
         return bool(self.settings.for_topic(topic).ignore)
 
     def _take_news(self) -> None:
-        """Called before each pause in applying records, so that other tasks see whole records."""
+        """Pass on what the applied records changed. Called before any other task gets to run."""
         if withdrawn := self.pipeline.withdrawn:
             self._forget(sorted(withdrawn.difference(self.pipeline.resident)))
             withdrawn.clear()
@@ -347,11 +342,12 @@ class Service:
 
     async def _checkpoint(self, checkpointer: Checkpointer) -> None:
         checkpointer.journal.start_file(self.inbox.position)
-        if not checkpointer.overworked:  # then a backlog must not hold it up
+        if not checkpointer.overworked:  # an overdue checkpoint must not wait for a backlog
             await self.catch_up()
         await checkpointer.checkpoint(self.reporter.unreported | self._publication.held)
 
     def _busy(self) -> bool:
+        """Whether messages are waiting longer than batching explains."""
         return self.inbox.size > 0 and time.time() > self.applier.time + 5 * _GATHER
 
     async def _after_ready(self, job: Callable[[], Awaitable[object]]) -> None:
@@ -361,7 +357,7 @@ class Service:
     def _deliver(self, report: Report) -> float:
         """Returns the least time until the series' next report."""
         link, now = self.link if self._publish else None, time.time()
-        # First, since what listeners announce may be reading the report.
+        # The report goes first, since a listener may announce an entity that reads its topic.
         if link and self._publication.admits(report, now):
             link.outbox.put(Outgoing(report.topic, report.to_json(), retain=True))
         self.dispatcher.tell(lambda listener: listener.on_report(report, now))
@@ -384,7 +380,7 @@ class Service:
                 await self._reset(None)
 
     async def _reset(self, checkpointer: Checkpointer | None) -> None:
-        """The series that give way, and those that `stream-kde reset` has asked for."""
+        """Reset stale series to make room, and any that `stream-kde reset` has named."""
         names = await self._vacancies.find(self.applier.time)
         names += checkpointer.store.resets() if checkpointer else []
         self._forget(names)
@@ -402,7 +398,7 @@ class Service:
         for name in names:
             self.reporter.forget(name)
             self._publication.forget(name)
-            # First, since what listeners withdraw may still be reading the report.
+            # Listeners go first, so that an entity is withdrawn before its topic is cleared.
             self.dispatcher.tell(partial(lambda name, listener: listener.on_reset(name), name))
             if self._publish:
                 self.send(Outgoing(report_topic(name), b"", retain=True))
@@ -412,18 +408,18 @@ class Service:
         while True:
             await asyncio.sleep(1)
             if link := self.link:
-                # A sensor is overdue only by time in which it could have been heard.
+                # Time in which the broker was not answering does not count as a sensor's silence.
                 now = link.heard if link.answering else time.time()
                 listening_since = min(listening_since, now) if link.answering else math.inf
-                self.pipeline.advance(
-                    self.applier.time if self.inbox.size else now, listening_since
-                )
+                applied_until = self.applier.time if self.inbox.size else now
+                self.pipeline.advance(applied_until, listening_since)
                 self.reporter.hasten(set(self.pipeline.changed))
                 self._take_news()
             self.dispatcher.tell(lambda listener: listener.on_tick(time.time()))
             self.reporter.note(self._publication.overdue(time.time()))
 
     async def _finish(self, taking: asyncio.Task[None], *, sound: bool) -> None:
+        """Shut down. Last reports and a checkpoint are made only if the pipeline is `sound`."""
         link = self.link
         self.inbox.mark_at(math.inf)
         if link:

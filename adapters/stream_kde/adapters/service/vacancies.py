@@ -1,4 +1,4 @@
-"""When there is no room for a new series, those heard once or twice, long ago, give way."""
+"""At `limits.series`, makes room by resetting series that were heard once or twice, long ago."""
 
 import logging
 import math
@@ -19,7 +19,7 @@ class Vacancies:
         self._safe_until: dict[str, float] = {}
 
     async def find(self, now: float) -> list[str]:
-        """Series to reset at once."""
+        """The series to reset. The caller must do so before any more readings are applied."""
         pipeline, turn = self._pipeline, Turn()
         if pipeline.size < pipeline.settings.limits.series:
             pipeline.tally.troubles.refused.clear()
@@ -32,9 +32,9 @@ class Vacancies:
                 found.append(name)
             if turn.over:
                 await turn.give_way()
-        # Asked again, since readings have come meanwhile.
+        # Check them again, since readings may have come while other tasks ran.
         if found := [name for name in found if self._gives_way(name, now)]:
-            log.info("%d series that were heard once or twice, long ago, give way.", len(found))
+            log.info("%d series that were heard once or twice, long ago, are reset.", len(found))
         return found
 
     def _gives_way(self, name: str, now: float) -> bool:

@@ -160,11 +160,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return self._merged(topic, None)
 
     def for_series(self, series: str) -> TopicSettings:
-        """The same for a series, with the tables whose patterns name fields or devices."""
+        """As `for_topic`, and with the tables whose patterns name this field or device."""
         return self._merged(unquote(topic_of(series)), series)
 
     def asks_to_ignore(self, topic: str) -> bool:
-        """Whether the user ignores a topic. Commands and the like are ignored unasked."""
+        """Whether the settings ignore a topic explicitly, and not just by default as a command."""
         tables = [table for pattern, table in self.topic.items() if matches(pattern, topic)]
         return bool(_laid_over(_WANTED, [*tables, self.override]).ignore)
 
@@ -179,7 +179,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         for pattern, table in self.topic.items():
             name = series if _is_series_pattern(pattern) else topic
             if name is not None and matches(pattern, name):
-                # A table that is written for such topics, and names their fields, wants them.
+                # Command topics are ignored by default, unless a table for them has `include`.
                 wanted = table.include and holds_no_readings(pattern)
                 tables += [_WANTED, table] if wanted else [table]
         return _laid_over(tables[0], [*tables[1:], self.override]) if tables else self.override

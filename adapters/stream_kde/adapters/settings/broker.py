@@ -18,7 +18,7 @@ _AWS_LEVELS = 8
 
 
 def new_client_id() -> str:
-    """MQTT 3.1.1 only promises to take 23 letters and digits."""
+    """A random id of at most 23 letters and digits, which every MQTT 3.1.1 broker must accept."""
     return f"streamkde{secrets.token_hex(7)}"
 
 
@@ -95,13 +95,13 @@ class BrokerSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
         return self.username or unquote(urlsplit(self.url).username or "") or None
 
     def passing_id(self) -> str:
-        """For a connection that keeps no session. The service's own id would end the service's."""
+        """An id for a temporary connection. Using the service's id would disconnect the service."""
         if not self.client_id:
             return new_client_id()
         return self.client_id if self.exact_id else self.client_id + secrets.token_hex(3)
 
     def fitted(self, topic: str) -> str:
-        """One of our topics, with the levels that the broker has no room for joined by %2F."""
+        """One of our topics, with any levels beyond the broker's limit joined by %2F."""
         aws = self.address.host.endswith((".amazonaws.com", ".amazonaws.com.cn"))
         most, levels = self.topic_levels or (aws and _AWS_LEVELS), topic.split("/")
         if not most or len(levels) <= most or levels[0] != OUTPUT_PREFIX:

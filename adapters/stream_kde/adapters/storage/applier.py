@@ -1,4 +1,4 @@
-"""A pipeline that knows how far through the journal it is, and what it has not saved yet."""
+"""Applies journal records to the pipeline and the relay, and tracks what is not saved yet."""
 
 import time
 from collections import defaultdict
@@ -45,7 +45,7 @@ class Applier:
         self._resume: defaultdict[int, list[str]] = defaultdict(list)
 
     def pause(self, series: str, position: int) -> None:
-        """Keep from a series the records before `position`, which its saved state already has."""
+        """Have a series skip the records before `position`, which its saved state includes."""
         if position > self.position:
             self.pipeline.paused.add(series)
             self._resume[position].append(series)
@@ -87,13 +87,14 @@ class Applier:
         self.skip_to(record.position + 1)
 
     def skip_to(self, position: int) -> None:
+        """Move on to a position, and resume the series that were paused until then."""
         if self._resume:
             for passed in range(self.position + 1, position + 1):
                 self.pipeline.resume(self._resume.pop(passed, []))
         self.position = position
 
     def snapshot(self, series: str, now: float | None = None) -> Snapshot:
-        """The pipeline's, with what the relay has done with the series."""
+        """The pipeline's snapshot of a series, with the relay's counts added."""
         snapshot = self.pipeline.snapshot(series, now)
         return replace(snapshot, relay=self.relay.relayed(series)) if self.relay else snapshot
 
@@ -106,7 +107,7 @@ class Applier:
         return changed
 
     def has_failed(self, series: str) -> bool:
-        """If so it must not be saved, so that the next start gives it the journal again."""
+        """A series that raised an error is not saved, so the next start replays its readings."""
         return bool(self.failures) and not self.failures.keys().isdisjoint(
             (series, topic_of(series))
         )
@@ -125,7 +126,7 @@ class Applier:
 
     def _recalled(self, series: str) -> bytes | None:
         data = self._recall(series) if self._recall else None
-        # Coming back may apply a gap that passed while the series was on disk.
+        # Loading a series can change it: a gap that passed while it was on disk is applied.
         self.unsaved.add(series)
         self.used[series] = time.monotonic()
         return data

@@ -21,8 +21,8 @@ from stream_kde.adapters.storage.set_aside import set_aside_unfit
 from stream_kde.adapters.storage.store import Row, Store, StoreError
 from stream_kde.history.spans import Span
 
-# A checkpoint is due when the journal has so many bytes, or took so many seconds of CPU to apply,
-# which a crash would cost again.
+# A checkpoint is due when the journal reaches this many bytes, or has taken this many seconds of
+# CPU to apply. That bounds the time to recover from a crash.
 _MOST_JOURNAL, _MOST_WORK = 32 << 20, 3.0
 _MOST_WHOLE = 250  # series with their sums in memory, all of which a checkpoint may have to write
 _TRANSACTION_BYTES = 8 << 20
@@ -30,13 +30,13 @@ _TRANSACTION_ROWS = 2_000
 
 
 class Checkpointer:
-    """Opening one blocks while the checkpoint is verified, and raises StoreError if it is unfit."""
+    """Opening one blocks while the database is checked, and raises StoreError if it is damaged."""
 
     def __init__(self, folder: Path, settings: Settings) -> None:
         self.folder = folder
         self.checkpoints = 0
         self.work = 0.0
-        """The CPU time of applying records since the last checkpoint. Their applier adds to it."""
+        """CPU seconds spent applying records since the last checkpoint. The service adds to it."""
         self.settings = settings
         self._last_checkpoint = time.monotonic()
         self._checkpointed = -1
@@ -44,9 +44,9 @@ class Checkpointer:
         self._closed: dict[str, list[Span]] = {}
         self._relay_rows: dict[str, bytes] = {}
         self.saving = asyncio.Lock()
-        """A series must not be evicted or reset while another task is still writing it."""
+        """Held while series are written, so that no other task evicts or resets them meanwhile."""
         self.before_saving: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
-        """Saves whatever else could not be had from the journal again, once rows are written."""
+        """Saves what must reach the disk first, such as unsent events and the relay's queue."""
         with ExitStack() as stack:
             try:
                 self._open(stack)
@@ -57,7 +57,7 @@ class Checkpointer:
     def _open(self, stack: ExitStack) -> None:
         folder, settings = self.folder, self.settings
         stack.enter_context(locked(folder))
-        # A journal is only ever made after the store, so one without a store means a loss.
+        # The database is created before any journal, so a journal alone means that it was lost.
         self.store = stack.enter_context(closing(Store(folder, create=not journal.files(folder))))
         set_aside_unfit(folder, self.store, settings)
         self.recovery = stack.enter_context(closing(Recovery(folder, self.store, settings)))
@@ -69,7 +69,7 @@ class Checkpointer:
         self.store.upgrade()
         self._writer = stack.enter_context(closing(Store(folder)))
         self._writer.write([self._identity(), *resets])
-        with suppress(StoreError):  # it needs room on the disk, and can wait
+        with suppress(StoreError):  # shrinking needs free disk space, and can wait
             self._writer.shrink()
         self.journal = stack.enter_context(closing(journal.Journal(folder, self.recovery.end)))
         self._thread = stack.enter_context(ThreadPoolExecutor(1, "stream_kde store"))
@@ -146,7 +146,7 @@ class Checkpointer:
         closed = {name: self._closed[name] for name in saved if name in self._closed}
 
         def write() -> None:
-            # A row must never be ahead of the journal that a power cut would leave.
+            # Sync first, or after a power cut a row could be ahead of the end of the journal.
             self.journal.sync()
             self._writer.write(rows, closed)
 
@@ -175,7 +175,7 @@ class Checkpointer:
                 raise
 
     def _export(self, name: str) -> list[Row]:
-        """A series that has failed stays unsaved, and so in memory."""
+        """A series' rows. There are none if it has failed: it then stays unsaved, and in memory."""
         applier, pipeline = self.applier, self.applier.pipeline
         if name not in applier.unsaved or applier.has_failed(name):
             return []
@@ -201,7 +201,11 @@ class Checkpointer:
 
 
 def _surplus(held: Collection[str], leaving: set[str], most: int) -> set[str]:
-    """At random: of sensors that take turns, the least lately used is the next needed."""
+    """Which further series to evict, if over `most` are held.
+
+    They are chosen at random. With sensors that report in turn, the least recently used series
+    would be the worst choice, since it is the next one needed.
+    """
     if len(held) <= most:
         return set()
     staying = [name for name in held if name not in leaving]

@@ -15,7 +15,7 @@ from stream_kde.adapters.storage.store import FILE_NAME, Store, StoreError
 
 
 def service_name(settings: Settings) -> str:
-    """A running service's settings have the name that its folder gave it."""
+    """Once a service has opened its folder, its settings hold the name that is saved there."""
     return settings.service.name or default_name(settings.broker, settings.broker.topics)
 
 
@@ -24,7 +24,10 @@ def status_topic(settings: Settings) -> str:
 
 
 def state_folder(settings: Settings) -> Path:
-    """A default folder follows its service when topics are added or dropped."""
+    """The folder in the settings, or else a default one for the broker and the topics.
+
+    If topics have only been added, dropped, widened or narrowed, the earlier folder is used again.
+    """
     if settings.service.state:
         return Path(settings.service.state).expanduser()
     own, topics = _home() / service_name(settings), settings.broker.topics
@@ -72,7 +75,7 @@ def find_state(settings: Settings) -> Path:
 
 
 def _default_folders(broker: BrokerSettings) -> Iterator[tuple[Path, list[str]]]:
-    """Those for this broker and user that were not given a name, and the topics of each."""
+    """The folders with default names that belong to this broker and user, and their topics."""
     for path in _home().glob(f"*-{'[0-9a-f]' * 10}/{FILE_NAME}"):
         with suppress(StoreError), closing(Store(path.parent)) as store:
             if (saved := saved_identity(store)) and (

@@ -1,4 +1,4 @@
-"""Who a state folder is: its name, its session on the broker, and the settings of its sums."""
+"""What a state folder remembers of its service: the name, the broker session and the settings."""
 
 import hashlib
 import re
@@ -12,16 +12,16 @@ from stream_kde.adapters.storage.store import Store
 
 
 class Identity(msgspec.Struct):
-    """A folder of version 1 has only the first three."""
+    """A folder of version 1 has only the first three fields."""
 
     client_id: str
     topics: list[str]
-    """All that the session may be subscribed to."""
+    """Every filter that the session may still be subscribed to, including dropped ones."""
     settings: bytes
     name: str = ""
     account: str = ""
     filters: list[str] = []
-    """Those of `topics` that are wanted."""
+    """The filters in the present settings."""
 
     def read_settings(self) -> Settings:
         return msgspec.msgpack.decode(self.settings, type=Settings)
@@ -62,7 +62,7 @@ def account_of(broker: BrokerSettings) -> str:
 
 
 def default_name(broker: BrokerSettings, topics: Iterable[str]) -> str:
-    """It differs between brokers, users and sets of topic filters."""
+    """A readable name that differs between brokers, users and sets of topic filters."""
     topics = sorted(set(topics))
     digest = hashlib.sha256(repr((str(broker.address), broker.user, topics)).encode()).hexdigest()
     words = re.findall(r"[A-Za-z0-9]+", " ".join([broker.address.host, *topics]))

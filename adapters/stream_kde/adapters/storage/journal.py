@@ -55,7 +55,7 @@ def files(folder: Path) -> dict[int, Path]:
 
 
 def open_files(folder: Path, stack: ExitStack) -> dict[int, FileIO]:
-    """The same, opened at once so that a running service cannot trim them from under a reader."""
+    """The journal's files, all opened now, so that a running service cannot delete one first."""
     opened = {}
     for start, path in files(folder).items():
         with suppress(FileNotFoundError):
@@ -64,7 +64,7 @@ def open_files(folder: Path, stack: ExitStack) -> dict[int, FileIO]:
 
 
 def read(file: FileIO, on_damage: Callable[[int], None] = lambda _: None) -> Iterator[Record]:
-    """Ends by telling `on_damage` how many bytes were stepped over, if any."""
+    """A file's records. At the end, `on_damage` gets the number of bytes skipped, if any were."""
     file.seek(0)
     return records_in(file.readall(), on_damage)
 
@@ -99,7 +99,7 @@ def end_of(opened: dict[int, FileIO], position: int, time: float) -> tuple[int, 
 
 
 def sync_folder(folder: Path) -> None:
-    """Make its files' names outlive a power cut."""
+    """Make the creation and renaming of a folder's files outlive a power cut."""
     if sys.platform != "win32":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -111,7 +111,8 @@ def sync_folder(folder: Path) -> None:
 class Journal:
     """The writing end. `sync` may run in another thread.
 
-    A file is on the disk before the next is begun, so a hole between two means a lost file.
+    Each file is synced before the next is begun, so positions missing between two files mean that
+    a file was deleted.
     """
 
     def __init__(self, folder: Path, position: int, file_bytes: int = FILE_BYTES) -> None:

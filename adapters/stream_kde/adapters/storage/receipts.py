@@ -1,9 +1,11 @@
-"""Knows the messages that a broker sends again. Their packet ids and content are ones that we took.
+"""Recognises the messages that a broker delivers again, by their packet ids and checksums.
 
-One whose acknowledgement never arrived is flagged. The flag alone is not enough, since the message
-may never have reached us. A broker that crashed starts from its last save, and flags nothing: it
-resumes the session with a run of old messages, in their old order. Ids are used again and again,
-and sensors repeat themselves, so such a run is believed only if chance would hardly give it.
+There are two cases. If our acknowledgement was lost, the broker sets the DUP flag. The flag alone
+is not enough, since the first copy may never have reached us, so its receipt must be on record too.
+
+If the broker crashed, it starts from its last save and sets no flag: the session resumes with a run
+of old messages in their old order. Packet ids are reused and sensors repeat their values, so a run
+counts as a repeat only if a match by chance is very unlikely.
 """
 
 import struct
@@ -18,19 +20,19 @@ from stream_kde.adapters.storage.journal import Record
 _RECEIPT = np.dtype([("packet", "<u2"), ("checksum", "<u4")])
 _SIZE, _pack = _RECEIPT.itemsize, struct.Struct("<HI").pack
 _MOST_KEPT = 1 << 20  # Mosquitto's half hour between saves, at 580 messages a second
-_LATELY = 1 << 15  # half the ids
+_LATELY = 1 << 15  # receipts that are searched for a flagged message: half of all packet ids
 _LEAST_KEPT, _CHANCE = 100, 1e-3
 
 
 class Receipts(msgspec.Struct):
     kept: bytearray = msgspec.field(default_factory=bytearray)
-    """One for each of the session's messages that had an id, oldest first."""
+    """The packet id and checksum of each message of the session above QoS 0, oldest first."""
     resuming: bool = False
     run: int | None = None
     """Where in `kept` the next message of a repeated run would be."""
 
     def news(self, record: Record) -> list[Delivery]:
-        """The messages that are no repeats. They are remembered."""
+        """A record's messages without the repeats. Receipts are kept for those returned."""
         if record.resumed is not None:
             self.resuming, self.run = record.resumed, None
             if not record.resumed:
@@ -53,7 +55,7 @@ class Receipts(msgspec.Struct):
         return False
 
     def _was_unacknowledged(self, receipt: bytes) -> bool:
-        """Whether it is the last that had its id, and the ids have not come round since."""
+        """Whether it equals the last receipt with its id, and the ids have not wrapped since."""
         lately = np.frombuffer(self.kept[-_SIZE * _LATELY :] + receipt, _RECEIPT)
         packets = lately["packet"]
         earlier = np.flatnonzero(packets[:-1] == packets[-1])
@@ -64,10 +66,12 @@ class Receipts(msgspec.Struct):
         )
 
     def _start_of_run(self, first: list[bytes]) -> int | None:
+        """Where in `kept` a resumed session's first messages begin, if they are surely repeats."""
         kept, come = (np.frombuffer(each, _RECEIPT) for each in (bytes(self.kept), b"".join(first)))
         if kept.size < _LEAST_KEPT or not (starts := np.flatnonzero(kept == come[0])).size:
             return None
-        # Chance has to bring together one of the uses of that id and one of that run's content.
+        # A false match needs this packet id and this run of contents to coincide. Its probability
+        # is about (uses of the id) × (places with the same contents) / (receipts).
         start, alike = int(starts[-1]), np.arange(kept.size)
         for offset, (old, new) in enumerate(zip(kept[start:], come, strict=False)):
             if old != new:

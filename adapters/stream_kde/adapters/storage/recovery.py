@@ -29,7 +29,7 @@ _VERIFIED_BYTES, _VERIFIED_SERIES = 64 << 20, 5_000  # well under a second's rea
 
 
 class Checkpoint(msgspec.Struct):
-    """Written last. Every series has been saved at this row's position or a later one."""
+    """The row that completes a checkpoint. Every series is saved at its position or a later one."""
 
     time: float
     pipeline: bytes
@@ -40,7 +40,10 @@ class Checkpoint(msgspec.Struct):
 
 
 class Counts(msgspec.Struct):
-    """Saved with series, since what those left out is not met again when the journal is read."""
+    """The counts of skipped readings, saved along with each batch of series.
+
+    A saved series ignores the journal's earlier records, so replay would not count its skips again.
+    """
 
     skipped: dict[str, int]
     notes: dict[str, int]
@@ -77,7 +80,7 @@ class Recovery:
             raise
 
     def verify(self) -> None:
-        """Have damage stop the start. In a large folder the rest is found when it is needed."""
+        """Raise StoreError if a checksum is wrong. A large folder is only partly checked."""
         size = 0
         for name in islice(self._positions.keys() - self.resets, _VERIFIED_SERIES):
             rows = self._store.read("series", name), self._store.read("sums", name)
@@ -86,7 +89,7 @@ class Recovery:
                 break
 
     def records(self) -> Iterator[Record]:
-        """Each must be applied before the next is asked for."""
+        """The records since the checkpoint. Apply each one before asking for the next."""
         applier, damaged = self.applier, list[int]()
         with self._stack:
             for (start, file), following in zip(self._files.items(), self._ends(), strict=True):
@@ -114,7 +117,10 @@ class Recovery:
         self._stack.close()
 
     def _ends(self) -> list[int]:
-        """Where each file should end. To a mere reader, the last may be behind the store."""
+        """The position at which each file should end.
+
+        The last is not checked beside a running service, whose database may be ahead of it.
+        """
         return [*self._files, self.end * self._serving][1:]
 
     def _restore_counts(self) -> None:
@@ -155,13 +161,14 @@ class Recovery:
 
     def _find_end(self) -> tuple[int, float]:
         end, alive = journal.end_of(self._files, self.applier.position, self.applier.time)
-        # Past a damaged tail, positions that the checkpoint has seen must not be used again.
+        # If the journal's tail was lost, do not reuse positions that a saved series has passed.
         return max([end, *(at for at, _ in self._positions.values())]), alive
 
     def _place_series(self) -> None:
+        """Take account of the series that were saved or reset after the checkpoint."""
         applier = self.applier
         if self.identity and not self.identity.name:
-            self.unreported += self._positions  # the retained reports are an older release's
+            self.unreported += self._positions  # version 1: its retained reports are outdated
         positions = self._positions | dict.fromkeys(self.resets, (self.end, False))
         for name, (position, kept) in positions.items():
             if position >= applier.position:
@@ -198,7 +205,7 @@ def saved_reports(
 ) -> Iterator[Report]:
     """Reports on the series that match, marked if they are overdue by `now`.
 
-    Without their `estimates`, many fit in memory.
+    Unless `estimates` is set, reports come without their large `estimate`.
     """
     with saved_applier(folder) as applier:
         for name in applier.pipeline.series:

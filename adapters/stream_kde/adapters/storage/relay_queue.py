@@ -1,20 +1,23 @@
 """The relay's messages that the far broker has not acknowledged yet, in a journal of their own.
 
-Messages are numbered, and a record's position is the number of its first. A small file says how
-many are done with. Each record also names the position in the service's journal that caused it.
-After a crash that journal is replayed, and what it causes a second time is not queued again.
+Messages are numbered, and a record's position is the number of its first message. A small file says
+how many have been acknowledged or dropped. Each record also names the position in the service's
+journal that caused it. After a crash that journal is replayed, and the messages that it causes a
+second time are not queued again.
 """
 
 import logging
 import struct
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from stream_kde.adapters.readings import Delivery
 from stream_kde.adapters.storage import journal
 from stream_kde.adapters.storage.journal import Journal, Record
+from stream_kde.adapters.storage.store import StoreError
 
 log = logging.getLogger("stream_kde")
 
@@ -22,9 +25,22 @@ _PROGRESS = struct.Struct("<QQ")  # messages done with, and those of them that w
 _LEAST_FILES = 8  # in a full queue, which drops a file at a time
 
 
-class RelayQueue:
-    """`replay_end` is where the service's journal ended when it started."""
+@contextmanager
+def open_queue(state: Path | None, most_bytes: int, replay_end: int) -> Iterator["RelayQueue"]:
+    """The queue in a state folder or, without one, in a temporary folder.
 
+    `replay_end` is the position at which the service's journal ended when it started.
+    """
+    with ExitStack() as stack:
+        try:
+            folder = state or Path(stack.enter_context(TemporaryDirectory()))
+            queue = RelayQueue(folder / "relay", most_bytes, replay_end, stack)
+        except OSError as error:
+            raise StoreError(f"cannot keep the relay's queue: {error}") from None
+        yield queue
+
+
+class RelayQueue:
     def __init__(self, folder: Path, most_bytes: int, replay_end: int, stack: ExitStack) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
         self._folder, self._most_bytes = folder, most_bytes
@@ -93,14 +109,14 @@ class RelayQueue:
             self._offset = 0
 
     def acknowledge(self) -> None:
-        """The oldest message that was handed out is done with. Call `save_progress` soon after."""
+        """Mark the oldest outstanding message as delivered. Call `save_progress` soon after."""
         self._done += 1
 
     def save_progress(self) -> None:
         with suppress(OSError):  # the cost is that a crash repeats more messages
             self._progress.seek(0)
             self._progress.write(_PROGRESS.pack(self._done, self.dropped))
-            # The newest record must stay, for its cause.
+            # Keep the file being read: a restart needs the newest record's `cause`.
             if self._trimmed_to < self._reading_from < self._done:
                 self._journal.trim(self._reading_from)
                 self._trimmed_to = self._reading_from

@@ -17,7 +17,7 @@ log = logging.getLogger("stream_kde")
 
 
 def set_aside_unfit(folder: Path, store: Store, settings: Settings) -> None:
-    """Save those series as they stand, journal included, and ask for them to be reset."""
+    """Copy each such series, up to date with the journal, to a new folder, and reset it."""
     identity = saved_identity(store)
     old = identity.read_settings() if identity else settings
     if not identity or (old.topic, old.override) == (settings.topic, settings.override):
