@@ -29,6 +29,10 @@ _CHANGES = 32
 _REPEATS, _LONGER = 32, 8
 
 _TOO_SOON = "There is no whole period yet that has several readings and varies."
+_FUTILE = (
+    "A timer that ran through its long silences would spare no messages. If the sensor is off "
+    "during them, set `max_hold`."
+)
 _REASONS: dict[Kind | Limit, str] = {
     "constant": "The value is steady, so any interval will do while that lasts.",
     "stuck": "The value has stood still for far longer than ever before: the sensor may be stuck.",
@@ -46,7 +50,7 @@ class Known(NamedTuple):
     slowest: float  # δ*: 0 if the readings are that far apart already, and infinite if unknown
     constant: bool
     spacing: float | None  # the present seconds between readings
-    unseen: float  # seconds that were left out as outages, though the sensor may have been at rest
+    excluded: float  # the seconds that were left out as outages
 
 
 def advise(tracker: ThinningTracker, settings: Settings, known: Known) -> Advice:
@@ -69,8 +73,10 @@ def advise(tracker: ThinningTracker, settings: Settings, known: Known) -> Advice
     # A paced sensor's advice stays that of its full rate, which its pacer goes by.
     own, interval = mean if is_paced else present, plan.interval if plan else 0.0
     limit: Limit = "delta_star" if interval == slowest else "period"
-    # A timer also sends through the silences, so it must beat the readings' mean rate over those.
-    if interval < LEAST_SAVING * max(own, (seconds + known.unseen) / readings):
+    # Unless `max_hold` says that the long silences are outages, a timer may send through them too.
+    overall = mean if settings.max_hold else (seconds + known.excluded) / readings
+    futile = LEAST_SAVING * max(own, mean) <= interval < LEAST_SAVING * overall
+    if interval < LEAST_SAVING * max(own, overall):
         interval, limit = own, "spacing"
     kept = readings
     if interval >= LEAST_SAVING * present:
@@ -82,9 +88,11 @@ def advise(tracker: ThinningTracker, settings: Settings, known: Known) -> Advice
     lacking = enough - (plan.varied if plan and not setpoint else measured)
     slows = limit != "spacing" and not setpoint
     doubt = None if kind == "constant" else _doubt(tracker, plan, readings, lacking, slows)
-    reason = (doubt or _REASONS[limit]) if kind == "varying" else _REASONS[kind]
-    remaining = None
-    if kind == "varying" and lacking > 0 and (settings.period or periods.length >= DAY):
+    reason = (
+        (doubt or (_FUTILE if futile else _REASONS[limit])) if kind == "varying" else _REASONS[kind]
+    )
+    remaining, is_final = None, settings.period or periods.length >= DAY
+    if kind == "varying" and lacking > 0 and is_final and (plan or not periods.open):
         remaining = lacking * periods.length - periods.elapsed
         reason += f" Record for another {duration(remaining)} to settle it."
     elif kind == "varying" and slowest > LEAST_SAVING * interval and _awaits_day(settings, seconds):

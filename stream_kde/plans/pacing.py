@@ -176,7 +176,10 @@ class Pacer(msgspec.Struct):
             self.estimators[name] = StreamKDE(**msgspec.structs.asdict(settings or Settings()))
         self.estimators[name].update(value, time)
         count = self.hear(name, value, time)
-        if count >= _FIRST_LOOK and int(math.log(count, _GROWTH)) > math.log(count - 1, _GROWTH):
+        grown = count >= _FIRST_LOOK and int(math.log(count, _GROWTH)) > math.log(
+            count - 1, _GROWTH
+        )
+        if grown or count == math.ceil(self.due) > 0:
             self.consider(name, self.estimators[name].estimate())
             for each, estimator in self.estimators.items():
                 self.fields[each].mark(estimator)
@@ -208,7 +211,8 @@ class Pacer(msgspec.Struct):
             field.full_spacing = field.full_spacing or self.full
             if field.readings >= GROUP and name in self._regular() and Need.of(estimate).doubt:
                 self.paced = None
-                self.start_check(f"the advice for {name} is not settled")
+                # The first period to end will hold readings from before the change as well.
+                self.start_check(f"the advice for {name} is not settled", periods=2)
             return
         at_full_rate = field.silences and field.silences[-1] < PACED * (field.full_spacing or 0)
         if at_full_rate and not field.check:
@@ -241,11 +245,13 @@ class Pacer(msgspec.Struct):
         self.sent, self.repeats = self.paced, 0
         return self.sent
 
-    def start_check(self, reason: str) -> None:
-        """Bring the device back to its full rate, for one period at least."""
+    def start_check(self, reason: str, periods: int = 1) -> None:
+        """Bring the device back to its full rate, for so many periods at least."""
         needs = [field.need for field in self.fields.values() if field.need and field.need.spacing]
-        periods = max((need.period / need.spacing + 2 * GROUP for need in needs), default=0)
-        self._begin(periods or (self.due if self.checking else 2 * GROUP))
+        readings = max(
+            (periods * need.period / need.spacing + 2 * GROUP for need in needs), default=0
+        )
+        self._begin(readings or (self.due if self.checking else 2 * GROUP))
         for field in self.fields.values():
             field.need = None
         self.checking, self.reason, self.wanted = True, reason, self.full

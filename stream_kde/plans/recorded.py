@@ -106,6 +106,7 @@ class _Source:
     def _rows(record: Iterable[Held]) -> Iterator[tuple[Floats, Floats]]:
         for held in record:
             rows, ends = held.outages, held.times + np.diff(held.clocks)
+            ends = np.maximum(ends, np.nextafter(held.times, math.inf))
             times = np.insert(held.times, rows + 1, ends[rows])
             yield np.maximum.accumulate(times), np.insert(held.values, rows + 1, math.nan, axis=0)
         yield ends[-1:], np.full((1, held.values.shape[1]), math.nan)

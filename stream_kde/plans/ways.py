@@ -86,7 +86,7 @@ def by_deadband(table: Table, columns: Sequence[Column], heartbeat: float) -> Se
 
 
 def by_relay(table: Table, columns: Sequence[Column], heartbeat: float) -> Sent:
-    limits = (sorted(set(each.spec or ())) for each in columns)
+    limits = (sorted(each.spec or (-math.inf, math.inf)) for each in columns)
     sent = relay.thin(
         table.values.T,
         table.times,
@@ -94,7 +94,7 @@ def by_relay(table: Table, columns: Sequence[Column], heartbeat: float) -> Sent:
         heartbeat=heartbeat,
         distribution=min(each.error for each in columns),
         tolerance=[each.tolerance for each in columns],
-        spec=[tuple(each) if len(each) == 2 else None for each in limits],
+        spec=[(low, max(high, math.nextafter(low, math.inf))) for low, high in limits],
     )
     return _marked(table, sent)
 

@@ -90,7 +90,7 @@ def test_every_form_agrees_with_replay(table):
         advised = rows["series", each["series"]]["advised_interval"]
         assert float(advised or 0) == pytest.approx(report["advice"]["interval"] or 0)
         assert not each["interval"] or each["trial"]["kept"] == report["advice"]["kept"]
-    assert "set by humidity" in text
+    assert "limited by humidity" in text
     after = int(rows["total", "total"]["messages_after"])
     assert f"{TIMES.size:,} messages would be {after:,}, and" in text
 

@@ -185,6 +185,14 @@ def test_the_state_of_version_1_opens_and_a_paced_device_is_checked():
     assert list(loop.on_stop()) == [("plant/tank/interval/set", b"0.578", False)]
 
 
+def test_a_check_that_was_under_way_in_state_version_2_is_taken_up():
+    plug = Plug(preset())
+    plug.loop = ClosedLoop(preset())
+    plug.loop.load(lzma.decompress((SAVED / "control-2.xz").read_bytes()))
+    plug.restart(preset())
+    assert [int(each.payload) for each in plug.run(0.1)] == [120]
+
+
 async def serve(url, sensor, batches):
     """Publish through a running service, and return the topics of all else that was said."""
     broker, topics = BrokerSettings(url=url), set()

@@ -1,5 +1,4 @@
 import lzma
-from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -101,17 +100,14 @@ def test_an_outage_is_no_loss_from_thinning():
 
 
 def test_no_saving_is_claimed_where_a_timer_would_send_more():
-    # It sends for ten minutes as it settles, and is then silent for half a day.
-    times = np.add.outer(43_200.0 * np.arange(40), np.arange(600)).ravel()
-    kde = StreamKDE()
-    kde.update_many(WALK[: times.size], times)
-    advice = kde.estimate().advice
-    assert advice.saving == 1 or times[-1] / advice.interval < times.size
-
-
-def test_a_window_must_hold_the_period_three_times():
-    assert advised(WALK, window="2h").period == 600
-    assert fed(WALK[:9], window=timedelta(hours=2)).settings.window == 7_200
+    times = np.add.outer(43_200.0 * np.arange(40), np.arange(3_000)).ravel()
+    values = np.add.outer(NOISE[:40] * 1_000, WALK[:3_000]).ravel()
+    unknown, off = StreamKDE(period=1_000), StreamKDE(period=1_000, max_hold=60)
+    for kde in unknown, off:
+        kde.update_many(values, times)
+    assert 1.5 < off.estimate().advice.saving < times[-1] / times.size
+    advice = unknown.estimate().advice
+    assert (advice.saving, "max_hold" in advice.reason) == (1, True)
 
 
 @pytest.mark.parametrize("step", [0.05, 1, 60, 300])

@@ -42,7 +42,7 @@ def test_a_drifting_room_is_paced_by_its_most_demanding_field_and_checked_rarely
     device = a_room(110, energy=np.sqrt, setpoint=lambda times: 20.0 + (times > DAY / 100))
     pacer, sent = drive(device)
     starts = np.array([time - device.times[0] for time, _ in device.commands]) / DAY
-    assert (3 < starts[0] < 3.7, sent[1::2], pacer.reason) == (
+    assert (3 < starts[0] < 3.5, sent[1::2], pacer.reason) == (
         True,
         [STEP, STEP],
         "humidity allows no slower",

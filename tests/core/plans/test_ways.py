@@ -86,3 +86,10 @@ def test_a_direction_moves_the_short_way_round_and_has_no_total():
     way = partial(ways.by_deadband, columns=columns, heartbeat=1e9)
     messages, (lost,) = ways.try_way([table], columns, way)
     assert (messages, lost.worst, lost.total_error, lost.crossings) == (1, 2, 0, 0)
+
+
+def test_a_field_with_one_reading_does_not_prolong_the_record():
+    times = 1.6e9 + np.arange(3_000.0)
+    lone = held_in([(np.ones((1, 1)), times[-1:])], Settings())
+    found = tables([record(times, times), lone], PERIOD, 1e6)
+    assert ways.try_way(found, [Column(0.05)] * 2, partial(ways.by_interval, interval=10))[0] == 300

@@ -94,8 +94,8 @@ def decide(device: Device, fields: Mapping[str, Field]) -> Decision:
     busiest = max(fields.values(), key=lambda field: field.advice.readings)
     readings, mean = busiest.advice.readings, busiest.advice.mean_spacing
     moving = {name: each for name, each in fields.items() if each.advice.kind != "constant"}
-    periods = [each.advice.period for each in moving.values() if each.advice.interval]
-    period = min(filter(None, periods), default=busiest.advice.period)
+    leading = max(moving.values(), key=lambda field: field.advice.readings, default=busiest)
+    period = leading.advice.period
     slowest = device.interval or 0.0
     candidates = [x for x in ROUND_INTERVALS if LEAST_SAVING * busiest.spacing <= x <= slowest]
     if not (busiest.read and mean and period and 2 * mean < period <= (readings + 1) * mean):

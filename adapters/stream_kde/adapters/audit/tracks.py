@@ -19,7 +19,7 @@ _WAITING = 1 << 11  # numbers that a series keeps in memory
 
 
 class Track:
-    """One series, in a spool that it shares with others. A mark is a row too."""
+    """One series' readings, and the marks of its gaps, in a spool that it shares with others."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool, self._axes = spool, 0
@@ -27,16 +27,23 @@ class Track:
         self._places: list[Place] = []
 
     def update(self, x: Any, t: float) -> None:
-        values = x if isinstance(x, tuple) else (x,)
-        self._axes = len(values)
-        self._waiting.extend((t, *values))
-        self._spill()
+        waiting = self._waiting
+        waiting.append(t)
+        if type(x) is tuple:
+            self._axes = len(x)
+            waiting.extend(x)
+        else:
+            self._axes = 1
+            waiting.append(x)
+        if len(waiting) >= _WAITING:
+            self._spill()
 
     def update_many(self, xs: Floats, ts: Floats, *, nan_is_gap: bool) -> None:
         rows = np.column_stack((ts, xs))
         self._axes = rows.shape[1] - 1
         self._waiting.frombytes(rows.tobytes())
-        self._spill()
+        if len(self._waiting) >= _WAITING:
+            self._spill()
 
     def mark(self, kind: float, t: float) -> None:
         if self._axes:
@@ -57,14 +64,13 @@ class Track:
         return rows[:, 1:].copy(), rows[:, 0].copy()
 
     def _spill(self) -> None:
-        if len(self._waiting) >= _WAITING:
-            self._places.append(self._spool.put(self._waiting.tobytes()))
-            self._waiting = array("d")
+        self._places.append(self._spool.put(self._waiting.tobytes()))
+        self._waiting = array("d")
 
 
 @contextmanager
 def tracking(pipeline: Pipeline, wanted: Callable[[str], bool]) -> Iterator[dict[str, Track]]:
-    """The tracks of those series that are wanted, by name, as the pipeline comes to have them."""
+    """Yields a dict that gains a track for each wanted series as the pipeline meets it."""
     tracks: dict[str, Track] = {}
     with Spool() as spool:
         pipeline.observers.append(

@@ -105,8 +105,8 @@ def _remarks(decision: Decision, findings: Mapping[str, Finding]) -> Iterator[st
     if decision.now < decision.device.messages:
         recorded = counted(decision.device.messages, "message")
         yield f"The record has {recorded}, but savings are against the present, slower rate."
-    if decision.interval and len(fields) > 1:
-        yield f"The interval is set by {next(name for name in fields if fields[name].limits)}."
+    if len(fields) > 1:
+        yield from (f"The interval is limited by {name}." for name in fields if fields[name].limits)
     if decision.saves("deadband"):
         bands = (f"{name} ±{x:g}".lstrip() for name, x in decision.tolerances.items())
         yield f"Deadband: {', '.join(bands)}; heartbeat {duration(decision.heartbeat)}."
