@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 import pandas as pd
 import pytest
 from pyspark.sql import functions as sql
-from support.brokers import wait_until
 from support.clusters import READINGS, in_one_process, meters, session
 
 from stream_kde.adapters.files.log import log_line
@@ -37,7 +36,10 @@ def writer(frame, folder, rows):
 
 def caught_up(frame, folder):
     rows = []
-    writer(frame, folder, rows).trigger(availableNow=True).start().awaitTermination()
+    query = writer(frame, folder, rows).trigger(availableNow=True).start()
+    ended = query.awaitTermination(300)
+    query.stop()
+    assert ended
     return rows
 
 
@@ -92,7 +94,7 @@ def test_recorded_messages_give_the_same_in_batch_and_as_a_stream(spark, tmp_pat
     for start in 0, 1000:
         lines = map(log_line, messages[start : start + 1000])
         (folder / f"{start}.jsonl").write_bytes(b"".join(lines))
-        stream = reports(recorded(spark.readStream, str(folder)))
+        stream = reports(recorded(spark.readStream, str(folder)), idle="30d")
         streamed = caught_up(stream, tmp_path / "checkpoint")
     batch = reports(recorded(spark.read, str(folder))).collect()
     assert by_series(batch) == by_series(streamed) == expected
@@ -141,23 +143,15 @@ def test_times_of_each_type_are_read_as_utc(spark, kind):
     assert row.end == datetime(2026, 3, 14, tzinfo=UTC).timestamp()
 
 
-def test_idle_state_expires(spark, tmp_path):
+def test_idle_sources_are_forgotten_and_a_query_that_has_caught_up_ends(spark, tmp_path):
     (source := tmp_path / "readings").mkdir()
-    FLEET[:100].to_parquet(source / "first.parquet")
-    frame, rows = spark.readStream.schema(READINGS).parquet(str(source)), []
-    query = writer(reports(frame, idle="1s"), tmp_path / "checkpoint", rows).start()
-
-    def removed():
-        return sum(each.stateOperators[0].numRowsRemoved for each in query.recentProgress)
-
-    try:
-        wait_until(lambda: removed() == 5, 120)
-        FLEET[100:115].to_parquet(source / ".second")
-        (source / ".second").rename(source / "second.parquet")
-        wait_until(lambda: len(rows) == 10, 120)
-    finally:
-        query.stop()
-    assert [row.readings for row in rows] == [20] * 5 + [3] * 5
+    others = FLEET.series != "meter/0"
+    for name, part in enumerate((FLEET[:100], FLEET[100:110][others[100:110]], FLEET[110:125])):
+        part.to_parquet(source / f"{name}.parquet")
+        frame = spark.readStream.schema(READINGS).parquet(str(source))
+        rows = caught_up(reports(frame, idle=0.01), tmp_path / "checkpoint")
+    readings = {row.series: row.readings for row in rows}
+    assert readings == {"meter/0": 3} | {f"meter/{n}": 25 for n in range(1, 5)}
 
 
 def test_a_wrong_frame_or_setting_is_refused_before_any_job(spark):

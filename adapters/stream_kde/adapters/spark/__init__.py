@@ -7,6 +7,7 @@ Spark partitions the groups, keeps their state and recovers it.
 from functools import partial
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as sql
 from pyspark.sql.streaming.state import GroupStateTimeout
 
 from stream_kde.adapters.pipeline.pipeline import Pipeline
@@ -42,10 +43,15 @@ def reports(
     if not frame.isStreaming:
         ordered = rows.repartition("source").sortWithinPartitions("source", "time", "row")
         return ordered.mapInPandas(partial(tasks.whole_groups, settings), tasks.OUTPUT)
+    if idle:
+        # Spark's own timeouts by processing time would keep a query under `availableNow` running
+        # for ever. So each micro-batch's start serves as an event time, which moves only with news.
+        rows = rows.withColumn("seen", sql.current_timestamp())
+        rows = rows.withWatermark("seen", f"{tasks.WATERMARK_DELAY} seconds")
     return rows.groupBy("source").applyInPandasWithState(
         partial(tasks.continued_group, settings, idle),
         tasks.OUTPUT,
         tasks.STATE,
         "update",
-        GroupStateTimeout.ProcessingTimeTimeout if idle else GroupStateTimeout.NoTimeout,
+        GroupStateTimeout.EventTimeTimeout if idle else GroupStateTimeout.NoTimeout,
     )

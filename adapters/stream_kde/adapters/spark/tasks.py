@@ -32,6 +32,8 @@ _COLUMNS = {
 }
 OUTPUT = ", ".join(f"`{name}` {kind}" for name, kind in _COLUMNS.items())
 STATE = "saved binary"
+# Seconds. Spark drops rows behind its watermark, so this allows for a host's clock being set back.
+WATERMARK_DELAY = 86_400
 _QUANTILES = {"p05": "0.05", "median": "0.5", "p95": "0.95"}
 _ROWS_AT_ONCE = 256
 
@@ -79,7 +81,8 @@ def continued_group(
     saved.series |= {name: pipeline.export_series(name) for name in pipeline.resident}
     state.update((encode(_Saved(pipeline.export_state(), saved.series, newest)),))
     if idle:
-        state.setTimeoutDuration(math.ceil(1000 * idle))
+        due = state.getCurrentProcessingTimeMs() + math.ceil(1000 * (idle - WATERMARK_DELAY))
+        state.setTimeoutTimestamp(max(due, state.getCurrentWatermarkMs() + 1))
 
 
 def _columns(frame: pd.DataFrame) -> Columns:
