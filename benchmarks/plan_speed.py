@@ -32,7 +32,7 @@ frame = pandas.concat(pandas.read_csv(file, **read) for file in files)
 pandas.to_datetime(frame.pop(frame.columns[0]), format="%d.%m.%Y %H:%M")
 for values in (frame[name].dropna().to_numpy(float) for name in frame):
     if values.min() < values.max():
-        FFTKDE(bw="silverman").fit(values).evaluate(1024)
+        FFTKDE(bw="silverman").fit(values / values.std()).evaluate(1024)
 """
 
 

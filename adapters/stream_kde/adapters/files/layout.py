@@ -199,20 +199,21 @@ def _find_data(rows: list[list[str]]) -> int:
         keys = [filled.index(max(filled))]
     key = keys[0]
     wanted = _MOMENTS if kinds[key] in _MOMENTS else (Kind.NUMBER,)
-    fits = [len(row) > key and kind_of(row[key]) in wanted for row in rows]
+
+    def fits(row: list[str]) -> bool:
+        return len(row) > key and kind_of(row[key]) in wanted
+
     # Details above a table, such as `Rate,100`, can look like data, but the header follows them.
-    headers = [
-        n + 1
-        for n, row in enumerate(rows[: min(100, len(rows) // 2)])
-        if len(row) == width > 1
-        and all(kind_of(cell) is Kind.TEXT for cell in row)
-        and sum(fit and _is_data(rows[m][0]) for m, fit in enumerate(fits[:n])) == 0
-    ]
-    first = headers[-1] if headers else 0
-    start = next((n for n in range(first, len(rows)) if fits[n] and len(rows[n]) >= width), None)
+    first = 0
+    for number, row in enumerate(rows[: min(100, len(rows) // 2)], 1):
+        if fits(row) and _is_data(row[0]):
+            break
+        if len(row) == width > 1 and all(kind_of(cell) is Kind.TEXT for cell in row):
+            first = number
+    start = next((n for n in range(first, len(rows)) if fits(rows[n]) and len(rows[n]) >= width), None)
     if start is None:
         raise FileError("the file has no rows of numbers")
-    while start > first and fits[start - 1] and len(rows[start - 1]) > 1:
+    while start > first and fits(rows[start - 1]) and len(rows[start - 1]) > 1:
         start -= 1
     return start
 

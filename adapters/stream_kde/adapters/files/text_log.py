@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
+from itertools import islice
 
 from stream_kde.adapters.decoding.scalars import is_gap, to_number
 from stream_kde.adapters.decoding.times import DAY, midnight, to_time
@@ -27,9 +28,11 @@ _MOST_LINES_OF_A_PAYLOAD = 10_000
 
 def is_text_log(lines: Sequence[bytes]) -> bool:
     """Whether the lines are mostly messages, from the first on: a table would have a header."""
+    if not any(map(_parts, islice(_joined(lines), 1))):
+        return False
     found = [_parts(text) for text in _joined(lines)]
     fits = [bool(parts and _is_whole_payload(parts[2])) for parts in found]
-    return any(found[:1]) and 2 * sum(fits) > len(fits)
+    return 2 * sum(fits) > len(fits)
 
 
 def is_stamped(lines: Sequence[bytes]) -> bool:
