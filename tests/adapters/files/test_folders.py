@@ -19,7 +19,6 @@ from stream_kde.adapters.files.folders import Folders
 from stream_kde.adapters.files.replay import replay
 from stream_kde.adapters.files.sequences import files_in
 from stream_kde.adapters.files.spool import Spool
-from stream_kde.adapters.files.stored import Stored
 from stream_kde.adapters.settings import Settings
 
 DAYS = [[START + timedelta(days=d - 10, hours=2, minutes=n) for n in range(40)] for d in range(14)]
@@ -35,7 +34,7 @@ def write_days(folder, form=ISO, name="%Y%m%d", step=1):
 def recordings_in(folder):
     with Spool() as spool:
         read = Folders(Settings(), spool).read(list(files_in([str(folder)])))
-        batches = [batch for each in read.recordings for batch in Stored(each, spool).batches()]
+        batches = [batch for each in read.recordings for batch in each.batches()]
     return [(c.series, c.values.tolist(), c.times.tolist()) for batch in batches for c in batch]
 
 

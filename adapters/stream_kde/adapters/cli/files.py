@@ -2,29 +2,29 @@
 
 import atexit
 import gc
+import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
 
 from stream_kde.adapters.cli.options import POSITIVE, Decorator, setting
 from stream_kde.adapters.errors import UserError
+from stream_kde.adapters.files.account import PROGRESS, ReadSummary
 from stream_kde.adapters.settings.files import DateOrder, TimeUnit
 
 if TYPE_CHECKING:
     from stream_kde.adapters.files.recording import Recording
     from stream_kde.adapters.files.replay import Job
-    from stream_kde.adapters.files.stored import Contents, Stored
+    from stream_kde.adapters.files.stored import Stored
     from stream_kde.adapters.settings import Settings
 
 Answer = TypeVar("Answer")
 
 LEFT_OUT = 3  # The exit status when there are results, but not from every file.
-_BYTES_WORTH_A_WAIT = 10 << 20
 
 
 def _file(flag: str, metavar: str | None, text: str, **attributes: Any) -> Decorator:
@@ -61,10 +61,7 @@ def reading(path: str, settings: "Settings") -> Iterator["Recording"]:
     """Open one file for a command, and afterwards say what was understood and skipped."""
     from stream_kde.adapters.files.recording import open_recording
 
-    with (
-        _Progress([path]) as progress,
-        open_recording(path, settings, progress=partial(progress.show, path)) as recording,
-    ):
+    with progress_shown(), open_recording(path, settings) as recording:
         yield recording
     tell([f"Read {recording.summary.rows:,} rows.", *recording.summary.sentences()])
 
@@ -81,19 +78,19 @@ def recordings_in(
     from stream_kde.adapters.files.folders import Folders
     from stream_kde.adapters.files.sequences import files_in
     from stream_kde.adapters.files.spool import Spool
-    from stream_kde.adapters.files.stored import Stored
 
     files = list(dict.fromkeys(files_in(paths)))
-    with Spool() as spool, _Progress(files) as progress:
-        folders = Folders(settings, spool, progress.show, interleaved=interleaved)
-        recordings, left_out = folders.read(files, meanwhile)
+    with Spool() as spool:
+        with progress_shown():
+            recordings, left_out = Folders(settings, spool, interleaved=interleaved).read(
+                files, meanwhile
+            )
         faults = [f"{click.format_filename(path)!r}: {why}" for path, why in left_out.items()]
         if not recordings:
             why = "\n".join(["no readings were found", *faults])
             raise UserError(left_out[files[0]] if len(files) == 1 else why)
-        progress.clear()
         tell(_account(recordings, len(files)))
-        yield [Stored(each, spool, partial(progress.show, each.paths[0])) for each in recordings]
+        yield recordings
     for fault in faults:
         click.secho(f"Left out {fault}", err=True, fg="yellow")
     if faults:
@@ -109,7 +106,8 @@ def answers_from(
     from stream_kde.adapters.files.replay import answers, load_estimator
 
     with recordings_in(paths, settings, load_estimator) as recordings:
-        found = answers(recordings, job)
+        with progress_shown():
+            found = answers(recordings, job)
         tell_losses(found.skipped)
         yield found.by_series
         found.troubles.raise_if_failed()
@@ -121,13 +119,13 @@ def spare_collections() -> None:
     atexit.register(gc.freeze)
 
 
-def _account(recordings: Sequence["Contents"], files: int) -> Iterator[str]:
+def _account(recordings: Sequence["Stored"], files: int) -> Iterator[str]:
     """What was understood and skipped: once for all the files that were understood alike."""
-    from stream_kde.adapters.files.account import ReadSummary, listed
-
-    alike: dict[tuple[str, ...], list[Contents]] = {}
+    alike: dict[tuple[str, ...], list[Stored]] = {}
     for each in recordings:
-        alike.setdefault(tuple(each.summary.notes), []).append(each)
+        # A note with an example is about some cells, and not about the layout.
+        layout = tuple(note for note in each.summary.notes if not each.summary.examples[note])
+        alike.setdefault(layout, []).append(each)
     for group in alike.values():
         summary, paths = ReadSummary(), [path for each in group for path in each.paths]
         for each in group:
@@ -138,37 +136,23 @@ def _account(recordings: Sequence["Contents"], files: int) -> Iterator[str]:
         elif paths[1:]:
             yield f"{len(paths):,} files that follow one another, {names[0]!r} to {names[1]!r}:"
         elif files > 1:
-            yield f"{listed(names[:1])}:"
+            yield f"{names[0]!r}:"
         yield from (f"Read {summary.rows:,} rows.", *summary.sentences())
 
 
-class _Progress:
-    """How far the work on large files has got, on one line of a terminal.
-
-    It needs no thread, so that processes can be forked meanwhile, and any of them may draw it.
-    """
-
-    def __init__(self, paths: Sequence[str]) -> None:
-        large = (path for path in paths if Path(path).is_file())
-        size = sum(Path(path).stat().st_size for path in large)
-        shown = sys.stderr.isatty() and size > _BYTES_WORTH_A_WAIT
-        self._numbers = {path: number for number, path in enumerate(paths) if shown}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.clear()
-
-    def show(self, path: str, share: float) -> None:
-        if path in self._numbers:
-            done = (self._numbers[path] + share) / len(self._numbers)
-            # The cursor goes back, so that whatever is printed next takes the line over.
-            click.echo(f"{done:4.0%}\r", err=True, nl=False)
-
-    def clear(self) -> None:
-        if self._numbers:
-            click.echo("    \r", err=True, nl=False)
+@contextmanager
+def progress_shown() -> Iterator[None]:
+    """Show progress on one line of a terminal. Having no thread, this lets processes be forked."""
+    line = logging.StreamHandler()
+    line.terminator = "\x1b[K\r"  # Erases the rest of the line, and returns to its start.
+    if sys.stderr.isatty():
+        PROGRESS.setLevel(logging.DEBUG)
+        PROGRESS.handlers, PROGRESS.propagate = [line], False
+    try:
+        yield
+    finally:
+        PROGRESS.debug("")
+        PROGRESS.setLevel(logging.NOTSET)
 
 
 def page_flag(text: str) -> Decorator:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from stream_kde.adapters.cli.files import (
     FILE_FLAGS,
     check_page,
     page_flag,
+    progress_shown,
     recordings_in,
     spare_collections,
     tell,
@@ -113,7 +115,8 @@ def replay(
     paced = speed is not None and speed < math.inf
     with recordings_in(paths, settings, engine.load_estimator, interleaved=paced) as recordings:
         kind, in_turn = TracingPipeline if page else Pipeline, bool(page or speed or every)
-        found, skipped, troubles = engine.answers(recordings, job, kind, in_turn=in_turn)
+        with nullcontext() if every else progress_shown():
+            found, skipped, troubles = engine.answers(recordings, job, kind, in_turn=in_turn)
         tell_losses(skipped)
         if not found:
             troubles.raise_if_failed()
@@ -139,7 +142,7 @@ def _write_page(
 ) -> None:
     from stream_kde.adapters.views.page.document import write_report
 
-    paths = [path for each in recordings for path in each.contents.paths]
+    paths = [path for each in recordings for path in each.paths]
     title = Path(paths[0]).name + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
     histories = {name: past for each in pipelines for name, past in each.histories.items()}
     traffic = {topic: sent for each in pipelines for topic, sent in each.traffic.items()}

@@ -1,5 +1,6 @@
 """What a reader understood of a file, what it left out, and why it may refuse."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 
 from stream_kde.adapters.errors import UserError
 
+PROGRESS = logging.getLogger("stream_kde.progress")
 _MOST_LISTED = 12
 _PLURAL = re.compile(r"s\b")  # A reason starts with what it counts, as "rows without..." does.
 
@@ -65,6 +67,11 @@ class ReadSummary:
             f"{text}, such as {self.examples[key]!r}." if self.examples[key] else f"{text}."
             for key, text in said.items()
         ]
+
+
+def progress(share: float, name: str = "") -> None:
+    """Log how far the work on a file has got, for a terminal to show."""
+    PROGRESS.debug("%3.0f%% %.40s", 100 * share, name if name.isprintable() else "")
 
 
 def listed(names: Iterable[str]) -> str:

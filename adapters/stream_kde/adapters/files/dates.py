@@ -159,10 +159,7 @@ def find_order(
     if named := [order for order in orders if midnight(next(iter(dates)), order) == day]:
         return named[0], ", as in the file's name"
     if len(dates) == 1:
-        return orders[0], (
-            f" (its only date, {next(iter(dates))}, could be read either way, which changes no "
-            "result but the dates shown; --date-order settles it)"
-        )
+        return orders[0], " (its only date could be read either way; --date-order settles it)"
     first, second, *_ = dates
     raise FileError(
         f"dates such as {first} and {second} could be {' or '.join(ORDERS[o] for o in orders)}; "

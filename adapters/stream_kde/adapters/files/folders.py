@@ -17,7 +17,7 @@ from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.cores import on_cores
 from stream_kde.adapters.files.sequences import Alike, alike, follow
 from stream_kde.adapters.files.spool import Spool
-from stream_kde.adapters.files.stored import Contents, store
+from stream_kde.adapters.files.stored import Stored, store
 from stream_kde.adapters.settings import Settings
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _FILES_AT_ONCE, _BYTES_AT_ONCE = 32, 4 << 20
 
 
 class Read(NamedTuple):
-    recordings: list[Contents]
+    recordings: list[Stored]
     left_out: dict[str, str]  # why, by path
 
 
@@ -40,20 +40,10 @@ class _Task(NamedTuple):
 
 
 class Folders:
-    """Reads each file once into a spool, and joins those that follow one another.
+    """Reads each file once into a spool, and joins those that follow one another."""
 
-    `progress(path, share)` hears how far each file has got, in whichever process reads it.
-    """
-
-    def __init__(
-        self,
-        settings: Settings,
-        spool: Spool,
-        progress: Callable[[str, float], object] = lambda *_: None,
-        *,
-        interleaved: bool = False,
-    ) -> None:
-        self._settings, self._progress = settings, progress
+    def __init__(self, settings: Settings, spool: Spool, *, interleaved: bool = False) -> None:
+        self._settings = settings
         self._store = partial(store, spool=spool, interleaved=interleaved)
         self._model = cache(self._open_model)
 
@@ -64,15 +54,12 @@ class Folders:
         large = "-" not in files and sum(map(_size, files)) > _BYTES_WORTH_A_PROCESS
         left_out: dict[str, str] = {}
 
-        def parts_of(groups: dict[Alike, bool]) -> dict[Alike, list[Contents]]:
+        def parts_of(groups: dict[Alike, bool]) -> dict[Alike, list[Stored]]:
             tasks = [(g, task) for g, joined in groups.items() for task in _tasks(g, joined)]
             work = [task for _, task in tasks]
-            done = (
-                on_cores(self._read, work, meanwhile)
-                if large and meanwhile
-                else map(self._read, work)
-            )
-            parts: dict[Alike, list[Contents]] = {group: [] for group in groups}
+            forks = large and meanwhile
+            done = on_cores(self._read, work, meanwhile) if forks else map(self._read, work)
+            parts: dict[Alike, list[Stored]] = {group: [] for group in groups}
             for (group, _), read in zip(tasks, done, strict=True):
                 left_out.update(read.left_out)
                 for part in read.recordings:
@@ -97,9 +84,8 @@ class Folders:
         from stream_kde.adapters.files.recording import open_like, open_recording
 
         paths, group = task
-        progress = partial(self._progress, paths[0])
         if group and group.dated and (model := self._model(group)):
-            with suppress(FileError), open_like(model, paths, progress) as recording:
+            with suppress(FileError), open_like(model, paths) as recording:
                 contents = self._store(paths, recording)
                 if (
                     not contents.steps_back
@@ -111,7 +97,7 @@ class Folders:
             left_out = {path: why for one in each for path, why in one.left_out.items()}
             return Read([part for one in each for part in one.recordings], left_out)
         try:
-            with open_recording(paths[0], self._named(group), progress=progress) as recording:
+            with open_recording(paths[0], self._named(group)) as recording:
                 return Read([self._store(paths, recording)], {})
         except FileError as error:
             return Read([], {paths[0]: str(error)})
@@ -142,14 +128,14 @@ def _tasks(group: Alike, joined: bool) -> Iterator[_Task]:
         yield _Task(group.paths[start : start + count], group if joined else None)
 
 
-def _follow(group: Alike, parts: Sequence[Contents]) -> bool:
+def _follow(group: Alike, parts: Sequence[Stored]) -> bool:
     """Whether the group's files that could be read are one recording."""
     logs, spans = {part.is_log for part in parts}, sorted((part.first, part.last) for part in parts)
     several = sum(len(part.paths) for part in parts) > 1
     return several and len(logs) == 1 and follow(spans, with_gaps=group.dated or True in logs)
 
 
-def _one_recording(parts: Sequence[Contents]) -> Contents:
+def _one_recording(parts: Sequence[Stored]) -> Stored:
     first, *rest = sorted(parts, key=lambda part: (part.first, part.last))
     for later in rest:
         first.extend(later)

@@ -23,8 +23,6 @@ FREE_TEXT = (
     "the file looks like a free-text log, which is not read; extract a time, a name and a value "
     "from each line, with `sed` or `awk` say, and pipe them into `-`"
 )
-# Home Assistant's export gives further cells to thermostats and the like alone.
-_RAGGED = ["entity_id", "state", "last_changed"]
 _HEAD_LINES, _HEAD_BYTES = 1_000, 1 << 19
 _MOST_LINES_IN_A_ROW = 20
 _ROWS_OF_A_TABLE = 10
@@ -97,7 +95,7 @@ def find_layout(block: bytes, delimiter: str | None = None, skip: int = 0) -> La
     if not split:
         raise FileError("the file is empty")
     lines, rows = [span.start for span, _ in split], [row for _, row in split]
-    start = 1 if rows[0][:3] == _RAGGED and rows[1:] else _find_data(rows)
+    start = _find_data(rows)
     above = rows[:start]
     data = [row for row in rows[start:] if not row[0].startswith("#")] or rows[start:]
     width, regular = Counter(map(len, data)).most_common(1)[0]
@@ -210,7 +208,9 @@ def _find_data(rows: list[list[str]]) -> int:
             break
         if len(row) == width > 1 and all(kind_of(cell) is Kind.TEXT for cell in row):
             first = number
-    start = next((n for n in range(first, len(rows)) if fits(rows[n]) and len(rows[n]) >= width), None)
+    start = next(
+        (n for n in range(first, len(rows)) if fits(rows[n]) and len(rows[n]) >= width), None
+    )
     if start is None:
         raise FileError("the file has no rows of numbers")
     while start > first and fits(rows[start - 1]) and len(rows[start - 1]) > 1:

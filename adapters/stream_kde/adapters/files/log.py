@@ -21,6 +21,10 @@ class Gap(NamedTuple):
     time: float
 
 
+def time_of(event: Message | Gap) -> float:
+    return event.time if isinstance(event, Gap) else event.received
+
+
 class _Line(msgspec.Struct):
     tst: str | float
     topic: str

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from stream_kde.adapters.files.account import FileError, ReadSummary, listed
+from stream_kde.adapters.files.account import FileError, ReadSummary, listed, progress
 from stream_kde.adapters.files.cells import Cells
 from stream_kde.adapters.files.layout import MOST_COLUMNS, TOO_WIDE, unique_names
 from stream_kde.adapters.files.sheets import Block, csv_lines, whole
@@ -76,14 +76,13 @@ class ParquetSheet(ArrowSheet):
         if left_out := [name for name in flat.names if name not in kept]:
             summary.note(f"Lists and long texts are not read: {listed(left_out)}.")
         super().__init__(None, paths)
-        self._progress = source.progress
 
     def pieces(self, wanted: Sequence[str]) -> Iterator[Any]:
         rows, done = min(_MOST_ROWS, _CELLS_A_PIECE // max(len(wanted), 1)), 0
         with _explained():
             for batch in self._file.iter_batches(rows, columns=[self._paths[n] for n in wanted]):
                 done += len(batch)
-                self._progress(done / self._file.metadata.num_rows)
+                progress(done / self._file.metadata.num_rows)
                 yield batch
 
 

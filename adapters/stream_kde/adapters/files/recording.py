@@ -16,7 +16,7 @@ from stream_kde.adapters.files.formats import Reader, open_reader
 from stream_kde.adapters.files.log import Gap
 from stream_kde.adapters.files.order import in_order
 from stream_kde.adapters.files.sheets import RowSheet, TextSheet
-from stream_kde.adapters.files.source import Progress, Source
+from stream_kde.adapters.files.source import Source
 from stream_kde.adapters.files.table import Row, Table
 from stream_kde.adapters.files.trends import joined_up, watched
 from stream_kde.adapters.pipeline.screening import named_codes, unusable
@@ -80,11 +80,7 @@ class Recording:
 
 @contextmanager
 def open_recording(
-    path: FilePath,
-    settings: Settings | None = None,
-    *,
-    progress: Progress = lambda _: None,
-    others: Sequence[str] = (),
+    path: FilePath, settings: Settings | None = None, *, others: Sequence[str] = ()
 ) -> Iterator[Recording]:
     """Open a file, or standard input if `path` is "-". Raises `FileError` naming the cause.
 
@@ -92,14 +88,14 @@ def open_recording(
     """
     settings, summary = _laid_over(settings or Settings()), ReadSummary()
     with ExitStack() as stack:
-        source = Source(path, stack, summary, progress, others)
+        source = Source(path, stack, summary, others)
         yield Recording(
             open_reader(source, settings, summary, stack), source.size, settings, summary
         )
 
 
 @contextmanager
-def open_like(model: Recording, paths: Sequence[str], progress: Progress) -> Iterator[Recording]:
+def open_like(model: Recording, paths: Sequence[str]) -> Iterator[Recording]:
     """Open files as one, with all that was detected in `model`, which has not been read.
 
     Raises `FileError` unless they are text tables with its header.
@@ -113,7 +109,7 @@ def open_like(model: Recording, paths: Sequence[str], progress: Progress) -> Ite
             and isinstance(table.sheet, TextSheet)
             and not (paths[1:] and table.counts_from_file)
         ):
-            sources = [Source(path, stack, summary, progress) for path in paths]
+            sources = [Source(path, stack, summary) for path in paths]
             sheet = table.sheet.over(*sources)
         if not (table and sheet):
             raise FileError("the files are not of one layout")

@@ -16,11 +16,11 @@ from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.batches import Batch, split_at
 from stream_kde.adapters.files.cores import on_cores
 from stream_kde.adapters.files.folders import Folders
-from stream_kde.adapters.files.log import Gap
+from stream_kde.adapters.files.log import Gap, time_of
 from stream_kde.adapters.files.metronome import Metronome
 from stream_kde.adapters.files.sequences import files_in
 from stream_kde.adapters.files.spool import Spool
-from stream_kde.adapters.files.stored import Stored, time_of
+from stream_kde.adapters.files.stored import Stored
 from stream_kde.adapters.names import source_name, source_of
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
@@ -59,7 +59,7 @@ def replay(path: str | PathLike[str], settings: Settings | None = None) -> list[
         read = Folders(settings or Settings(), spool).read(list(files_in([fspath(path)])))
         for file, why in read.left_out.items():
             raise FileError(why if file == str(Path(path)) else f"{file}: {why}")
-        found = answers([Stored(each, spool) for each in read.recordings], job, in_turn=True)
+        found = answers(read.recordings, job, in_turn=True)
     found.troubles.raise_if_failed()
     return [renamed(report, name) for name, report in found.by_series.items()]
 
@@ -90,8 +90,8 @@ def answers(
             found |= part.by_series
             whole.skipped.update(part.skipped)
             whole.troubles.failures |= part.troubles.failures
-        in_file_order = {name: found[name] for name in recording.contents.readings if name in found}
-        by_path[recording.contents.paths[0]] = in_file_order | found if own[1:] else found
+        in_file_order = {name: found[name] for name in recording.readings if name in found}
+        by_path[recording.paths[0]] = in_file_order | found if own[1:] else found
     homes = Counter(source for found in by_path.values() for source in set(map(source_of, found)))
     for path, found in by_path.items():
         for name, answer in found.items():
@@ -112,7 +112,7 @@ def last_reports(pipeline: Pipeline, recording: Stored) -> Iterator[Report]:
     """Each series' report at the end of the recording."""
     pipeline.finish()
     if recording.is_share:  # Devices in other shares may have gone on for longer.
-        pipeline.advance(recording.contents.last)
+        pipeline.advance(recording.last)
     return pipeline.reports()
 
 

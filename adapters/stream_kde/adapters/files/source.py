@@ -22,7 +22,7 @@ from typing import IO, Any
 import charset_normalizer
 
 from stream_kde.adapters.decoding.times import midnight
-from stream_kde.adapters.files.account import FileError, ReadSummary
+from stream_kde.adapters.files.account import FileError, ReadSummary, progress
 
 BLOCK_BYTES = 2 << 20
 LONGEST_LINE = 32 << 20
@@ -48,8 +48,6 @@ _NOT_READ = {
 }
 _DATE_IN_NAME = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_.]?([01]\d)[-_.]?([0-3]\d)(?!\d)")
 
-Progress = Callable[[float], object]  # Is told what share of a file has been read.
-
 
 class Source:
     """A file that can be read more than once. A pipe is first copied to a temporary file.
@@ -62,11 +60,10 @@ class Source:
         path: str | PathLike[str],
         stack: ExitStack,
         summary: ReadSummary,
-        progress: Progress = lambda _: None,
         others: Sequence[str] = (),
     ) -> None:
         self.name = "stdin" if path == "-" else stem(Path(path))
-        self.progress, self._summary, self._others = progress, summary, others
+        self._summary, self._others = summary, others
         date = _DATE_IN_NAME.search(self.name)
         day = midnight("-".join(date.groups()), None) if date else math.nan
         self.day = day if math.isfinite(day) else None
@@ -139,7 +136,7 @@ class Source:
                 yield from self._unpacked(unpack(self.file))
                 return
         while data := self.file.read(BLOCK_BYTES):
-            self.progress(self.file.tell() / max(self.size, 1))
+            progress(self.file.tell() / max(self.size, 1), self.name)
             yield data
 
     def _unpacked(self, stream: Any) -> Iterator[bytes]:
@@ -148,7 +145,7 @@ class Source:
             while piece := stream.read1(_HEAD_BYTES):
                 data += piece
                 if len(data) >= BLOCK_BYTES:
-                    self.progress(self.file.tell() / self.size)
+                    progress(self.file.tell() / self.size, self.name)
                     yield bytes(data)
                     data.clear()
         except EOFError:

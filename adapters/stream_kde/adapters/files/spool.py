@@ -6,57 +6,60 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from typing import IO, Any, Self
 
 from stream_kde.adapters.errors import UserError
 
-
-class Place(NamedTuple):
-    start: int
-    size: int
+Place = int
 
 
 class Spool:
-    """Stores anything that pickles. Processes forked after it was opened may all use it."""
+    """Stores anything that pickles.
+
+    Processes that are forked after it was opened may all use it, and send it to one another.
+    """
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._owner = tempfile.TemporaryFile()  # noqa: SIM115
+        self._descriptor = self._owner.fileno()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        self._owner.close()
+
+    def __getstate__(self) -> dict[str, int]:
+        return {"_descriptor": self._descriptor}
 
     def put(self, item: object) -> Place:
-        data = pickle.dumps(item, protocol=5)
-        try:
-            with self._locked():
-                place = Place(self._file.seek(0, os.SEEK_END), self._file.write(data))
-                self._file.flush()
-        except OSError as error:
-            raise UserError(
-                f"cannot write to {tempfile.gettempdir()}: {error.strerror}; "
-                "the variable TMPDIR names another folder for temporary files"
-            ) from None
+        with self._opened() as file:
+            place = file.seek(0, os.SEEK_END)
+            pickle.dump(item, file, protocol=5)
         return place
 
     def get(self, place: Place) -> Any:
-        if sys.platform == "linux":
-            return pickle.loads(os.pread(self._file.fileno(), place.size, place.start))
-        self._file.seek(place.start)
-        return pickle.loads(self._file.read(place.size))
+        with self._opened() as file:
+            file.seek(place)
+            return pickle.load(file)
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
-        """Forked processes share the file's position. Only on Linux do we fork."""
-        if sys.platform != "linux":
-            yield
-            return
-        import fcntl
-
-        fcntl.lockf(self._file, fcntl.LOCK_EX)
+    def _opened(self) -> Iterator[IO[bytes]]:
+        """Forked processes share the file's position, so each takes a lock and a fresh buffer."""
+        self._lock(exclusive=True)
         try:
-            yield
+            with open(self._descriptor, "r+b", closefd=False) as file:
+                yield file
+        except OSError as error:
+            raise UserError(
+                f"cannot use {tempfile.gettempdir()}: {error.strerror}; "
+                "the variable TMPDIR names another folder for temporary files"
+            ) from None
         finally:
-            fcntl.lockf(self._file, fcntl.LOCK_UN)
+            self._lock(exclusive=False)
+
+    def _lock(self, *, exclusive: bool) -> None:
+        if sys.platform == "linux":  # Nowhere else are processes forked.
+            import fcntl
+
+            fcntl.lockf(self._descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_UN)
