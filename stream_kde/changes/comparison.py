@@ -182,7 +182,7 @@ def _common_start(a: "Distribution", b: "Distribution") -> float:
     if a.circular is None:
         return -np.inf
     knots, places = np.unique(np.append(a.knots, b.knots), return_inverse=True)
-    masses = np.bincount(places, np.append(_masses(a.blocks), _masses(b.blocks)))
+    masses = np.bincount(places, np.append(_masses(a.blocks), _masses(b.blocks))).astype(float)
     return float(knots[emptiest(knots, masses, a.circular)])
 
 

@@ -16,18 +16,16 @@ from stream_kde.jit import compiled, vectorised
 
 # Empty cells get this much mass, so that their logarithm is finite.
 TRACE = 1e-9
-# If even the first fit strays too far, it is made again with less penalty, so many times at most.
-_RETRIES = 4
-# Past a fit that strays by so many tolerances, no smoother one comes back.
-_HOPELESS = 3.0
+# A fit that misses a narrow feature is made again with less penalty there, at most so many times.
+_ATTEMPTS = 4
 
 
 class Path(NamedTuple):
-    """By rung. A fit whose cdf strays too far has an infinite loss, unless it is the first."""
+    """A row for each bandwidth, narrowest first, up to the last whose cdf is within tolerance."""
 
     fits: Floats  # of the cells' mass
     factors: Floats  # of the Hessian, as `newton_step` leaves them
-    losses: Floats  # squared error in the cells' mass, which has no scale of value
+    losses: Floats  # squared error in the cells' mass, so that it does not depend on the unit
     optimism: Floats  # what leaving out a block at a time would add to the loss
 
 
@@ -39,19 +37,17 @@ def fit_path(
     tolerance: Floats,
     bandwidths: Floats,
 ) -> Path:
-    """Fit the cells' `mass` at each bandwidth; sums of squares along `noise` are its variances."""
+    """Fit the cells' `mass` at each bandwidth. A row of `noise`, squared, adds to its variance."""
     size, rungs = mass.size, bandwidths.size
-    path = Path(np.zeros((rungs, size)), np.empty((rungs, size, 5)), *np.zeros((2, rungs)))
-    path.losses.fill(np.inf)
+    path = Path(np.empty((rungs, size)), np.empty((rungs, size, 5)), *np.empty((2, rungs)))
     expected = penalty.moving_average(mass, 0.5) + 1000 * TRACE
     cells = widths, mass, np.vecdot(noise, noise), tolerance, expected, np.log(expected / widths)
-    room = np.empty((2, size - 3)), np.empty((4, size)), np.empty((4, noise.shape[1]))
-    _climb(bandwidths, noise, *cells, *penalty.lay_penalty(nodes), *room, *path)
-    return path
+    count = _climb(bandwidths, noise, cells, penalty.lay_penalty(nodes), tuple(path))
+    return Path(*(column[:count] for column in path))
 
 
 def errors_of(factor: Floats, noise: Floats) -> Floats:
-    """The change in a fit's log density that each block causes, by (cell, block)."""
+    """The change in a fit's log density that each block's noise causes, by (cell, block)."""
     changes = np.zeros((len(noise) + 6, noise.shape[1]))
     _solve(factor, noise, changes)
     return changes[3:-3]
@@ -61,55 +57,33 @@ def errors_of(factor: Floats, noise: Floats) -> Floats:
 def _climb(
     bandwidths: Floats,
     noise: Floats,
-    widths: Floats,
-    mass: Floats,
-    variance: Floats,
-    tolerance: Floats,
-    expected: Floats,
-    logs: Floats,
-    rows: Floats,
-    by_spacing: Floats,
-    by_row: Floats,
-    by_cell: Floats,
-    by_block: Floats,
-    fits: Floats,
-    factors: Floats,
-    losses: Floats,
-    optimism: Floats,
-) -> None:
-    weights, relaxed, rung, retries = by_row[0], by_row[1], 0, 0
+    cells: tuple[Floats, ...],
+    laid: tuple[Floats, Floats],
+    path: tuple[Floats, ...],
+) -> int:
+    """Fill in the path, and return its length. Each fit is one Newton step from the one before."""
+    widths, mass, variance, tolerance, expected, logs = cells
+    rows, (fits, factors, losses, optimism) = laid[0], path
+    weights, relaxed, room = np.empty(len(rows)), np.empty(len(rows)), np.empty((4, mass.size))
     for j in range(weights.size):
         weights[j], relaxed[j] = bandwidths[0] ** 6.0 / mass.size, 1.0
-    while rung < bandwidths.size:
-        if rung:
-            penalty.relax(relaxed, expected, mass, variance, by_cell)
-            penalty.weigh(
-                weights, bandwidths[rung], rows, by_spacing, logs, expected, relaxed, by_cell
-            )
-        # The last rung's fit is so near that one Newton step nearly always reaches this one.
-        for _ in range(4):
-            if newton_step(logs, expected, widths, mass, rows, weights, factors[rung]):
+    for rung in range(bandwidths.size):
+        for _ in range(_ATTEMPTS):
+            if rung:
+                penalty.weigh(weights, bandwidths[rung], laid, logs, expected, relaxed, room)
+            newton_step(logs, expected, widths, mass, rows, weights, factors[rung])
+            if not penalty.relax(relaxed, expected, mass, variance, room):
                 break
-        loss, stray = _compare(expected, mass, tolerance, fits[rung])
-        if stray <= 1 or (rung == 0 and retries == _RETRIES):
-            losses[rung] = loss
-            optimism[rung] = _optimism(factors[rung], noise, fits[rung], by_block)
-        elif rung == 0:
-            for j in range(weights.size):
-                weights[j] /= 10
-            retries += 1
-            continue
-        else:
-            for i in range(mass.size):
-                fits[rung, i] = 0
-            if stray > _HOPELESS:
-                break
-        rung += 1
+        losses[rung], distance = _compare(expected, mass, tolerance, fits[rung])
+        if rung and distance > 1:
+            return rung
+        optimism[rung] = _optimism(factors[rung], noise, fits[rung])
+    return bandwidths.size
 
 
 @vectorised
 def _compare(expected: Floats, mass: Floats, tolerance: Floats, fit: Floats) -> tuple[float, float]:
-    """Fill in the `fit`. Returns its loss, and how far its cdf strays, in tolerances."""
+    """Fill in the `fit`. Returns its loss, and the largest error of its cdf, in tolerances."""
     total = loss = drift = stray = 0.0
     for i in range(mass.size):
         total += expected[i]
@@ -131,13 +105,13 @@ def newton_step(
     rows: Floats,
     weights: Floats,
     factor: Floats,
-) -> bool:
-    """Improve the log density and the cells' `expected` mass; say whether the step was whole.
+) -> None:
+    """Improve the log density, `logs`, and the mass that is `expected` in each cell.
 
     The Hessian diag(expected) + rowsᵀ·diag(weights)·rows is factorised as LDLᵀ. Row i of
     `factor` is left with 1/D, the three entries of L below the diagonal, and the solution.
     """
-    # What the rows so far have added to the triangle that begins at the next diagonal entry.
+    # The Hessian is banded, so earlier rows leave only a 3×3 triangle (a, b, c) to the next ones.
     a0 = a1 = a2 = b0 = b1 = c0 = first = second = third = 0.0
     for i in range(logs.size):
         j = min(i, weights.size - 1)
@@ -167,24 +141,19 @@ def newton_step(
         first, second, third = rest - factor[i, 1] * first, first, second
         logs[i] = first
 
-    whole = True
     for i in range(logs.size):
-        # Empty cells hardly hold the fit, so a step can overshoot there without limit.
+        # The likelihood hardly constrains an empty cell, so a step could overshoot there by far.
         ceiling = max(3 * expected[i], 1e-3)
         expected[i] = widths[i] * np.exp(logs[i])
         if expected[i] > ceiling:
-            expected[i], logs[i], whole = ceiling, np.log(ceiling / widths[i]), False
-    return whole
+            expected[i], logs[i] = ceiling, np.log(ceiling / widths[i])
 
 
 @vectorised
-def _optimism(factor: Floats, noise: Floats, fit: Floats, pending: Floats) -> float:
-    """Σ over blocks of zᵀH⁻¹z, for z = √fit · noise. As a sum of squares it needs half a solution.
-
-    `pending` holds what the cells so far take from the next three.
-    """
-    for k in range(pending.shape[1]):
-        pending[0, k] = pending[1, k] = pending[2, k] = pending[3, k] = 0.0
+def _optimism(factor: Floats, noise: Floats, fit: Floats) -> float:
+    """Σ over blocks of zᵀH⁻¹z, for z = √fit · noise. As H = LDLᵀ, a forward solve is enough."""
+    # For each block: what is to be subtracted from the next three cells, and the sum so far.
+    pending = np.zeros((4, noise.shape[1]))
     for i in range(fit.size):
         root, inverse = np.sqrt(fit[i]), factor[i, 0]
         a, b, c = factor[i, 1], factor[i, 2], factor[i, 3]
@@ -201,7 +170,7 @@ def _optimism(factor: Floats, noise: Floats, fit: Floats, pending: Floats) -> fl
 
 @vectorised
 def _solve(factor: Floats, noise: Floats, sides: Floats) -> None:
-    """Into `sides[3:-3]`, between rows of zeros."""
+    """Write H⁻¹ · noise to `sides[3:-3]`. The zeros around it spare checks at the ends."""
     size, count = noise.shape
     for i in range(size):
         a, b, c = factor[max(i - 1, 0), 1], factor[max(i - 2, 0), 2], factor[max(i - 3, 0), 3]

@@ -15,8 +15,7 @@ BY_MASS = 0.2
 # run of gaps on its other side.
 LOPSIDED = 8.3
 RUN = 8
-# Binning leaves no more than this share on one knot. More is a value that was held for long.
-MOST_EXCESS = 0.04
+_EVEN = np.linspace(0, 1, NODES)
 _SIDES = np.array([[-1.0], [1.0]])
 
 
@@ -36,19 +35,29 @@ def lay_grid(knots: Floats, seconds: Tally, step: float, readings: int) -> Grid:
         mass[end] -= min(seconds.total / readings, mass[end]) / 2
     starts, stops = spans(knots, step)
 
-    nodes, edges, room = np.empty(NODES), np.empty(NODES + 1), np.empty((5, knots.size + 1))
-    rounds = min(6 + 30 * NODES**2 // knots.size**2, 400)
-    _place_nodes(knots, mass, room, nodes, edges)
-    # Over many decades, evening out would sweep the nodes away from the small values.
-    ranks, leeway = edges[:-1], mass.max() / seconds.total + rounds**0.5 / 600
-    lowest, highest = np.interp(ranks + leeway * _SIDES, room[2], room[0])
-    _even_out(nodes, rounds, lowest, highest, edges)
+    nodes = _nodes(knots, mass)
+    edges = np.concatenate(([0], (nodes[:-1] + nodes[1:]) / 2, nodes[-1:]))
     borders, cells = np.empty(knots.size + 1), np.zeros((NODES, len(seconds.blocks) + 1))
-    _join_spans(mass, starts, stops, room, borders)
-    spread = mass, starts, stops, borders
-    most = MOST_EXCESS * seconds.total
-    _deposit(seconds.blocks, seconds.by_knot, step, most, *spread, edges, cells)
+    _join_spans(mass, starts, stops, np.empty((4, knots.size)), borders)
+    _deposit(seconds.blocks, seconds.by_knot, step, mass, (starts, stops, borders), edges, cells)
     return Grid(nodes, edges[1:] - edges[:-1], cells)
+
+
+def _nodes(knots: Floats, mass: Floats) -> Floats:
+    """Spaced by the mass and by the root of the density, and then evened out."""
+    borders = np.concatenate(([0], (knots[:-1] + knots[1:]) / 2, knots[-1:]))
+    below, roots = np.zeros((2, borders.size))
+    below[1:], roots[1:] = mass.cumsum(), np.sqrt(mass * (borders[1:] - borders[:-1])).cumsum()
+    heaviest, below = mass.max() / below[-1], below / below[-1]
+    places = BY_MASS * below + (1 - BY_MASS) / roots[-1] * roots
+    nodes, ranks = np.interp(_EVEN, places, borders), np.interp(_EVEN, places, below)
+    rounds = min(6 + 30 * NODES**2 // knots.size**2, 400)
+    _even_out(nodes, rounds)
+    # No node may pass much mass: over many decades, all would be drawn away from the small values.
+    leeway = (heaviest + rounds**0.5 / 600) * _SIDES
+    nodes = nodes.clip(*np.interp(ranks + leeway, below, borders))
+    nodes[0], nodes[-1] = 0, knots[-1]
+    return np.asarray(nodes)
 
 
 def spans(knots: Floats, step: float) -> tuple[Floats, Floats]:
@@ -74,46 +83,19 @@ def _fill_spans(knots: Floats, step: float, starts: Floats, stops: Floats) -> No
 
 
 @compiled
-def _place_nodes(knots: Floats, mass: Floats, table: Floats, nodes: Floats, ranks: Floats) -> None:
-    """Space the nodes by the knots' mass. `ranks` gets the share of it that is below each.
-
-    `table` is left with the borders between knots, and the roots and the mass below each.
-    """
-    table[0, 0] = table[1, 0] = table[2, 0] = nodes[0] = ranks[0] = below = total = 0.0
-    for i in range(knots.size):
-        table[0, i + 1] = (knots[i] + knots[min(i + 1, knots.size - 1)]) / 2
-        table[1, i + 1] = table[1, i] + np.sqrt(mass[i] * (table[0, i + 1] - table[0, i]))
-        total += mass[i]
-    node, by_root = 1, (1 - BY_MASS) / table[1, -1]
-    for i in range(knots.size):
-        share = mass[i] / total
-        own = BY_MASS * share + by_root * (table[1, i + 1] - table[1, i])
-        while node < NODES - 1 and node / (NODES - 1) <= below + own:
-            part = (node / (NODES - 1) - below) / own
-            nodes[node] = table[0, i] + part * (table[0, i + 1] - table[0, i])
-            ranks[node] = table[2, i] + part * share
-            node += 1
-        below, table[2, i + 1] = below + own, table[2, i] + share
-    nodes[-1], ranks[NODES - 1] = knots[-1], 1.0
-
-
-@compiled
-def _even_out(nodes: Floats, rounds: int, lowest: Floats, highest: Floats, edges: Floats) -> None:
-    """Move the nodes toward even spacing, within limits, and set the edges between them."""
+def _even_out(nodes: Floats, rounds: int) -> None:
     for _ in range(rounds):
         previous = nodes[0]
         for node in range(1, nodes.size - 1):
             previous, nodes[node] = nodes[node], (previous + 2 * nodes[node] + nodes[node + 1]) / 4
-    for node in range(1, nodes.size - 1):
-        nodes[node] = min(max(nodes[node], lowest[node]), highest[node])
-    edges[0], edges[-1] = 0.0, nodes[-1]
-    for i in range(1, NODES):
-        edges[i] = (nodes[i - 1] + nodes[i]) / 2
 
 
 @compiled
 def _join_spans(mass: Floats, starts: Floats, stops: Floats, room: Floats, borders: Floats) -> None:
-    """Set the density at the spans' `borders`, for parabolas that join smoothly; 0 at a gap."""
+    """Set the density at the spans' `borders` so that the parabolas' slopes meet; 0 at a gap.
+
+    That is a tridiagonal system, which a few Gauss-Seidel sweeps solve.
+    """
     for i in range(mass.size):
         room[0, i], borders[i] = mass[i] / (stops[i] - starts[i]), 0.0
     for i in range(mass.size - 1):
@@ -136,11 +118,8 @@ def _deposit(
     blocks: Floats,
     whole: Floats,
     step: float,
-    most: float,
     mass: Floats,
-    starts: Floats,
-    stops: Floats,
-    borders: Floats,
+    laid: tuple[Floats, Floats, Floats],
     edges: Floats,
     cells: Floats,
 ) -> None:
@@ -149,18 +128,17 @@ def _deposit(
     Within a span the density is the parabola that joins its neighbours' and keeps the knot's
     mass, so coarse levels make a smooth curve instead of a comb or a staircase.
     """
-    cell = np.uint32(0)
+    (starts, stops, borders), cell = laid, np.uint32(0)
     for i in range(mass.size):
         width = stops[i] - starts[i]
         first, last = borders[i] * width / mass[i], borders[i + 1] * width / mass[i]
-        # Knots crowd wherever there is true detail, so mass beyond a knot's share of its own and
-        # its neighbours' was mostly binned on earlier, coarser knots. A quantised level is exact.
+        # True detail would have drawn more knots to it. So where a knot is denser than its two
+        # neighbours, the excess was mostly left by earlier, coarser knots, unless it is a level.
         near_mass = near_width = 0.0
         for other in range(max(i - 1, 0), min(i + 2, mass.size)):
             near_mass += mass[other]
             near_width += stops[other] - starts[other]
         excess = mass[i] - width / near_width * near_mass if width > 1.2 * step else 0.0
-        excess = min(max(excess, -most), most)
         while cell > 0 and edges[cell] > starts[i]:
             cell = np.uint32(cell - 1)
         given = 0.0

@@ -1,50 +1,37 @@
 """The adaptive penalty on the third derivative of a log density.
 
-Row j and weight j belong to the third difference over nodes j to j + 3. The weights set the
-bandwidth point by point. Compiled functions in this folder are given their output and their room
-to work in, as they then compile in half the time.
+Row j and weight j belong to the third difference over nodes j to j + 3. A heavier weight is a wider
+bandwidth at that place. The numbers in the weights' formulas were fitted to simulated densities.
 """
 
 import numpy as np
 
 from stream_kde.arrays import Floats
-from stream_kde.jit import compiled, vectorised
+from stream_kde.jit import vectorised
 
-# Heavier than this, the factorisation would lose the likelihood to rounding.
+# With a heavier weight, rounding in the factorisation would swamp the likelihood.
 HEAVIEST = 1e9
 # A fit misses a feature where its squared residuals are this many times their variance.
 LACK_OF_FIT = 10.0
-# The penalty fades where a gap between nodes is more than this many times the next but one.
+# A row fades where its first and last gaps differ by more than this factor.
 STEEPEST = 2.5
 
 
 def lay_penalty(nodes: Floats) -> tuple[Floats, Floats]:
-    """The rows, and the weights that their spacing alone calls for.
+    """The rows, and the part of the weights that depends only on the nodes' spacing.
 
-    Row j is blind to parabolas over nodes j to j + 3, and as long as (-1, 3, -3, 1). The weights
-    even the bandwidth out among nearby cells, and narrow it toward the ends.
+    Row j gives 0 for any parabola over its nodes, and on even nodes it is (-1, 3, -3, 1). The
+    weights smooth more where nodes are closer than those around them, and less toward the ends.
     """
-    logs, rows = np.log(nodes[3:] - nodes[:-3]), np.empty((nodes.size - 3, 4))
-    weights = moving_average(logs, 0.12 * nodes.size) - logs
-    _fill(nodes, rows, weights)
-    return rows, weights
-
-
-@compiled
-def _fill(nodes: Floats, rows: Floats, unevenness: Floats) -> None:
-    for j in range(unevenness.size):
-        span = nodes[j + 3] - nodes[j]
-        b, c = (nodes[j + 1] - nodes[j]) / span, (nodes[j + 2] - nodes[j]) / span
-        p, q, r, s = -(1 - b) * (1 - c) * (c - b), c * (1 - c), -b * (1 - b), b * c * (c - b)
-        # Where the cells grow by decades the density is a power law, and nothing like a parabola.
-        first, last = nodes[j + 1] - nodes[j], nodes[j + 3] - nodes[j + 2]
-        evenness = min(STEEPEST * min(first, last) / max(first, last), 1.0)
-        scale = evenness * evenness * np.sqrt(20 / (p * p + q * q + r * r + s * s))
-        rows[j, 0], rows[j, 1], rows[j, 2], rows[j, 3] = p * scale, q * scale, r * scale, s * scale
-        outward = (2 * j + 4) / nodes.size - 1
-        unevenness[j] = np.exp(
-            7.7 * min(max(unevenness[j], -1.0), 1.0) + 2 / 3 - 2 * outward * outward
-        )
+    spans = nodes[3:] - nodes[:-3]
+    b, c = (nodes[1:-2] - nodes[:-3]) / spans, (nodes[2:-1] - nodes[:-3]) / spans
+    rows = np.column_stack(((b - 1) * (1 - c) * (c - b), c * (1 - c), b * (b - 1), b * c * (c - b)))
+    # Where the cells grow by decades the density is a power law, and nothing like a parabola.
+    evenness = np.minimum(STEEPEST * np.minimum(b / (1 - c), (1 - c) / b), 1.0)
+    rows *= (evenness**2 * np.sqrt(20 / np.vecdot(rows, rows)))[:, None]
+    logs, outward = np.log(spans), np.arange(4, 2 * nodes.size - 2, 2) / nodes.size - 1
+    crowding = (moving_average(logs, 0.12 * nodes.size) - logs).clip(-1, 1)
+    return rows, np.exp(11 * crowding + 1 - 3 * outward**2)
 
 
 def moving_average(values: Floats, width: float) -> Floats:
@@ -56,37 +43,39 @@ def moving_average(values: Floats, width: float) -> Floats:
 
 
 @vectorised
-def relax(relaxed: Floats, fit: Floats, mass: Floats, variance: Floats, table: Floats) -> None:
-    """Ease the penalty for good where `fit` missed `mass` by more than its `variance` explains.
+def relax(relaxed: Floats, fit: Floats, mass: Floats, variance: Floats, table: Floats) -> bool:
+    """Lighten all later penalties where `fit` missed `mass` by more than `variance` explains.
 
     So a narrow peak keeps its own bandwidth while the rest of the curve goes on smoothing.
+    Returns whether there was such a place.
     """
-    pooled = 0.0
+    pooled, missed = 0.0, False
     for i in range(fit.size):
         pooled += variance[i]
     for i in range(fit.size):
         table[0, i] = (fit[i] - mass[i]) * (fit[i] - mass[i])
-        # An empty cell shows no variance of its own, so average with that of a count.
+        # An empty cell shows no variance, so each is averaged with one in proportion to the fit.
         table[1, i] = (variance[i] + pooled * fit[i] + 1e-12) / 2
     smooth_ratio(table, fit.size, 2.0)
     for j in range(relaxed.size):
         miss = max(table[0, j + 1], table[0, j + 2])
         if miss > LACK_OF_FIT:
-            relaxed[j] = max(relaxed[j] * (LACK_OF_FIT / miss) ** 6.0 / 5, 1e-12)
+            relaxed[j], missed = max(relaxed[j] * (LACK_OF_FIT / miss) ** 6.0 / 5, 1e-12), True
+    return missed
 
 
 @vectorised
 def weigh(
     weights: Floats,
     bandwidth: float,
-    rows: Floats,
-    by_spacing: Floats,
+    laid: tuple[Floats, Floats],
     logs: Floats,
     fit: Floats,
     relaxed: Floats,
     bends: Floats,
 ) -> None:
-    """Set the weights for a bandwidth. They are less where the last `fit` bent sharply."""
+    """Set the weights for a bandwidth. They are lighter where the last `fit` bent sharply."""
+    rows, by_spacing = laid
     for j in range(weights.size):
         third = rows[j, 0] * logs[j] + rows[j, 1] * logs[j + 1]
         weights[j] = third + rows[j, 2] * logs[j + 2] + rows[j, 3] * logs[j + 3]
@@ -104,7 +93,7 @@ def weigh(
 
 @vectorised
 def smooth_ratio(table: Floats, size: int, width: float) -> None:
-    """Replace the first row by its moving sum over the second's. Two more are room to work in."""
+    """Replace row 0 by its moving sum over that of row 1. Rows 2 and 3 are working space."""
     memory = width / (1 + width)
     above = below = 0.0
     for i in range(size):

@@ -9,11 +9,10 @@ from stream_kde.arrays import Flags, Floats
 from stream_kde.density.spread import Tally, tally
 from stream_kde.jit import compiled
 
-# A break is this many times the usual gap, and the mean of the nearest gaps on one side. The
-# ratio is not round, so that evenly spaced levels do not tie with it and leave it to rounding.
+# A gap is a break if it is this many times both the median gap and the mean of the nearest gaps on
+# one side. The ratio is not round, so that evenly spaced levels cannot tie with it.
 BREAK_RATIO = 47.3
 NEAREST_GAPS = 16
-HANDFUL = 8
 # Knots nearer than this many quantisation steps stand for one level.
 SAME_LEVEL = 0.7
 # Leaves some thousands of floats between two knots, for the nodes that may fall there.
@@ -49,9 +48,11 @@ def split(whole: Piece) -> list[Piece]:
 
 
 def _resolvable(piece: Piece) -> Piece:
-    """Join knots too close together for a grid that is measured from the first of them."""
-    knots, apart = piece.knots, np.empty(piece.knots.size, np.bool_)
-    if _mark_apart(knots, apart) == knots.size:
+    """Join the knots that rounding would confuse, once they are measured from the first."""
+    knots, offsets = piece.knots, piece.knots - piece.knots[0]
+    finest = max(FINEST_SHARE * offsets[-1], FINEST_GAP)
+    apart = np.append(True, offsets[1:] - offsets[:-1] > RESOLUTION * offsets[1:] + finest)
+    if apart.all():
         return piece
     return Piece(knots[apart], tally(np.add.reduceat(piece.seconds.blocks, apart.nonzero()[0], 1)))
 
@@ -67,37 +68,19 @@ def _starts(knots: Floats) -> list[int]:
     """The index of the first knot after each break."""
     if knots.size < 3:
         return []
-    wide, breaks = np.empty(knots.size - 1, np.bool_), np.zeros(knots.size - 1, np.bool_)
-    if not _mark_breaks(knots, usual_gap(knots), wide, breaks) and knots.size > HANDFUL:
-        return []
-    # A handful of wild readings make no cloud worth smoothing, so part them from each other too.
-    piece = np.concatenate([[0], np.cumsum(breaks)])
-    breaks |= wide & (np.bincount(piece)[piece[1:]] <= HANDFUL)
-    return (np.flatnonzero(breaks) + 1).tolist()
+    breaks = np.zeros(knots.size - 1, np.bool_)
+    _mark_breaks(knots, usual_gap(knots), breaks)
+    return (breaks.nonzero()[0] + 1).tolist()
 
 
 @compiled
-def _mark_apart(knots: Floats, apart: Flags) -> int:
-    finest = max(FINEST_SHARE * (knots[-1] - knots[0]), FINEST_GAP)
-    apart[0], count = True, 1
-    for i in range(knots.size - 1):
-        offset = knots[i + 1] - knots[0]
-        apart[i + 1] = offset - (knots[i] - knots[0]) > RESOLUTION * offset + finest
-        count += apart[i + 1]
-    return count
-
-
-@compiled
-def _mark_breaks(knots: Floats, usual: float, wide: Flags, breaks: Flags) -> bool:
-    """Mark the `wide` gaps, and those that dwarf their neighbours. Are there any of these?"""
-    for gap in range(wide.size):
-        least = max(RESOLUTION / 100 * abs(knots[gap + 1]), FINEST_GAP)
-        wide[gap] = knots[gap + 1] - knots[gap] > max(BREAK_RATIO * usual, least)
-    found, broken = True, False
+def _mark_breaks(knots: Floats, usual: float, breaks: Flags) -> None:
+    found = True
     while found:  # one break can hide another
         found = False
         for gap in range(breaks.size):
-            if breaks[gap] or not wide[gap]:
+            least = max(BREAK_RATIO * usual, RESOLUTION / 100 * abs(knots[gap + 1]), FINEST_GAP)
+            if breaks[gap] or knots[gap + 1] - knots[gap] <= least:
                 continue
             first = last = gap
             while first > 0 and gap - first < NEAREST_GAPS and not breaks[first - 1]:
@@ -109,13 +92,12 @@ def _mark_breaks(knots: Floats, usual: float, wide: Flags, breaks: Flags) -> boo
             below = gap - first > 1 and knots[gap] - knots[first] < limit * (gap - first)
             above = last - gap > 1 and knots[last + 1] - knots[gap + 1] < limit * (last - gap)
             if below or above:
-                breaks[gap] = found = broken = True
-    return broken
+                breaks[gap] = found = True
 
 
 @compiled
 def mark_levels(knots: Floats, mass: Floats, reach: float) -> tuple[Flags, Flags]:
-    """Mark the first knot of each level, and the heaviest."""
+    """Group knots within `reach` into levels. Marks each level's first knot, and its heaviest."""
     starts, heaviest = np.zeros(knots.size, np.bool_), np.zeros(knots.size, np.bool_)
     leader = 0
     for i in range(knots.size):

@@ -29,7 +29,11 @@ def tally(blocks: Floats) -> Tally:
 
 
 def replicates(seconds: Tally) -> Tally:
-    """The same, or where too few blocks hold the time, its knots dealt out as if independent."""
+    """Blocks whose spread can stand for the error.
+
+    Where two or so hold all the time, the knots are dealt at random to new ones, as if the readings
+    were independent.
+    """
     if effective_blocks(seconds.by_block) >= FEWEST_BLOCKS:
         return seconds
     count = seconds.by_knot.size
@@ -40,17 +44,20 @@ def replicates(seconds: Tally) -> Tally:
 
 
 def deviations(sums: Floats, seconds: Floats) -> Floats:
-    """Centre `sums` (anything, block), so that a row's squares add to the variance of its share."""
+    """Each block's departure from its row's mean rate, for `sums` whose last index is the block.
+
+    They are scaled so that a row's squares add to the variance of that mean.
+    """
     centred = np.array(sums, np.float64, order="C")
     rows = centred.reshape(-1, seconds.size)
-    centre(rows, np.ascontiguousarray(seconds), np.empty(len(rows)), np.empty(seconds.size))
+    centre(rows, np.ascontiguousarray(seconds), np.empty(len(rows)))
     return centred
 
 
 @vectorised
-def centre(rows: Floats, seconds: Floats, shares: Floats, scales: Floats) -> None:
-    """`deviations` of the first columns, in place. Fills `shares` with each row's own."""
-    total = 0.0
+def centre(rows: Floats, seconds: Floats, shares: Floats) -> None:
+    """`deviations` in place, of as many columns as there are blocks. `shares` gets the means."""
+    total, scales = 0.0, np.empty(seconds.size)
     for block in range(seconds.size):
         total += seconds[block]
     for block in range(seconds.size):

@@ -56,7 +56,7 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
     def singles(self) -> Flags:
         if isinstance(self.exact, bytes):
             return np.unpackbits(np.frombuffer(self.exact, np.uint8), count=self.knots.size) > 0
-        return self.exact | (self.shares.sum(axis=0) > _HEAVIEST_MEAN)
+        return np.asarray(self.exact | (self.shares.sum(axis=0) > _HEAVIEST_MEAN))
 
     @property
     def block_times(self) -> Floats:
@@ -154,8 +154,8 @@ def distribution_of(spans: Sequence[Span], like: "Distribution") -> "Distributio
         np.concatenate(values), np.hstack(parts), np.concatenate(flags), _RANGE_KNOTS
     )
     atoms = np.isin(knots, [atom.value for atom in like.atoms])
-    step = like.step if singles.all() else None
-    return Distribution(knots, seconds, atoms, step, circular=like.circular, exact=1.0 * singles)
+    step, exact = like.step if singles.all() else None, singles.astype(float)
+    return Distribution(knots, seconds, atoms, step, circular=like.circular, exact=exact)
 
 
 def _scattered(span: Span) -> tuple[Floats, Floats, Flags]:

@@ -175,6 +175,6 @@ def test_the_banded_solver_matches_a_dense_one():
     noise, factor = rng.normal(size=(30, 5)), np.empty((30, 5))
     logs, mass, hessian = np.zeros(30), diagonal * rng.uniform(0.9, 1.1, 30), np.diag(diagonal)
     hessian += dense.T * weights @ dense
-    assert newton_step(logs, diagonal.copy(), diagonal, mass, rows, weights, factor)
+    newton_step(logs, diagonal.copy(), diagonal, mass, rows, weights, factor)
     assert logs == pytest.approx(np.linalg.solve(hessian, mass - diagonal), abs=1e-6)
     assert errors_of(factor, noise) == pytest.approx(np.linalg.solve(hessian, noise), abs=1e-6)

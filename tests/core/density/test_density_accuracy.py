@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from scipy import stats
-from support.binned import distribution, stray
+from scipy import integrate, stats
+from support.binned import distribution
 
 from stream_kde import StreamKDE
-from stream_kde.density import Distribution, smoothing
+from stream_kde.density import Distribution
 from stream_kde.simulators import ornstein_uhlenbeck
 
 SHARES = np.linspace(0.02, 0.98, 49)
@@ -15,6 +15,13 @@ SHARES = np.linspace(0.02, 0.98, 49)
 def relative_error(pdf, law):
     x = law.ppf(SHARES)
     return np.mean(np.abs(pdf(x) / law.pdf(x) - 1))
+
+
+def stray(found, values):
+    """The largest distance between the integral of `pdf` and the readings' cdf."""
+    x, pdf = found.curve(10**6)
+    below = np.interp(np.sort(values), x, integrate.cumulative_trapezoid(pdf, x, initial=0))
+    return np.abs(below - (np.arange(values.size) + 0.5) / values.size).max()
 
 
 @pytest.mark.parametrize("law", [stats.norm(), stats.gamma(3), stats.expon(), stats.laplace()])
@@ -93,7 +100,7 @@ def test_levels_give_a_smooth_density(step):
 
 
 @pytest.mark.parametrize("power", [1, 2, None])
-def test_quantiles_follow_a_drifting_record(power):
+def test_the_density_follows_a_drifting_record(power):
     shocks = np.random.default_rng(10).normal(size=20_000)
     values = np.cumsum(shocks) if power is None else np.cumsum(shocks**2) ** power
     assert stray(distribution(values), values) < 0.01
@@ -143,18 +150,6 @@ def test_a_simultaneous_band_holds_at_a_kink():
     x, samples = law.ppf(SHARES), law.rvs((60, 2000), random_state=19)
     low, high = np.swapaxes([distribution(v).band(x, simultaneous=True) for v in samples], 0, 1)
     assert np.mean(np.all((low <= law.pdf(x)) & (law.pdf(x) <= high), axis=1)) >= 0.9
-
-
-def test_the_fourier_series_improves_on_the_fits_alone(monkeypatch):
-    law = stats.gennorm(3)
-    x, samples = np.linspace(-2, 2, 100), law.rvs((40, 1000), random_state=18)
-
-    def error():
-        return np.mean([(distribution(values).pdf(x) - law.pdf(x)) ** 2 for values in samples])
-
-    blended = error()
-    monkeypatch.setattr(smoothing, "blended", lambda fit, *_: fit)
-    assert blended < 0.97 * error()
 
 
 def test_knots_between_levels_make_no_comb():
