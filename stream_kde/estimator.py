@@ -19,8 +19,8 @@ from stream_kde.intake import Intake
 from stream_kde.merging import merge
 from stream_kde.migrations.estimators import migrate_measured
 from stream_kde.plans.tracker import Knee
+from stream_kde.settings import MAX_POINTS
 from stream_kde.sums.lattice import check_axes
-from stream_kde.sums.probes import MAX_POINTS
 
 
 class StreamKDE(Intake[State]):

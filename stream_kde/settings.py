@@ -6,6 +6,7 @@ from numbers import Real
 import msgspec
 
 DEFAULT_ERROR = 0.05
+MAX_POINTS = 1024  # in `at`
 
 Bounds = tuple[float | None, float | None]
 Points = tuple[tuple[float, ...], ...]

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from stream_kde import schedule
-from stream_kde.sums.probes import MAX_POINTS
+from stream_kde.settings import MAX_POINTS
 
 # The preliminary estimate of the bias needs a kernel of order r + 2, and kernels stop at 12.
 MAX_R = 10

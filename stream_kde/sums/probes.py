@@ -14,7 +14,6 @@ from stream_kde.sums.pilot import Pilot
 from stream_kde.sums.placement import Placement
 
 # Each reading is a term of every sum, so beyond this the work per reading is out of hand.
-MAX_POINTS = 1024
 _TERMS_AT_ONCE = 1 << 22
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from stream_kde.adapters.files.batches import Batch, sorted_batches
 from stream_kde.adapters.files.spool import Spool
-from stream_kde.clock.stored import Runs, need_sorting
 
 
 def in_order(
@@ -45,6 +44,9 @@ def in_order(
 
 
 def _needs_sorting(batches: Iterable[Batch]) -> bool:
+    # Imported here, so that a file whose rows are in order is read without loading numba.
+    from stream_kde.clock.stored import Runs, need_sorting
+
     runs: dict[str, Runs] = defaultdict(Runs)
     for batch in batches:
         for column in batch:
