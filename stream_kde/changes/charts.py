@@ -1,232 +1,183 @@
-"""Control charts at doubling lengths, whose limits are measured from the stream.
+"""Control charts at doubling lengths, whose limits are learnt from the series itself.
 
-Each reading is scored by its rank in a sample of the present regime, so a score averages 0 while
-nothing changes. Scores are averaged over blocks of 8, 16, 32... readings. At each length, the last
-few blocks are tested against how far the earlier ones strayed from 0. Dependence, a cycle and a
-slow wander all widen that, and a length that is short beside them can raise no alarm.
+Time is cut into blocks of 5 s, 10 s and so on up to a day. At each length, a *contrast* is the mean
+of the last four blocks less a baseline: the mean since the last change or, to find a step in a
+series that drifts, the four blocks before. A contrast shows a change if it is
+
+- far larger than its own root mean square, by Student's test;
+- larger than any of the last two to four weeks, by a margin;
+- large enough to matter, beside the series' standard deviation; and
+- present in each of the four blocks, so that it has lasted.
+
+A cycle or a drift shows in the earlier contrasts too, and so widens the limits.
 """
 
 import math
 
 import numpy as np
-from scipy.special import ndtri
 
-from stream_kde.arrays import Floats, Record, Records
+from stream_kde.arrays import Floats, Record
+from stream_kde.history.calendar import DAY
 from stream_kde.jit import compiled
 
-BLOCK = 8  # readings at the shortest length, and samples kept of a block at any length
-RECENT = 8  # blocks kept at each length
-SAMPLE = 256
-_SCORES = 4
+LENGTHS = 15
+WIDTHS = DAY / 2.0 ** np.arange(LENGTHS)[::-1]  # seconds in a block
+TESTED = 4  # blocks
+# A contrast is learnt once its blocks have left the test, so that a change cannot hide itself.
+_KEPT = 3 * TESTED
+
+# A block holds the means of three scores: the value, its distance from the centre, and whether it
+# is near the centre. Each has a contrast with its long mean. STEP is the value's second contrast.
+LEVEL, SPREAD, SHAPE, STEP = range(4)
+SCORES, CONTRASTS = 3, 4
+MEAN_DISTANCE = 0.8  # of normal values from their centre, in standard deviations
 
 CHART = np.dtype(
     [
-        ("blocks", "i8"),
-        ("squares", "f8", _SCORES),  # Σ over blocks of the squared mean
-        ("run_squares", "f8", _SCORES),  # and of that of each run of `_RUN` blocks
-        # The recent blocks, oldest first.
-        ("means", "f8", (RECENT, _SCORES)),
-        ("runs", "f8", (RECENT, _SCORES)),
-        ("values", "f8", RECENT * BLOCK),
-        ("times", "f8", RECENT * BLOCK),
-    ]
-)
-REGIME = np.dtype(
-    [
-        ("readings", "i8"),
-        ("muted", "i8"),  # no alarm before so many readings
-        ("sample", "f8", SAMPLE),  # an even draw from all its readings,
-        ("drawn", "i8", SAMPLE),  # and the number of each
-        ("fitted", "i8"),  # how many of `ranked` are in use
-        ("ranked", "f8", SAMPLE),  # the sample at the last fit, sorted
-        ("centre", "f8", _SCORES),  # its mean scores
+        ("number", "f8"),  # of the open block, counted from time 0
+        ("seconds", "f8"),  # observed in the open block
+        ("sums", "f8", SCORES),  # of each score × seconds in the open block
+        ("means", "f8", (SCORES, _KEPT)),  # of the closed blocks, oldest first; NaN if unobserved
+        ("baselines", "f8", SCORES),  # the long mean of each score,
+        ("based", "f8", SCORES),  # and their number
+        ("learnt", "f8", CONTRASTS),  # how many of each contrast are in the next two sums
+        ("squares", "f8", CONTRASTS),
+        ("steps", "f8", CONTRASTS),  # the squared differences between neighbouring blocks
+        ("peaks", "f8", (2, CONTRASTS)),  # the largest of this fortnight and of the last
     ]
 )
 
-_EVEN = 0.5  # the shortest hold, over the mean
-_RUN = 4
-_LEAST_BLOCKS = 10  # before those tested
-# In standard errors, by score. The means of the later ones have longer tails.
-_LIMITS = (4.3, 4.8, 5.2, 5.2)
-# A change lasts if it holds for as long as so many independent readings take.
-_LASTING = (9, 12, 16, 16)
-_LEAST_PART = 0.1
-_LEAST_MEAN = 0.25  # in standard deviations: less is of no consequence
-
-
-def _score_table(size: int) -> Floats:
-    """By rank: a normal score, its size, and two cosines. Each has a variance near 1."""
-    ranks = np.linspace(0, 1, size)
-    normal = ndtri(ranks).clip(-2.5, 2.5)
-    cosines = np.sqrt(2) * np.cos(np.pi * np.outer([3, 4], ranks))
-    return np.column_stack([normal, np.abs(normal) / 0.6, *cosines])
-
-
-TABLE = _score_table(2 * SAMPLE + 1)
+# A series is steady at a length if the mean of four blocks varies by under this many standard
+# deviations, as the mean of eight independent readings does.
+_STEADY = 0.35
+_LEAST_LEARNT = 6
+_MARGIN = 1.2
+# What a change must reach: its size in standard deviations, and the share of it in each block.
+_IF_STEADY, _IF_UNSTEADY = (0.75, 0.3), (2.0, 0.5)
+_UNSTEADY_EVIDENCE = 3.2  # a normal score
+# Spread and shape have longer tails than the level, and they move whenever the level does.
+_MORE_EVIDENCE, _SAME_LEVEL = 1.0, 0.5
+_MOST_DEPENDENCE = 6.0  # neighbouring contrasts that count as one
 
 
 @compiled
-def scores_of(values: Floats, regime: Records, table: Floats) -> Floats:
-    scores = np.empty((values.size, _SCORES))
-    for i in range(values.size):
-        row = _rank(values[i], regime[0])
-        for score in range(_SCORES):
-            scores[i, score] = table[row, score] - regime[0]["centre"][score]
-    return scores
+def add(chart: Record, number: float, seconds: float, sums: Floats) -> None:
+    """Add to the block of this number. Any that were passed over count as unobserved."""
+    if number > chart["number"]:
+        for _ in range(int(min(number - chart["number"], _KEPT))):
+            _close(chart)
+        chart["number"] = number
+    chart["seconds"] += seconds
+    for score in range(SCORES):
+        chart["sums"][score] += sums[score]
 
 
 @compiled
-def by_time(values: Floats, times: Floats) -> tuple[Floats, Floats]:
-    """The whole blocks whose last hold is known. Uneven ones are taken at even moments instead.
+def test(chart: Record, length: int, scores: int, evidence: float, doubt: float) -> int:
+    """Close the open block, and return the contrast that shows a change, or -1.
 
-    So a sensor that reports by exception counts by time, yet an outage fills one block at most.
+    A steady series is tested on its first `scores` scores, and a change needs the normal score
+    `evidence`. Any series is tested for a larger change of level, with `doubt` added to the margin.
     """
-    size = (values.size - 1) // BLOCK * BLOCK
-    taken, stamps = values[:size].copy(), times[:size].copy()
-    for start in range(0, size, BLOCK):
-        step, shortest = (times[start + BLOCK] - times[start]) / BLOCK, math.inf
-        for row in range(start, start + BLOCK):
-            shortest = min(shortest, times[row + 1] - times[row])
-        if 0 <= shortest < _EVEN * step:
-            bits, row = int(np.float64(times[start]).view(np.int64)), start
-            phase = _random(bits ^ bits >> 31) % 1024 / 1024
-            for tick in range(BLOCK):
-                moment = times[start] + (tick + phase) * step
-                while row < start + BLOCK - 1 and times[row + 1] <= moment:
-                    row += 1
-                taken[start + tick], stamps[start + tick] = values[row], times[row]
-    return taken, stamps
-
-
-@compiled
-def follow(
-    values: Floats, times: Floats, regime: Records, charts: Records, table: Floats
-) -> tuple[int, int, int]:
-    """Take whole blocks until an alarm. Returns the readings used, its chart and its score."""
-    now, scores = regime[0], scores_of(values, regime, table)
-    means = np.empty(_SCORES)
-    for start in range(0, values.size, BLOCK):
-        means[:] = 0
-        for i in range(start, start + BLOCK):
-            now["readings"] += 1
-            count = now["readings"]
-            slot = count - 1 if count <= SAMPLE else _random(count) % count
-            if slot < SAMPLE:
-                now["sample"][slot], now["drawn"][slot] = values[i], count
-            for score in range(_SCORES):
-                means[score] += scores[i, score] / BLOCK
-        if not now["fitted"]:
-            continue
-        _push(charts[0], means)
-        for i in range(BLOCK):
-            charts[0]["values"][i - BLOCK] = values[start + i]
-            charts[0]["times"][i - BLOCK] = times[start + i]
-        longest = 0
-        while charts[longest]["blocks"] % 2 == 0:
-            _join(charts[longest], charts[longest + 1], means, now["readings"] + longest)
-            longest += 1
-        for length in range(longest + 1):
-            score = _alarm(charts[length])
-            if score >= 0 and now["readings"] >= now["muted"]:
-                return start + BLOCK, length, score
-    return values.size, -1, -1
-
-
-@compiled
-def _rank(value: float, regime: Record) -> int:
-    """The row of the table: equal values share the middle of their ranks."""
-    ranked, size = regime["ranked"], regime["fitted"]
-    below = equal = 0
-    for i in range(size):
-        below += ranked[i] < value
-        equal += ranked[i] == value
-    return int((2 * below + equal) * (SAMPLE / max(size, 1)) + 0.5)
-
-
-@compiled
-def _random(seed: int) -> int:
-    """A multiplicative hash: draws follow no cycle in the signal, and need no saved state."""
-    mixed = (seed & 0x7FFFFFFF) * 0x45D9F3B
-    mixed = ((mixed ^ (mixed >> 16)) & 0xFFFFFFFF) * 0x45D9F3B
-    return mixed ^ (mixed >> 16)
-
-
-@compiled
-def _push(chart: Record, means: Floats) -> None:
-    """Make room for a new block, and enter its mean scores."""
-    for i in range((RECENT - 1) * BLOCK):
-        chart["values"][i], chart["times"][i] = (
-            chart["values"][i + BLOCK],
-            chart["times"][i + BLOCK],
-        )
-    chart["blocks"] += 1
-    recent, runs = chart["means"], chart["runs"]
-    for score in range(_SCORES):
-        for block in range(RECENT - 1):
-            recent[block, score] = recent[block + 1, score]
-            runs[block, score] = runs[block + 1, score]
-        recent[-1, score] = means[score]
-        runs[-1, score] = _mean(recent, score, RECENT - _RUN, RECENT)
-        chart["squares"][score] += means[score] ** 2
-        chart["run_squares"][score] += runs[-1, score] ** 2
-
-
-@compiled
-def _join(shorter: Record, longer: Record, means: Floats, seed: int) -> None:
-    """Make the last two blocks of a chart one of the next, with one of every two samples."""
-    for score in range(_SCORES):
-        means[score] = _mean(shorter["means"], score, RECENT - 2, RECENT)
-    _push(longer, means)
-    choices = _random(seed) >> 8
-    for i in range(BLOCK):
-        chosen = 2 * (i - BLOCK) + (choices >> i & 1)
-        longer["values"][i - BLOCK] = shorter["values"][chosen]
-        longer["times"][i - BLOCK] = shorter["times"][chosen]
-
-
-@compiled
-def _alarm(chart: Record) -> int:
-    """The score whose mean over the last four to seven blocks is out of limits, or -1."""
-    for tested in range(_RUN, min(RECENT, chart["blocks"] - _LEAST_BLOCKS + 1)):
-        for score in range(_SCORES):
-            mean = _mean(chart["means"], score, RECENT - tested, RECENT)
-            if abs(mean) > _LEAST_MEAN and _out_of_limits(chart, score, tested, mean):
+    _close(chart)
+    _learn(chart)
+    deviation = chart["baselines"][SPREAD] / MEAN_DISTANCE
+    if chart["squares"][LEVEL] <= chart["learnt"][LEVEL] * (_STEADY * deviation) ** 2:
+        same_level = abs(_contrast(chart, LEVEL, _KEPT)) <= _SAME_LEVEL * deviation
+        for score in range(scores if same_level else 1):
+            needed = evidence + _MORE_EVIDENCE * (score != LEVEL)
+            if _has_changed(chart, score, unit_of(score, deviation), _IF_STEADY, _MARGIN, needed):
                 return score
+    if doubt == math.inf:
+        return -1
+    # The mean of less than a day is no baseline for a series that cycles.
+    has_baseline = chart["based"][LEVEL] * WIDTHS[length] >= DAY
+    for which in (STEP, LEVEL):
+        if (which == STEP or has_baseline) and _has_changed(
+            chart, which, deviation, _IF_UNSTEADY, _MARGIN + doubt, _UNSTEADY_EVIDENCE
+        ):
+            return which
     return -1
 
 
 @compiled
-def _out_of_limits(chart: Record, score: int, tested: int, mean: float) -> bool:
-    # A brief excursion, however far, does not move every block.
-    for block in range(RECENT - tested, RECENT):
-        if chart["means"][block, score] / mean < _LEAST_PART:
-            return False
-    # A slow swing of the level moves the spread too, and one of either moves the shape.
-    variance = freedom = 0.0
-    for slower in range(score + 1):
-        variance, freedom = _variance(chart, slower, tested)
-        if variance * _LASTING[score] > 1:
-            return False
-    # Student's limit, by Wallace's approximation.
-    return freedom * math.log1p(mean**2 / (variance * freedom)) > _LIMITS[score] ** 2
+def unit_of(score: int, deviation: float) -> float:
+    """A score's standard deviation, if the values are normal with this one."""
+    return (deviation, 0.6 * deviation, 0.5)[score]
 
 
 @compiled
-def _variance(chart: Record, score: int, tested: int) -> tuple[float, float]:
-    """Of the mean of so many blocks, from those before them, and its degrees of freedom."""
-    squares, run_squares = chart["squares"][score], chart["run_squares"][score]
-    for block in range(RECENT - tested, RECENT):
-        squares -= chart["means"][block, score] ** 2
-        run_squares -= chart["runs"][block, score] ** 2
-    squares, earlier = max(squares, 1e-12), chart["blocks"] - tested
-    # 1 where blocks are independent, and up to the length of a run where they are not.
-    growth = min(max(_RUN * run_squares / squares, 1.0), _RUN)
-    return squares / earlier * growth ** (np.log2(tested) / 2) / tested, earlier / growth**2
+def _close(chart: Record) -> None:
+    means = chart["means"]
+    for score in range(SCORES):
+        for block in range(_KEPT - 1):
+            means[score, block] = means[score, block + 1]
+        means[score, _KEPT - 1] = chart["sums"][score] / chart["seconds"]
+        chart["sums"][score] = 0
+    chart["seconds"] = 0
+    chart["number"] += 1
 
 
 @compiled
-def _mean(blocks: Floats, score: int, first: int, last: int) -> float:
+def _learn(chart: Record) -> None:
+    """From the contrasts of four blocks ago. Their baselines take the block before theirs."""
+    means, baselines, based = chart["means"], chart["baselines"], chart["based"]
+    end = _KEPT - TESTED
+    if not math.isnan(means[LEVEL, TESTED - 1]):
+        for score in range(SCORES):
+            based[score] += 1
+            baselines[score] += (means[score, TESTED - 1] - baselines[score]) / based[score]
+    for which in range(CONTRASTS):
+        contrast, score = _contrast(chart, which, end), which % SCORES
+        if not math.isnan(contrast):
+            # A baseline of few blocks adds its own variance, which later contrasts will not have.
+            excess = 1.0 if which == STEP else 1 + TESTED / based[score]
+            chart["learnt"][which] += 1
+            chart["squares"][which] += contrast**2 / excess
+            chart["steps"][which] += (means[score, end - 1] - means[score, end - 2]) ** 2
+            chart["peaks"][0, which] = max(chart["peaks"][0, which], abs(contrast))
+
+
+@compiled
+def _contrast(chart: Record, which: int, end: int) -> float:
+    """Of the four blocks before `end`. NaN if one was unobserved, or there is no baseline yet."""
+    recent = _mean(chart, which % SCORES, end)
+    if which == STEP:
+        return recent - _mean(chart, LEVEL, end - TESTED)
+    return (
+        float(recent - chart["baselines"][which]) if chart["based"][which] >= TESTED else math.nan
+    )
+
+
+@compiled
+def _mean(chart: Record, score: int, end: int) -> float:
     total = 0.0
-    for block in range(first, last):
-        total += blocks[block, score]
-    return total / (last - first)
+    for block in range(end - TESTED, end):
+        total += chart["means"][score, block]
+    return total / TESTED
+
+
+@compiled
+def _has_changed(
+    chart: Record,
+    which: int,
+    unit: float,
+    least: tuple[float, float],
+    margin: float,
+    evidence: float,
+) -> bool:
+    contrast, score, learnt = _contrast(chart, which, _KEPT), which % SCORES, chart["learnt"][which]
+    (size, share), peak = least, max(chart["peaks"][0, which], chart["peaks"][1, which])
+    if learnt < _LEAST_LEARNT or not abs(contrast) > max(margin * peak, size * unit):
+        return False
+    baseline = _mean(chart, score, _KEPT) - contrast
+    for block in range(_KEPT - TESTED, _KEPT):
+        if (chart["means"][score, block] - baseline) / contrast < share:
+            return False
+    # The contrast's variance is at least what independent blocks would give. The further the
+    # measured one exceeds that, the more the contrasts repeat each other, and the fewer count.
+    independent = max(chart["steps"][which] / learnt / (2 * TESTED), 1e-300)
+    variance = max(chart["squares"][which] / learnt, independent)
+    freedom = learnt / min(variance / independent, _MOST_DEPENDENCE)
+    # Student's t as a normal score, by Wallace's approximation.
+    return bool(freedom * math.log1p(contrast**2 / (variance * freedom)) > evidence**2)

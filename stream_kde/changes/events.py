@@ -28,22 +28,22 @@ class _Event(msgspec.Struct, tag_field="event", tag=str.lower, kw_only=True):
     axis: int = 0  # which field of a joint series
 
 
-class Anomaly(_Event):
+class Anomaly(_Event, kw_only=True):
     """An excursion of `count` readings far beyond the usual range. `value` is the furthest."""
 
-    value: float | tuple[float, ...]
+    value: float
     score: float
     count: int
 
 
-class Drift(_Event):
+class Drift(_Event, kw_only=True):
     """The series' status has become `drifting`."""
 
     drifting: bool
     reason: str
 
 
-class Change(_Event):
+class Change(_Event, kw_only=True):
     """A lasting change, with the mean `before` and `after` it, and their difference, `shift`.
 
     `gap` is about the largest difference between the two cdfs.
@@ -56,20 +56,20 @@ class Change(_Event):
     after: float
 
 
-class Limit(_Event):
+class Limit(_Event, kw_only=True):
     """The value has passed `limit`, an end of the setting `spec`. `value` is the furthest."""
 
     value: float
     limit: float
 
 
-class Stuck(_Event):
+class Stuck(_Event, kw_only=True):
     """The series has stood at `value` for far longer than is its habit."""
 
     value: float
 
 
-class Silence(_Event):
+class Silence(_Event, kw_only=True):
     """Nothing came from `count` series for `age` seconds after `since`.
 
     `series` names one of them, the topic that they all lie under, or `LINK`.

@@ -1,15 +1,17 @@
-"""Brings a series' state of version 1 up to date."""
+"""A pipeline's series, and the registry that lists them."""
 
 import math
 from typing import Any
 
-from stream_kde.changes.silence import Pulse
-from stream_kde.clock.arrival import Arrival
+from stream_kde.history.calendar import DAY, HOUR, WEEK
+from stream_kde.migrations.decoder_state import migrate_decoder
 from stream_kde.state import decode, encode
+
+_ARRIVALS, _HABITS_IN_PATIENCE = 8, 4  # as version 2 counted them
 
 
 def migrate_series(saved: dict[str, Any], version: int) -> dict[str, Any]:
-    saved = _from_version_1(saved) if version == 1 else saved
+    saved = _from_version_1(saved) if version == 1 else _from_version_2(saved)
     # A direction within ±2π was estimated in degrees as well. Radians are never in halves.
     in_degrees = saved.pop("in_degrees", None)
     if in_degrees and all(grain for _, _, grain in saved["ranges"]):
@@ -17,20 +19,41 @@ def migrate_series(saved: dict[str, Any], version: int) -> dict[str, Any]:
     return saved
 
 
+def migrate_registry(saved: dict[str, Any], version: int) -> dict[str, Any]:
+    """Version 2 kept each pulse with its series, and here only the wait until it was overdue."""
+    pulses = {
+        name: _pulse(heard, wait / _HABITS_IN_PATIENCE)
+        for name, (heard, wait) in saved.pop("waits", {}).items()
+        if 0 < wait < math.inf and math.isfinite(heard)
+    }
+    return migrate_decoder(saved, version) | {"silences": {"pulses": pulses}}
+
+
 def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """The series kept its own policy for time, which is now part of each estimator's clock."""
+    # These load numba, which a series that needs no migration may never do.
     from stream_kde.migrations.clock_state import take_policy
     from stream_kde.migrations.estimators import migrate_measured, migrate_paper
 
     policy = saved.pop("timeline")
-    saved["arrival"] = Arrival(
-        *(policy[key] for key in ("stamp", "received", "timed", "skew", "stuck"))
-    )
+    saved["arrival"] = {key: policy[key] for key in ("stamp", "received", "timed", "skew", "stuck")}
     for key, migrate in ("estimator", migrate_measured), ("paper", migrate_paper):
         if saved[key] is not None:
             estimator = decode(saved[key], dict[str, Any], migrate)
             spacing = take_policy(estimator["timeline"], policy)
             saved[key] = encode(estimator)
             if key == "estimator" and math.isfinite(policy["received"]):
-                pulse = Pulse.guessed(policy["received"], spacing)
-                saved["monitor"] = {"pulse": pulse}
+                # Its arrivals were not followed, and it may send its readings in batches.
+                saved["pulse"] = _pulse(policy["received"], max(spacing or DAY, HOUR))
     return saved
+
+
+def _from_version_2(saved: dict[str, Any]) -> dict[str, Any]:
+    monitor = saved.pop("monitor")
+    heard, arrivals, habit, silent, _, weeks = monitor["pulse"]
+    return saved | {"alerts": monitor["alerts"], "pulse": [heard, arrivals, habit, silent, weeks]}
+
+
+def _pulse(heard: float, habit: float) -> list[Any]:
+    """A `Pulse` that has this habit."""
+    return [heard, _ARRIVALS, habit, False, [[heard // WEEK, habit, habit]]]

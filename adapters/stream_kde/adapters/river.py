@@ -7,9 +7,10 @@ from typing import Any
 from river import base
 
 from stream_kde import Estimate, StreamKDE
-from stream_kde.changes.detector import Detector
 from stream_kde.changes.events import Change
+from stream_kde.changes.incidents import Incidents
 from stream_kde.changes.rarity import LEAST_READINGS, Rarity, rarity_of, readings_until_refit
+from stream_kde.changes.telling import described
 from stream_kde.clock.stamps import Time
 
 
@@ -125,7 +126,7 @@ class ChangeDetector(base.DriftDetector):
     def __init__(self) -> None:
         super().__init__()
         self.change: Change | None = None
-        self._detector = Detector.new(timed=False)
+        self._detector = Incidents.new(timed=False)
         self._readings, self._detected = 0, False
 
     @property
@@ -135,11 +136,12 @@ class ChangeDetector(base.DriftDetector):
 
     def update(self, x: int | float) -> None:
         known = x is not None and math.isfinite(x)
-        changes = self._detector.update(float(x), float(self._readings)) if known else []
+        events = self._detector.update(float(x), float(self._readings)) if known else []
+        changes = [each for each in events if isinstance(each, Change) and each.active]
         self._readings += 1
         self._detected = bool(changes)
         if changes:
-            self.change = changes[-1]
+            self.change = described(changes[-1])
 
 
 def _is_known(name: Hashable, value: Any) -> bool:

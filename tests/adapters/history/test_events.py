@@ -17,10 +17,11 @@ from stream_kde.adapters.cli import main
 from stream_kde.adapters.files.playback import readings
 from stream_kde.adapters.listeners.events import Events
 from stream_kde.adapters.pipeline.pipeline import Pipeline
+from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.readings import Message, Reading
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.settings.listeners import EventSettings, PageSettings
-from stream_kde.changes.events import Anomaly, Change, Drift, Silence
+from stream_kde.changes.events import LINK, Anomaly, Change, Drift, Limit, Silence
 
 SIZE = 4_000
 HEALTHY = np.random.default_rng(0).normal(np.resize([-10, 10], SIZE))
@@ -63,65 +64,73 @@ def of(kind, events):
     return [event for event in events if isinstance(event, kind)]
 
 
-def test_a_storm_of_anomalies_is_counted_in_few_events():
-    pipeline, events = healthy(threshold=0.9999, quiet=60)
-    pipeline.extend("pump", [10, 1, np.nan, -10, 30, 40, 30, 10], NEXT + np.arange(8))
-    assert events == [Anomaly("pump", NEXT + 1, 1, pytest.approx(1, abs=1e-4), 1)]
-    pipeline.advance(NEXT + 15)
-    assert len(events) == 1
-    pipeline.advance(NEXT + 61)
-    assert (of(Anomaly, events)[1].count, of(Anomaly, events)[1].value) == (3, 40)
-
-
-def test_a_long_excursion_is_told_ever_less_often():
-    pipeline, events = healthy(threshold=0.9999, quiet=1)
-    pipeline.extend("pump", np.full(16, 50.0), NEXT + 2 * np.arange(16))
-    pipeline.finish()
-    assert 3 < len(of(Anomaly, events)) < 8
-    assert sum(event.count for event in of(Anomaly, events)) == 16
-
-
 def test_repeats_fault_codes_and_values_out_of_bounds_are_not_anomalies():
-    settings = Settings().overridden(missing=(-127.0,), bounds=(-200, 200))
-    pipeline, events = healthy(settings=settings, quiet=0)
+    settings = Settings().overridden(missing=(-127.0,), bounds=(-200, 200), unit="rpm")
+    pipeline, events = healthy(settings=settings)
     for value, time in ((50.0, NEXT), (50.0, NEXT), (-127.0, NEXT + 1), (300.0, NEXT + 2)):
         pipeline.take(message(value, time))
     assert [(event.value, event.count) for event in events] == [(50, 1)]
+    (incident,) = pipeline.report("pump").incidents
+    assert incident.sentence == "Reached 50.0 rpm, which is 36.9 rpm above the usual range."
 
 
-def test_an_event_has_the_device_s_time_after_its_clock_stepped_back():
-    pipeline, events = healthy(threshold=0.9999)
-    times = NEXT - 3_600 + 0.5 + np.arange(200)
-    pipeline.extend("pump", [*np.resize([-10.0, 10.0], 199), 77], times)
-    assert of(Anomaly, events)[0].time == times[-1]
+@pytest.mark.parametrize("resent", [20, 700, 2_900])
+def test_a_resent_backlog_raises_nothing(resent):
+    values = HEALTHY / 10 + np.repeat([0, 6], [3_500, 500])
+    pipeline, events = healthy(values)
+    pipeline.extend("pump", values[-resent - 500 : -500], TIMES[-resent - 500 : -500])
+    pipeline.extend("pump", values[-500:], NEXT + np.arange(500))
+    assert events == of(Silence, events)
 
 
-def test_a_joint_series_reports_an_odd_combination():
-    pipeline, events = healthy(np.column_stack([HEALTHY, np.roll(HEALTHY, 2)]), quiet=0)
-    pipeline.extend("pump", [[10, 10], [10, -10]], [NEXT, NEXT + 1])
-    assert [event.value for event in events] == [(10, -10)]
+@pytest.mark.parametrize("first", [[], [NEXT + 80_000]])
+def test_alerts_go_on_after_a_clock_is_set_back_or_sends_a_stray_stamp(first):
+    times = np.append(first, NEXT + (0 if first else -3_600) + 0.5 + np.arange(200))
+    values = np.append(np.resize([-10.0, 10.0], times.size - 1), 77)
+    (bulk, expected), (single, events) = healthy(), healthy()
+    bulk.extend("pump", values, times)
+    for value, time in zip(values.tolist(), times.tolist(), strict=True):
+        single.add(Reading("pump", value, time))
+    assert [each.time for each in of(Anomaly, events)] == [times[-1]]
+    assert of(Anomaly, events) == of(Anomaly, expected)
 
 
-def test_a_counter_is_judged_by_its_rate():
-    counts = np.cumsum(20 + HEALTHY)
-    pipeline, events = healthy(counts, Settings().overridden(counter=True), quiet=0)
-    pipeline.extend("pump", counts[-1] + [15, 45, 545], NEXT + 1 + np.arange(3))
-    assert [event.value for event in events] == [pytest.approx(500)]
+def test_each_field_of_a_joint_series_is_watched_and_named():
+    pipeline, events = watched()
+    pipeline.extend("pump/.x,y", np.column_stack([HEALTHY, -HEALTHY]), TIMES)
+    pipeline.add(Reading("pump/.x,y", (10, 90), NEXT))
+    assert [(each.axis, each.value, each.sentence[:3]) for each in events] == [(1, 90, "y: ")]
 
 
-def test_a_change_of_direction_goes_the_short_way():
-    pipeline, events = watched(Settings().overridden(circular=(0, 360)))
-    pipeline.extend(
-        "vane", np.random.default_rng(0).normal(np.repeat([-20, 20], 500)), TIMES[:1_000]
-    )
-    assert [change.shift for change in of(Change, events)] == [pytest.approx(40, abs=1)]
+def test_a_report_says_until_when_a_series_is_not_watched_and_lists_the_worst_first():
+    pipeline, _ = watched(Settings().overridden(spec=(-20, 20)))
+    pipeline.extend("pump", HEALTHY, TIMES)
+    young = pipeline.report("pump")
+    assert (young.watched, young.watched_from) == (False, START + 3 * 86_400)
+    pipeline.extend("pump", [90], [young.watched_from])
+    report = pipeline.report("pump")
+    assert (report.watched, list(map(type, report.incidents))) == (True, [Limit, Anomaly])
+    assert Report.from_json(report.to_json()).incidents == report.incidents
 
 
-def test_drift_is_told_once_and_so_is_its_end():
-    pipeline, events = watched(Settings().overridden(window=2_000))
+def test_turning_alerts_off_for_a_while_loses_nothing():
+    (first, _), plain, (last, events) = healthy(), Pipeline(), watched()
+    plain.import_series("pump", first.export_series("pump"))
+    assert plain.report("pump").watched_from is None
+    last.import_series("pump", plain.export_series("pump"))
+    last.add(Reading("pump", 90, NEXT))
+    assert list(map(type, events)) == [Anomaly]
+
+
+@pytest.mark.parametrize("drift", [False, True])
+def test_drift_is_an_event_only_if_asked_for(drift):
+    pipeline, events = watched(Settings().overridden(window=2_000), drift=drift)
+    listener = listening(pipeline)
     values = np.random.default_rng(2).normal(np.minimum(np.arange(8_000), 3_000) / 200)
-    pipeline.extend("pump", values, START + np.arange(8_000))
-    assert [event.drifting for event in of(Drift, events)] == [True, False]
+    for rows in np.split(np.arange(8_000), 8):
+        pipeline.extend("pump", values[rows], START + rows)
+        listener.on_report(pipeline.report("pump"), 0)
+    assert [event.active for event in of(Drift, events)] == [True, False] * drift
 
 
 def test_rows_messages_and_a_series_that_leaves_memory_raise_the_same_events():
@@ -137,10 +146,11 @@ def test_rows_messages_and_a_series_that_leaves_memory_raise_the_same_events():
             saved["pump"] = live.export_series("pump")
             live.release("pump")
     assert sorted(map(msgspec.json.encode, events)) == sorted(map(msgspec.json.encode, expected))
-    assert [round(each.time - START, -2) for each in of(Change, events)] == [1_000, 2_000]
+    changes = [(round(each.time - START, -2), each.active) for each in of(Change, events)]
+    assert changes == [(1_000, True), (2_000, False)]
     assert [each.silent for each in of(Silence, events)] == [True, False]
     assert 60 in [each.value for each in of(Anomaly, events)]
-    assert live.report("pump").changes == of(Change, events)
+    assert live.report("pump").changes == of(Change, events)[:1]
 
 
 def test_rows_in_bulk_raise_the_events_that_they_do_one_by_one():
@@ -149,7 +159,7 @@ def test_rows_in_bulk_raise_the_events_that_they_do_one_by_one():
     times = START + (600 * random.pareto(1.5, 5_000)).cumsum()
     times[::97] -= 5_000
     times += (4.0 ** np.arange(8, 13)).repeat(1_000)
-    (bulk, expected), (single, events) = (watched(threshold=0.98, quiet=3e4) for _ in range(2))
+    (bulk, expected), (single, events) = (watched(threshold=0.5, quiet=3e4) for _ in range(2))
     bulk.extend("pump", values, times)
     for value, time in zip(values.tolist(), times.tolist(), strict=True):
         single.add(Reading("pump", value, time))
@@ -160,24 +170,7 @@ def test_rows_in_bulk_raise_the_events_that_they_do_one_by_one():
 def test_only_the_series_asked_for_raise_events_but_the_page_has_changes():
     pipeline, events = watched(Settings(page=PageSettings(enabled=True)), series=("other/#",))
     pipeline.extend("pump", *eventful())
-    assert (events, len(pipeline.report("pump").changes)) == ([], 2)
-
-
-def test_a_sensor_is_overdue_by_its_arrivals_and_only_while_somebody_listens():
-    pipeline, events = watched()
-    for batch in range(10):
-        for second in range(60):
-            pipeline.take(message(1.0, START + 60 * batch + second, START + 60 * batch + 60))
-    pipeline.advance(START + 600 + 130)
-    pipeline.gap(START + 600 + 130)
-    pipeline.advance(START + 9_000, listening_since=START + 8_900)
-    assert (events, pipeline.report("pump").silence) == ([], None)
-    pipeline.changed.clear()
-    pipeline.advance(START + 9_600, listening_since=START + 8_900)
-    assert (pipeline.changed, len(events)) == ({"pump"}, 1)
-    assert msgspec.structs.astuple(pipeline.report("pump").silence) == (START + 600, 9_000)
-    pipeline.add(Reading("pump", 1.0, START + 9_700))
-    assert (events[1].silent, pipeline.report("pump").silence) == (False, None)
+    assert (events, len(pipeline.report("pump").changes)) == ([], 1)
 
 
 async def test_the_service_tells_of_a_silence_and_reports_it(mosquitto):
@@ -192,26 +185,6 @@ async def test_the_service_tells_of_a_silence_and_reports_it(mosquitto):
         report = await anext(each async for each in reports if each.silence)
     assert (event["event"], event["silent"]) == ("silence", True)
     assert event["since"] == report.silence.since
-
-
-def test_a_column_that_ends_in_gaps_is_silent():
-    pipeline = Pipeline()
-    pipeline.extend("alive", HEALTHY[:99], TIMES[:99])
-    pipeline.extend("dead", np.append(HEALTHY[:49], [np.nan] * 50), TIMES[:99])
-    pipeline.add(Reading("dead", np.nan, TIMES[99]))
-    pipeline.finish()
-    assert [each.silence and each.silence.age for each in pipeline.reports()] == [None, 50]
-
-
-def test_a_series_on_disk_falls_overdue_after_a_restart():
-    first, _ = watched()
-    first.extend("pump", HEALTHY[:20], TIMES[:20])
-    second, events = watched(recall=first.export_series)
-    second.import_state(first.export_state())
-    second.advance(TIMES[19] + 5)
-    assert not second.resident
-    second.advance(TIMES[19] + 50)
-    assert [(type(event), event.since) for event in events] == [(Silence, TIMES[19])]
 
 
 def listening(pipeline, saved=None, ready=True):
@@ -241,6 +214,19 @@ def test_the_journal_s_events_are_sent_after_a_crash_unless_they_were_acknowledg
     assert {(each.topic, each.retain) for each in sent} == {("stream_kde/a%2Bb/event", False)}
 
 
+def test_a_link_that_was_down_at_a_crash_is_cleared_afterwards():
+    (first, _), (second, _) = healthy(), healthy()
+    before = listening(first)
+    for now in (NEXT, NEXT + 60):
+        first.advance(now, np.inf)
+    (raised,) = before.on_tick(0)
+    raised.done()
+    after = listening(second, before.save())
+    second.take(message(10.0, NEXT + 90))
+    (cleared,) = after.on_tick(0)
+    assert (cleared.topic, json.loads(cleared.payload)["active"]) == (f"stream_kde/{LINK}/event", 0)
+
+
 def test_the_state_of_the_first_release_is_taken_up():
     unsent = {
         "event": "anomaly",
@@ -254,7 +240,8 @@ def test_the_state_of_the_first_release_is_taken_up():
     listener = listening(pipeline, json.dumps([["moving", "pump"], {"x": unsent}]).encode())
     pipeline.extend("moving", HEALTHY + np.arange(SIZE) / 20, TIMES)
     pipeline.extend("pump", HEALTHY, TIMES)
-    listener.on_report(pipeline.report("pump"), 0)
+    for name in ("moving", "pump"):
+        listener.on_report(pipeline.report(name), 0)
     first, *rest = (json.loads(each.payload) for each in listener.on_tick(0))
     drifts = [(each["series"], each["drifting"]) for each in rest if each["event"] == "drift"]
     assert (first, drifts) == (unsent, [("pump", False)])
@@ -277,11 +264,9 @@ def replayed(*arguments):
 def test_replay_prints_the_events_before_the_reports(recording):
     *events, report = map(json.loads, replayed(recording, "--events", "--json"))
     assert {event["event"] for event in events} >= {"anomaly", "change", "silence"}
-    assert [event["time"] for event in events] == sorted(event["time"] for event in events)
-    assert report["changes"] == [event for event in events if event["event"] == "change"]
-    assert (
-        sum("change: The median went from" in line for line in replayed(recording, "--events")) == 2
-    )
+    assert [event["noticed"] for event in events] == sorted(event["noticed"] for event in events)
+    assert report["changes"] == [event for event in events if event["event"] == "change"][:1]
+    assert sum("change, info: The level went" in x for x in replayed(recording, "--events")) == 1
 
 
 async def test_watch_reports_on_a_recording_as_replay_does(recording):
@@ -295,7 +280,7 @@ async def test_watch_reports_on_a_recording_as_replay_does(recording):
 
 def test_a_machine_s_labelled_failures_raise_events_and_few_other_days_do(shared):
     lines = replayed(shared / "recordings" / "nab_machine_temperature.csv", "--events", "--json")
-    times = [json.loads(line)["time"] for line in lines[:-1]]
+    times = [each["noticed"] for each in map(json.loads, lines[:-1]) if each["active"]]
     days = {(time.month, time.day) for time in (datetime.fromtimestamp(t, UTC) for t in times)}
     starts = (12, 10), (12, 15), (1, 27), (2, 7)
     windows = [{(month, day + later) for later in range(3)} for month, day in starts]

@@ -21,8 +21,8 @@ NEXT = START + SIZE
 CONFIG_TOPIC = re.compile(r"homeassistant/sensor/[a-zA-Z0-9_-]+/([a-zA-Z0-9_-]+)/config")
 
 
-def test_all_but_history_are_off_unless_asked_for():
-    assert [type(each).__name__ for each in configured_listeners(Settings())] == ["History"]
+def test_all_are_off_unless_asked_for():
+    assert configured_listeners(Settings()) == []
     assert Settings().service.http is None
 
 
@@ -44,12 +44,12 @@ async def test_both_through_a_real_broker(mosquitto, tmp_path):
         await asyncio.to_thread(publish, mosquitto, [("pump", json.dumps(rows).encode())])
 
     service = watch(mosquitto.url, "#", every=0.05, publish=True, state=tmp_path, settings=settings)
-    async with asyncio.timeout(240), service as reports:
+    async with asyncio.timeout(120), service as reports:
         await send(HEALTHY.tolist(), TIMES.tolist())
         await anext(reports)
         async with aiomqtt.Client(mosquitto.host, mosquitto.port) as client:
             await client.subscribe("#", qos=1)
-            await send([0.0], [NEXT])
+            await send([60.0], [NEXT])
             seen = {}
             async for message in client.messages:
                 seen[message.topic.value] = message.payload

@@ -263,6 +263,8 @@ def test_the_paper_calibration_runs_beside_the_measured_one_and_is_saved_with_it
 
 def test_a_series_costs_a_few_kibibytes_beside_its_estimator():
     class Nothing:
+        recorder = None
+
         def __init__(self, settings):
             self.settings = settings
 

@@ -38,6 +38,7 @@ class Pipeline(Registry):
     def take(self, message: Message) -> None:
         """Decode a message, and add its readings."""
         self.messages += 1
+        self.silences.arrive(message.received)
         decoder = self.decoder
         try:
             found = decoder.decode(message)
@@ -68,6 +69,8 @@ class Pipeline(Registry):
                 batches.setdefault(name, []).append((value, time))
             else:
                 used |= self._deliver(name, value, 1, Series.add, value, time, received, declared)
+        if self.paused:
+            self._hear_paused(found, received, declared)
         for name, batch in batches.items():
             first = next((value for value, _ in batch if value == value), math.nan)
             used |= self._deliver(
@@ -88,12 +91,22 @@ class Pipeline(Registry):
         self.foreseen.clear()
         self.withdrawn |= known.difference(self._resident)
 
+    def _hear_paused(
+        self, found: Iterable[tuple[str, Value, float | None]], received: float, by_exception: bool
+    ) -> None:
+        """A paused series has these readings already, but its arrivals are saved apart from it."""
+        for name, value, _ in found:
+            if name in self.paused and value == value:
+                self.silences.hear(name, received, by_exception=by_exception)
+
     def add(self, reading: Reading) -> None:
         """Add a reading whose time is known to be right."""
         name, value, time = reading.series, reading.value, float(reading.time)
         if type(value) is not float:
             value = tuple(map(float, value)) if isinstance(value, Iterable) else float(value)
         if (name in self._resident or name in self._evicted) and math.isfinite(time):
+            if self.paused:
+                self._hear_paused([(name, value, time)], time, by_exception=False)
             self._deliver(name, value, 1, Series.add_row, value, time)
         else:
             self.extend(name, [value], [time])
@@ -129,12 +142,14 @@ class Pipeline(Registry):
         # Held here, since nothing else holds a device until it has a series.
         devices = {source: self._devices.setdefault(source, Device()) for source in fields}
         heard = {source: devices[source].hear(times) for source, times in fields.items()}
-        for name, values, times in columns:
-            own = heard.get(source_of(name)) if fields_of(name) else None
-            self.extend(name, values, times, own)
+        with self.silences.table():
+            for name, values, times in columns:
+                own = heard.get(source_of(name)) if fields_of(name) else None
+                self.extend(name, values, times, own)
 
     def gap(self, time: float) -> None:
         """Messages stopped coming at this time. Timestamped readings may still fill the gap."""
+        self.silences.interrupt(time)
         self.decoder.interrupt(time)
         names = [name for name in self._names if not self.decoder.sessions.follows(name)]
         self._interrupt(names, time, certain=False)

@@ -8,25 +8,28 @@ from copy import copy
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import unquote
 
 import msgspec
 import numpy as np
 
 from stream_kde.adapters.decoding.decoder import Decoder, Memory
-from stream_kde.adapters.names import source_name, source_of, topic_of
+from stream_kde.adapters.names import fields_of, source_name, source_of, topic_of
 from stream_kde.adapters.pipeline.monitor import Watching
 from stream_kde.adapters.pipeline.observers import Observer
-from stream_kde.adapters.pipeline.report import Report, Snapshot
+from stream_kde.adapters.pipeline.report import Overdue, Report, Snapshot
 from stream_kde.adapters.pipeline.screening import OutgrownError
 from stream_kde.adapters.pipeline.series import Series, new_estimator
 from stream_kde.adapters.pipeline.shelf import Shelf
+from stream_kde.adapters.pipeline.silences import Silences, SilenceState, aged
 from stream_kde.adapters.pipeline.tally import IN_REPORTS, Tally
 from stream_kde.adapters.readings import Traffic
 from stream_kde.adapters.settings import Settings, SettingsError
 from stream_kde.arrays import Floats
-from stream_kde.changes.events import Event
+from stream_kde.changes.events import LINK, Event, Silence, worst_first
+from stream_kde.changes.telling import AnyEvent, described
 from stream_kde.clock.devices import Device
-from stream_kde.migrations.decoder_state import migrate_decoder
+from stream_kde.migrations.series_state import migrate_registry
 from stream_kde.state import decode, encode
 
 if TYPE_CHECKING:
@@ -34,8 +37,7 @@ if TYPE_CHECKING:
 
 # When readings stopped, and whether that is certain (see Series.interrupt).
 _Interruption = tuple[float, bool]
-_NOT_KNOWN = 0.0, 0.0  # a wait that is over, so that the series is woken to tell its own
-_MOST_WOKEN = 200  # evicted series at a time, to see whether they are overdue
+_MOST_WOKEN = 200  # series on disk at a time, to report that they are overdue
 
 
 class _Saved(msgspec.Struct):
@@ -45,7 +47,7 @@ class _Saved(msgspec.Struct):
     series: dict[str, _Interruption | None]
     decoder: Memory = msgspec.field(default_factory=Memory)
     traffic: dict[str, Traffic] = {}
-    waits: dict[str, tuple[float, float]] = {}
+    silences: SilenceState = msgspec.field(default_factory=SilenceState)
     devices: dict[str, Device] = {}
 
 
@@ -76,6 +78,8 @@ class Registry:
         self.messages = 0
         self.changed: set[str] = set()
         """Series with news. The caller removes those it has dealt with."""
+        self.alarmed: set[str] = set()
+        """Series whose open incidents have changed. The caller removes these too."""
         self.withdrawn: set[str] = set()
         """Series that the pipeline has itself discarded. The caller removes these too."""
         self.foreseen: dict[str, Floats] = {}
@@ -93,8 +97,6 @@ class Registry:
         self.whole: set[str] = set()
         """The series whose sums are in memory."""
         self._history, self._archived, self._now = history, archived, -math.inf
-        # For evicted series: the last arrival, and how long after it something falls due.
-        self._waits: dict[str, tuple[float, float]] = {}
         self._recall = recall
         self.tally = Tally()
         self.count = self.tally.count
@@ -103,6 +105,7 @@ class Registry:
         self._names: list[str] = []
         self.decoder = Decoder(settings, self._count_decoded, self._names_of_topic)
         self._devices: dict[str, Device] = {}
+        self.silences = self._silences_from(SilenceState())
 
     @property
     def series(self) -> list[str]:
@@ -133,14 +136,23 @@ class Registry:
         """A series as it is now. This is cheap, and `.report()` may run in another thread."""
         series = self._resident.get(name) or self._viewed(name)
         if now:
-            series.monitor.advance(now, -math.inf)
-        snapshot, silence = series.snapshot(), series.monitor.overdue(now or self._now)
-        settings = self.settings.for_series(name)
-        unit = settings.unit or self.decoder.memory.units.get(name)
-        if settings.counter:
-            unit = f"{unit}/s" if unit else "per s"
+            self._now = now
+            self.silences.advance(now, -math.inf)
+        pulse, alerts, overdue = self.silences.pulses[name], series.alerts, None
+        incidents = alerts.incidents if alerts else []
+        if pulse.silent:
+            overdue = Overdue(pulse.heard, max(self._now - pulse.heard, pulse.patience))
+            incidents += (aged(each, self._now) for each in self.silences.covering(name))
         return msgspec.structs.replace(
-            snapshot, unit=unit or None, spec=settings.spec, silence=silence
+            series.snapshot(),
+            unit=self._unit(name),
+            spec=self.settings.for_series(name).spec,
+            heard=pulse.heard if pulse.heard > -math.inf else None,
+            silence=overdue,
+            incidents=worst_first(map(self._described, incidents)),
+            changes=list(map(self._described, alerts.changes)) if alerts else [],
+            watched=bool(alerts and alerts.watched),
+            watched_from=alerts.watched_from if alerts else None,
         )
 
     def estimator(self, name: str) -> "StreamKDE":
@@ -165,30 +177,31 @@ class Registry:
                 yield report
 
     def advance(self, now: float, listening_since: float = -math.inf) -> None:
-        """Let time pass with no arrival: series fall overdue, and events kept back are told."""
-        self._now = now
-        due = (
-            name
-            for name, (heard, wait) in self._waits.items()
-            if now - max(heard, listening_since) > wait and name not in self.paused
-        )
-        for name in list(islice(due, _MOST_WOKEN)):
-            del self._waits[name]
-            try:
-                self._recalled(name)
-            except Exception as error:
-                self.count("failed", name, 0, error)
-        for name, series in self._resident.items():
-            if series.monitor.advance(now, listening_since):
-                self.changed.add(name)
+        """Let time pass, so that series fall overdue. While the link is down, give infinity."""
+        self._now, news = now, self.silences.news
+        self.silences.advance(now, listening_since)
+        on_disk = (name for name in news if name in self._evicted and name not in self.paused)
+        woken = {*islice(on_disk, _MOST_WOKEN), *(news & self._resident.keys())}
+        self.changed |= woken
+        self.alarmed |= woken
+        news -= woken
 
     def finish(self) -> None:
         """The record ends here, at the last arrival of any series."""
-        monitors = [series.monitor for series in self._resident.values()]
-        self.advance(max((monitor.pulse.heard for monitor in monitors), default=self._now))
-        for monitor in monitors:
-            if monitor.alerts:
-                monitor.alerts.advance(math.inf)
+        pulses = self.silences.pulses.values()
+        self.advance(max((pulse.heard for pulse in pulses), default=self._now))
+
+    def tell(self, event: Event) -> None:
+        """Pass an event to `on_event`, if the settings ask for those of its series."""
+        wanted, names = self.settings.events, [event.series]
+        if isinstance(event, Silence) and (event.count > 1 or event.series == LINK):
+            names = self._names_under(event.series) or names
+        if not isinstance(event, Silence):
+            self.alarmed.add(event.series)
+        if wanted.enabled and any(map(wanted.covers, names)):
+            event = self._described(event)
+            for take in self.on_event:
+                take(event)
 
     def export_series(self, name: str) -> bytes:
         return (self._resident.get(name) or self._recalled(name)).to_bytes()
@@ -203,8 +216,8 @@ class Registry:
 
     def release(self, name: str) -> None:
         """Drop from memory a series that has not changed since it was exported."""
-        if series := self._resident.pop(name, None):
-            self._evicted[name], self._waits[name] = None, series.monitor.wait
+        if self._resident.pop(name, None):
+            self._evicted[name] = None
         self.whole.discard(name)
 
     def forget(self, name: str) -> None:
@@ -213,7 +226,8 @@ class Registry:
         if name in self._evicted:
             del self._evicted[name], self._names[bisect_left(self._names, name)]
         self.changed.discard(name)
-        self._waits.pop(name, None)
+        self.alarmed.discard(name)
+        self.silences.forget(name, self._now)
         self.decoder.forget(name)
         if not self._names_under(source := source_of(name)):
             self._devices.pop(source, None)
@@ -224,17 +238,17 @@ class Registry:
         for name in names:
             if name not in self._evicted and name not in self._resident:
                 self.decoder.forget(name)
+                self.silences.forget(name, self._now)
 
     def export_state(self) -> bytes:
         """The counts and the list of series, without the series themselves."""
         series = {name: self._evicted.get(name) for name in self._names}  # in order, to load fast
-        waits = self._waits | {name: each.monitor.wait for name, each in self._resident.items()}
-        rest = self.decoder.memory, self.traffic, waits, self._devices
+        rest = self.decoder.memory, self.traffic, self.silences.state, self._devices
         return encode(_Saved(self.messages, self.skipped, self.notes, series, *rest))
 
     def import_state(self, data: bytes) -> None:
         """Take up the counts. The series that are not in memory count as evicted."""
-        saved = decode(data, _Saved, migrate_decoder)
+        saved = decode(data, _Saved, migrate_registry)
         self.messages, self.traffic = saved.messages, saved.traffic
         self.decoder = Decoder(
             self.settings, self._count_decoded, self._names_of_topic, saved.decoder
@@ -243,18 +257,19 @@ class Registry:
         self.tally.skipped, self.tally.notes = Counter(saved.skipped), Counter(saved.notes)
         for name, interruption in saved.series.items():
             self.expect(name, interruption)
-        self._waits.update((name, saved.waits[name]) for name in saved.waits.keys() & self._waits)
+        saved.silences.pulses.update(self.silences.pulses)
+        self.silences = self._silences_from(saved.silences)
 
     def expect(self, name: str, interruption: _Interruption | None = None) -> None:
         """Count a series as evicted, if it is not known yet: `recall` has its state."""
         if name not in self._resident and name not in self._evicted:
-            self._evicted[name], self._waits[name] = interruption, _NOT_KNOWN
+            self._evicted[name] = interruption
             insort(self._names, name)
 
     def expect_newer(self, name: str) -> None:
         """The same, if what `recall` has is later than all that `import_state` said of it."""
         self.expect(name)
-        self._evicted[name], self._waits[name] = None, _NOT_KNOWN
+        self._evicted[name] = None
 
     def add_skipped(self, name: str, reason: str, number: int = 1) -> None:
         """Show in a series' report what a reader left out of it, if there is such a series."""
@@ -275,6 +290,8 @@ class Registry:
         return self.tally
 
     def _names_under(self, source: str) -> list[str]:
+        if source == LINK:
+            return self._names
         # "0" follows "/" in sorted order.
         start, end = bisect_left(self._names, f"{source}/"), bisect_left(self._names, f"{source}0")
         own = [source] if source in self._resident or source in self._evicted else []
@@ -332,10 +349,11 @@ class Registry:
         source, is_field, _ = name.partition("/.")
         device = self._devices.setdefault(source, Device()) if is_field else None
         events, page = self.settings.events, self.settings.page.enabled
+        shown = page or self.settings.gauges.enabled or self.settings.home_assistant.enabled
         watching = Watching(
-            self._tell,
-            events if events.enabled and events.covers(name) else None,
-            changes=page,
+            self.silences,
+            events if shown or (events.enabled and events.covers(name)) else None,
+            self.tell,
             history=(self._history or page) and settings.history is not False,
             archived=self._archived,
         )
@@ -345,9 +363,21 @@ class Registry:
             name, settings, self.count, data, self.observers, device, watching, shelf, first
         )
 
-    def _tell(self, event: Event) -> None:
-        for take in self.on_event:
-            take(event)
+    def _silences_from(self, state: SilenceState) -> Silences:
+        return Silences(self._names_under, self.tell, state, telling=self.settings.events.enabled)
+
+    def _unit(self, name: str) -> str | None:
+        settings = self.settings.for_series(name)
+        unit = settings.unit or self.decoder.memory.units.get(name) or None
+        if settings.counter:
+            return f"{unit}/s" if unit else "per s"
+        return unit
+
+    def _described(self, event: AnyEvent) -> AnyEvent:
+        fields = fields_of(event.series).split(",")
+        if len(fields) > 1 and not isinstance(event, Silence):
+            return described(event, field=unquote(fields[event.axis % len(fields)]))
+        return described(event, self._unit(event.series))
 
     def _admit(self, series: Series) -> Series:
         self.expect(series.name)
@@ -356,7 +386,6 @@ class Registry:
         self._resident[series.name] = series
         if not series.stub:
             self.whole.add(series.name)
-        self._waits.pop(series.name, None)
         return series
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import stream_kde
 from stream_kde.adapters.pipeline.feed import Feed
-from stream_kde.adapters.pipeline.monitor import UNWATCHED, Monitor, MonitorState, Watching
+from stream_kde.adapters.pipeline.monitor import UNWATCHED, Watching, start_watching
 from stream_kde.adapters.pipeline.observers import Observer
 from stream_kde.adapters.pipeline.report import Snapshot
 from stream_kde.adapters.pipeline.screening import Screen
@@ -17,6 +17,7 @@ from stream_kde.adapters.pipeline.shelf import Shelf, StandIn, Stub
 from stream_kde.adapters.readings import Value
 from stream_kde.adapters.settings import TopicSettings
 from stream_kde.arrays import Floats
+from stream_kde.changes.pulse import Pulse
 from stream_kde.clock.arrival import FUTURE, Arrival
 from stream_kde.clock.devices import Device, Heard
 from stream_kde.migrations.series_state import migrate_series
@@ -44,7 +45,8 @@ class _Saved(msgspec.Struct):
     arrival: Arrival
     skipped: dict[str, int]
     ranges: list[list[float]] = []
-    monitor: MonitorState = msgspec.field(default_factory=MonitorState)
+    alerts: bytes | None = None
+    pulse: Pulse | None = None  # from a release that kept it with the series
 
 
 class Series:
@@ -54,11 +56,13 @@ class Series:
         "_estimator",
         "_feed",
         "_paper",
+        "_saved_alerts",
         "_screen",
+        "_silences",
         "_skipped",
         "_tell",
         "_told",
-        "monitor",
+        "alerts",
         "name",
     )
 
@@ -94,12 +98,14 @@ class Series:
         # The estimator's counts, as the pipeline last heard them.
         self._told = self.stub.told if self.stub else self._counts() if saved else {}
         sinks = [observe(name) for observe in observers]
-        self.monitor = Monitor(
-            name, self._estimator, watching, saved.monitor if saved else MonitorState()
-        )
+        self._silences, alerts = watching.silences, saved.alerts if saved else None
+        if self._silences:
+            self._silences.enrol(name, settings.max_hold, saved.pulse if saved else None)
+        self.alerts = start_watching(name, self._estimator, settings, watching, alerts)
+        self._saved_alerts = None if self.alerts else alerts  # until they are on again
         self._feed = Feed(
             list(filter(None, (self._estimator, self._paper))),
-            [sink for sink in (self.monitor.alerts, *sinks) if sink is not None],
+            [sink for sink in (self.alerts, *sinks) if sink is not None],
             arrival,
             device,
             math.inf if settings.clock == "device" else FUTURE,
@@ -117,8 +123,6 @@ class Series:
         return estimator.stub if isinstance(estimator, StandIn) and not estimator.whole else None
 
     def interrupt(self, time: float, certain: bool) -> None:
-        if not certain:
-            self.monitor.interrupt(time)
         self._feed.interrupt(time, certain)
 
     def count(self, reason: str, number: int = 1) -> None:
@@ -132,21 +136,22 @@ class Series:
             self._skipped[reason] = self._skipped.get(reason, 0) + number
 
     def add(self, value: Value, time: float | None, received: float, by_exception: bool) -> None:
-        if (value := self._screened(value)) == value:
-            self.monitor.hear(received, by_exception)
+        if (value := self._screened(value)) == value and self._silences:
+            spacing = 0.0 if time is None else time - self._feed.arrival.stamp
+            self._silences.hear(self.name, received, spacing, by_exception)
         self._feed.add(value, time, received, by_exception)
 
     def add_batch(
         self, batch: list[tuple[Value, float]], received: float, by_exception: bool
     ) -> None:
         batch = [(self._screened(value), time) for value, time in batch]
-        if any(value == value for value, _ in batch):
-            self.monitor.hear(received, by_exception)
+        if self._silences and any(value == value for value, _ in batch):
+            self._silences.hear(self.name, received, by_exception=by_exception)
         self._feed.add_batch(batch, received, by_exception)
 
     def add_row(self, value: Value, time: float) -> None:
-        if (value := self._screened(value)) == value:
-            self.monitor.hear(time)
+        if (value := self._screened(value)) == value and self._silences:
+            self._silences.hear(self.name, time)
         self._feed.add_row(value, time)
 
     def tell_counts(self, final: bool = False) -> None:
@@ -182,9 +187,14 @@ class Series:
                 self.count(reason, int(gaps.sum()))
                 values = values.copy()
                 values[gaps] = math.nan
+        gaps = np.isnan(values if values.ndim == 1 else values.sum(axis=1))
+        if self._silences and not gaps.all():
+            self._silences.hear_rows(self.name, times[~gaps] if gaps.any() else times)
         vouched = self._feed.vouched(times, heard)
-        for rows in self.monitor.parts(values, times):
-            self._feed.extend(values[rows], times[rows], vouched[rows])
+        while times.size:
+            rows = self.alerts.room(values, times) if self.alerts else times.size
+            self._feed.extend(values[:rows], times[:rows], vouched[:rows])
+            values, times, vouched = values[rows:], times[rows:], vouched[rows:]
 
     def snapshot(self) -> Snapshot:
         estimate, arrival = self._estimator.estimate(), self._feed.arrival
@@ -197,8 +207,6 @@ class Series:
             skipped=dict(self._skipped),
             timed=arrival.timed,
             end=newest if arrival.timed else arrival.received,
-            changes=self.monitor.changes,
-            heard=self.monitor.pulse.heard if self.monitor.pulse.heard > -math.inf else None,
         )
 
     def to_bytes(self) -> bytes:
@@ -217,7 +225,8 @@ class Series:
 
     def _encoded(self, estimator: bytes | Stub) -> bytes:
         paper = None if self._paper is None else self._paper.to_bytes()
-        rest = self._feed.arrival, self._skipped, self._screen.ranges, self.monitor.state()
+        alerts = self.alerts.to_bytes() if self.alerts else self._saved_alerts
+        rest = self._feed.arrival, self._skipped, self._screen.ranges, alerts
         return encode(_Saved(self.name, estimator, paper, *rest))
 
     def _restore(self, saved: _Saved, estimator: "StreamKDE") -> Arrival:

@@ -24,7 +24,8 @@ class _ForSomeSeries(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
 
 class EventSettings(_ForSomeSeries, frozen=True, kw_only=True):
     threshold: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.999
-    quiet: Annotated[float, msgspec.Meta(ge=0, le=1e9), DURATION] = 60.0
+    quiet: Annotated[float, msgspec.Meta(ge=0, le=1e9), DURATION] = 300.0
+    drift: bool = False
 
 
 class CappedSettings(_ForSomeSeries, frozen=True, kw_only=True):

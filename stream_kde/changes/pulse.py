@@ -7,58 +7,53 @@ between them.
 
 import math
 from itertools import pairwise
-from typing import Self
 
 import msgspec
 import numpy as np
 
 from stream_kde.arrays import Floats
-from stream_kde.history.calendar import DAY, HOUR, WEEK
+from stream_kde.history.calendar import WEEK
 
 _MARGIN = 4.0  # lets two messages in a row be lost
-_LEAST_PATIENCE = 10.0  # seconds: a shorter silence says more of the network than of the sensor
-_NOTABLE = _LEAST_PATIENCE / _MARGIN
+LEAST_PATIENCE = 10.0  # seconds: a shorter silence says more of the network than of the sensor
+_NOTABLE = LEAST_PATIENCE / _MARGIN
+# Arrivals within one second count once, since a burst says nothing of the time until the next.
 _LEAST_ARRIVALS = 8
 _WEEKS = 4
 
 
-class Pulse(msgspec.Struct, array_like=True):
+class Pulse(msgspec.Struct, array_like=True, gc=False):
     heard: float = -math.inf
     arrivals: int = 0  # counted as far as they matter
     habit: float = 0.0
     silent: bool = False
-    unheard: bool = False  # nobody was listening for part of the present silence
     # For each of the last few weeks in which it spoke: its number and its two longest silences.
     weeks: tuple[tuple[float, float, float], ...] = ()
-
-    @classmethod
-    def guessed(cls, heard: float, spacing: float | None) -> Self:
-        """For a series whose arrivals were not followed. It may send its readings in batches."""
-        habit = max(spacing or DAY, HOUR)
-        return cls(heard, _LEAST_ARRIVALS, habit, weeks=((heard // WEEK, habit, habit),))
+    max_hold: float | None = None  # the user's own patience
+    interval: float = 0.0  # at which the sensor has been told to send
 
     @property
     def patience(self) -> float:
         """The seconds of silence after which it is overdue."""
+        if self.max_hold:
+            return self.max_hold
         known = self.arrivals >= _LEAST_ARRIVALS
-        return max(_MARGIN * self.habit, _LEAST_PATIENCE) if known else math.inf
+        return _MARGIN * max(self.habit, self.interval, _NOTABLE) if known else math.inf
 
-    def hear(self, time: float) -> None:
-        silence, self.heard = time - self.heard, time
-        if self.silent or self.unheard:
-            silence = min(silence, _NOTABLE) if self.unheard else silence
-            self.silent = self.unheard = False
-        if silence > 0 and self.arrivals < _LEAST_ARRIVALS:
+    def hear(self, time: float, silence: float) -> None:
+        """Note an arrival, and the silence that is to be learnt from it."""
+        if self.arrivals < _LEAST_ARRIVALS and time // 1 > self.heard:
             self.arrivals += 1
+        self.heard, self.silent = time, False
         if _NOTABLE < silence < math.inf:
             self._note(time // WEEK, silence)
 
     def hear_many(self, times: Floats) -> None:
-        """As `hear` would one by one."""
-        self.hear(float(times[0]))
-        silences, self.heard = np.diff(times, prepend=self.heard), float(times[-1])
+        """As `hear` would one by one, with the silences between them."""
         if self.arrivals < _LEAST_ARRIVALS:
-            self.arrivals = min(self.arrivals + int(np.sum(silences > 0)), _LEAST_ARRIVALS)
+            seconds = np.diff(np.floor(times), prepend=np.floor(self.heard))
+            self.arrivals = min(self.arrivals + int(np.sum(seconds > 0)), _LEAST_ARRIVALS)
+        silences, self.heard = np.diff(times, prepend=self.heard), float(times[-1])
         if not (notable := silences > _NOTABLE).all():
             times, silences = times[notable], silences[notable]
         weeks = np.floor(times / WEEK)
@@ -69,15 +64,15 @@ class Pulse(msgspec.Struct, array_like=True):
                 self._note(float(weeks[start]), float(silences[row]))
                 silences[row] = 0
 
-    def uneventful(self, times: Floats, patience: float) -> int:
-        """How many of these arrivals come in time for certain, since no habit can yet shorten."""
-        if self.arrivals < _LEAST_ARRIVALS or self.silent or self.unheard:
-            return 0
-        silences, week = (
-            np.diff(times, prepend=self.heard),
-            self.weeks[-1][0] if self.weeks else None,
-        )
-        doubtful = (silences > patience) | (silences > _NOTABLE) & (times // WEEK != week)
+    def in_time(self, times: Floats) -> int:
+        """How many of these arrivals come in time for certain.
+
+        The habit can shorten only when a new week begins, so the count stops there.
+        """
+        silences = np.diff(times, prepend=self.heard)
+        new_week = np.floor(times / WEEK) != self.weeks[-1][0] if self.weeks else True
+        patience = min(self.patience, _MARGIN * max(self.habit, _NOTABLE))
+        doubtful = (silences > patience) | (silences > _NOTABLE) & new_week
         return int(doubtful.argmax()) if doubtful.any() else times.size
 
     def _note(self, week: float, silence: float) -> None:
