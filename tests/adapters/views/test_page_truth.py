@@ -101,8 +101,12 @@ async def test_incidents_are_listed_worst_first(page, tmp_path):
     for name in "abc":
         pipeline.extend(name, NOISE[:100], MINUTES[:100])
     open_ones = {
-        "a": [Stuck(1.0, series="a", time=START + 90, sentence="It has stood at 1 for 9 min.")],
-        "b": [Limit(9, 5, series="b", time=START, severity="critical", sentence="4 over.")],
+        "a": [
+            Stuck(value=1.0, series="a", time=START + 90, sentence="It has stood at 1 for 9 min.")
+        ],
+        "b": [
+            Limit(value=9, limit=5, series="b", time=START, severity="critical", sentence="4 over.")
+        ],
     }
     reports = []
     for report in pipeline.reports():

@@ -168,7 +168,7 @@ def _print_running(
     reports: Sequence["Report"], as_json: bool, events: list["Event"], settings: "Settings"
 ) -> None:
     """The events so far, in order of time, and then the reports."""
-    events.sort(key=lambda event: (event.time, event.series))
+    events.sort(key=lambda event: (event.noticed, event.series))
     if as_json:
         import msgspec
 

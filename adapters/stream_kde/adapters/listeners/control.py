@@ -71,10 +71,10 @@ class ClosedLoop(Listener):
                 each.mark(self._pipeline.estimator(series))
                 self._pipeline.changed.add(series)
                 self._marked[series] = marks
-        yield from _commands(self._awake([device]), now)
+        yield from self._commands([device], now)
 
     def on_tick(self, now: float) -> Iterator[Outgoing]:
-        return _commands(self._awake(list(self._devices.values())), now)
+        return self._commands(list(self._devices.values()), now)
 
     def on_stop(self) -> Iterator[Outgoing]:
         for device in self._awake(self._devices.values()):
@@ -159,11 +159,12 @@ class ClosedLoop(Listener):
             if not asleep:
                 yield device
 
-
-def _commands(devices: Iterable[_Device], now: float) -> Iterator[Outgoing]:
-    for device in devices:
-        if interval := device.pacer.command(now):
-            yield from _send(device, interval, readable(device.pacer.reason))
+    def _commands(self, devices: Iterable[_Device], now: float) -> Iterator[Outgoing]:
+        for device in self._awake(devices):
+            if interval := device.pacer.command(now):
+                for series in () if device.rule.dry_run else device.pacer.fields:
+                    self._pipeline.silences.expect(series, interval)
+                yield from _send(device, interval, readable(device.pacer.reason))
 
 
 def _send(device: _Device, interval: float, reason: str) -> Iterator[Outgoing]:

@@ -49,9 +49,13 @@ def _exercise_audit() -> None:
 
 
 def _exercise_changes() -> None:
-    from stream_kde.changes.detector import Detector
+    from stream_kde.changes.alerts import Alerts
+    from stream_kde.estimator import StreamKDE
 
-    Detector.new().update_many(np.zeros(64), np.arange(64.0))
+    alerts = Alerts("", StreamKDE(), lambda _: None, None, spec=None, threshold=1, quiet=0)
+    alerts.update(0.0, 0.0)
+    alerts.room(np.zeros(2), np.ones(2))
+    alerts.update_many(np.zeros(2), np.ones(2), nan_is_gap=True)
 
 
 def _exercise(table: TopicSettings, dimensions: int) -> None:

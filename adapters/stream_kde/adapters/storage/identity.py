@@ -46,6 +46,11 @@ def next_identity(before: Identity | None, settings: Settings) -> Identity:
         topic=settings.topic,
         override=settings.override,
         relay=settings.relay,
+        # Any of these turns alerts on, whose incidents are in the reports.
+        events=settings.events,
+        page=settings.page,
+        gauges=settings.gauges,
+        home_assistant=settings.home_assistant,
     )
     return Identity(
         broker.client_id or client_id,

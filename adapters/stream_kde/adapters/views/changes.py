@@ -9,11 +9,10 @@ from rich.text import Text
 from stream_kde.adapters.history.ranges import Calendar
 from stream_kde.adapters.history.saved import Summary
 from stream_kde.adapters.pipeline.compared import Compared
-from stream_kde.adapters.views import sentences
 from stream_kde.adapters.views.sentences import printable, readable, value
 from stream_kde.adapters.views.terminal import say
-from stream_kde.changes.events import Anomaly, Change, Drift, Event, Silence
-from stream_kde.wording import counted, duration, percent
+from stream_kde.changes.events import Event, kind_of
+from stream_kde.wording import duration, percent
 
 
 def show_comparisons(titles: Sequence[str], rows: Sequence[Compared]) -> None:
@@ -55,27 +54,9 @@ def show_summaries(summaries: Sequence[Summary], calendar: Calendar) -> None:
 def show_events(events: Iterable[Event], calendar: Calendar) -> None:
     console = Console()
     for event in events:
-        kind = type(event).__name__.lower()
-        say(
-            f"{calendar.text(event.time)}  {readable(event.series)}  {kind}: {_told(event)}",
-            console,
-        )
-
-
-def _told(event: Event) -> str:
-    match event:
-        case Anomaly(count=count):
-            axes = event.value if isinstance(event.value, tuple) else (event.value,)
-            reading = ", ".join(f"{axis:.6g}" for axis in axes)
-            return reading + f", the rarest of {counted(count, 'reading')}" * (count > 1)
-        case Change():
-            late = duration(event.noticed - event.time)
-            return f"{sentences.change(event, None)} Noticed {late} later."
-        case Drift():
-            return event.reason if event.drifting else "The distribution has settled."
-        case Silence():
-            age = duration(event.age)
-            return f"Nothing for {age}." if event.silent else f"Heard again after {age}."
+        kind = f"{kind_of(event)}, {event.severity if event.active else 'cleared'}"
+        when, series = calendar.text(event.noticed), readable(event.series)
+        say(f"{when}  {series}  {kind}: {event.sentence}", console)
 
 
 def _show(rows: Iterable[dict[str, str]]) -> None:

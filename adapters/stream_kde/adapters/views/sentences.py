@@ -11,7 +11,6 @@ from stream_kde.adapters.audit.totals import Device
 from stream_kde.adapters.pipeline.compared import Compared
 from stream_kde.adapters.pipeline.report import Marginal, Report, Spec
 from stream_kde.adapters.pipeline.tally import REASONS
-from stream_kde.changes.events import Change
 from stream_kde.display import words
 from stream_kde.wording import counted, duration, percent, rounded
 
@@ -61,13 +60,6 @@ def cautions(report: Report) -> list[str]:
         low, high = report.circular
         lines.append(f"The value wraps around: {high:.10g} is the same as {low:.10g}.")
     return lines
-
-
-def change(event: Change, unit: str | None) -> str:
-    if event.kind != "level":
-        return f"The {event.kind} changed."
-    before, after = (wording.value(x, abs(event.shift)) for x in (event.before, event.after))
-    return f"The median went from {before} to {after}{f' {unit}' if unit else ''}."
 
 
 def compared(row: Compared) -> list[tuple[str, str]]:
