@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 
 from stream_kde.arrays import Floats
+from stream_kde.clock.held import Held
 from stream_kde.clock.rows import HUGE
-from stream_kde.clock.timeline import Held
 from stream_kde.jit import compiled
 
 
@@ -25,7 +25,7 @@ class Differencer(msgspec.Struct):
         return cls(np.empty((0, axes)), np.empty(0), np.empty(0), np.empty(0), np.zeros(axes))
 
     def rates(self, held: Held) -> Held | None:
-        """Per second. Where the counter falls, as at a reset, the rate before stands."""
+        """The rates per second. Where the counter falls, as at a reset, the last rate is kept."""
         edges = np.unique(np.maximum(held.edges - (not self.times.size), 0))
         values, times = np.vstack((self.values, held.values)), np.append(self.times, held.times)
         clocks, stamps = (
@@ -42,7 +42,7 @@ class Differencer(msgspec.Struct):
 
 @compiled
 def _differentiate(values: Floats, stamps: Floats, clocks: Floats, rates: Floats) -> None:
-    """In place, but for the last row. `rates` are the latest."""
+    """Replace each row but the last by its rates. `rates` carries the latest from call to call."""
     for axis in range(rates.size):
         rate = rates[axis]
         for row in range(stamps.size - 1):

@@ -48,7 +48,8 @@ class Intake(Generic[State]):
         self._state, self._lock = whole, threading.RLock()
         # Rows of values and time. Any thread may append to them without the lock.
         self._rows = bytearray()
-        # An item for each lone number that may still go there: quicker than asking for a length.
+        # Yields once for each further number that fits in them. `update` finds that quicker than
+        # checking their length.
         self._room = repeat(None, 0)
 
     def update(self, x: ArrayLike, t: Time) -> None:
@@ -133,7 +134,7 @@ class Intake(Generic[State]):
         return estimator
 
     def _copy(self) -> State:
-        """With every reading in its place, as if no more would come."""
+        """A copy of the state with every reading in its place, as if no more would come."""
         whole = state.duplicate(self._flush())
         if held := whole.timeline.settle():
             whole.absorb(held)

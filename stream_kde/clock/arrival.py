@@ -7,7 +7,7 @@ import msgspec
 from stream_kde.clock.devices import Spells
 from stream_kde.clock.stamps import Value
 
-# Covers every time zone, for a local time that was read as UTC.
+# How far a stamp may be ahead of its arrival. A day allows for any local time read as UTC.
 FUTURE = 86_400.0
 # A clock that stands still for this long, while the value changes, is stuck.
 _STUCK = 120.0
@@ -20,8 +20,8 @@ class Arrival(msgspec.Struct, gc=False):
     received: float = -math.inf  # when that stamp first arrived
     timed: bool = True  # whether it was the device's own
     skew: float = 0.0  # stamp minus arrival time, for untimed readings
-    stuck: float | None = None
-    value: Value = 0.0
+    stuck: float | None = None  # the stamp at which its clock was found to stand still
+    value: Value = 0.0  # the latest that had a stamp of its own
     by_exception: bool = False  # whether its source says that it reports only changes
     spells: Spells = msgspec.field(default_factory=Spells)
 
@@ -42,7 +42,7 @@ class Arrival(msgspec.Struct, gc=False):
         """The arrival time, moved onto the device's clock if there was one."""
         if self.timed:
             self.skew = self.stamp - self.received if self.stamp > -math.inf else 0.0
-        # The host's own clock may be set back.
+        # If the host's own clock is set back, the skew makes up for it, so stamps never go back.
         self.skew += max(self.stamp - (received + self.skew), 0.0)
         self.stamp = max(received + self.skew, self.stamp)
         self.received, self.timed = received, False

@@ -1,7 +1,8 @@
-"""Readings that were queued somewhere and stamped on arrival share the silence before them.
+"""Spreads out readings that were queued on their way, and so were stamped on arrival in a burst.
 
-Stamps of arrival would give them no weight, and suggest a very fast sensor. Each is given the
-sensor's pace instead, for no longer in all than that silence.
+For example, a sensor sends every 10 s, its link is down for a minute, and six messages then arrive
+at once. By their stamps they would have no weight, and suggest a very fast sensor. Each is given
+the sensor's usual 10 s instead, and these are taken out of the silence before the burst.
 """
 
 from stream_kde.arrays import Floats, Record
@@ -9,23 +10,28 @@ from stream_kde.clock.steps import count_outside
 from stream_kde.jit import compiled
 
 QUEUE = [
-    ("pace", "f8"),
-    ("owed", "f8"),  # what is left of the silence
-    ("patience", "f8"),  # ordinary steps until the backlog counts as over
-    ("pause", "f8"),  # between a gateway's bursts
-    ("bursts", "f8"),  # lately, with that pause
-    ("jumps", "f8"),  # the value's changes across those pauses, in usual changes
+    ("pace", "f8"),  # the hold that each reading of the present burst is given
+    ("owed", "f8"),  # the seconds of the silence before it that are not yet given out
+    ("patience", "f8"),  # ordinary steps until the burst counts as over
+    ("pause", "f8"),  # the usual silence between a gateway's bursts,
+    ("bursts", "f8"),  # a fading count of such bursts,
+    ("jumps", "f8"),  # and a fading sum of the value's changes across the pauses, in usual changes
 ]
 
-_BURST, _SILENCE, _PATIENCE, _RECENT = 10, 1.5, 3, 16
-# Seconds between messages that left together. A network's pace, so the one constant with a unit.
-_IN_TRANSIT = 0.002
-_BUSY, _SEAMLESS, _LEAST_BURSTS, _FADE = 0.02, 2.0, 6, 0.95
+# A burst is this many times as fast as the pace, after a silence this many times as long.
+_BURST, _SILENCE = 10, 1.5
+_PATIENCE = 3
+_RECENT = 16  # the holds that give the pace
+# A gateway's messages are under so many seconds apart, and take up under this share of the time.
+_IN_TRANSIT, _BUSY = 0.002, 0.02
+# It is known after so many bursts, if the value changes across a pause by under so many steps.
+_LEAST_BURSTS, _SEAMLESS = 6, 2.0
+_FADE = 0.95  # with each batch
 
 
 @compiled
 def spread(times: Floats, holds: Floats, queue: Record, spacing: float) -> None:
-    """Give a backlog the pace of the readings before it."""
+    """Change `holds` so that each burst after a silence has the pace of the readings before it."""
     silent = -1
     for k in range(min(holds.size, times.size - 1)):
         silence, pace = times[k + 1] - times[k], queue["pace"]
@@ -48,7 +54,10 @@ def spread(times: Floats, holds: Floats, queue: Record, spacing: float) -> None:
 
 @compiled
 def _pace(recent: Floats, spacing: float, interrupted: bool) -> float:
-    """0 for an irregular sensor, whose bursts are its own unless an interruption explains one."""
+    """The mean of the recent holds, or 0 for an irregular sensor, which may send bursts itself.
+
+    After an `interrupted` connection a burst is taken for a queue even so.
+    """
     if recent.size < 3:
         return spacing
     mean = recent.sum() / recent.size
@@ -57,7 +66,10 @@ def _pace(recent: Floats, spacing: float, interrupted: bool) -> float:
 
 @compiled
 def gateway_pace(values: Floats, silences: Floats, limit: float, queue: Record) -> float:
-    """The pace behind regular bursts across which the signal carries on, unlike a duty cycle's."""
+    """The sensor's true pace, if a gateway forwards its readings in regular bursts, and else 0.
+
+    Behind a gateway the signal carries on across each pause. On a duty cycle it does not.
+    """
     pauses, idle, busy = 0, 0.0, 0.0
     for silence in silences:
         if silence > limit:
@@ -80,7 +92,7 @@ def gateway_pace(values: Floats, silences: Floats, limit: float, queue: Record) 
 
 @compiled
 def _jumps(values: Floats, silences: Floats, limit: float) -> float:
-    """The value's changes across the pauses, in usual changes, on the axis where they are most."""
+    """The sum of the value's changes across the pauses, in usual changes, on the roughest axis."""
     most = 0.0
     for axis in range(values.shape[1]):
         across = within = 0.0

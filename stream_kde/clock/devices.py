@@ -1,11 +1,13 @@
 """A device's other fields show that a quiet one was not cut off.
 
-The device *went on* through a field's silence if it was never itself silent for a quarter of it.
-That counts only for a field that reports on change, which shows in quiet *spells*: silences through
-which the device went on, and which are far longer than the field's last. A field that is in every
-message, or on a slower clock, has such a spell only when its sensor is gone.
+If a plug's `power` is silent for an hour while its `voltage` keeps coming, the power has held. The
+device *went on* through a field's silence if it was never itself silent for a quarter of it.
 
-Messages are heard one by one and rows many at a time, to the same effect.
+That is evidence only for a field that reports on change: one that is in every message is missing
+only when its sensor is gone. So the field must often have quiet *spells*, which are silences that
+the device went on through and that are far longer than the field's previous one.
+
+`Device.vouches` takes messages one by one, and `Heard.vouches` gives the same for rows in bulk.
 """
 
 import math
@@ -25,15 +27,18 @@ _REMEMBERED = 64  # of a device's silences
 
 
 class Spells(msgspec.Struct, gc=False, array_like=True):
-    """One field's record."""
+    """How many readings one field has had, and how many quiet spells."""
 
-    silence: float = math.inf  # its latest
+    silence: float = math.inf  # the length of its latest
     readings: int = 0
     count: int = 0
 
 
 class Device(msgspec.Struct, gc=False, array_like=True):
-    """Its silences that no later one has outlasted, which give the longest since any time."""
+    """The device's silences that are longer than every later one, oldest first.
+
+    The longest silence since any time is then the first of these that ends after it.
+    """
 
     ends: list[float] = msgspec.field(default_factory=lambda: [-math.inf])
     lengths: list[float] = msgspec.field(default_factory=lambda: [math.inf])
@@ -43,7 +48,7 @@ class Device(msgspec.Struct, gc=False, array_like=True):
         return self.ends[-1]
 
     def vouches(self, field: Spells, before: float, stamp: float) -> bool:
-        """Hear a field at `stamp`. Whether its value held since `before`."""
+        """Note a field's reading at `stamp`. Returns whether its value held since `before`."""
         ends, silence, previous = self.ends, stamp - before, field.silence
         if stamp > ends[-1]:
             self._note(stamp, stamp - ends[-1])
@@ -57,7 +62,7 @@ class Device(msgspec.Struct, gc=False, array_like=True):
         return bool(_is_habit(field.count, field.readings))
 
     def hear(self, columns: list[Floats]) -> "Heard":
-        """Hear the times of its fields in a stretch of rows."""
+        """Note a stretch of rows, given as the times of each field's readings."""
         stamps, last, steps = columns[0], self.last, np.empty(columns[0].size)
         steps[0] = stamps[0] - last
         np.subtract(stamps[1:], stamps[:-1], out=steps[1:])
@@ -67,7 +72,8 @@ class Device(msgspec.Struct, gc=False, array_like=True):
             stamps = stamps[np.isfinite(stamps) & (stamps >= last)]
             steps = np.diff(stamps, prepend=last)
         earlier = Device(list(self.ends), list(self.lengths))
-        # Only the silences since a field's last reading will be asked for.
+        # Later calls ask only for the longest silence since some field's last reading, so the
+        # longest between each two of those readings is enough to remember.
         stops = stamps.searchsorted([times[-1] for times in columns], "right")
         for start, stop in pairwise(sorted({0, stamps.size, *stops.tolist()})):
             self._note(float(stamps[stop - 1]), float(steps[start:stop].max()))
@@ -97,6 +103,7 @@ class Heard(NamedTuple):
     def vouches(self, field: Spells, before: float, times: Floats) -> Flags:
         """For each of a field's readings, whether the value before it held."""
         last = self.earlier.last
+        # A field that is in every row has no spells.
         if not -math.inf < before < last and np.array_equal(times, self.stamps):
             field.readings += times.size
             tied = int(times.searchsorted(times[-1]))

@@ -36,9 +36,10 @@ RHYTHM = np.dtype([*_HOLDS, *bursts.QUEUE, *ordinary.LENGTHS, *outages.SUMMARY])
 
 # The spacing is an average over this many readings, or the pace of the last few if that is steady.
 _RECENT, _STEADY = 256, 16
-# Until time has moved, readings count equally, and for too little to matter afterwards.
+_END = 1e-4  # of a rest's length
+# The hold of each reading while all share one stamp: equal, and too short to matter later on.
 _INSTANT = 1e-12
-# A hold must move the clock, however long that has run, and must not vanish in single precision.
+# The least hold, as a share of the clock and in seconds: a smaller one would be lost in rounding.
 _ROUNDING, _SHORTEST = 4e-16, 1e-24
 
 
@@ -91,10 +92,18 @@ def weigh(
             *rows, own, clocks, ended, start, holds, rhythms, habits, remembered, window
         )
         if owed.size:
-            rests.append(Rests(stop, float(clocks[stop]), owed))
+            rests.append(Rests(stop, float(clocks[stop]), _with_ends(owed)))
             clocks[stop] += owed["length"][:, 0].sum()
         batches += 1
         edges[batches] = stop
+
+
+def _with_ends(rests: Records) -> Records:
+    """Split a brief end off each rest, so that a counter's rate through the rest comes out as 0."""
+    parts = rests.repeat(2, axis=0)
+    parts["length"] *= np.resize((1 - _END, _END), (len(parts), 1))
+    parts["start"][1::2] += parts["length"][::2]
+    return parts
 
 
 @compiled
@@ -113,7 +122,7 @@ def _weigh_ordinary(
 ) -> tuple[int, int, Floats, int, int]:
     """Carry on up to a batch with a silence to judge, if there is one.
 
-    Returns the batches and the readings that are done, and that batch's holds and range of marks.
+    Returns how many batches and readings are done, that batch's holds, and the range of its marks.
     """
     rhythm, size, start = rhythms[0], times.size, edges[batches]
     if not batches:
@@ -207,7 +216,7 @@ def _weigh_long(
         holds[k] = pace
     _share(holds, times[start:], clocks[start:], ended[start:], rhythm, math.inf)
     for k in range(start, stop if pace else start):
-        ended[k] = False  # a gateway's pauses are shorter than they look, but no outages
+        ended[k] = False  # a gateway's pauses are no outages
     _note_spacing(clocks, start, stop, rhythm)
     return remembered, owed
 
@@ -241,12 +250,15 @@ def _end_at_marks(
 def _share(
     holds: Floats, times: Floats, clocks: Floats, ended: Flags, rhythm: Record, most: float
 ) -> None:
-    """Move the clock on by each stamp's hold, in equal parts for its readings."""
+    """Move the clock on by each stamp's hold, in equal parts for the readings that share it.
+
+    An unknown hold is guessed, and is no longer than `most`. `ended` notes where outages began.
+    """
     for hold in holds[: 0 if rhythm["guess"] else holds.size]:
         if hold > 0:
             rhythm["guess"] = min(rhythm["guess"] or hold, hold)
     first, clock = 0, clocks[0]
-    # A bound for the whole batch, so that each sum need not wait for the one before to give it.
+    # For speed, holds are first compared with a least hold that is safe for the whole batch.
     span = times[min(holds.size, times.size - 1)] - times[0]
     least = _least_hold(2 * (clock + abs(span)))
     for k in range(holds.size):
@@ -254,7 +266,7 @@ def _share(
         if hold == 0 and k + 1 < holds.size:
             continue
         if hold == 0:
-            # A stamp with more readings than a batch cannot wait to learn how long it lasts.
+            # This stamp goes on into the next batch, so its readings get what the last such did.
             each = rhythm["tied_share"] or _INSTANT
             rhythm["tied"] += count
             rhythm["tied_time"] += count * each

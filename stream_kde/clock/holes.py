@@ -12,18 +12,19 @@ from stream_kde.clock.rows import HUGE
 from stream_kde.clock.steps import extreme_steps
 from stream_kde.jit import compiled
 
-# A hole is a silence of this many usual steps. So many are remembered, by their length over age.
+# A hole is a silence of this many usual steps. So many are remembered: the longest for their age.
 WIDE, _HOLES = 16, 32
 
 
 @compiled
 def has_hole(longest: float, span: float, rows: int) -> bool:
+    """Whether the longest step of rows that cover `span` is a hole, beside their other steps."""
     return longest * (rows - 2) > WIDE * (span - longest) > 0
 
 
 @compiled
 def with_holes(holes: Floats, values: Floats, times: Floats, start: int, stop: int) -> Floats:
-    """With those among some sorted rows, which reach back over marks to the last reading."""
+    """Add the holes among some sorted rows. A hole starts at a reading, never at a mark."""
     longest, span = extreme_steps(times, start, stop)[1], times[stop - 1] - times[start]
     if not has_hole(longest, span, stop - start):
         return holes
@@ -46,7 +47,7 @@ def with_holes(holes: Floats, values: Floats, times: Floats, start: int, stop: i
 
 @compiled
 def remembered(holes: Floats, now: float) -> Floats:
-    """Works in place, and keeps their order."""
+    """Drop the holes that are shortest for their age, until few enough are left. Works in place."""
     count = len(holes)
     while count > _HOLES:
         least, weakest = math.inf, 0

@@ -7,9 +7,9 @@ The model has two levels.
    multiplies the habit's odds by 0.1 + 0.9 × the sign's likelihood ratio. Each axis is weighed on
    its own, and the likeliest habit of any axis counts.
 2. **A silence** of such a sensor is a rest if it shows the sign and is not too long. Once three
-   rests are known, the odds fall with the square of its length over theirs, and no sign can make up
-   for that: an outage that begins during a rest shows the sign too. Until then they fall with its
-   length over that of ordinary silences, and a strong sign can.
+   rests are known, its odds fall with its length over theirs, and no sign can make up for that,
+   because an outage that begins during a rest shows the sign too. Until then they fall with its
+   length over that of ordinary silences, and a strong sign can make up for it.
 
 A silence counts as a rest if that is more likely than not. Silences are remembered, and judged
 again as the evidence grows. For example, a tank's first stop is left out, and is *given back*, or
@@ -49,17 +49,24 @@ SUMMARY = [
     ("old_doubt_time", "f8"),  # and when that was last added to
 ]
 
-# Each habit's odds before any silence. One silence can prove either of the first two.
+# The next three have a number for each habit, in the order of `signs`.
+# Its odds before any silence. A single silence can prove either of the first two.
 _PRIOR_ODDS = 1 / 16, 1 / 16, 1 / 100, 1 / 100
 # A sensor with a deadband falls silent this much more often if it rests. That decides where the
 # values cannot, as for a switch with three positions.
 _MORE_OFTEN = 1.5, 1.0, 1.0, 1.0
+# The signs assume that an outage begins at a random moment. A logger's nightly sleep does not, nor
+# does a link that flickers, so the evidence from a silence that repeats another is divided by this.
+_IF_REPEATED = 1.0, 20.0, math.inf, math.inf
 _RESTS = 0.9  # the share of rests among the long silences of a sensor with a habit
-_MOST_EVIDENCE = 16.0  # for a habit or against it, so that a sensor can change its ways
-_LONGER = 6  # a silence this many times as long as the other rests is as likely an outage
-_DOUBTFUL = 0.2  # the probability of having counted a silence wrongly
+_MOST_EVIDENCE = 16.0  # a cap on the log odds either way, so that a sensor can change its habits
+_LONGER = 6  # a silence this many times as long as the other rests has even odds
+_DOUBTFUL = 0.2  # a silence is doubtful if it is more likely than this to be counted wrongly
 _REMEMBERED = 32
 _HOUR, _DAY = 3600, 86_400
+# A sensor that is heard for less than this share of the time, in at least so many bursts, whose
+# silences have quartiles this factor apart, is always in doubt.
+_HARDLY_HEARD, _BURSTS, _IRREGULAR = 0.01, 4, 1.1
 _MATTERS = 0.1  # the share of the time in doubt beyond which no answer is settled
 
 
@@ -103,19 +110,15 @@ def judge(
         silence = silences[old + new, 0]
         silence["start"], silence["length"] = times[row], holds[row]
     for axis, habit in enumerate(habits):
-        _weigh_signs(axes[axis], rows, silences, axis, habit["on_change"], habit["evidence"])
+        _weigh_signs(axes[axis], rows, silences, axis, habit)
 
     owed, count, now = np.empty_like(remembered), 0, times[holds.size - 1]
     for index, rest in enumerate(_probabilities(silences, habits, rhythm)):
         silence = silences[index, 0]
         if index >= old and rest <= 0.5:
             holds[rows[index - old]] = UNKNOWN
-        if (
-            index < old
-            and rest > 0.5
-            and not silence["counted"]
-            and silence["start"] > now - window
-        ):
+        was_left_out = index < old and not silence["counted"]
+        if was_left_out and rest > 0.5 and silence["start"] > now - window:
             _copy(silences[index], owed[count])
             count += 1
         silence["counted"] |= rest > 0.5
@@ -125,33 +128,24 @@ def judge(
 
 @compiled
 def _weigh_signs(
-    batch: signs.Axis,
-    rows: Integers,
-    silences: Records,
-    axis: int,
-    on_change: bool,
-    evidence: Floats,
+    batch: signs.Axis, rows: Integers, silences: Records, axis: int, habit: Record
 ) -> None:
-    waking = signs.share_waking(batch)
+    """Add one axis's evidence from the last of the silences, which began at `rows`."""
+    waking, evidence = signs.share_waking(batch), habit["evidence"]
     for new, row in enumerate(rows):
         index = len(silences) - rows.size + new
-        earlier, ratios = (
-            silences[max(index - _REMEMBERED, 0) : index],
-            silences[index, axis]["ratios"],
-        )
-        silences[index, axis]["level"] = batch.levels[row]
-        if on_change:
+        earlier = silences[max(index - _REMEMBERED, 0) : index]
+        silences[index, axis]["level"], ratios = batch.levels[row], silences[index, axis]["ratios"]
+        if habit["on_change"]:
             ratios[ON_CHANGE] = signs.on_change(batch, row, silences[index, 0]["length"])
         ratios[SWITCHED_OFF] = signs.switched_off(batch, row)
         ratios[SETTLED] = signs.settled(batch, row, waking)
         ratios[SAME_PLACE] = signs.same_place(batch, row, earlier[:, axis])
-        # The last two signs assume that an outage begins at a random moment. That is false of a
-        # logger's nightly sleep and of a link that flickers, so such repeats prove nothing.
-        repeated = _is_daily(silences[index, 0], earlier[:, 0])
+        repeats = _is_daily(silences[index, 0], earlier[:, 0]) or signs.has_stayed(batch, rows, new)
         for sign in range(SIGNS):
             factor = _MORE_OFTEN[sign] * (1 - _RESTS + _RESTS * ratios[sign])
-            if sign >= SETTLED and factor > 1 and (repeated or signs.has_stayed(batch, rows, new)):
-                continue
+            if repeats and factor > 1:
+                factor = max(factor / _IF_REPEATED[sign], 1.0)
             total = evidence[sign] + math.log(factor)
             evidence[sign] = min(max(total, -_MOST_EVIDENCE), _MOST_EVIDENCE)
 
@@ -159,12 +153,10 @@ def _weigh_signs(
 @compiled
 def _is_daily(silence: Record, earlier: Records) -> bool:
     """Whether a silence of about this length began at about this time on an earlier day."""
-    for j in range(earlier.size):
-        since, ratio = (
-            silence["start"] - earlier[j]["start"],
-            silence["length"] / earlier[j]["length"],
-        )
-        if since > _DAY / 2 and 0.5 < ratio < 2 and (since + _HOUR) % _DAY < 2 * _HOUR:
+    for other in earlier:
+        since = silence["start"] - other["start"]
+        alike = 0.5 < silence["length"] / other["length"] < 2
+        if alike and since > _DAY / 2 and (since + _HOUR) % _DAY < 2 * _HOUR:
             return True
     return False
 
@@ -186,7 +178,8 @@ def _probabilities(silences: Records, habits: Records, rhythm: Record) -> Floats
     rhythm["longest_rest"], probabilities = _LONGER * third, np.empty(len(silences))
     for index, silence in enumerate(silences):
         if third:
-            odds, strongest = (_LONGER * third / silence[0]["length"]) ** 2, 1.0
+            shortness = _LONGER * third / silence[0]["length"]
+            odds, strongest = shortness * max(shortness, 1.0), 1.0
         else:
             odds, strongest = _LONGER * rhythm["limit"] / silence[0]["length"], math.inf
         probabilities[index] = _probability(silence, beliefs, odds, strongest)
@@ -227,9 +220,18 @@ def _copy(source: Records, target: Records) -> None:
         target[axis] = source[axis]
 
 
-def doubt_since(start: float, remembered: Records, rhythm: Record) -> Doubt:
+def doubt_since(start: float, remembered: Records, rhythm: Record, span: float) -> Doubt:
+    """The doubt about the silences from `start` on, in a record that is `span` seconds long."""
     seconds = left_out = float(rhythm["old_doubt"]) if rhythm["old_doubt_time"] >= start else 0.0
+    outages = []
     for began, length, counted, doubtful, *_ in remembered[:, :1].ravel().tolist():
+        outages += [] if counted else [length]
         if doubtful and began >= start:
             seconds, left_out = seconds + length, left_out + length * (not counted)
+    # A sensor that is hardly ever heard may be woken by events, whatever its values show. On a duty
+    # cycle its silences would all be alike, and it would not matter to the distribution.
+    if len(outages) >= _BURSTS and rhythm["clock"] < _HARDLY_HEARD * span:
+        shorter, longer = np.quantile(outages, (0.25, 0.75))
+        if longer > _IRREGULAR * shorter:
+            return Doubt(span, span)
     return Doubt(seconds, left_out)

@@ -1,4 +1,4 @@
-"""Stamps are saved in a fraction of their size, with no loss: their steps are much alike."""
+"""Compresses stamps for saving, with no loss. They shrink well, since their steps are alike."""
 
 import zlib
 
@@ -6,11 +6,11 @@ import numpy as np
 
 from stream_kde.arrays import Floats
 
-_FEWEST = 100  # numbers that are worth the time
+_FEWEST = 100  # fewer numbers than this are not worth compressing
 
 
 def packed(numbers: Floats) -> np.ndarray:
-    """As bytes: the steps between the numbers' bits, a byte's place at a time, compressed."""
+    """Take the differences of the floats as integers, group their bytes by place, and deflate."""
     if numbers.size < _FEWEST:
         return numbers
     steps = np.diff(numbers.T.ravel().view(np.int64), prepend=0)

@@ -1,4 +1,4 @@
-"""Rounds of arrivals: how long rows wait after one, and the quick way through those in order."""
+"""How many rows `order` keeps waiting, and its fast path for rounds that arrive in order."""
 
 import numpy as np
 
@@ -8,10 +8,11 @@ from stream_kde.clock.steps import extreme_steps
 from stream_kde.jit import compiled
 
 ROUND = 256
-# Rows that wait: at least, just after a pause, and at most. The excess fades by the round.
+# How many rows wait: at least, just after a pause (which a backlog may yet fill), and at most.
+# The number falls by `_FADE` with each round.
 DEPTH, _AFTER_PAUSE, MOST = 500, 8192, 1 << 16
 _FADE = 7 / 8
-# Pauses are the sensor's habit, and nothing to wait for, once this many are remembered.
+# Once a fading count of pauses is this high, they are the sensor's habit and no backlog is awaited.
 _HABITUAL, _PAUSE_FADE = 3, 0.98
 
 
@@ -32,7 +33,10 @@ def calm_rounds(
     coarse: bool,
     final: bool,
 ) -> tuple[int, int, float, float, Floats]:
-    """The end of the rounds in order, how many rows they let go, and the three as they then are."""
+    """Pass over the rounds from `start` on that are in order and hold no repeat.
+
+    Returns where they end, how many rows may be placed, and the new `depth`, `pauses` and `holes`.
+    """
     ready = 0
     while start + (1 if final else ROUND) <= times.size:
         first, stop = max(start - 1, 0), min(start + ROUND, times.size)
@@ -49,7 +53,7 @@ def calm_rounds(
 
 @compiled
 def _twins(values: Floats, times: Floats, start: int, stop: int) -> int:
-    """How many rows look like the one before them."""
+    """How many rows have the stamp and the first value of the row before them."""
     count, one = 0, np.uint64(1)
     for i in range(np.uint64(start), np.uint64(stop - 1)):
         count += (times[i + one] == times[i]) & (values[i + one, 0] == values[i, 0])
@@ -58,7 +62,7 @@ def _twins(values: Floats, times: Floats, start: int, stop: int) -> int:
 
 @compiled
 def deepened(longest: float, span: float, depth: float, pauses: float) -> tuple[float, float]:
-    """After a round with this longest step. A pause is a silence longer than all the rest of it."""
+    """The new `depth` and `pauses` after a round. A pause is a step of over half its `span`."""
     found = longest > span / 2
     pauses = pauses * _PAUSE_FADE + found
     least = _AFTER_PAUSE if found and pauses < _HABITUAL else DEPTH

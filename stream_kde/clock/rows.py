@@ -11,9 +11,9 @@ HUGE = 1e150
 
 # A mark is a row with one of these for a value.
 MISSING = -1.0123e300  # the sensor had no value at this stamp
-OFFLINE = -1.0234e300  # the same, but told as it happens, so no earlier than the latest reading
+OFFLINE = -1.0234e300  # the same, from a last will: it is moved up to the latest reading's stamp
 UNHEARD = -1.0345e300  # nobody was listening from here on, which matters if the silence is long
-ALIVE = -1.0456e300  # it would have reported a change, so this silence is a hold
+ALIVE = -1.0456e300  # the sensor would have reported a change, so this silence is a hold
 
 
 class Rows(NamedTuple):

@@ -37,9 +37,9 @@ class Axis(NamedTuple):
     levels: Floats
     steps: Floats  # the size of each change of level, with zeros after the last
     weights: Floats  # each ordinary reading's hold over their mean hold, and 0 for the others
-    ordinary: int  # how many readings are
-    spacing: float  # their mean hold
-    step: float  # their mean step
+    ordinary: int  # how many readings are ordinary,
+    spacing: float  # their mean hold,
+    step: float  # and their mean step
     spread: float  # the range of the levels
 
 
@@ -86,7 +86,7 @@ def reports_on_change(axis: Axis, so_far: bool) -> bool:
 
 @compiled
 def on_change(axis: Axis, k: int, silence: float) -> float:
-    """How much more often a step of about this size is an ordinary one than an outage's."""
+    """How much more common a step of this size is between ordinary readings than across outages."""
     across = max(axis.steps[k], axis.step)
     low, high = across / _ALIKE if across > _ALIKE * axis.step else 0.0, across * _ALIKE
     # Outages are mimicked by pairs of readings that far apart: at three lags, as cycles fit some.
@@ -119,6 +119,7 @@ def settled(axis: Axis, k: int, chance: float) -> float:
 
 @compiled
 def share_waking(axis: Axis) -> float:
+    """The share of the ordinary time at which a calm signal is about to move fast."""
     weight = 0.0
     for k in range(2, axis.weights.size):
         weight += axis.weights[k] * _wakes(axis.steps, k)
@@ -127,7 +128,10 @@ def share_waking(axis: Axis) -> float:
 
 @compiled
 def same_place(axis: Axis, k: int, earlier: Record) -> float:
-    """A rest begins near an `earlier` silence's level or, as often as near any one, anywhere."""
+    """A rest is expected near the level of any `earlier` silence, or at a new level.
+
+    The new level counts as one more of them: after three silences its probability is a quarter.
+    """
     if axis.steps[k] > _FAR * max(axis.step, axis.steps[k + 1]):
         return 0.0
     level, reach, near = axis.levels[k], _NEAR * axis.spread, 0
@@ -143,7 +147,7 @@ def has_stayed(axis: Axis, rows: Integers, index: int) -> bool:
     for k in range(rows[index - 1] if index else 0, rows[index]):
         if abs(axis.levels[k] - level) > reach:
             return False
-    return True
+    return index > 0
 
 
 @compiled
@@ -154,6 +158,7 @@ def _wakes(steps: Floats, k: int) -> bool:
 
 @vectorised
 def _share_near(axis: Axis, level: float, reach: float) -> float:
+    """The share of the ordinary time that is spent within `reach` of a level."""
     levels, weights, weight = axis.levels, axis.weights, 0.0
     for k in range(weights.size):
         weight += weights[k] * (abs(levels[k] - level) <= reach)
@@ -174,5 +179,5 @@ def _share_moved(axis: Axis, lag: int, low: float, high: float) -> float:
 
 @compiled
 def _share(count: float, total: float) -> float:
-    """Never 0, since what has not been seen may still happen."""
+    """A share that is never 0, since what has not been seen may still happen."""
     return (count + 0.25) / (total + 0.5)

@@ -19,7 +19,7 @@ from stream_kde.state import duplicate
 
 __all__ = ["Held", "Timeline"]
 
-# The kind of mark that gives, in place of a time, the offset of the readings after it.
+# One more kind of mark. In place of a time it has the clock offset of the readings after it.
 _OFFSET = 0.0
 # Large enough to hide Python's overhead, small enough for the processor's cache.
 _CHUNK = 1 << 17
@@ -29,8 +29,8 @@ _SIDES: Final = "left", "right"
 class Timeline(msgspec.Struct):
     """Screens readings, and keeps those that wait for their place or for their batch.
 
-    Its counts and times cover every reading only once it is settled. It replaces its arrays and
-    never writes to them, or to those that it is given.
+    Readings that still wait are in its counts and times only after `settle`. It replaces its arrays
+    and never writes to them, or to those that it is given, so a shallow copy is a snapshot.
     """
 
     values: np.ndarray
@@ -44,8 +44,8 @@ class Timeline(msgspec.Struct):
     max_hold: float
     low: float
     high: float
-    placed: int = 0  # the first rows, which are readings at their final times
-    marked: bool = False  # whether there may be marks among the others
+    placed: int = 0  # how many rows are readings at their final times; the rest wait in `order`
+    marked: bool = False  # whether there may be marks among the rest
     untimed: bool = False  # whether the stamps are times of arrival
     latest: float = -math.inf  # the stamp that came last
     readings: int = 0
@@ -99,10 +99,10 @@ class Timeline(msgspec.Struct):
         return missing if missing > 1e-9 * (end - start) + 64 * math.ulp(end) else 0.0
 
     def doubt(self, start: float) -> outages.Doubt:
-        """Of the silences since `start`. `max_hold` leaves no doubt."""
-        if self.max_hold:
+        """The silences since `start` that could be rests or outages. `max_hold` leaves none."""
+        if self.max_hold or self.oldest is None or self.newest is None:
             return outages.Doubt(0.0, 0.0)
-        return outages.doubt_since(start, self.silences, self.rhythm[0])
+        return outages.doubt_since(start, self.silences, self.rhythm[0], self.newest - self.oldest)
 
     def batches(self, values: Floats, times: Floats, nan_is_gap: bool) -> Iterator[Held]:
         """Like `push`, a chunk at a time. Readings that need no change are not even copied."""
@@ -134,7 +134,7 @@ class Timeline(msgspec.Struct):
         return timeline
 
     def packed(self) -> Self:
-        """A copy that is fit only to be saved, and then unpacked."""
+        """A copy with its stamps compressed, for saving. It needs `unpack` before any other use."""
         timeline = self.copy()
         timeline.times, timeline.order.landmarks = packed(self.times), packed(self.order.landmarks)
         return timeline
@@ -144,7 +144,7 @@ class Timeline(msgspec.Struct):
         self.order.landmarks = unpacked(self.order.landmarks, 2 + self.dimensions)
 
     def settled(self) -> Self:
-        """A copy for its counts."""
+        """A copy whose counts include the readings that wait. It is fit for nothing else."""
         timeline = self.copy()
         timeline._ordered(Rows(timeline.values, timeline.times), final=True)
         return timeline
@@ -188,7 +188,7 @@ class Timeline(msgspec.Struct):
         return Rows(values, np.concatenate((self.times, times)))
 
     def _take(self, rows: Rows, nan_is_gap: bool) -> Held | None:
-        """The rows are those that wait, and then new ones."""
+        """Screen, order and weigh. `rows` are those that wait, followed by the new ones."""
         kept, limits = self.times.size, (self.low, self.high)
         if screening.all_good(*rows, kept, *limits):
             self.latest = float(rows.times[-1]) if rows.size > kept else self.latest
@@ -208,7 +208,7 @@ class Timeline(msgspec.Struct):
         return self._weigh(self._ordered(rows, final=False), False)
 
     def _ordered(self, rows: Rows, final: bool) -> Rows:
-        """The same rows, with those that have found their place moved up to the others."""
+        """The rows after a turn of `order`: first all that are placed, then those that wait."""
         before, order = self.placed, self.order
         order.coarse |= self.untimed
         if not order.is_due(rows.size - before, final):
@@ -236,7 +236,7 @@ class Timeline(msgspec.Struct):
         return rows
 
     def _unmarked(self, rows: Rows) -> Rows:
-        """Note the first mark of each kind after each reading, and return the readings."""
+        """Move the marks among placed rows to `marks`. A silence keeps its first of each kind."""
         readings = rows.readings
         index, marks = self.placed - 1 + readings.cumsum()[~readings], rows.only(~readings)
         table = np.column_stack((index, marks.values[:, 0], marks.times))[index >= 0]
@@ -246,6 +246,7 @@ class Timeline(msgspec.Struct):
         return rows.only(readings)
 
     def _weigh(self, rows: Rows, final: bool) -> Held | None:
+        """Hand on the whole batches among the placed rows, and keep the other rows."""
         self.values, self.times = rows
         if self.placed < (1 if final else holds.BATCH + holds.LOOKAHEAD):
             if rows.times.base is not None:
@@ -271,6 +272,7 @@ class Timeline(msgspec.Struct):
             index, _, shifts = self._offsets.T
             if shifts.any():
                 offsets = shifts[index.searchsorted(np.arange(used)) - 1]
+            # A backlog's times go back. They are made to stand still, and `offsets` has the rest.
             if times[0] < self.reached or (times[1:] < times[:-1]).any():
                 stamps, times = times, np.maximum.accumulate(times).clip(self.reached)
                 offsets = times - stamps + (0.0 if offsets is None else offsets)
@@ -288,7 +290,7 @@ class Timeline(msgspec.Struct):
 
 
 def _with_rests(held: Held, rests: list[holds.Rests]) -> Held:
-    """Each rest that is given back becomes a row with its own stamp, between two batches."""
+    """Put the rests that are given back between the batches, as rows with their own stamps."""
     silences = np.concatenate([each.silences for each in rests])
     rows = np.concatenate([np.full(len(each.silences), each.row) for each in rests])
     lengths = [each.silences["length"][:, 0] for each in rests]

@@ -36,8 +36,7 @@ def test_each_kind_of_sensor_is_weighed_rightly_or_in_doubt(name):
         doubt = timeline.doubt(-np.inf).share(found.sum())
         wrong += not doubt and found.sum() != pytest.approx(holds.sum(), rel=0.1)
         doubted += doubt > 0
-    # A logger that falls asleep at exactly 0 every night passes for a load that switches off.
-    assert wrong <= 2 * (name == "sleeping logger")
+    assert wrong == 0
     assert doubted <= 8
 
 
@@ -123,3 +122,33 @@ def test_a_plug_that_was_known_to_rest_in_an_older_state_still_is():
         kde.update_many(values[4000:4200], later)
         added = kde.estimate().excluded - before.excluded
         assert added == pytest.approx(100_000 + times[4140] - times[4139], abs=10)
+
+
+def test_a_scales_first_days_are_in_doubt():
+    for days in 2, 3:
+        assert fitted(*silences.scale(rng(1), days)[:2]).estimate().doubtful > 0.5
+
+
+@pytest.mark.parametrize(("jitter", "in_doubt"), [(0.5, True), (0.01, False)])
+def test_rare_bursts_that_show_no_sign_are_in_doubt_unless_they_are_on_a_timer(jitter, in_doubt):
+    values = rng(0).normal(rng(1).uniform(100, 800, 60).repeat(20), 0.3)
+    holds = np.ones(values.size)
+    holds[19::20] = 30_000 * rng(2).uniform(1 - jitter, 1 + jitter, 60)
+    estimate = fitted(values, holds.cumsum() - holds).estimate()
+    assert (estimate.observed, estimate.doubtful > 0) == (pytest.approx(values.size), in_doubt)
+
+
+def test_a_logger_that_sleeps_while_a_pump_is_off_was_out():
+    times = np.arange(0.0, 30 * DAY, 60)
+    times = times[abs(times % DAY - DAY / 2) < DAY / 4]
+    running = times % DAY < DAY * rng(0).uniform(0.5, 0.65, 30).repeat(times.size // 30)
+    assert fitted(100.0 * running, times).estimate().observed == pytest.approx(60 * times.size)
+
+
+def test_a_counters_rate_is_zero_through_the_rests_that_are_given_back():
+    holds = np.ones((6, 1500))
+    holds[:, [300, 600, 900]], holds[:, -1] = 100, rng(0).uniform(20_000, 40_000, 6)
+    times = holds.cumsum() - holds.ravel()
+    estimate = fitted(np.arange(holds.size) * 1.0, times, counter=True).estimate()
+    assert estimate.excluded == 0
+    assert estimate.share(0, 0.001) == pytest.approx(holds[:-1, -1].sum() / times[-1], abs=0.01)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Feed:
-    """NaN is a gap. `note(kind)` hears of each stamp that is not believed."""
+    """A NaN value is a gap. `note` is called with the reason whenever a stamp is not believed."""
 
     __slots__ = (
         *("_device", "_estimators", "_future", "_newest", "_note", "_observers", "_sinks"),
@@ -101,7 +101,10 @@ class Feed:
         self._newest, self.disordered = max(self._newest, last), True
 
     def interrupt(self, time: float, certain: bool) -> None:
-        """Readings stopped at this arrival time: for `certain`, or unless a backlog follows."""
+        """Say that readings stopped at this arrival time.
+
+        It is `certain` after a last will. If only we were away, a backlog may yet fill the gap.
+        """
         if self.arrival.stamp > -math.inf:
             stamp = self.arrival.stamp_at(time)
             if self.arrival.by_exception:

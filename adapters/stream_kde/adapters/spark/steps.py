@@ -21,7 +21,7 @@ _SPARSER = 1.5  # a run that is one of two shares has steps twice as long
 
 
 def with_steps_restored(parts: Iterable[Columns]) -> Iterator[Columns]:
-    """Of one source's rows in order of `time`, where `row` rises in the order of storage."""
+    """Reorder one source's rows. They come sorted by `time`, and `row` gives their stored order."""
     waiting, size = list[Columns](), 0
     for part in parts:
         waiting.append(part)
@@ -39,7 +39,7 @@ def with_steps_restored(parts: Iterable[Columns]) -> Iterator[Columns]:
 
 
 def in_order(columns: Columns, newest: float) -> Columns:
-    """Of a micro-batch in the order of its arrival, after rows up to `newest`."""
+    """Sort a micro-batch, but for a clock's steps. Earlier ones reached the time `newest`."""
     times = columns["time"]
     back = np.flatnonzero(times[1:] < times[:-1])
     if back.size == 1 and times[back[0] + 1] < newest <= times[0]:

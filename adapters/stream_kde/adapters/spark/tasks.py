@@ -47,7 +47,7 @@ class _Saved(msgspec.Struct):
 
 
 def whole_groups(settings: Settings, frames: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    """Of a partition that is sorted by source and time. One frame is in memory at a time."""
+    """The reports of a batch's partition, which is sorted by source and time and read in pieces."""
 
     def rows() -> Iterator[Row]:
         for source, parts in groupby(_by_source(frames), itemgetter(0)):
@@ -66,7 +66,7 @@ def continued_group(
     frames: Iterable[pd.DataFrame],
     state: GroupState,
 ) -> Iterator[pd.DataFrame]:
-    """Of one source's rows in one micro-batch, which come in any order."""
+    """Add one source's rows of a micro-batch, in any order, to its state, and give its reports."""
     if state.hasTimedOut:
         state.remove()
         return

@@ -1,4 +1,4 @@
-"""Gives each topic's group the messages that say whether its device is there."""
+"""Copies each last will, or other word of a device's availability, to its topics' groups."""
 
 from urllib.parse import unquote
 
@@ -16,7 +16,7 @@ def with_wills(messages: DataFrame) -> DataFrame:
     """Adds a `copy` of each such message for every other source under its device."""
     sources = messages.select("source").distinct()
     under = sources.withColumn("device", sql.explode(sql.expr(_DEVICES)))
-    # If it passed for deterministic, Spark would call it again for the test of its result.
+    # Spark would call a deterministic function twice: for the column, and for the filter on it.
     device = sql.pandas_udf(_devices, "string").asNondeterministic()("topic", "payload")
     short = messages.where(sql.length("payload") <= LONGEST).drop("source")
     wills = short.withColumn("device", device).where("device is not null")
