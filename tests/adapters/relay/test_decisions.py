@@ -6,6 +6,7 @@ from datetime import datetime
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from support import sparkplug
 from support.promises import errors_of_mask, worst_errors
 
 from stream_kde.adapters.cli import main
@@ -135,7 +136,7 @@ def test_what_cannot_be_judged_goes_whole_and_is_named(relayed):
     assert "'chatty': its field 'mode' keeps changing" in relayed.said
 
 
-@pytest.mark.parametrize("end", [("pump/status", "offline"), ("pump/flow", "{}")])
+@pytest.mark.parametrize("end", [("pump/status", "offline"), ("pump/flow", {})])
 def test_a_devices_last_reading_goes_before_its_end_and_its_next_at_once(relayed, end):
     flows = [(time, "pump/flow", "5") for time in range(10)]
     sent = relayed([*flows[:5], (4.5, *end), *flows[5:]])
@@ -173,6 +174,44 @@ def test_a_table_gives_its_own_rows_under_its_own_header(tmp_path):
     assert (errors_of_mask(values, times, sent, DAY) <= PROMISED).all()
     assert f"Sent {len(written)} of 4,320 messages" in result.stderr
     assert len(written) < 4320 / 5
+
+
+@pytest.mark.parametrize(
+    "line", ['{{"ts": {0}, "level": {1}}}', "tank,site=a level={1} {0}"], ids=["json", "influx"]
+)
+def test_lines_that_are_messages_are_written_as_they_stand(tmp_path, line):
+    times = np.arange(0, 2 * DAY, 60)
+    values = (9 + np.sin(times / 9000)).round(1)
+    lines = [line.format(START + time, value) for time, value in zip(times, values, strict=True)]
+    (tmp_path / "in.txt").write_text("\n".join(lines))
+    written = command(tmp_path / "in.txt", "-o", "-").stdout.splitlines()
+    sent = np.isin(lines, written)
+    assert len(written) == sent.sum() < len(lines) / 10
+    assert (errors_of_mask(values, times, sent, DAY) <= PROMISED).all()
+
+
+def test_no_message_is_left_behind_when_a_topic_turns_out_to_have_several_senders(relayed):
+    bodies = [{"id": 1 + time // 3 % 2, "x": 20 + 9 * (time // 3 % 2)} for time in range(600)]
+    sent = relayed([(time, "t", body | {"ts": START + time}) for time, body in enumerate(bodies)])
+    for sender in 1, 2:
+        stamps = [body["ts"] for _, _, body in sent if body["id"] == sender]
+        assert stamps == sorted(stamps)
+    assert len(sent) < 300
+
+
+def test_sparkplug_is_never_thinned(tmp_path):
+    messages = [
+        Message(
+            f"spBv1.0/plant/{'NDATA' if n else 'NBIRTH'}/node",
+            sparkplug.payload(START + n, sparkplug.metric(5, "Flow")),
+            START + n,
+        )
+        for n in range(30)
+    ]
+    (tmp_path / "in.log").write_bytes(written := b"".join(map(log_line, messages)))
+    result = command(tmp_path / "in.log", "-o", "-")
+    assert result.stdout_bytes == written
+    assert "batches, or Sparkplug" in result.stderr
 
 
 def test_mistakes_are_named_and_cost_no_file(tmp_path):

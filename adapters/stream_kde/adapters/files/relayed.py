@@ -1,19 +1,22 @@
 """A recording through the relay, on recorded time. What would have been sent is written out."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from stream_kde.adapters.decoding.decoder import Decoder
+from stream_kde.adapters.decoding.influx import point_of
 from stream_kde.adapters.decoding.payload import RefusedError
-from stream_kde.adapters.files.account import FileError
+from stream_kde.adapters.files.account import FileError, ReadSummary
+from stream_kde.adapters.files.decoded import new_decoder
+from stream_kde.adapters.files.documents import JsonLines
 from stream_kde.adapters.files.log import GAP_TOPIC, Gap, log_line
 from stream_kde.adapters.files.recording import Recording
 from stream_kde.adapters.names import OUTPUT_PREFIX
 from stream_kde.adapters.readings import Delivery, Found, Message, Value
 from stream_kde.adapters.relay.decisions import Contents, Relay
+from stream_kde.adapters.settings import Settings
 
 Write = Callable[[bytes], object]
 # A message, what was found in it, and its arrival; or the time at which messages stopped coming.
@@ -25,23 +28,33 @@ class _RowContents(NamedTuple):
     rest: Sequence[tuple[str, object]]
     batched: bool = False
     gone: Sequence[str] = ()
+    revision: object = None
 
 
 def relay_recording(recording: Recording, write: Write) -> Relay:
-    """A log's messages are written with the times at which they would have gone."""
-    relay, now = Relay(recording.settings), -math.inf
+    """Rows are written as they stand. A log's messages get the times at which they would go."""
+    settings, now = recording.settings, -math.inf
+    if table := recording.table:
+        write(table.sheet.header())
+        steps = _rows(recording)
+    elif lines := recording.lines:
+        steps = _decoded(lines.messages(), settings := lines.settings, is_log=False)
+    elif recording.is_log:
+        steps = _decoded(recording.events(), settings, is_log=True)
+    else:
+        raise FileError("the file holds several tables; save one alone, or name it with --sheet")
+    relay, has_no_topics = Relay(settings), not recording.is_log
 
     def write_going(time: float) -> None:
-        for each in relay.going:
-            payload = each.payload or b""
-            if recording.is_log:
-                payload = log_line(Message(each.topic, payload, time, each.retain), each.qos)
-            write(payload)
+        for message in relay.going:
+            write(_written(recording, message, time))
+            relay.total.bytes_out -= len(message.topic) * has_no_topics
         relay.going.clear()
 
-    for step in _messages(recording) if recording.is_log else _rows(recording, write):
+    for step in steps:
         now = step[-1]
-        while (due := relay.next_due) <= now and recording.is_log:  # as the service's timer would
+        # Only a log has arrivals. Other readings hold from their own times, whenever they are sent.
+        while recording.is_log and (due := relay.next_due) <= now:
             relay.advance(due)
             write_going(due)
         if isinstance(step, Gap):
@@ -50,33 +63,43 @@ def relay_recording(recording: Recording, write: Write) -> Relay:
             write(log_line(Message(GAP_TOPIC, b"", now)))
         else:
             relay.take(*step)
+            relay.total.bytes_in -= len(step[0].topic) * has_no_topics
             write_going(now)
     relay.interrupt(now)
     write_going(now)
     return relay
 
 
-def _messages(recording: Recording) -> Iterator[_Step]:
-    decoder = Decoder(recording.settings, lambda *_: None)
-    ignored = lru_cache(50_000)(recording.settings.asks_to_ignore)
-    for event in recording.events():
+def _written(recording: Recording, message: Delivery, time: float) -> bytes:
+    payload = message.payload or b""
+    if recording.table:
+        return payload
+    if isinstance(recording.lines, JsonLines) or (
+        recording.lines and point_of(payload.decode(errors="replace"))
+    ):
+        return payload + b"\n"
+    return log_line(Message(message.topic, payload, time, message.retain), message.qos)
+
+
+def _decoded(
+    events: Iterable[Message | Gap], settings: Settings, *, is_log: bool
+) -> Iterator[_Step]:
+    decoder = new_decoder(settings, lambda *_: None, ReadSummary(), is_log=is_log)
+    ignored, now = lru_cache(50_000)(settings.asks_to_ignore), 0.0
+    for event in events:
         if isinstance(event, Gap):
             decoder.interrupt(event.time)
             yield event
         elif not (event.topic.startswith(f"{OUTPUT_PREFIX}/") or ignored(event.topic)):
             with suppress(RefusedError):
                 decoder.decode(event)
-            yield (
-                Delivery(event.topic, event.payload, event.retain, qos=event.qos),
-                decoder,
-                event.received,
-            )
+            # A line with no arrival time is taken to arrive at the time of its readings.
+            times = event.received, *(time for _, _, time in decoder.carried), now
+            now = next(time for time in times if time is not None and math.isfinite(time))
+            yield Delivery(event.topic, event.payload, event.retain, qos=event.qos), decoder, now
 
 
-def _rows(recording: Recording, write: Write) -> Iterator[_Step]:
-    if not recording.table:
-        raise FileError("relay reads one table, or a log of messages")
-    write(recording.table.sheet.header())
+def _rows(recording: Recording) -> Iterator[_Step]:
     for row in recording.rows():
         carried = [(*reading, row.time) for each in row.readings for reading in _axes(*each)]
         rest = [(f"text column {place}", cell) for place, cell in enumerate(row.rest, 1)]

@@ -41,6 +41,8 @@ class Contents(Protocol):
     def batched(self) -> bool: ...
     @property
     def gone(self) -> Sequence[str]: ...
+    @property
+    def revision(self) -> object: ...
 
 
 class _Topic(msgspec.Struct):
@@ -113,6 +115,8 @@ class Relay:
             flow.bytes_in += size
         if topic:
             self.unsaved.add(topic.name)
+            if contents.revision:  # its series have new names, so no message would replace these
+                self._interrupt(self._names_of(topic.name), now)
             if not (obstacle := self._obstacle(contents)):
                 self._judge(topic, message, contents, now)
                 return

@@ -30,4 +30,6 @@ def summary_lines(relay: "Relay") -> list[str]:
         named = ", ".join(repr(topic[:100]) for topic in topics[:_NAMED_FOR_A_REASON])
         others = len(topics) - _NAMED_FOR_A_REASON
         lines.append(f"Cannot thin {named}{f' and {others:,} more' * (others > 0)}: {reason}.")
+    if any(reason.endswith("keeps changing") for reason in by_reason):
+        lines.append("If a field's changes do not matter, name it in the setting exclude.")
     return lines
