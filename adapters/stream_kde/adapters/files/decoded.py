@@ -38,7 +38,8 @@ class MessageLines:
                 "neither the lines nor their payloads have times; record with `stream-kde record` "
                 "or `mosquitto_sub -F %j`, or give the lines a second with --rate"
             )
-        self.batches = partial(decoded, chain(head, messages), settings, summary)
+        self.settings, self.messages = settings, partial(chain, head, messages)
+        self.batches = partial(decoded, self.messages(), settings, summary)
 
 
 def count_times(messages: Iterable[Message], settings: Settings) -> tuple[int, int]:

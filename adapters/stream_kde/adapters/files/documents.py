@@ -54,7 +54,7 @@ class JsonLines:
         """`as_record` makes JSON of a line that is not."""
         limits = structs.replace(settings.limits, payload_bytes=LARGEST_DOCUMENT)
         settings = structs.replace(settings, limits=limits)
-        self._source, self._name, self._settings, self._summary = source, name, settings, summary
+        self._source, self._name, self.settings, self._summary = source, name, settings, summary
         self._as_record = as_record
         self._document = None if as_record else _records_of_document(source)
         self.labelled = True
@@ -75,7 +75,7 @@ class JsonLines:
         if as_table or not self._carry_times(head):
             self._clock = clock_for(self, self._sample, file, topic, summary)
             exclude = (*(topic.exclude or ()), *map(glob.escape, self._clock.columns))
-            self._settings = settings.overridden(exclude=exclude, clock="arrival")
+            self.settings = settings.overridden(exclude=exclude, clock="arrival")
         else:
             summary.note(f"Time: {time_key!r}." if time_key else "Time: inside each record.")
 
@@ -95,11 +95,11 @@ class JsonLines:
         return {key: as_cells(record.get(key, "") for record in records) for key in wanted}
 
     def batches(self) -> Iterator[Batch]:
-        return decoded(self._messages(), self._settings, self._summary)
+        return decoded(self.messages(), self.settings, self._summary)
 
     @cached_property
     def _sample(self) -> Sample:
-        return take_sample(self, self._settings.file, self._settings.for_topic(self._name))
+        return take_sample(self, self.settings.file, self.settings.for_topic(self._name))
 
     def _check_present(self, field: str) -> None:
         """Refuse a misspelt field. One that is there is nearly always in the first piece."""
@@ -109,8 +109,8 @@ class JsonLines:
         ):
             raise FileError(f"there is no field {field!r}; the file has {listed(self.names)}")
 
-    def _messages(self) -> Iterator[Message]:
-        row_times = RowTimes(self._clock or Clock(), self._settings.file.rate)
+    def messages(self) -> Iterator[Message]:
+        row_times = RowTimes(self._clock or Clock(), self.settings.file.rate)
         for lines in self.pieces():
             self._summary.rows += len(lines)
             times: Iterable[float] = repeat(math.nan)
@@ -135,7 +135,7 @@ class JsonLines:
 
     def _carry_times(self, head: list[bytes]) -> bool:
         messages = (Message(self._name, line, math.nan) for line in head)
-        timed, untimed = count_times(messages, self._settings)
+        timed, untimed = count_times(messages, self.settings)
         return timed >= untimed and not (timed == 0 and set(self.names) & set(DOUBTFUL_CLOCKS))
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from stream_kde.adapters.decoding.scalars import to_number
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.batches import Batch, Column
-from stream_kde.adapters.files.decoded import decoded
+from stream_kde.adapters.files.decoded import MessageLines, decoded
+from stream_kde.adapters.files.documents import JsonLines
 from stream_kde.adapters.files.formats import Reader, open_reader
 from stream_kde.adapters.files.log import Gap
 from stream_kde.adapters.files.order import in_order
@@ -43,6 +44,12 @@ class Recording:
         """The file's table, if it is one table and no more."""
         only = None if callable(self._reader) or self._reader[1:] else self._reader[0]
         return only if isinstance(only, Table) else None
+
+    @property
+    def lines(self) -> JsonLines | MessageLines | None:
+        """The file's reader, if each of its lines is a message with no time of arrival."""
+        first = None if callable(self._reader) else self._reader[0]
+        return None if isinstance(first, Table) else first
 
     def rows(self) -> Iterator[Row]:
         """The rows of `table`, with their text."""
