@@ -72,6 +72,17 @@ def test_influxdb_tables_may_differ_in_width(read, small_blocks, saved):
     }
 
 
+def test_influxdb_fields_stay_apart_whatever_the_group_key(read):
+    groups = "#group,false,false,false,false,false,true\n"
+    assert list(read(groups + influx_table(0, "u") + influx_table(0, "v").partition("\n")[2])) == [
+        f"log/@_field={field},host=a/._value" for field in "uv"
+    ]
+
+
+def test_a_list_in_a_cell_is_no_number(read):
+    assert list(read("time,x,raw\n" + rows(ISO + ',{v},"121,122,121,121,1{n:02}"'))) == ["log/.x"]
+
+
 def test_influxdb_tables_are_series_and_their_numbers_are_not(read):
     assert read(influx_table(0, "u") + "\n" + influx_table(1, "v")) == {
         f"log/@_field={field},host=a/._value": (VALUES, TIMES) for field in "uv"

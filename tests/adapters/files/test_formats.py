@@ -71,6 +71,19 @@ def test_a_sheets_dates_times_ids_and_errors(read):
     np.testing.assert_array_equal([values, times], [[*VALUES[:-1], np.nan], TIMES])
 
 
+def test_a_sheet_of_one_column_is_detected_again(read):
+    lines = ("time;level\n" + rows(ISO + ";{c}")).splitlines()
+    assert read(workbook("xlsx", Data=[[line] for line in lines])) == CLEAN
+
+
+def test_a_sheet_s_elapsed_times_pass_a_day(read):
+    book, days = openpyxl.Workbook(), [n / 4 for n in range(40)]
+    for row in [("time", "level"), *zip(days, VALUES, strict=True)]:
+        book.active.append(row)
+        book.active.cell(book.active.max_row, 1).number_format = "hh:mm"
+    assert read(saved(book)) == {"log/.level": (VALUES, [86_400 * day for day in days])}
+
+
 def test_a_cell_in_the_furthest_corner_is_refused(read):
     book = openpyxl.Workbook()
     for corner in ("CL1048576", "XFD1048576"):

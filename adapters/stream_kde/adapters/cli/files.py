@@ -4,7 +4,7 @@ import atexit
 import gc
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
@@ -70,16 +70,22 @@ def reading(path: str, settings: "Settings") -> Iterator["Recording"]:
 def recordings_in(
     paths: Sequence[str],
     settings: "Settings",
-    meanwhile: Callable[[], object] | None = None,
     *,
+    estimating: bool = True,
     interleaved: bool = False,
 ) -> Iterator[list["Stored"]]:
-    """Read files and folders, and give an account. On leaving, name any file that was left out."""
+    """Read files and folders, and give an account. On leaving, name any file that was left out.
+
+    If they are for `estimating`, other processes read them while this one loads the estimator.
+    """
     from stream_kde.adapters.files.folders import Folders
     from stream_kde.adapters.files.sequences import files_in
     from stream_kde.adapters.files.spool import Spool
 
-    files = list(dict.fromkeys(files_in(paths)))
+    # Importing numba makes many objects that never die, which the collector need not visit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    files, meanwhile = list(dict.fromkeys(files_in(paths))), _load if estimating else None
     with Spool() as spool:
         with progress_shown():
             recordings, left_out = Folders(settings, spool, interleaved=interleaved).read(
@@ -102,10 +108,9 @@ def answers_from(
     paths: Sequence[str], settings: "Settings", job: "Job[Answer]"
 ) -> Iterator[dict[str, Answer]]:
     """What a job answers for each series of some files and folders, worked out on every core."""
-    spare_collections()
-    from stream_kde.adapters.files.replay import answers, load_estimator
+    with recordings_in(paths, settings) as recordings:
+        from stream_kde.adapters.files.replay import answers
 
-    with recordings_in(paths, settings, load_estimator) as recordings:
         with progress_shown():
             found = answers(recordings, job)
         tell_losses(found.skipped)
@@ -113,10 +118,10 @@ def answers_from(
         found.troubles.raise_if_failed()
 
 
-def spare_collections() -> None:
-    """Importing numba makes many objects that never die, which the collector need not visit."""
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+def _load() -> None:
+    from stream_kde.adapters.files.replay import load_estimator
+
+    load_estimator()
 
 
 def _account(recordings: Sequence["Stored"], files: int) -> Iterator[str]:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+import msgspec
+from msgspec.structs import replace
 
 from stream_kde.adapters.cli.files import (
     FILE_FLAGS,
@@ -15,7 +17,6 @@ from stream_kde.adapters.cli.files import (
     page_flag,
     progress_shown,
     recordings_in,
-    spare_collections,
     tell,
     tell_losses,
 )
@@ -31,6 +32,7 @@ from stream_kde.adapters.cli.options import (
 )
 from stream_kde.adapters.cli.ranges import calendar_of
 from stream_kde.adapters.errors import UserError
+from stream_kde.adapters.files.account import ReadSummary
 
 if TYPE_CHECKING:
     from stream_kde.adapters.files.stored import Stored
@@ -82,7 +84,7 @@ def replay(
     publish = publish or given["broker__url"] is not None
     if publish and (as_json or every or full or page or given["events__enabled"]):
         raise click.UsageError(
-            "publishing makes no reports: --json, --full, --report, --every and --events are idle"
+            "publishing makes no reports: give no --json, --full, --report, --every or --events"
         )
     if not math.isfinite(every or 0) or math.isnan(speed or 0):
         raise click.UsageError("--every and --speed take a number above 0")
@@ -91,46 +93,59 @@ def replay(
     if publish:
         _publish(paths, settings, speed, prefix)
         return
-    spare_collections()
-    from msgspec.structs import replace
+    paced = speed is not None and speed < math.inf
+    with recordings_in(paths, settings, interleaved=paced) as recordings:
+        _estimate(recordings, as_json=as_json, full=full, page=page, every=every, speed=speed)
 
-    from stream_kde.adapters.files import replay as engine
+
+def _estimate(
+    recordings: Sequence["Stored"],
+    *,
+    as_json: bool,
+    full: bool,
+    page: Path | None,
+    every: float | None,
+    speed: float | None,
+) -> None:
+    from stream_kde.adapters.files.replay import answers, feed_into, last_reports, renamed
     from stream_kde.adapters.pipeline.pipeline import Pipeline
     from stream_kde.adapters.views.page.knees import TracingPipeline
+
+    show_now = partial(_print_running, as_json=as_json, settings=recordings[0].settings)
+    traced: list[TracingPipeline] = []
 
     def job(pipeline: Pipeline, recording: "Stored") -> dict[str, tuple["Report", list["Event"]]]:
         events: list[Event] = []
         pipeline.on_event.append(events.append)
-        running = partial(_print_running, as_json=as_json, events=events, settings=settings)
-        engine.feed_into(pipeline, recording, speed=speed, every=every, running=running)
-        reports = engine.last_reports(pipeline, recording)
+        running = partial(show_now, events=events)
+        feed_into(pipeline, recording, speed=speed, every=every, running=running)
         # Without its estimate, which only the page needs, a report is a twentieth of the size.
-        found = {r.series: (r if page else replace(r), list["Event"]()) for r in reports}
+        reports = (each if page else replace(each) for each in last_reports(pipeline, recording))
+        found = {report.series: (report, list["Event"]()) for report in reports}
         for event in events:
-            found[event.series][1].append(event)
-        traced.extend([pipeline] if isinstance(pipeline, TracingPipeline) else [])
+            if event.series in found:
+                found[event.series][1].append(event)
+        if isinstance(pipeline, TracingPipeline):
+            traced.append(pipeline)
         return found
 
-    traced: list[TracingPipeline] = []
-    paced = speed is not None and speed < math.inf
-    with recordings_in(paths, settings, engine.load_estimator, interleaved=paced) as recordings:
-        kind, in_turn = TracingPipeline if page else Pipeline, bool(page or speed or every)
-        with nullcontext() if every else progress_shown():
-            found, skipped, troubles = engine.answers(recordings, job, kind, in_turn=in_turn)
-        tell_losses(skipped)
-        if not found:
-            troubles.raise_if_failed()
-            raise UserError("the file holds no readings")
-        reports = [engine.renamed(report, name) for name, (report, _) in found.items()]
-        if page:
-            _write_page(page, reports, recordings, traced, skipped)
-        events = [replace(event, series=name) for name, (_, own) in found.items() for event in own]
-        _print_running(reports if as_json else [], as_json, events, settings)
-        if not as_json:
-            from stream_kde.adapters.views.terminal import show
-
-            show(reports, full=full)
+    kind, in_turn = TracingPipeline if page else Pipeline, bool(page or speed or every)
+    with nullcontext() if every else progress_shown():
+        found, skipped, troubles = answers(recordings, job, kind, in_turn=in_turn)
+    tell_losses(skipped)
+    if not found:
         troubles.raise_if_failed()
+        raise UserError("the file holds no readings")
+    reports = [renamed(report, name) for name, (report, _) in found.items()]
+    if page:
+        _write_page(page, reports, recordings, traced, skipped)
+    events = [replace(event, series=name) for name, (_, own) in found.items() for event in own]
+    show_now(reports if as_json else [], events=events)
+    if not as_json:
+        from stream_kde.adapters.views.terminal import show
+
+        show(reports, full=full)
+    troubles.raise_if_failed()
 
 
 def _write_page(
@@ -153,12 +168,11 @@ def _write_page(
 
 
 def _publish(paths: Sequence[str], settings: "Settings", speed: float | None, prefix: str) -> None:
-    from stream_kde.adapters.files.account import ReadSummary
     from stream_kde.adapters.files.publish import publish_recording
     from stream_kde.adapters.mqtt.connection import run_loop
 
     unsent, under = ReadSummary(), f" under {prefix.rstrip('/')}/" if prefix else ""
-    with recordings_in(paths, settings, interleaved=True) as recordings:
+    with recordings_in(paths, settings, estimating=False, interleaved=True) as recordings:
         sent = sum(run_loop(publish_recording(each, speed, prefix, unsent)) for each in recordings)
         address = settings.broker.address
         tell([*unsent.sentences(), f"Published {sent:,} messages to {address}{under}."])
@@ -170,8 +184,6 @@ def _print_running(
     """The events so far, in order of time, and then the reports."""
     events.sort(key=lambda event: (event.noticed, event.series))
     if as_json:
-        import msgspec
-
         for each in (*events, *reports):
             click.echo(msgspec.json.encode(each))
     else:

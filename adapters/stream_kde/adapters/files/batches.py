@@ -1,4 +1,4 @@
-"""Batches of readings, and putting them in order of time in flat memory."""
+"""Batches of readings: joining them, cutting them, and sorting more than fit in memory."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

@@ -11,15 +11,17 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import Any, TypeVar
+
+from stream_kde.adapters.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_CORES = 4
 _CHUNKS_A_CORE = 16
-_adopted: list[Callable[[int], Any]] = []  # In a forked process, what it was forked to do.
+_adopted: list[Callable[[int], Any]] = []  # In a forked process, the work that it inherited.
 
 
 def cores() -> int:
@@ -48,6 +50,8 @@ def on_cores(
         if meanwhile:
             meanwhile()
         return list(results)
+    except BrokenExecutor:
+        raise UserError("a process was killed, perhaps for lack of memory") from None
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -168,7 +168,10 @@ def find_order(
 
 
 def _unbroken(minutes: dict[DateOrder, Floats]) -> DateOrder | None:
-    """The order in which the times run on without a break, if in all others they jump."""
+    """The one order of day and month in which the times have no long break, if there is one.
+
+    Rows that go from `01/02 23:50` to `02/02 00:00` would jump by a month if read month first.
+    """
     steps = {order: np.diff(own) for order, own in minutes.items() if len(own) > 2}
     jumps = sorted((own.max() / np.median(own), order) for order, own in steps.items())
     if len(jumps) < len(minutes):

@@ -16,7 +16,7 @@ _Header = tuple[tuple[str, ...], tuple[str, ...] | None]
 
 
 def delimiter_of(lines: Iterable[bytes]) -> str | None:
-    """What separates the cells, if one of these lines is such a header."""
+    """The delimiter, if one of these lines is the header of an InfluxDB table."""
     headers = (line for line in lines if re.match(_NAMES, line) and b"_time" in line)
     return next((chr(line.partition(b"result")[2].lstrip(b'"')[0]) for line in headers), None)
 
@@ -28,7 +28,7 @@ def parts(blocks: Iterable[bytes], delimiter: str, name: str, stack: ExitStack) 
 
 
 def _rows(blocks: Iterable[bytes], delimiter: str) -> Iterator[tuple[_Header, bytes]]:
-    """Rows under their table's names and, if it is clear which they are, its tags."""
+    """Runs of rows, each with its table's column names and, if those are known, its tags."""
     header: _Header | None = None
     annotations: dict[str, list[str]] = {}
     for block in blocks:

@@ -1,7 +1,8 @@
 """LabVIEW measurement files (.lvm), by National Instruments' specification.
 
-A file is segments, each with a header unless only the first has one. Times are in one X column, in
-one for each channel, or in none, and count from the date and time in the segment's header.
+A file is a series of segments, each of which may have a header. The rows' times count from the date
+and time in that header. They are in one X column, in an X column for each channel, or in none, in
+which case rows are `Delta_X` apart. Each clock's rows are rewritten as a plain table.
 """
 
 import math
@@ -21,7 +22,7 @@ from stream_kde.adapters.files.sheets import Part, TextSheet
 
 SIGNATURE = b"LabVIEW Measurement"
 _TIME = "time (s)"
-# A float cannot keep finer steps beside an epoch, so such files are timed from their own start.
+# Added to seconds since 1970, finer steps would be rounded, so such files count from their start.
 _FINEST_DATED_STEP = 1e-3
 _ESCAPE = re.compile(r"\\([0-9A-F]{2})")
 
@@ -29,7 +30,7 @@ _Header = tuple[tuple[str, ...], tuple[str, ...]]  # names and units
 
 
 class _Clock:
-    """Times the rows of the channels that share it. With no X column, it counts steps."""
+    """The times of the channels that share an X column or, with none, a start and a step."""
 
     def __init__(self, column: int | None, start: float, step: float) -> None:
         self.column, self.start, self.step = column, start, step
@@ -87,22 +88,22 @@ class _Reader:
         elif cells[0] in ("X_Columns", "Date", "Time", "Y_Unit_Label", "X_Dimension", "Delta_X"):
             self._tags[cells[0]] = cells
 
-    def _own(self, tag: str, column: int) -> str:
-        """A channel's cell of the header, which is above its X column if it has one."""
+    def _cell(self, tag: str, column: int) -> str:
+        """What the header's line `tag` says in a column, or nothing if the line is shorter."""
         cells = self._tags.get(tag, [])
         return (cells[column] if column < len(cells) else "").strip()
 
     def _begin_segment(self, names: list[str]) -> None:
-        layout = self._own("X_Columns", 1)
+        layout = self._cell("X_Columns", 1)
         clocks: dict[object, _Clock] = {}
         before = {tuple(clock.channels): clock for clock in self._clocks}
         for at, name in enumerate(names):
             if name in ("X_Value", "Comment", ""):
                 continue
-            if (dimension := self._own("X_Dimension", at)) not in ("Time", ""):
+            if (dimension := self._cell("X_Dimension", at)) not in ("Time", ""):
                 raise FileError(f"channel {name!r} is a function of {dimension[:40]!r}, not time")
             column = {"No": None, "Multi": at - 1}.get(layout, 0)
-            step = to_number(self._own("Delta_X", at), comma=True)
+            step = to_number(self._cell("Delta_X", at), comma=True)
             if column is None and not step > 0:
                 raise FileError(f"channel {name!r} has neither an X column nor a Delta_X")
             start = self._start(at, step)
@@ -111,14 +112,14 @@ class _Reader:
         self._clocks = list(clocks.values())
         for clock in self._clocks:
             own = [_ESCAPE.sub(lambda m: chr(int(m[1], 16)), names[at]) for at in clock.channels]
-            units = (self._own("Y_Unit_Label", at) for at in clock.channels)
+            units = (self._cell("Y_Unit_Label", at) for at in clock.channels)
             clock.header = ((_TIME, *own), ("s", *units))
-            # Values that are not waveforms may have the same date in every segment.
+            # If a segment repeats the start of the one before, its rows carry on from there.
             if (last := before.get(tuple(clock.channels))) and last.start == clock.start:
                 clock.rows, clock.shift = last.rows, last.shift
 
     def _start(self, at: int, step: float) -> float:
-        date, hour = (self._own(tag, at) or self._own(tag, 1) for tag in ("Date", "Time"))
+        date, hour = (self._cell(tag, at) or self._cell(tag, 1) for tag in ("Date", "Time"))
         start, zoneless = to_time(f"{date} {hour}", self._zone)
         start = start if start > 0 else 0.0
         if self._origin is None:

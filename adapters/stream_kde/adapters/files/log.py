@@ -30,7 +30,7 @@ class _Line(msgspec.Struct):
     topic: str
     retain: int | bool = 0
     payload: msgspec.Raw = msgspec.Raw(b"null")
-    payload_base64: bytes | None = None  # Ours: a JSON string cannot hold what is not UTF-8.
+    payload_base64: bytes | None = None  # Added by `record`, for a payload that is not UTF-8.
 
 
 _decode = msgspec.json.Decoder(_Line).decode

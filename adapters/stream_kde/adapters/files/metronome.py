@@ -19,7 +19,7 @@ class Metronome:
         if self._speed is None:
             return 0.0
         due, now = recorded / self._speed, time.monotonic()
-        # At the start, and when the recorded clock steps back, play on from now.
+        # At the start, and when the recorded clock steps back, this time is due at once.
         if due < self._latest - 1:
             self._origin, self._latest = now - due, due
         self._latest = max(self._latest, due)

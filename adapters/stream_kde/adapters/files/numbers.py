@@ -26,7 +26,7 @@ from stream_kde.adapters.files.cells import (
 )
 from stream_kde.arrays import Flags, Floats
 
-# No reading is infinite, so the infinities are free to mark cells that hold none. NaN is a gap.
+# Marks for cells that hold no reading, since no reading is infinite. NaN marks a gap.
 BLANK, NOT_A_NUMBER = math.inf, -math.inf
 
 # By decimal mark, numbers with marks between their thousands. Five groups or more are a list.
@@ -56,7 +56,7 @@ class Numbers:
         """A number, NaN for a gap, `BLANK` or `NOT_A_NUMBER` for each cell."""
         if not pa.types.is_string(cells.type):
             return _cast(cells)
-        if self.unit == "K":  # A bare number could be in kelvins or a thousandth of the rest.
+        if self.unit == "K":  # A bare `291` could be 291 K, or 0.291 of a dashboard's `K`.
             return for_each_text(cells, self._suffixed)
         plain = cells
         if self.decimal == ",":
@@ -156,7 +156,7 @@ def _conversion(unit: str, target: str) -> tuple[float, float]:
 
 
 def find_decimal(samples: dict[str, list[str]], usual: str | None) -> dict[str, str | None]:
-    """Each column's decimal mark: the one it shows, else the file's, else the format's."""
+    """Each column's decimal mark: from its own cells, else from the others', else `usual`."""
     plain = {
         name: {UNIT.sub("", signed(cell)) for cell in cells if "," in cell or "." in cell}
         for name, cells in samples.items()

@@ -55,7 +55,7 @@ class ParquetSheet(ArrowSheet):
             metadata = parquet.read_metadata(source.file)
             if metadata.num_columns > MOST_COLUMNS:
                 raise FileError(TOO_WIDE)
-            sizes: Counter[str] = Counter()
+            sizes: Counter[str] = Counter()  # For each column of text, its bytes a row.
             for group in map(metadata.row_group, range(min(metadata.num_row_groups, 10))):
                 for chunk in map(group.column, range(group.num_columns)):
                     if chunk.physical_type.endswith("BYTE_ARRAY"):

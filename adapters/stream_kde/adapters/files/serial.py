@@ -14,7 +14,7 @@ _STAMP = r"(?:[\d/.-]{8,10}[T ])?\d\d?:\d\d:\d\d(?:[.,]\d+)?Z?"
 _START = re.compile(rf"\[({_STAMP})\] *|({_STAMP})( ->|[ ,;\t])\s*")
 _VALUE = rf"({DIGITS}|nan|inf|ovf)(?![\d.])"
 _UNIT = r"[^\s\d,;:=|+.-]{1,6}"
-# A word after the value is its unit unless it is the next name. `21,5` is left unread.
+# `Temp: 21.5 C`. A word after the value is its unit, unless it names the next value.
 _NAMED = re.compile(
     rf"([^\W\d][\w ()%°/]{{0,40}}?) *[:=]\s*{_VALUE}(?!,\d)"
     rf"(?: ?({_UNIT})(?=[,;|]|\s*$|\s++[^:=]))?[\s,;|]*"
@@ -24,7 +24,7 @@ _LONGEST_LINE = 2_000
 
 
 def is_serial(lines: Sequence[bytes]) -> bool:
-    """Whether most lines have named values, or a monitor's stamp that no table would have."""
+    """Whether most lines have named values, or start as `[12:00:01]` or `12:00:01 ->` do."""
     count = 0
     for line in lines:
         _, marked, fields = _split(line)
@@ -42,7 +42,10 @@ def as_record(line: bytes) -> bytes:
 
 
 def _split(line: bytes) -> tuple[str, bool, list[tuple[str, str]]]:
-    """The stamp, whether it is a monitor's, and the names and values if they are all there is."""
+    """A line's time, whether that is marked as a monitor marks it, and its names and values.
+
+    There are no values if the line holds anything else.
+    """
     text = line.decode(errors="replace") if len(line) <= _LONGEST_LINE else ""
     start = _START.match(text)
     stamp, marked = (start[1] or start[2], start[3] in (None, " ->")) if start else ("", False)

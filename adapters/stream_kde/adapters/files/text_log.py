@@ -27,7 +27,7 @@ _MOST_LINES_OF_A_PAYLOAD = 10_000
 
 
 def is_text_log(lines: Sequence[bytes]) -> bool:
-    """Whether the lines are mostly messages, from the first on: a table would have a header."""
+    """Whether the first line is a message, where a table would have a header, and most others."""
     if not any(map(_parts, islice(_joined(lines), 1))):
         return False
     found = [_parts(text) for text in _joined(lines)]
@@ -41,7 +41,11 @@ def is_stamped(lines: Sequence[bytes]) -> bool:
 
 
 class TextLog:
-    """A time that lacks its year or its date is the latest such before the file was `saved`."""
+    """Reads the lines of one log.
+
+    A first time with no year or date, such as `23:59:58`, is taken for the latest such moment
+    before the file was `saved`. Each later one is the nearest to the time before it.
+    """
 
     def __init__(
         self, name: str, saved: float, zone: tzinfo | None, order: DateOrder | None
@@ -50,7 +54,7 @@ class TextLog:
         self._last = math.nan
 
     def messages(self, blocks: Iterable[bytes], summary: ReadSummary) -> Iterator[Message]:
-        """Their arrival is NaN if the log has no times."""
+        """The log's messages, whose time of arrival is NaN if the log has no times."""
         for text in _joined(line for block in blocks for line in block.splitlines()):
             summary.rows += 1
             parts = _parts(text)
@@ -96,7 +100,7 @@ def _iso(time: float) -> str:
 
 
 def _joined(lines: Iterable[bytes]) -> Iterator[str]:
-    """Lines, with those of an indented JSON payload as one."""
+    """The lines that are not blank, with those of an indented JSON payload joined into one."""
     held: list[str] = []
     for line in filter(bytes.strip, lines):
         text = line.decode(errors="surrogateescape")
@@ -134,5 +138,5 @@ def _is_scalar(text: str) -> bool:
 
 
 def _is_whole_payload(text: str) -> bool:
-    """Not the further cells of a table's row."""
+    """Whether a text is one payload. `21.5,40` is more likely the rest of a table's row."""
     return text[:1] in '{["' or "=" in text or not re.search(r"[\s;,|][-+\d]", text)

@@ -1,7 +1,7 @@
 """The sheets of an xlsx, xls or ods workbook, as text files.
 
-Calamine holds a sheet whole, as a grid up to its furthest cell, and ends the process if that does
-not fit. So this file runs as a program of its own, under a limit on memory.
+Calamine, the library that reads them, holds a sheet as a grid up to its furthest cell, and aborts
+the process if that does not fit. So this module runs as a separate program, with limited memory.
 """
 
 import csv
