@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, Self
@@ -13,14 +14,25 @@ from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.readings import Message, Reading
 from stream_kde.adapters.runtime.tasks import first_to_end
 from stream_kde.adapters.service.feed import Source
-from stream_kde.adapters.service.listener import Listener, Outgoing
+from stream_kde.adapters.service.listener import Host, Listener, Outgoing
 from stream_kde.adapters.service.service import Service
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.settings.overrides import with_overrides
+from stream_kde.changes.events import Event
 
-__all__ = ["Listener", "Message", "Outgoing", "Reading", "Report", "Reports", "Settings", "watch"]
+__all__ = [
+    "Event",
+    "Listener",
+    "Message",
+    "Outgoing",
+    "Reading",
+    "Report",
+    "Reports",
+    "Settings",
+    "watch",
+]
 
-_MOST_KEPT = 100
+_MOST_REPORTS, _MOST_EVENTS = 100, 100_000  # unread
 _EVERY_WHEN_PACED = 10.0  # seconds of the wall's clock
 
 
@@ -32,6 +44,7 @@ async def watch(
     every: float | None = None,
     state: str | os.PathLike[str] | None = None,
     publish: bool = False,
+    events: bool = False,
     settings: Settings | None = None,
     listeners: Sequence[Listener] = (),
 ) -> AsyncIterator["Reports"]:
@@ -40,7 +53,7 @@ async def watch(
     `source` is the broker's URL or the iterable; without it, the broker is that of `settings`.
     Each series is reported on at most once in `every` seconds. Nothing is written to disk
     without `state`, and no report is sent to the broker without `publish`. With a broker, the
-    block is entered once the subscription stands.
+    block is entered once the subscription stands. `events` turns alerts on: see `with_events`.
 
     A recording from `files.playback` is reported on by its own clock, and waits for the reader.
     """
@@ -55,6 +68,8 @@ async def watch(
     mailbox = _Mailbox()
     durable = bool(settings.service.state)
     listeners = [*configured_listeners(settings), *listeners, mailbox]
+    # After the listeners are chosen, since to ask for events here is not to publish them.
+    settings = with_overrides(settings, {"events.enabled": events or None})
     if recorded := isinstance(items, Playback):
         items = _by_recorded_time(items, lambda: service, mailbox)
     service: Service = Service(
@@ -100,15 +115,26 @@ async def _by_recorded_time(
 
 
 class _Mailbox(Listener):
-    """Each series' newest unread report. Past a number, just the name, to bound the memory."""
+    """The unread events, and each series' newest unread report.
+
+    Past a number of reports it keeps just the name, to bound the memory.
+    """
 
     def __init__(self) -> None:
         self.unread: dict[str, Report | None] = {}
+        self.events: deque[Event] = deque(maxlen=_MOST_EVENTS)
         self.filled, self.emptied = asyncio.Event(), asyncio.Event()
         self.emptied.set()
 
+    def on_start(self, service: Host) -> None:
+        service.pipeline.on_event.append(self._take)
+
+    def _take(self, event: Event) -> None:
+        self.events.append(event)
+        self.filled.set()
+
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
-        kept = self.unread.get(report.series) or len(self.unread) < _MOST_KEPT
+        kept = self.unread.get(report.series) or len(self.unread) < _MOST_REPORTS
         self.unread[report.series] = report if kept else None
         self.filled.set()
         self.emptied.clear()
@@ -140,21 +166,33 @@ class Reports:
         """A report on one series now. KeyError if there is no such series."""
         return await self.service.report(series)
 
+    async def with_events(self) -> AsyncIterator[Report | Event]:
+        """The same reports, and before them each event that raises or clears an incident."""
+        events = self._mailbox.events
+        while await self._wait_for(events):
+            yield events.popleft() if events else await anext(self)
+
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Report:
+        if not await self._wait_for(()):
+            raise StopAsyncIteration
         unread = self._mailbox.unread
-        while not unread:
+        name = next(iter(unread))
+        report = unread[name] or await self.latest(name)
+        newer = unread.pop(name, None)
+        return newer or report
+
+    async def _wait_for(self, events: Sequence[Event]) -> bool:
+        """Wait for a report, or for one of these events. False if the service has ended."""
+        while not (self._mailbox.unread or events):
             self._mailbox.emptied.set()
             if self._running.done():
                 if not self._running.cancelled():
                     self.raised = True
                     self._running.result()
-                raise StopAsyncIteration
+                return False
             self._mailbox.filled.clear()
             await self._mailbox.filled.wait()
-        name = next(iter(unread))
-        report = unread[name] or await self.latest(name)
-        newer = unread.pop(name, None)
-        return newer or report
+        return True

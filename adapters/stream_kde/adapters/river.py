@@ -23,7 +23,8 @@ class DensityDetector(base.AnomalyDetector):
 
     Args:
         window: How much time to remember: seconds, or readings if no times are given.
-        time_key: The key of `x` that holds the time. A pipeline drops the argument `t`.
+        time_key: The key of `x` that holds the time. Before river 0.28, a pipeline
+            drops the argument `t`.
         joint: Two or three features to estimate together, so that an odd combination shows.
 
     >>> from stream_kde.simulators import bimodal

@@ -278,6 +278,14 @@ async def test_watch_reports_on_a_recording_as_replay_does(recording):
         assert [report.readings async for report in reports] == [3_000]
 
 
+async def test_watch_gives_the_events_that_replay_prints(recording):
+    *expected, _ = await asyncio.to_thread(replayed, recording, "--json", "--events")
+    async with watch(readings(recording), events=True) as reports:
+        *events, report = [each async for each in reports.with_events()]
+    assert [msgspec.json.encode(each).decode() for each in events] == expected
+    assert report.readings == 3_000
+
+
 def test_a_machine_s_labelled_failures_raise_events_and_few_other_days_do(shared):
     lines = replayed(shared / "recordings" / "nab_machine_temperature.csv", "--events", "--json")
     times = [each["noticed"] for each in map(json.loads, lines[:-1]) if each["active"]]

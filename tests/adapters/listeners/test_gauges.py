@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -11,6 +12,7 @@ from support import ROOT
 
 from stream_kde.adapters.aio import Reading, watch
 from stream_kde.adapters.listeners.gauges import Gauges
+from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.settings.listeners import CappedSettings
 from stream_kde.adapters.settings.service import ServiceSettings
@@ -35,6 +37,7 @@ async def test_chosen_series_have_gauges_that_outlast_a_restart_and_feed_the_das
     async def source():
         for second, value in enumerate(ornstein_uhlenbeck(3_000, 0.05, seed=1)):
             yield Reading(AWKWARD, value, start + second)
+        yield Reading(AWKWARD, 1.5, start + 3_000)
         for name in ("other", "plant/b", "plant/c"):
             yield Reading(name, 1.0, start)
         await asyncio.Event().wait()
@@ -42,7 +45,7 @@ async def test_chosen_series_have_gauges_that_outlast_a_restart_and_feed_the_das
     settings = Settings(gauges=GAUGES, service=ServiceSettings(http=0)).overridden(spec=(-1, 1))
     async with watch(source(), settings=settings, every=0.01) as reports:
         seen = {}
-        while len(seen) < 4 or seen[AWKWARD].readings < 3_000:
+        while len(seen) < 4 or seen[AWKWARD].readings < 3_001:
             report = await anext(reports)
             seen[report.series] = report
         async with aiohttp.request("GET", f"{reports.service.url}/metrics") as reply:
@@ -62,6 +65,9 @@ async def test_chosen_series_have_gauges_that_outlast_a_restart_and_feed_the_das
     assert found["value", *names, ("share", "0.95")] == report.quantiles["0.95"]
     assert found["age_seconds", *names] == pytest.approx(time.time() - report.heard, abs=100)
 
+    limit = ("incident", ("kind", "limit"), *names, ("severity", "critical"))
+    assert found[limit] == report.incidents[0].size != 0
+
     dashboard = (ROOT / "examples" / "grafana_dashboard.json").read_text(encoding="utf-8")
     assert set(re.findall(r"stream_kde_sensor_(\w+)", dashboard)) == {key[0] for key in found}
 
@@ -70,3 +76,14 @@ async def test_chosen_series_have_gauges_that_outlast_a_restart_and_feed_the_das
     assert samples(restarted.collect()).keys() == found.keys()
     restarted.on_reset(AWKWARD)
     assert not any(names[1] in key for key in samples(restarted.collect()))
+
+
+def test_a_device_s_silence_is_one_gauge():
+    pipeline, gauges, now = Pipeline(), Gauges(GAUGES), time.time()
+    gauges.on_start(SimpleNamespace(pipeline=pipeline, settings=Settings()))
+    for name in ("plant/.a", "plant/.b"):
+        pipeline.extend(name, [1.0] * 20, [now - 120 + second for second in range(20)])
+        gauges.on_report(pipeline.report(name), now)
+    pipeline.advance(now)
+    ages = [age for key, age in samples(gauges.collect()).items() if key[0] == "incident"]
+    assert ages == [pytest.approx(time.time() - now + 101, abs=5)]

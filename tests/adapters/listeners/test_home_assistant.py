@@ -41,6 +41,7 @@ def test_the_sensors_read_the_advice_from_the_report():
     report = report_on("pump/.pm2%2E5", SIGNAL, spec=(-1, 1), unit="µg/m³")
     configs = announced(HomeAssistant(Settings()), report)
     assert {key: rendered(each["value_template"], report) for key, each in configs.items()} == {
+        "alert": "learning",
         "advice": report.summary[0],
         "interval": str(report.advice.interval),
         "saving": f"{report.advice.saving:.1f}",
@@ -59,12 +60,26 @@ def test_the_sensors_read_the_advice_from_the_report():
         assert rendered(configs[key]["value_template"], report_on("young")) == "None"
 
 
+def test_the_alert_is_the_worst_open_incident():
+    settings = Settings(home_assistant=HomeAssistantSettings(enabled=True))
+    pipeline = Pipeline(settings.overridden(spec=(-9, 9)))
+    pipeline.extend("pump", SIGNAL, START + 100 * np.arange(SIGNAL.size))
+    alert = announced(HomeAssistant(settings), pipeline.report("pump"))["alert"]
+    assert rendered(alert["value_template"], pipeline.report("pump")) == "ok"
+    pipeline.extend("pump", [30], [START + 100 * SIGNAL.size])
+    report = pipeline.report("pump")
+    attributes = json.loads(rendered(alert["json_attributes_template"], report))
+    assert rendered(alert["value_template"], report) == "critical"
+    assert attributes["kinds"] == ["limit", "anomaly"]
+    assert attributes["message"].startswith("Reached 30.0, which is 21.0 above the limit of 9.")
+
+
 def test_awkward_names_get_valid_distinct_ids_and_reach_no_template():
     names, listener = ["a/b", "a_b", "a b", "温度", "湿度", "{{ 7 }}"], HomeAssistant(Settings())
     configs = [each for name in names for each in announced(listener, report_on(name)).values()]
     for key in ("unique_id", "default_entity_id"):
-        assert len({config[key] for config in configs}) == 8 * len(names)
-    assert len({config["value_template"] for config in configs}) == 8
+        assert len({config[key] for config in configs}) == 9 * len(names)
+    assert len({config["value_template"] for config in configs}) == 9
 
 
 def test_discovery_is_sent_once_a_connection_or_for_a_new_unit_and_withdrawn_at_a_reset():
@@ -95,4 +110,4 @@ def test_discovery_under_another_prefix_is_not_taken_for_readings():
     assert not list(listener.on_report(report_on("13"), 0))
     for config in listener.on_report(report_on("12", unit="bar"), 0):
         pipeline.take(Message(config.topic, config.payload, START))
-    assert (pipeline.messages, pipeline.series) == (8, [])
+    assert (pipeline.messages, pipeline.series) == (9, [])

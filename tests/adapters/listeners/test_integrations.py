@@ -58,7 +58,7 @@ async def test_both_through_a_real_broker(mosquitto, tmp_path):
         assert reports.series == ["pump"]
     assert json.loads(seen["stream_kde/pump/event"])["event"] == "anomaly"
     configs = [json.loads(seen[topic]) for topic in seen if CONFIG_TOPIC.fullmatch(topic)]
-    assert len(configs) == 8
+    assert len(configs) == 9
     for config in configs:
         assert seen[config["availability_topic"]] == b"online"
         assert json.loads(seen[config["state_topic"]])["series"] == "pump"

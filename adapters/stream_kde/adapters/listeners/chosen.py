@@ -15,6 +15,10 @@ class Chosen:
         self._settings, self._section = settings, section
         self._warned = False
 
+    def may_admit(self, series: str) -> bool:
+        room = len(self.names) < self._settings.limit
+        return series in self.names or (room and self._settings.covers(series))
+
     def admits(self, series: str) -> bool:
         if series in self.names:
             return True

@@ -9,11 +9,13 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from stream_kde.adapters.listeners.chosen import Chosen
+from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.service.hosts import guard_loopback
 from stream_kde.adapters.service.listener import Host, Listener, Outgoing
 from stream_kde.adapters.settings.listeners import CappedSettings
 from stream_kde.adapters.views.sentences import readable
+from stream_kde.changes.events import Silence, kind_of
 
 _MEANINGS = {
     "advised_interval_seconds": "How often to sample and still keep the distribution.",
@@ -23,6 +25,7 @@ _MEANINGS = {
     "delta_star_seconds": "The paper's figure: faster readings mostly repeat each other.",
     "outside_limits_ratio": "The share of the time spent outside the setting spec.",
     "silent": "1 while the series is overdue by its own habits.",
+    "watched": "1 once the series is old enough for all of its alerts.",
     "age_seconds": "The time since the series was last heard.",
 }
 
@@ -31,6 +34,7 @@ class _Latest(msgspec.Struct, frozen=True):
     heard: float
     quantiles: dict[str, float | None]
     figures: dict[str, float | None]
+    incidents: dict[tuple[str, str], float] = {}  # the size, by kind and severity
 
 
 class Gauges(Listener, Collector):
@@ -41,14 +45,18 @@ class Gauges(Listener, Collector):
     def __init__(self, settings: CappedSettings) -> None:
         self._chosen = Chosen(settings, "gauges")
         self._latest: dict[str, _Latest] = {}
+        self._pipeline: Pipeline | None = None
 
     def add_routes(self, app: web.Application) -> None:
         guard_loopback(app, self._address)
 
     def on_start(self, service: Host) -> None:
-        self._address = service.settings.service.http
+        self._address, self._pipeline = service.settings.service.http, service.pipeline
         for series in self._latest.keys() - set(service.pipeline.series):
             self.on_reset(series)
+
+    def follows(self, series: str) -> bool:
+        return self._chosen.may_admit(series)
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
         if self._chosen.admits(report.series):
@@ -60,9 +68,12 @@ class Gauges(Listener, Collector):
                 "delta_star_seconds": report.delta_star,
                 "outside_limits_ratio": report.spec.outside if report.spec else None,
                 "silent": float(report.silence is not None),
+                "watched": float(report.watched),
             }
+            own = (each for each in report.incidents if not isinstance(each, Silence))
+            incidents = {(kind_of(each), each.severity): each.size for each in own}
             quantiles = report.quantiles if report.dimensions == 1 else {}
-            self._latest[report.series] = _Latest(report.heard, quantiles, figures)
+            self._latest[report.series] = _Latest(report.heard, quantiles, figures, incidents)
         return ()
 
     def on_reset(self, series: str) -> Iterable[Outgoing]:
@@ -99,3 +110,22 @@ class Gauges(Listener, Collector):
                     families[key].add_metric(names, figure)
         yield values
         yield from families.values()
+        yield self._incidents(now)
+
+    def _incidents(self, now: float) -> Metric:
+        """A silence is given once, under the name of its branch, however many series it covers."""
+        family = GaugeMetricFamily(
+            "stream_kde_sensor_incident",
+            "The size of an open incident: in the sensor's unit, or in seconds if stuck or silent.",
+            labels=["series", "name", "kind", "severity"],
+        )
+        for series, latest in self._latest.items():
+            for labels, size in latest.incidents.items():
+                family.add_metric([series, readable(series), *labels], size)
+        if silences := self._pipeline and self._pipeline.silences:
+            found = {each.series: each for name in self._latest for each in silences.covering(name)}
+            for branch, each in found.items():
+                family.add_metric(
+                    [branch, readable(branch), "silence", each.severity], now - each.since
+                )
+        return family

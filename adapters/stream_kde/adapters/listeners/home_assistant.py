@@ -13,12 +13,23 @@ from stream_kde.adapters.service.listener import Host, Listener, Outgoing
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.storage.folder import status_topic
 from stream_kde.adapters.views.sentences import readable
+from stream_kde.changes.events import SEVERITIES
 from stream_kde.status import Status
 
 # A template that gives None makes its sensor "unknown". No template holds a user's text, and no
 # configuration holds a number, so a service subscribed to "#" finds no readings in them.
 _SECONDS = {"device_class": "duration", "unit_of_measurement": "s", "state_class": "measurement"}
-_SAMPLING: dict[str, dict[str, Any]] = {
+_ALWAYS: dict[str, dict[str, Any]] = {
+    "alert": {
+        "name": "Alert",
+        "device_class": "enum",
+        "options": ["learning", "ok", *SEVERITIES],
+        "value_template": "{{ value_json.incidents[0].severity if value_json.incidents "
+        "else 'ok' if value_json.watched else 'learning' }}",
+        "json_attributes_template": "{{ {'kinds': value_json.incidents | map(attribute='event') "
+        "| list, 'message': value_json.incidents | map(attribute='sentence') | join(' ')} "
+        "| tojson }}",
+    },
     "advice": {
         "name": "Advice",
         "value_template": "{{ value_json.summary[0] }}",
@@ -96,6 +107,9 @@ class HomeAssistant(Listener):
         self._announced.clear()
         return ()
 
+    def follows(self, series: str) -> bool:
+        return self._chosen.may_admit(series)
+
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
         if not self._chosen.admits(report.series):
             return
@@ -127,7 +141,7 @@ class HomeAssistant(Listener):
         self._announced.pop(series, None)
         self._chosen.names.discard(series)
         node = _node_id(series)
-        keys = _SAMPLING | _QUANTILES | _SPEC
+        keys = _ALWAYS | _QUANTILES | _SPEC
         return [Outgoing(self._topic(node, key), b"", retain=True) for key in keys]
 
     def save(self) -> bytes:
@@ -143,7 +157,8 @@ class HomeAssistant(Listener):
 
 
 def _sensors(report: Report, topic: str) -> dict[str, dict[str, Any]]:
-    sensors = _SAMPLING | {"advice": _SAMPLING["advice"] | {"json_attributes_topic": topic}}
+    attributes = {"json_attributes_topic": topic}
+    sensors = _ALWAYS | {key: _ALWAYS[key] | attributes for key in ("alert", "advice")}
     if report.dimensions == 1:
         unit = {"unit_of_measurement": report.unit} if report.unit else {}
         sensors |= {key: sensor | unit for key, sensor in _QUANTILES.items()}
