@@ -6,12 +6,12 @@ from stream_kde.estimator_state import State
 from stream_kde.settings import Settings
 from stream_kde.state import StateError
 
-# These bear only on what is asked of the sums, or on readings that are still to come.
+# These settings do not change what the sums so far mean.
 _CARRIED = "n", "inflation", "max_hold", "period", "error", "window"
 
 
 def carry_over(state: State, settings: Settings) -> State:
-    """The state is changed in place. Raises `StateError`, naming the setting, if it cannot be."""
+    """Change the state in place, or raise a `StateError` that names the setting in the way."""
     old, timeline, window = state.settings, state.timeline, settings.window or math.inf
     changed = [key for key in old.__struct_fields__ if getattr(old, key) != getattr(settings, key)]
     # Old blocks are long, so what a shorter window would have forgotten cannot be taken out.

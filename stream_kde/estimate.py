@@ -52,7 +52,10 @@ class Estimate:
 
     @cached_property
     def _finished(self) -> tuple[State, Held | None]:
-        """A young stream is only its readings, and gets its far larger sums when first asked."""
+        """The state with its last readings summed, and those readings.
+
+        A stream of under a batch has no sums yet. They are large, so they are made only if needed.
+        """
         state = duplicate(self._given)
         return state, state.finish()
 
@@ -119,7 +122,7 @@ class Estimate:
 
     @property
     def skipped(self) -> dict[str, int]:
-        """How many were not, by reason: nan, infinite, out_of_bounds, duplicate, late, stray."""
+        """The readings not accepted: nan, infinite, out_of_bounds, duplicate, late and stray."""
         return self._given.timeline.skips
 
     @property
@@ -162,7 +165,7 @@ class Estimate:
 
     @property
     def clock_offset(self) -> float:
-        """How far that has put `end` ahead of the newest reading's own stamp."""
+        """How far such steps have put `end` ahead of the newest reading's own stamp."""
         return self._given.timeline.order.offset
 
     @property
@@ -191,7 +194,7 @@ class Estimate:
     @cached_property
     def advice(self) -> Advice:
         """How often to sample: one interval to act on, with what it keeps and what it loses."""
-        # Readings that are worth enough already leave none to spare.
+        # If δ* may be as short as the present spacing, the readings are not known to be redundant.
         spare = not self.delta_range or self.delta_range[0] > 0
         slowest = (self.delta_star or math.inf) if spare else 0.0
         constant = self.status == Status.CONSTANT
@@ -292,7 +295,7 @@ class Estimate:
     @property
     def integral(self) -> float | None:
         """`mean` times `observed`: joules from watts, or by how much a counter rose."""
-        return None if self.mean is None or self.settings.circular else self.mean * self.observed
+        return _known(self._line.integral) if self._is_line else None
 
     def pdf(self, xs: ArrayLike) -> Floats:
         """The density at values, or at points of shape (m, d)."""
@@ -346,7 +349,8 @@ class Estimate:
             own = sums.fields.banks[axis] if sums.fields.banks else None
             lattice = (own or sums.bank).lattice
             blocks = own.by_block() if own else self._calibration.blocks
-            moments = sums.fields.moments[axis]
+            # A lone reading has a weight, but no time has been observed yet.
+            moments = sums.fields.moments[axis].table[0] * (bool(self.observed), 1, 1)
             self._marginals[axis] = marginal(lattice, blocks, moments, self.settings.circular)
         return self._marginals[axis]
 
@@ -379,6 +383,7 @@ class Estimate:
 
     @cached_property
     def _measured(self) -> Calibration | None:
+        """The calibration that gives δ* and the status, once there is enough to measure."""
         if milestone := self._given.milestone():
             milestone.finish()
             if (earlier := milestone.calibration()) and earlier.measurable:

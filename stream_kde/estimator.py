@@ -108,9 +108,9 @@ class StreamKDE(Intake[State]):
     def mark_paced(self, full_spacing: Duration, knee: Knee | None = None) -> None:
         """Say that the sensor will at times be slowed on purpose, from this spacing.
 
-        Slower readings would make slower ones still look safe. So they count towards the density
-        alone: the advice rests on those at the full rate, and δ* stays as it is now, until a
-        `knee` gives it anew with its range.
+        Slowed readings miss fast changes, so advice drawn from them would slow the sensor further
+        and further. They therefore count only towards the distribution. The advice rests on
+        readings at the full rate, and δ* stays as it is until `knee`, (δ*, low, high), replaces it.
         """
         spacing = settings.above("full_spacing", seconds(full_spacing), 0)
         if knee is not None:

@@ -11,7 +11,10 @@ from stream_kde.sums.blocks import BLOCKS, merge_shortest
 
 
 def merge(first: State, second: State) -> State:
-    """The later stretch, carrying on with the earlier one behind it. Both states are used up."""
+    """The later stretch's state, with the earlier one's sums put before its own.
+
+    Both arguments are changed. The later one's observed clock is delayed by the earlier's length.
+    """
     if first.settings != second.settings:
         raise ValueError("only estimators with the same settings merge")
     if first.settings.at is not None:
@@ -30,7 +33,7 @@ def merge(first: State, second: State) -> State:
     if after.oldest < before.newest:
         raise ValueError("these estimators overlap in time, so readings would count twice")
 
-    # A stretch with no recorder of its own still has readings that wait, which can be recorded.
+    # Even if the earlier stretch kept no history, the sum goes on keeping the later one's.
     if later.recorder and not earlier.recorder:
         earlier.recorder = Recorder(later.recorder.archived)
     if later.sums is None:
@@ -39,30 +42,28 @@ def merge(first: State, second: State) -> State:
     if last := earlier.finish():
         earlier.follow(last)
     if history := earlier.sums:
+        fields, delay = later.sums.fields, history.bank.clock
         if earlier.recorder:
-            earlier.recorder.extend(
-                later.recorder.spans if later.recorder else (), history.bank.clock
-            )
+            earlier.recorder.extend(later.recorder.spans if later.recorder else (), delay)
             later.recorder = earlier.recorder
-        later.thinning.prepend(earlier.thinning, history.bank.clock, later.sums.bank.clock)
+        later.thinning.prepend(earlier.thinning, delay, later.sums.bank.clock)
         if later.differencer:
-            later.differencer.clocks += history.bank.clock
-        ours, theirs = later.sums.fields.ridge, history.fields.ridge
+            later.differencer.clocks += delay
+        ours, theirs = fields.ridge, history.fields.ridge
         if ours.bank or theirs.bank:
             shear = (ours if ours.bank else theirs).shear
             _prepend(ours.turn_to(shear, later.sums.bank), theirs.turn_to(shear, history.bank))
         _prepend(later.sums.bank, history.bank)
-        fields, delay = later.sums.fields, history.bank.clock
         for banks in zip(fields.banks, history.fields.banks, strict=True):
             _prepend(*banks)
         for field, bank in enumerate(fields.banks or [later.sums.bank]):
             moments = history.fields.moments[field]
             fields.moments[field] = fields.moments[field].behind(moments, delay, block_starts(bank))
         after.rhythm = after.rhythm.copy()
-        after.rhythm["clock"] += history.bank.clock
-        later.sums.review.correlator.levels["due"] += history.bank.clock
+        after.rhythm["clock"] += delay
+        later.sums.review.correlator.levels["due"] += delay
         if trace := later.sums.review.trace:
-            later.sums.review.trace = replace(trace, origin=trace.origin + history.bank.clock)
+            later.sums.review.trace = replace(trace, origin=trace.origin + delay)
         later.sums.review.increments += history.review.increments
         later.sums.review.due = 0.0
     after.count_too(before)
@@ -70,6 +71,7 @@ def merge(first: State, second: State) -> State:
 
 
 def _prepend(bank: Bank, history: Bank) -> None:
+    """Move both banks to shared knots, and put the blocks of `history` first."""
     lattice = bank.lattice.merged(bank.totals(), history.lattice, history.totals())
     bank.move_to(lattice)
     history.move_to(lattice)

@@ -1,4 +1,4 @@
-"""The headline distribution of one signal, made from its binned sums."""
+"""The distribution of one signal's values, made from its binned sums."""
 
 from stream_kde.density.distribution import Atom, Distribution
 

@@ -1,4 +1,7 @@
-"""Circular values are fitted on a line two turns long, which is then folded back into one."""
+"""Values that wrap around, such as a wind's direction.
+
+Their density is fitted on a line two turns long, which is then folded back into one turn.
+"""
 
 from typing import Any
 
@@ -9,7 +12,7 @@ from stream_kde.clock.rows import HUGE
 from stream_kde.density.pieces import Piece
 from stream_kde.density.spread import tally
 
-# Of the von Mises kernel under which the emptiest point is sought: about 20° to either side.
+# The emptiest point is that of a von Mises kernel estimate. This spreads a reading by about 20°.
 _CONCENTRATION = 8.0
 
 Circle = tuple[float, float]  # the value at which a turn begins, and the one that equals it again
@@ -49,7 +52,7 @@ def unroll(whole: Piece, low: float, high: float) -> Piece:
 
 
 def fold(nodes: Floats, heights: Floats, low: float, high: float) -> tuple[Floats, Floats]:
-    """Fade from each turn of the line into the next, so that the ends meet exactly."""
+    """One turn of an unrolled line. Its copies are cross-faded at the seam, so the ends meet."""
     turn, fade = high - low, (high - low) / 8
     near = nodes[(nodes > low - fade) & (nodes < high + fade)]
     inside = np.where(near < low, near + turn, np.where(near > high, near - turn, near))
@@ -60,7 +63,7 @@ def fold(nodes: Floats, heights: Floats, low: float, high: float) -> tuple[Float
 
 
 def emptiest(knots: Floats, masses: Floats, circle: Circle) -> int:
-    """The knot that follows the emptiest point: the middle of the gap with least mass near it."""
+    """The index of the knot after the gap that has the least mass near its middle."""
     angles = 2 * np.pi / (circle[1] - circle[0]) * knots
     middles = angles - np.diff(angles, prepend=angles[-1] - 2 * np.pi) / 2
     return int(np.argmin(np.exp(_CONCENTRATION * np.cos(middles[:, None] - angles)) @ masses))

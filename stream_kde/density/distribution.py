@@ -38,7 +38,7 @@ class Distribution:
         step: The step to which the values are quantised.
         exact: The part of each knot's time that was spent on that very value. By default it is
             all of it where there is a step, and otherwise none.
-        moments: The readings' own, as `Moments` keeps them. By default they are the knots'.
+        moments: The readings' own, a row of `Moments.table`. By default they are the knots'.
 
     >>> seconds = np.array([[6.0, 1.0, 2.0, 1.0]])
     >>> power = Distribution(np.array([0.0, 129, 130, 131]), seconds, seconds[0] > 5, step=1.0)
@@ -85,7 +85,8 @@ class Distribution:
     @property
     def integral(self) -> float:
         """The values times the seconds that each held, such as joules from watts."""
-        return math.nan if self.circular else self.mean * self._tally.total
+        seconds = self._tally.total if self._moments is None else float(self._moments[0, 0])
+        return math.nan if self.circular else self.mean * seconds
 
     def cdf(self, xs: ArrayLike) -> Floats:
         """The share of the time at or below each value. A circle counts from its lower limit."""

@@ -11,8 +11,8 @@ from stream_kde.jit import compiled, vectorised
 NODES = 192
 # The share of nodes placed by equal mass. The square root of the density places the rest.
 BY_MASS = 0.2
-# A knot spreads halfway to its neighbour, unless that gap is this many times the mean of the
-# run of gaps on its other side.
+# A knot's span reaches halfway to its neighbour, unless that gap is empty space: this many times
+# the mean of the `RUN` gaps on the knot's other side.
 LOPSIDED = 8.3
 RUN = 8
 _EVEN = np.linspace(0, 1, NODES)
@@ -24,7 +24,7 @@ class Grid(NamedTuple):
 
     nodes: Floats  # as offsets from the piece's first knot
     widths: Floats
-    # Seconds by (cell, block). One more column has those likely to be an artefact of the knots.
+    # Seconds by (cell, block). One more column estimates the ripple that binning left in them.
     cells: Floats
 
 

@@ -6,7 +6,6 @@ from stream_kde.arrays import Floats, Indices
 from stream_kde.density.circle import Circle
 from stream_kde.density.distribution import Distribution
 from stream_kde.density.empirical import exact_shares
-from stream_kde.density.moments import Moments
 from stream_kde.density.pieces import SAME_LEVEL, mark_levels
 from stream_kde.sums import levels
 from stream_kde.sums.bank import Blocks
@@ -16,7 +15,7 @@ _DOZEN, _NEGLIGIBLE = 12, 1e-3
 
 
 def marginal(
-    lattice: Lattice, blocks: Blocks, moments: Moments, circular: Circle | None
+    lattice: Lattice, blocks: Blocks, moments: Floats, circular: Circle | None
 ) -> Distribution:
     """From a lattice of one axis."""
     knots, hits, sums = _within_readings(lattice, blocks.sums)
@@ -27,9 +26,7 @@ def marginal(
     atoms = levels.find_atoms(knots, masses, hits, step)
     atoms |= levels.few_levels(hits[~atoms], step)
     exact = exact_shares(knots, masses, hits, step, blocks._replace(sums=sums))
-    return Distribution(
-        knots, sums, atoms, step, circular=circular, exact=exact, moments=moments.table[0]
-    )
+    return Distribution(knots, sums, atoms, step, circular=circular, exact=exact, moments=moments)
 
 
 def _are_clusters(knots: Floats, masses: Floats, step: float) -> bool:

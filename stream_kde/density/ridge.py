@@ -1,7 +1,8 @@
-"""Joint sums along the data's own axes, for fields that keep too close to a line for the knots.
+"""A second set of joint sums, for fields so closely correlated that the knots would blur them.
 
-Such a field is replaced by what is left once the fields before it have predicted it. That is a
-shear, so it keeps volumes, and a density along these axes is one along the fields'.
+Two sensors that agree closely fill only the diagonal of a lattice. So such a field is replaced by
+its residual from a regression on the fields before it, as (x, y) by (x, y - x). That is a shear,
+which keeps volumes, so a density at a sheared point is the density at the original one.
 """
 
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from stream_kde.sums.placement import Placement
 
 # An axis is sheared if that halves its spread, as it does at a correlation of 0.87.
 _WORTH_SHEARING = 0.5
-_FEWEST_VALUES = 13
+_FEWEST_VALUES = 13  # a field with fewer is a set of levels, which a shear would smear
 _STEEPEST = 1e30  # beyond which a sheared value could overflow
 _SAMPLE = 1024
 # The axes are checked each time that the record has grown by this share of what is remembered.
@@ -40,7 +41,10 @@ class Ridge(msgspec.Struct):
         return cls(np.eye(dimensions), due=0.0 if dimensions > 1 else np.inf)
 
     def follow(self, held: Held, joint: Bank) -> Iterator[Held]:
-        """Take the readings, and yield them in parts that `joint` must take before the next."""
+        """Sum the readings, and yield them in parts for the caller to add to `joint`.
+
+        The axes are checked between parts, when `joint` must hold all the readings so far.
+        """
         if self.due == np.inf:
             yield held
             return
@@ -54,7 +58,7 @@ class Ridge(msgspec.Struct):
             yield part
 
     def turn_to(self, shear: Floats, joint: Bank) -> Bank:
-        """Carry the sums so far over to other axes."""
+        """Move the sums so far to other axes: the ridge's own, or if it has none, `joint`'s."""
         if self.bank and np.array_equal(shear, self.shear):
             return self.bank
         old, dimensions = self.bank or joint, len(shear)
@@ -76,6 +80,7 @@ class Ridge(msgspec.Struct):
         return bank
 
     def _check(self, batch: Held, joint: Bank) -> None:
+        """Shear the axes further if a sample of the sums and of the next batch calls for it."""
         bank, seconds = self.bank or joint, batch.clocks[-1] - batch.clocks[0]
         totals = bank.totals().cumsum()
         self.due = batch.clocks[0] + _GROWTH * max(totals[-1], 4 * seconds)
@@ -107,7 +112,7 @@ def binned(points: Floats, masses: Floats, side: int) -> tuple[Lattice, Placemen
     lattice = Lattice.new(points.shape[1], side)
     lattice = lattice.refitted(np.zeros(lattice.size), held)
     placement, _ = lattice.place(held, np.inf, forced=True)
-    lattice.hits[:] = lattice.steps[:] = 0  # these were no readings
+    lattice.hits[:] = lattice.steps[:] = 0  # the points were old knots, not readings
     return lattice, placement
 
 
@@ -126,7 +131,7 @@ def _distinct(rows: Floats) -> Floats:
 
 
 def _best_shear(points: Floats) -> Floats:
-    """By least squares on distinct points, so that neither an atom nor a fault code has a say."""
+    """By least squares. The points are distinct, and trimmed, so no atom or fault code rules it."""
     low, middle, high = _quantiles(points, np.array([0.05, 0.5, 0.95]))
     points = points[(np.abs(points - middle) <= 2 * (high - low)).all(axis=1)] - middle
     shear = np.eye(points.shape[1])
@@ -147,7 +152,7 @@ def _best_shear(points: Floats) -> Floats:
 
 
 def _spread(values: Floats) -> float:
-    """The exponential of the entropy, up to a factor, to which each cluster adds by its share."""
+    """The geometric mean gap between quantiles. Unlike a variance, it ignores empty stretches."""
     spans = np.diff(_quantiles(values, _SHARES))
     return float(np.exp(np.log(spans + spans.mean() / 1000 + 1e-300).mean()))
 

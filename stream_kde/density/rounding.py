@@ -2,7 +2,7 @@
 
 A probe that resolves 1/16 °C and prints tenths gives some tenths two of its levels and some one. A
 tenth of a degree shown in Fahrenheit skips some altogether. Either makes a comb that repeats every
-few steps, and that no smoothing over a single step removes.
+few steps (its *beat*), and that no smoothing over a single step removes.
 """
 
 import numpy as np
@@ -24,7 +24,8 @@ def evened_out(whole: Piece, step: float) -> Piece:
     levels = np.rint((knots - knots[0]) / step).astype(np.intp)
     if (widths := _widths(levels, seconds.by_knot / seconds.total)) is None:
         return whole
-    # Each level is given the width of its sources, and the running sum is read off at even edges.
+    # Each printed level is as wide as the probe's levels that round to it. The running sum of the
+    # seconds over those uneven edges is then read off at even ones.
     edges = np.append(0, np.resize(widths, levels[-1] + 1).cumsum())
     edges -= np.mean(np.append(0, widths[:-1].cumsum()) - np.arange(widths.size))
     below = [np.append(0, np.bincount(levels, block).cumsum()) for block in seconds.blocks]
@@ -46,7 +47,8 @@ def _widths(levels: Integers, shares: Floats) -> Floats | None:
     by_place = patterns[beat - 1, :beat]
     if by_place.max() < 1.5 * by_place.min():
         return None
-    # So many source levels fall in one beat, spread over its places about as evenly as can be.
+    # Look for a whole number of the probe's levels in a beat that gives this pattern. Rounding
+    # deals them out almost evenly, so any other pattern is the signal's own.
     for sources in range(beat // 2 + 1, 3 * beat):
         counts = np.rint(sources * by_place)
         running = counts.cumsum() - sources / beat * np.arange(beat)

@@ -1,4 +1,4 @@
-"""Cuts held readings into spans. It works a batch at a time, so a single reading costs nothing."""
+"""Cuts a series' readings into a span for each hour, a batch of readings at a time."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class Recorder(msgspec.Struct):
     """The spans of a series of single values, in the order of their clocks. The last is open."""
 
     archived: bool
-    """Whether closed spans are taken away to be kept elsewhere. If not, they age here."""
+    """Whether the service moves closed spans to disk. If not, old ones are merged here."""
     spans: tuple[Span, ...] = ()
     age_at: int = _AGE_EVERY
     until: float = math.inf
@@ -61,8 +61,8 @@ def _append(spans: list[Span], new: Span) -> None:
 
 
 def _record(spans: list[Span], values: Floats, times: Floats, clocks: Floats) -> None:
-    """Add readings in order of time. Each holds from its time, for as long as its clocks say."""
-    first, now = 0, float(times[-1] + (clocks[-1] - clocks[-2])) - HOUR  # as `aged` will see it
+    """Add readings in order of time. Reading i holds from times[i] for the step in `clocks`."""
+    first, now = 0, float(times[-1] + (clocks[-1] - clocks[-2])) - HOUR  # `aged` lags as much
     time, clock = float(times[0]), float(clocks[0])
     while True:
         cell = cell_at(time, now)

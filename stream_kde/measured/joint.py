@@ -24,7 +24,7 @@ from stream_kde.sums.dependence import standard_errors
 _SMOOTH = -1
 _EVERY_NODE = 10**6
 _SIDES = np.array([[-1], [1]])
-# The ridge's sums serve a stratum if they hold its time to within this share.
+# A stratum is read from the ridge's sums only if they agree on its time to within this share.
 _AGREEMENT = 0.03
 
 
@@ -57,7 +57,7 @@ class _Line:
 
 
 class _Cloud(NamedTuple):
-    """The cells of a lattice that have any time, as points. `blocks` has a cell for each."""
+    """The cells of a lattice that have any time: a point, a stratum's labels and sums for each."""
 
     points: Floats
     labels: Integers
@@ -104,7 +104,7 @@ class AtPoints:
 
 
 class JointDensity(AtPoints):
-    """Per unit of each field that varies at a point, and a share along each that is at an atom."""
+    """A density in the fields that vary at a point, times the share of the time at its atoms."""
 
     def __init__(
         self, calibration: Calibration, fields: Sequence[Distribution], ridge: Ridge
@@ -162,7 +162,7 @@ class JointDensity(AtPoints):
 
     @cached_property
     def _limits(self) -> Floats:
-        """Of each field's smooth part, or of its atoms if it has none."""
+        """Each field's lowest and highest value. Atoms count only where it has no others."""
         smooth = map(np.setdiff1d, [field.knots for field in self._fields], self._atoms)
         ends = [
             (own if own.size else all_)[[0, -1]]
@@ -218,7 +218,7 @@ class JointDensity(AtPoints):
         return Surface(smoother, np.eye(self._dimensions), self._limits)
 
     def _along_ridge(self, labels: Integers, seconds: float) -> _Cloud | None:
-        """A stratum's part of the ridge's sums, if the axes that are not sheared tell it apart."""
+        """A stratum's part of the ridge's sums. Its atoms must be on axes that are not sheared."""
         bank, plain = self._ridge.bank, np.count_nonzero(self._ridge.shear, axis=0) == 1
         if bank is None or (labels[~plain] != _SMOOTH).any():
             return None

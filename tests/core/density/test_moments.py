@@ -29,7 +29,7 @@ def assert_exact(found, estimate, values, times):
     std = np.sqrt(shares @ np.where(shares > 0, values - mean, 0) ** 2)
     assert found.mean == pytest.approx(mean, rel=1e-13, abs=1e-9 * std)
     assert found.std == pytest.approx(std, rel=1e-6)
-    assert found.integral == pytest.approx(found.mean * estimate.observed, rel=1e-5)
+    assert found.integral == pytest.approx(found.mean * estimate.observed, rel=1e-9)
 
 
 @pytest.mark.parametrize("name", SIGNALS)
@@ -85,6 +85,8 @@ def test_each_field_has_its_own_and_they_survive_a_sum_and_a_new_window():
 def test_they_are_unknown_before_any_reading_and_plain_for_a_constant():
     empty, constant = StreamKDE().estimate(), fitted(np.full(3000, 0.1)).estimate()
     assert (empty.mean, empty.std, empty.integral) == (None, None, None)
+    lone = fitted([5.0]).estimate()
+    assert (lone.mean, lone.integral) == (5, 0)
     assert (constant.mean, constant.std) == (0.1, 0)
 
 

@@ -37,7 +37,10 @@ class Side(NamedTuple):
     only: Sequence[str] = ()
 
     def key(self, series: str) -> str | None:
-        """What is left of a series' name beside this side's, or None if it is not on this side."""
+        """What pairs a series with one on the other side, or None if it is not on this side.
+
+        That is its name without the side's: `/.flow` for `pump1/.flow` on the side `pump1`.
+        """
         if self.only and not any(_is_named(series, name) for name in self.only):
             return None
         if not _is_named(series, self.name):
