@@ -51,5 +51,5 @@ def metric(value, name=None, alias=None, kind=None, time=None, old=None, **prope
     return fields((1, name), (2, alias), (3, stamp), (4, kind), (5, old), (9, keys or None), held)
 
 
-def payload(time, *metrics):
-    return fields((1, round(1000 * time)), *((2, each) for each in metrics), (3, 0))
+def payload(time, *metrics, seq=None):
+    return fields((1, round(1000 * time)), *((2, each) for each in metrics), (3, seq))

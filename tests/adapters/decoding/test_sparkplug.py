@@ -149,17 +149,69 @@ async def test_a_missed_birth_is_asked_for_only_if_the_settings_allow(mosquitto,
         aiomqtt.Client(mosquitto.host, mosquitto.port) as node,
         watch(mosquitto.url, "spBv1.0/#", settings=settings) as reports,
     ):
-        await node.subscribe("spBv1.0/g/NCMD/n")
+        await node.subscribe("spBv1.0/g/NCMD/n", qos=1)
         await node.publish(DATA, payload(NOW, metric(3, alias=0)), qos=1)
         await until(lambda: reports.service.pipeline.skipped["before_birth"])
         if not allowed:
             await asyncio.sleep(1.5)  # Listeners are asked once a second.
             assert not len(node.messages)
             return
-        request = (await anext(node.messages)).payload
-        assert spb.fields((1, "Node Control/Rebirth"), (4, 11), (14, True)) in request
+        request = await anext(node.messages)
+        assert request.qos == 0
+        assert spb.fields((1, "Node Control/Rebirth"), (4, 11), (14, True)) in request.payload
         now = time.time()
         await node.publish(BIRTH, payload(now, metric(-1, "Motor/Amps", 0, spb.INT16)), qos=1)
         await node.publish(DATA, payload(now + 1, metric(3, alias=0)), qos=1)
         (report,) = await live_reports(reports, 4)
     assert (report.series, report.readings) == (AMPS, 2)
+
+
+def numbered(probe, topic, after, seq, *metrics):
+    return probe.send(payload(NOW + after, *metrics, seq=seq), NOW + after, topic)
+
+
+def running():
+    """A node whose device has a slow metric and a fast one, and whose last `seq` was 40."""
+    probe = numbered(Probe(), "spBv1.0/g/NBIRTH/n", 0, 38, metric(4, "bdSeq", kind=spb.INT64))
+    numbered(probe, BIRTH, 0, 39, metric(22.0, "slow", 1), metric(900.0, "fast", 2))
+    return numbered(probe, DATA, 10, 40, metric(901.0, alias=2))
+
+
+def test_a_reconnection_with_seq_unbroken_loses_nothing():
+    probe = running()
+    probe.gap(NOW + 20)
+    numbered(probe, DATA, 25, 41, metric(902.0, alias=2))
+    numbered(probe, DATA, 9000, 42, metric(23.0, alias=1))
+    assert probe.report(f"{DATA}/.slow").observed >= 9000
+    assert not probe.decoder.sessions.unborn
+
+
+@pytest.mark.parametrize("is_cut", [True, False])
+def test_aliases_are_not_believed_after_a_rebirth_that_was_missed(is_cut):
+    probe = running()
+    if is_cut:
+        probe.gap(NOW + 20)
+    numbered(probe, DATA, 60, 3, metric(903.0, alias=1))
+    assert probe.fed[f"{DATA}/.slow"] == [(22, NOW), (GAP, NOW + (20 if is_cut else 10))]
+    assert probe.skipped == {"sequence_hole": 1, "before_birth": 1, "no_readings": 1}
+    assert probe.decoder.sessions.unborn == {"spBv1.0/g/NCMD/n"}
+
+
+def test_one_lost_message_ends_the_holds_and_keeps_the_aliases():
+    probe = numbered(running(), DATA, 30, 42, metric(23.0, alias=1))
+    numbered(probe, DATA, 40, 47, metric(24.0, alias=1))
+    assert probe.values(f"{DATA}/.slow") == [22, GAP, 23, 24]
+    assert probe.decoder.sessions.unborn
+
+
+def test_seq_goes_round():
+    probe = running()
+    for number in range(41, 300):
+        numbered(probe, DATA, number, number % 256, metric(float(number), alias=1))
+    assert GAP not in probe.values(f"{DATA}/.slow")
+
+
+def test_data_is_in_the_unit_of_its_birth():
+    probe = send(Probe(), BIRTH, 0, metric(1.0, "p", 1, engUnit="bar"))
+    send(probe, BIRTH, 1, metric(200.0, "p", 1, engUnit="kPa"))
+    assert send(probe, DATA, 2, metric(300.0, alias=1)).values(f"{DATA}/.p") == [1, 2, 3]

@@ -154,7 +154,7 @@ class Decoder:
         """Revise no series from now on, but for a last `review`: handle each of its revisions."""
         for source in [*self._sources.values(), *self._barren.values()]:
             if review and source.learnt.whole and len(sample := source.sample) > 1:
-                self._note(source, sample, self._study.review(source, last=True))
+                self._note(source, sample, self._study.review(source))
                 yield self.revision or {}
             source.learnt.whole = False
 
@@ -184,7 +184,8 @@ class Decoder:
             raise RefusedError("name_too_long")
         if len(self._barren) >= _MOST_BARREN:
             for old in list(self._barren)[: _MOST_BARREN // 2]:
-                self._study.drop(self._barren.pop(old))
+                self._study.drop(dropped := self._barren.pop(old))
+                dropped.top.layouts.clear()  # They refer back to it, which delays freeing.
         learnt = self.memory.topics.get(topic)
         source = Source(topic, self._settings.for_topic(topic), learnt or Learnt())
         self._study.resume(source)

@@ -43,8 +43,10 @@ def assigned(settings: TopicSettings, path: tuple[str, ...], within: str) -> Ver
         return None
     named = (role for pattern, role in reversed(roles.items()) if matches_field([pattern], dotted))
     if role := roles.get(dotted) or next(named, None):
-        # A flag that is named here has no convention to go by, so any usual one counts.
-        return Verdict(Role(role), BY_SETTING, codes="any" if role == "quality" else "")
+        role, mark, good = role.partition("=")
+        return Verdict(
+            Role(role), BY_SETTING, codes=mark + good if role == "quality" and mark else ""
+        )
     if any(within == key or within.startswith(f"{key}.") for key in settings.identity or ()):
         return Verdict(Role.IDENTITY, BY_SETTING)
     if settings.time in (within, dotted):
@@ -54,6 +56,18 @@ def assigned(settings: TopicSettings, path: tuple[str, ...], within: str) -> Ver
     is_axis = any(dotted in members for members in settings.joint or ())
     named_in = is_axis or names_outright(settings.include, dotted)
     return Verdict(Role.READING, BY_SETTING) if named_in else None
+
+
+def is_open(given: Verdict) -> bool:
+    """Whether a setting leaves details to the classifier, such as a flag's bad values."""
+    return given.role is Role.UNIT or (given.role is Role.QUALITY and not given.codes)
+
+
+def preferred(given: Verdict, found: Verdict | None) -> Verdict:
+    """A setting's verdict, or the classifier's where that agrees and has the details."""
+    if not is_open(given):
+        return given
+    return found if found and found.role is given.role else Verdict(given.role, codes="any")
 
 
 def hinting_keys(settings: TopicSettings, path: tuple[str, ...]) -> tuple[str, ...]:

@@ -5,7 +5,14 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from stream_kde.adapters.decoding.fields import BY_SETTING, assigned, is_excluded, is_wanted
+from stream_kde.adapters.decoding.fields import (
+    BY_SETTING,
+    assigned,
+    is_excluded,
+    is_open,
+    is_wanted,
+    preferred,
+)
 from stream_kde.adapters.decoding.joint import Axis
 from stream_kde.adapters.decoding.roles.evidence import Role, Verdict
 from stream_kde.adapters.decoding.roles.quality import flag_path
@@ -44,7 +51,15 @@ class Names(NamedTuple):
 
 def verdict_on(source: Source, place: Place, path: Path) -> Verdict | None:
     given = assigned(source.settings, (*place.path, *path), ".".join(path))
-    return given or source.learnt.verdicts.get(place.key(path))
+    learnt = source.learnt.verdicts.get(place.key(path))
+    return preferred(given, learnt) if given else learnt
+
+
+def is_known(source: Source, place: Place, path: Path) -> bool:
+    if place.key(path) in source.learnt.verdicts:
+        return True
+    given = assigned(source.settings, (*place.path, *path), ".".join(path))
+    return given is not None and not is_open(given)
 
 
 def closed_hint(source: Source, path: Path) -> Hint | None:
@@ -58,7 +73,7 @@ class Layout:
     """Every field of the shape must have a verdict. `row` is the first row of that shape."""
 
     def __init__(self, source: Source, place: Place, shape: Shape, row: list[Any]) -> None:
-        self._source, self.place, settings = source, place, source.settings
+        self.source, self.place, settings = source, place, source.settings
         self.named: dict[Labels, Names] = {}
         self.cells: list[Cell] = []
         self._arrays: list[tuple[int, Path]] = []
@@ -116,7 +131,7 @@ class Layout:
         )
 
     def name(self, labels: Labels) -> Names:
-        source, above = source_name(self._source.topic, labels), self.place.path
+        source, above = source_name(self.source.topic, labels), self.place.path
         hidden = any(labels_private(text) for _, text in labels)
         by_clocks, private = defaultdict(list), False
         for number, path, verdict in self._readings:
@@ -127,17 +142,17 @@ class Layout:
             series = series_name(source, (*above, *path))
             by_clocks[self.clocks_of(path)].append((number, series))
             dotted = ".".join((*above, *path)) or MAIN_FIELD
-            if joint := [group for group in self._source.settings.joint or () if dotted in group]:
-                self._source.axes[series] = [_axis(source, group, dotted) for group in joint]
+            if joint := [group for group in self.source.settings.joint or () if dotted in group]:
+                self.source.axes[series] = [_axis(source, group, dotted) for group in joint]
         left_out = series_name(source, (*above, *self.left_out[0].path)) if self.left_out else ""
         return Names(source, list(by_clocks.items()), private, left_out)
 
     def clocks_of(self, path: Path) -> tuple[int, ...]:
         """The cells that may time a field, best first: those nearest to it, then by their names."""
-        found = []
-        for cell in self._clocks:
-            scope, given = cell.path[:-1], cell.verdict.why == BY_SETTING
-            if not given and (self._source.settings.time or not cell.path):
+        found, settings = [], self.source.settings
+        for cell in self._clocks if settings.clock != "arrival" else ():
+            scope, given = cell.path[:-1], settings.time and cell.verdict.why == BY_SETTING
+            if not given and (settings.time or not cell.path):
                 continue
             # A header's clock, or any with nothing to time beside it, is that of the object around.
             while scope and (given or plain(scope[-1]) in HEADERS or scope not in self._filled):
@@ -152,7 +167,7 @@ class Layout:
         prefix, here = self.place.prefix, [cell.path for cell in self._readings]
         paths = [
             tuple(map(unquote, key.removeprefix(prefix).split(".")))
-            for key, verdict in self._source.learnt.verdicts.items()
+            for key, verdict in self.source.learnt.verdicts.items()
             if verdict.role is Role.READING and key.startswith(prefix)
             if "[]" not in key.removeprefix(prefix)
         ]
@@ -173,11 +188,11 @@ class Layout:
             own = tuple(field_name(c.path) for c in self._readings if shared.search(c.path[-1]))
         if own is None:
             own = (field_name(flag_path(cell.path)[:-1]),)
-        above = field_name(self.place.path)
+        above, own = field_name(self.place.path), tuple(name.removesuffix("[]") for name in own)
         return tuple("".join(f"{part}." for part in (above, name) if part) for name in own)
 
     def _label_order(self, cell: Cell) -> tuple[int, Path]:
-        given = self._source.settings.identity or ()
+        given = self.source.settings.identity or ()
         dotted, first = ".".join(cell.path), plain(next(iter(cell.path), ""))
         ranks = [n for n, key in enumerate(given) if f"{dotted}.".startswith(f"{key}.")]
         ranks.append(len(given) + (*LABEL_ORDER, first).index(first))

@@ -6,7 +6,7 @@ from typing import Any
 
 from stream_kde.adapters.decoding import senml
 from stream_kde.adapters.decoding.influx import point_of
-from stream_kde.adapters.decoding.layouts import Layout, Names, verdict_on
+from stream_kde.adapters.decoding.layouts import Layout, Names, is_known
 from stream_kde.adapters.decoding.payload import RefusedError, parse
 from stream_kde.adapters.decoding.roles.evidence import Role, Verdict
 from stream_kde.adapters.decoding.roles.quality import is_bad
@@ -141,7 +141,9 @@ class Reader:
         names = layout.named.get(labels) or self._name(layout, labels)
         start, has_units = len(found), source.settings.units
         for clocks, readings in names.readings:
-            stamp = self._stamp(source, clocks, cells, time) if clocks else time
+            stamp = cells[clocks[0]] if clocks else time
+            if clocks and not (type(stamp) is float and EARLIEST_SET_CLOCK < stamp < FARTHEST_TIME):
+                stamp = self._stamp(source, clocks, cells, time)
             for number, series in readings:
                 raw = cells[number]
                 if type(raw) is float and not has_units:
@@ -188,7 +190,7 @@ class Reader:
         self.batched |= not by_position
         # A block with no time of its own ends on arrival.
         start = self._received - step * (len(values) - 1) if time is None else time
-        own = place
+        own, series, found = place, "", self._found
         for position, item in enumerate(values):
             if stamps:
                 time = self.time_of(source, stamps[position])
@@ -196,7 +198,14 @@ class Reader:
                 time = start + step * position
             elif by_position:
                 own = place.positions.get(position) or place.at(position)
+            if series and type(item) is float:
+                found.append((series, item, time))
+                continue
+            size = len(found)
             self._row(source, own, row_of(item, source.settings, depth), labels, time)
+            # In a block of samples, the first number shows the series of all the others.
+            if type(item) is float and len(found) > size and not by_position:
+                series = found[size][0]
 
     def _stamp(
         self, source: Source, clocks: tuple[int, ...], cells: list[Any], time: float | None
@@ -235,7 +244,7 @@ class Reader:
         longest = max((sum(map(len, path)) for path, _ in paths), default=0)
         if len(source.topic) + len(place.prefix) + longest > self._limits.name_length:
             raise RefusedError("name_too_long")
-        known = all(is_array or verdict_on(source, place, path) for path, is_array in paths)
+        known = all(is_array or is_known(source, place, path) for path, is_array in paths)
         if not (known or self._last_try):
             raise UnknownFieldError
         self.cached += 1 + len(paths) * (1 + longest // _CHARACTERS_PER_ENTRY)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_kde.adapters.decoding.fields import BY_SETTING, assigned, is_excluded
+from stream_kde.adapters.decoding.fields import BY_SETTING, assigned, is_excluded, is_open
 from stream_kde.adapters.decoding.layouts import closed_hint
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.reader import Record
@@ -17,6 +17,7 @@ from stream_kde.adapters.decoding.roles.classifier import Findings, classify
 from stream_kde.adapters.decoding.roles.evidence import Codes, Column, Role, Rows, Verdict
 from stream_kde.adapters.decoding.roles.identity import find_identities, is_named_label
 from stream_kde.adapters.decoding.rows import Items, Path, Row, Shape, paths_of, row_of
+from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK
 from stream_kde.adapters.decoding.sources import POSITION, Place, Source
 from stream_kde.adapters.decoding.times import to_time
 from stream_kde.adapters.decoding.vocabulary import Hint, plain
@@ -60,18 +61,30 @@ def examine(
     )
     while tables:
         place, rows, known, positions = table = tables.popleft()
+        earlier = source.learnt.verdicts.get(place.prefix + POSITION)
+        if positions and earlier and earlier.role is Role.IDENTITY and not source.learnt.whole:
+            known = known.split(_positions(table))  # Its series have been named by position.
         cells, arrays = _by_field(rows)
+        arrays = {p: own for p, own in arrays.items() if not closed_hint(source, (*place.path, *p))}
         columns = _columns(source, place, cells)
         given: dict[str, Verdict] = {}
         for column in columns:
             whole = (*place.path, *column.path)
-            verdict = assigned(settings, whole, ".".join(column.path)) or stands(place, column)
+            verdict = assigned(settings, whole, ".".join(column.path))
+            verdict = verdict if verdict and not is_open(verdict) else stands(place, column)
             works = column.hint is Hint.CLOCK or is_named_label(column, label_keys)
             if not verdict and is_excluded(settings, whole) and not works:
                 verdict = Verdict(Role.IGNORED, BY_SETTING)
             given |= {column.name: verdict} if verdict else {}
+        # A device's readings may all be in an array, so their sum stands in for them here.
+        sums = [
+            _summed(source, path, *held, depth)
+            for path, held in arrays.items()
+            if columns and rows[1:]
+        ]
+        given |= {column.name: Verdict(Role.READING) for column in sums}
         found = classify(
-            columns,
+            [*columns, *sums],
             known,
             given,
             seek_clock=settings.time is None and not source.states_fields,
@@ -84,8 +97,7 @@ def examine(
         if positions:
             yield _position(table, columns, found)
         for path, (numbers, held) in arrays.items():
-            if not closed_hint(source, (*place.path, *path)):
-                tables.append(_items(source, place.inside(path), numbers, held, found.rows, depth))
+            tables.append(_items(source, place.inside(path), numbers, held, found.rows, depth))
 
 
 def _by_field(rows: list[Row]) -> tuple[_Cells, _Cells]:
@@ -128,6 +140,19 @@ def _columns(source: Source, place: Place, cells: _Cells) -> list[Column]:
     return columns
 
 
+def _summed(source: Source, path: Path, rows: list[int], arrays: list[Items], depth: int) -> Column:
+    """For each row, the sum of the fractional numbers in the first item of an array."""
+
+    def total(items: Items) -> float:
+        cells = row_of(items.values[0], source.settings, depth)[1]
+        inner = sum(total(cell) for cell in cells if type(cell) is Items)
+        return inner + sum(x for x in cells if type(x) is float and abs(x) < EARLIEST_SET_CLOCK)
+
+    totals = list(map(total, arrays))
+    name, encode = f"{field_name(path)}[]", partial(_encoded, totals)
+    return Column(name, path, Hint.QUANTITY, {}, np.array(rows), np.array(totals, float), encode)
+
+
 def _encoded(raws: list[Any]) -> tuple[list[Any], Codes]:
     levels: dict[Any, int] = {}
     codes = [levels.setdefault(raw, len(levels)) for raw in raws]
@@ -154,11 +179,14 @@ def _items(
     return _Table(place, rows, Rows(times, known.devices[own]), positions if untimed else [])
 
 
+def _positions(table: _Table) -> Column:
+    every, encode = np.arange(len(table.positions)), partial(_encoded, table.positions)
+    return Column(POSITION, (), Hint.IDENTIFIER, {}, every, np.full(len(every), math.nan), encode)
+
+
 def _position(table: _Table, columns: list[Column], found: Findings) -> Examined:
     """Items that say neither when nor what they are can be told apart only by their place."""
-    positions = table.positions
-    every, encode = np.arange(len(positions)), partial(_encoded, positions)
-    column = Column(POSITION, (), Hint.IDENTIFIER, {}, every, np.full(len(every), math.nan), encode)
+    positions, column = table.positions, _positions(table)
     roles = {found.verdicts[each.name].role for each in columns}
     readings = [each for each in columns if found.verdicts[each.name].role is Role.READING]
     by_position = Role.IDENTITY not in roles and Role.CLOCK not in roles

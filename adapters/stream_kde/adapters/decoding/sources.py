@@ -33,16 +33,16 @@ class Learnt(msgspec.Struct, omit_defaults=True):
     examined: bool = False  # A sample has been completed.
     studying: bool = False
     reviewed: int = 0  # The size of the sample at its last review,
-    wait: int = 0  # and the number of messages from then to the next.
+    wait: int = 0  # and the number of messages from then to the next; 0 if none is planned.
 
 
 class Place:
     """Where in a topic's messages some rows stand: at the top, or as the items of an array."""
 
-    __slots__ = ("layouts", "path", "positions", "prefix")
+    __slots__ = ("is_position", "layouts", "path", "positions", "prefix")
 
-    def __init__(self, path: Path = (), prefix: str = "") -> None:
-        self.path, self.prefix = path, prefix
+    def __init__(self, path: Path = (), prefix: str = "", *, is_position: bool = False) -> None:
+        self.path, self.prefix, self.is_position = path, prefix, is_position
         self.layouts: dict[Shape, Any] = {}
         self.positions: dict[int, Place] = {}
 
@@ -56,7 +56,7 @@ class Place:
 
     def at(self, position: int) -> "Place":
         """That of one item, in an array whose items are known by their position."""
-        self.positions[position] = Place((*self.path, str(position)), self.prefix)
+        self.positions[position] = Place((*self.path, str(position)), self.prefix, is_position=True)
         return self.positions[position]
 
 

@@ -1,7 +1,7 @@
 """How the roles of a topic's fields are learnt while its messages are being read.
 
 A field gets a role from the first message that has it, so nothing waits. The topic's first
-messages are kept as a sample, which is classified again each time it has doubled. If that changes
+messages are kept as a sample, which is classified again as it grows. If that changes
 any series, the series is made again from the sample: a `Revision`.
 
 When the sample is complete, the fields that varied in it are settled. One that was constant has
@@ -38,7 +38,7 @@ _Parsed = list[tuple[list[Record], float]]
 MESSAGES_A_SAMPLE = 512
 _BYTES_A_MESSAGE, _BYTES_OF_ALL_SAMPLES = 1024, 32 << 20
 _OVERHEAD = 120  # bytes of memory for each message kept
-_FEWEST_MESSAGES, _FEW_MESSAGES, _MANY_FIELDS = 8, 32, 256
+_FEW_MESSAGES, _FEW_LEVELS, _MANY_FIELDS = 32, 12, 256
 
 
 class Study:
@@ -108,43 +108,52 @@ class Study:
         messages = len(source.sample)
         # The largest samples give way first, and a small one tries again later.
         if source.sample_bytes > _BYTES_OF_ALL_SAMPLES - self.kept:
-            if messages >= _FEWEST_MESSAGES:
-                return self.review(source, last=True)
-            self.drop(source)
+            (self._complete if learnt.reviewed >= _FEW_MESSAGES else self.drop)(source)
+        elif not learnt.wait:
+            if messages >= self._messages:
+                self._complete(source)
         elif messages >= learnt.reviewed + max(learnt.wait, learnt.reviewed // 8):
-            return self.review(source, last=False)
+            return self.review(source)
         return None
 
-    def review(self, source: Source, *, last: bool) -> Revision | None:
-        """Classify the sample. With `last` it is then complete, however small it is."""
+    def review(self, source: Source) -> Revision | None:
+        """Classify the sample, and decide when to do so again."""
         learnt, reader = source.learnt, Reader(self._limits, {})
         parsed = [(reader.records(source, data, at), at) for data, at in source.sample]
-        earlier = dict(learnt.verdicts)
+        earlier, size = dict(learnt.verdicts), len(parsed)
         found = self._examined(source, parsed, partial(_settled, learnt))
-        wants_more = any(each.wants_more for each in found)
+        for each in found:
+            learnt.verdicts[each.key] = _revised(learnt, each)
+        revision = self._revision(source, parsed, earlier) if learnt.whole else None
+        source.lay_out_again()
+        learnt.reviewed = size
         is_wide = len(found) > _MANY_FIELDS
         large = is_wide or source.sample_bytes > self._messages * _BYTES_A_MESSAGE
-        is_calm = all(map(_is_calm, found))
-        enough = _FEW_MESSAGES if large else self._messages // (4 if is_calm else 1)
-        full = len(parsed) >= enough
-        last |= full and (is_wide or not wants_more)
-        for each in found:
-            learnt.verdicts[each.key] = _revised(learnt, each, last)
-        revision = None
-        if learnt.whole:
-            revision = self._revision(source, parsed, earlier)
-        source.lay_out_again()
-        learnt.reviewed = len(parsed)
-        wait = max(4, 3 * len(parsed) if is_calm else min(2 * learnt.wait, len(parsed)))
-        wait = max(4, len(parsed) // 4) if wants_more else wait
-        learnt.wait = wait if full else min(wait, enough - len(parsed))
-        if last:
-            learnt.examined, learnt.studying = True, False
-            self.drop(source)
+        left = (_FEW_MESSAGES if large else self._messages) - size
+        if not is_wide and any(each.wants_more for each in found):
+            learnt.wait = max(4, size // 4)
+        elif left > 0 and any(map(_is_doubtful, found)):
+            learnt.wait = min(max(4, min(2 * learnt.wait, size)), left)
+        elif left > 0 and size < self._messages // 4:
+            learnt.wait = min(3 * size, self._messages // 4 - size)
+        elif left > 0 and any(each.constant is not None for each in learnt.verdicts.values()):
+            learnt.wait = 0
+        else:
+            self._complete(source)
             # One message would show as much again, so a large fleet's saved state can stay small.
-            if is_calm and all(v.why in ("", BY_NAME) for v in learnt.verdicts.values()):
+            if all(_is_calm(each) and each.verdict.why in ("", BY_NAME) for each in found):
                 self._topics.pop(source.topic, None)
         return revision
+
+    def _complete(self, source: Source) -> None:
+        learnt = source.learnt
+        for verdict in learnt.verdicts.values():
+            if verdict.sole is not None and verdict.constant is not None:
+                verdict.role, verdict.why, verdict.constant = Role.IDENTITY, BY_NAME, None
+            verdict.settled = verdict.constant is None
+        learnt.examined, learnt.studying = True, False
+        source.lay_out_again()
+        self.drop(source)
 
     def drop(self, source: Source) -> None:
         """Let go of a sample. The topic's series can no longer be made again."""
@@ -214,6 +223,14 @@ def _is_calm(field: Examined) -> bool:
     return role is Role.CLOCK or (role is Role.READING and not field.column.whole)
 
 
+def _is_doubtful(field: Examined) -> bool:
+    """Whether more rows may show a field to be a flag or a label."""
+    if field.verdict.role is Role.COUNTER:  # It may be the address in a first round of polling.
+        return field.column.hint is not Hint.COUNTER and field.column.is_numeric
+    is_open = field.verdict.role in (Role.READING, Role.TEXT, Role.IDENTIFIER, Role.TIME)
+    return is_open and field.column.whole and 1 < len(field.column.levels) <= _FEW_LEVELS
+
+
 def _constant(column: Column, verdict: Verdict) -> Any:
     """A field's only value, if its role may change with that and the value can be saved."""
     is_open = verdict.role not in (Role.IDENTITY, Role.PRIVATE, Role.IGNORED, Role.CLOCK)
@@ -240,7 +257,7 @@ def _earlier(source: Source, place: Place, column: Column) -> Verdict | None:
     return Verdict(Role.READING) if has_series else None
 
 
-def _revised(learnt: Learnt, field: Examined, last: bool) -> Verdict:
+def _revised(learnt: Learnt, field: Examined) -> Verdict:
     """A review's verdict, as far as it can stand beside the readings that were already taken."""
     key, column, verdict, _ = field
     old = learnt.verdicts.get(key)
@@ -254,13 +271,13 @@ def _revised(learnt: Learnt, field: Examined, last: bool) -> Verdict:
             constant, sole = None, str(old.constant) if was_alone else sole
         # This sample may lack the good value that showed a flag to be one.
         is_flag = old.role is Role.QUALITY and verdict.codes != "classic"
-        is_flag &= column.whole and len(column.levels) < _FEWEST_MESSAGES
+        is_flag &= column.whole and len(column.levels) <= _FEW_LEVELS
         has_series = old.role is Role.READING and verdict.role not in (Role.IDENTITY, Role.QUALITY)
         lasts = old.role in (Role.IDENTITY, Role.CLOCK) or key.endswith(POSITION)
         verdict = structs.replace(old if is_flag or has_series or lasts else verdict, sole=sole)
     verdict.constant = constant
+    # A device's number that never changes stays out of the name, until another device comes.
     is_device = column.hint is Hint.DEVICE_NUMBER and verdict.role is not Role.READING
-    if last and is_device and constant is not None:
-        return Verdict(Role.IDENTITY, BY_NAME, sole=str(constant), settled=True)
-    verdict.settled = last and constant is None
+    if is_device and constant is not None:
+        verdict.sole = str(constant)
     return verdict

@@ -60,15 +60,15 @@ _PATTERNS = {
     r"|^(?:f ?cnt|millis)$|picoseconds$",
     Hint.VERSION: r"(?<!con)(?<!in)(?<!di)version$|\bfirmware$|^(?:ver|fw)$",
     Hint.IDENTIFIER: r"\b(?:ids?|u?uid|eui|mac|addr|address|serial|sn|crc|ts|timestamp|epoch)$"
-    r"|^(?:channel|f? ?port|dr|name|model|(?:msg|message|hw)id|devaddr|ua ?type|payload size)$"
+    r"|^(?:channel|f? ?port|dr|name|model|(?:msg|message|hw)id|devaddr|ua ?type|payload size|ns)$"
     r"|(?:part|serial) ?number$",
     Hint.MAYBE_TIME: r"\b(?:t|time|date|at|seen|updated?|changed|since|tst)$",
     Hint.STATE: r"\b(?:state|status|mode|event|action|step|condition|sample)$",
     Hint.QUANTITY: r"\b(?:value|temp(?:erature)?|power|energy|voltage|current|pressure|level|flow"
-    r"|speed|total|count)(?: \d+)?$",
+    r"|speed|total|count|parts|pieces|cycles|pulses|strokes|k?wh|rain)(?: \d+)?$",
 }
 _NAMES = {hint: re.compile(pattern) for hint, pattern in _PATTERNS.items()}
-_DESCRIPTIONS = HEADERS | {"tags", "settings", "config", "deviceinfo"}
+_DESCRIPTIONS = HEADERS | {"tags", "settings", "config", "deviceinfo", "timestamp", "stamp"}
 _RADIO = frozenset(
     {"rxinfo", "txinfo", "rxmetadata", "hotspots", "gateways", "gws", "lrrs", "rawpacket"}
     | {"consumedairtime"}

@@ -71,7 +71,7 @@ class Columns:
             self.numbers[key] = replace(numbers, missing=frozenset(own), booleans=topic.booleans)
         self._units = {key: self.numbers[key].unit or _unit(sample, key) for key in roles.values}
         self._numeric = {key for key in roles.values if sample.kinds[key] is Kind.NUMBER}
-        self._include = topic.include
+        self._include, self._examples = topic.include, sample.varied
         self._qualifiers = (*roles.labels, *roles.spare, *roles.units.values())
         self._others = [key for key in sample.names if key not in clock]
         self.wanted = list(dict.fromkeys((*roles.values, *roles.flags, *self._qualifiers)))
@@ -236,6 +236,8 @@ class Columns:
         """Note what was used, once all the blocks have been split."""
         roles, summary = self.roles, self._summary
         used = [name for name in roles.values if name in self._filled]
+        if summary.survey:
+            summary.survey.note_table(self._name, roles.verdicts, self._examples, summary.rows)
         if used:
             summary.note(f"Values: {listed(used)}.")
         if units := [f"{name} in {unit}" for name in used if (unit := self.numbers[name].unit)]:

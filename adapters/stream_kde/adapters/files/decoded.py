@@ -71,6 +71,8 @@ def decoded(
             skip = summary.skip_rows if refusal.args[0] == "malformed" else summary.skip
             skip(f"records because {REASONS[refusal.args[0]]}", 1, _start(message))
             return
+        if summary.survey:
+            summary.survey.note_rows(decoder.reader.rows)
         if not (readings or decoder.faulty):
             summary.skip("records with no measurement", 1, _start(message))
         if untimed := keep(readings, message.received):

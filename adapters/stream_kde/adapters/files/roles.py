@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from stream_kde.adapters.decoding.fields import BY_SETTING, assigned, is_wanted
+from stream_kde.adapters.decoding.fields import BY_SETTING, assigned, is_open, is_wanted, preferred
 from stream_kde.adapters.decoding.roles.classifier import classify
 from stream_kde.adapters.decoding.roles.evidence import BY_NAME, Codes, Column, Role, Rows, Verdict
 from stream_kde.adapters.decoding.roles.quality import is_bad
@@ -70,6 +70,7 @@ def find_roles(
     beside = {plain(without_unit(name)): name for name in sample.names}
     columns = [_column(name, sample, beside) for name in sample.names if name not in clock]
     given = {c.name: verdict for c in columns if (verdict := _given(c, sample, topic))}
+    partly = {name: given.pop(name) for name in list(given) if is_open(given[name])}
     given |= {name: Verdict(Role.READING, BY_SETTING) for name in (*asked, *members)}
     given |= {name: Verdict(Role.IDENTITY, BY_SETTING) for name in labels}
     verdicts = {name: Verdict(Role.CLOCK, "it times the rows") for name in clock}
@@ -81,6 +82,7 @@ def find_roles(
         seek_identity=topic.identity is None,
         label_keys=LABEL_KEYS | {"topic", "devicename"},
     ).verdicts
+    verdicts |= {name: preferred(verdict, verdicts[name]) for name, verdict in partly.items()}
 
     def having(*roles: Role) -> list[str]:
         return [c.name for c in columns if verdicts[c.name].role in roles]
@@ -97,6 +99,9 @@ def find_roles(
             f"none of the columns {listed(sample.names)} is clearly a measurement; "
             "name one with --value"
         )
+    for name in having(Role.READING):
+        if name not in (*asked, *members):
+            verdicts[name] = Verdict(Role.IGNORED, BY_SETTING)
     numeric = [name for name in asked if sample.kinds[name] is Kind.NUMBER]
     units = {own: name for name in having(Role.UNIT) for own in verdicts[name].of or numeric}
     spare = having(Role.TEXT, Role.IDENTIFIER) if topic.identity is None else []

@@ -4,12 +4,12 @@ Those hold numbers but no readings: commands, their results, and devices' descri
 """
 
 import re
-from typing import Literal
+from typing import Annotated
 
-RoleName = Literal[
-    "reading", "clock", "time", "identity", "quality", "unit", "counter", "identifier", "text",
-    "private", "ignored",
-]  # fmt: skip
+import msgspec
+
+_ROLES = "reading|clock|time|identity|quality(=.+)?|unit|counter|identifier|text|private|ignored"
+RoleName = Annotated[str, msgspec.Meta(pattern=rf"^({_ROLES})$")]
 
 _NOT_READINGS = re.compile(
     "|".join(

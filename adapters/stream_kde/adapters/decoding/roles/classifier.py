@@ -104,6 +104,8 @@ def _suggested(column: Column) -> Verdict:
     if hint is Hint.RADIO:
         return Verdict(Role.IGNORED, "the network's report on the radio link")
     if not column.is_numeric:
+        if any(map(identity.holds_coordinates, column.levels[:3])):
+            return Verdict(Role.PRIVATE, "it holds coordinates")
         if all(map(is_gap, column.levels)) and hint not in (*_NAMED_IDENTIFIERS, Hint.CLOCK):
             return Verdict(Role.READING, "no value so far")
         return as_time(column) or _as_unit(column, ()) or Verdict(Role.TEXT)

@@ -8,6 +8,7 @@ while, and splitting by it breaks the beat.
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -21,15 +22,19 @@ _HINTED_ROWS, _UNHINTED_ROWS = 4, 6
 _HINTED = (Hint.DEVICE_NUMBER, Hint.MAYBE_DEVICE, Hint.IDENTIFIER)
 _REGULAR = 0.15  # see `_irregularity`
 _SMOOTHER, _ROUGHER = 4, 0.75  # see `_smoothing`
-_MOST_READINGS, _MOST_CANDIDATES, _LONGEST_NAME = 8, 24, 200
+_MOST_READINGS, _MOST_CANDIDATES, _MOST_PAIRED, _LONGEST_NAME = 8, 24, 4, 200
 # A bare `id` as often numbers the message. Those are counters, hashes, UUIDs and long tokens.
 _MESSAGE_ID = re.compile(r"[0-9a-f-]*|[^.]{20,}|(?:m|msg|message|evt|event|req)[-_]?\d+", re.I)
-_COORDINATES = re.compile(r"\d\.\d{2,}\D{1,8}\d+\.\d{2,}\D*$")
+_COORDINATES = re.compile(r"^\D*\d{1,3}\.\d{2,}[^\d.]{1,8}\d{1,3}\.\d{2,}(?![.\d])")
 
 
 def may_be_shown(label: object) -> bool:
     """Whether a value can go in a series' name, which coordinates may not."""
-    return len(text := str(label)) <= _LONGEST_NAME and not _COORDINATES.search(text)
+    return len(str(label)) <= _LONGEST_NAME and not holds_coordinates(label)
+
+
+def holds_coordinates(raw: object) -> bool:
+    return _COORDINATES.search(str(raw)[:_LONGEST_NAME]) is not None
 
 
 def is_named_label(column: Column, more_keys: Collection[str]) -> bool:
@@ -70,25 +75,23 @@ def find_identities(
     """Those of the candidates that tell the rows' devices apart, each with the evidence."""
     # Of two that split alike, the first wins: the one with fewer values is the one that lasts.
     recurring = [column for column in candidates if _recurs(column, column.codes)]
-    recurring.sort(key=lambda c: (_is_bare_number(c), len(c.levels), c.hint not in _HINTED))
+    recurring.sort(key=lambda c: (_is_bare_number(c), len(c.levels), -_likelihood(c)))
     recurring = [c for c in recurring if all(map(may_be_shown, c.levels))][:_MOST_CANDIDATES]
     readings = sorted(readings, key=lambda c: (-len(c.finite), c.whole))[:_MOST_CANDIDATES]
     if not np.isfinite(rows.times).any():  # Then their order has to do.
         rows = Rows(np.arange(len(rows.times), dtype=float), rows.devices)
     found: dict[Column, str] = {}
 
-    def evidence(column: Column) -> str:
-        others = rows
-        for label in found:
+    def evidence(column: Column, *partners: Column) -> str:
+        labels, others = [*found, *partners], rows
+        for label in labels:
             others = others if label is column else others.split(label)
-        return _evidence(column, [c for c in readings if c not in (*found, column)], others)
+        return _evidence(column, [c for c in readings if c not in (*labels, column)], others)
 
-    # A field may show its worth only once a later one has split the rows.
-    size = -1
-    while size < (size := len(found)):
-        for column in recurring:
-            if column not in found and (why := evidence(column)):
-                found[column] = why
+    # A field may show its worth only once another has split the rows, as a slave and a register do.
+    for group in [*combinations(recurring, 1), *combinations(recurring[:_MOST_PAIRED], 2)]:
+        if not all(column in found for column in group) and all(evidence(c, *group) for c in group):
+            found |= {column: evidence(column, *group) for column in group}
     # A firmware version splits a fleet in two, and is needless once the serial number is found.
     for column in list(found) if len(found) > 1 else ():
         if not evidence(column):
@@ -104,6 +107,10 @@ def needs_more_rows(column: Column) -> bool:
     if counts.max() == 1:
         return column.hint is Hint.DEVICE_NUMBER
     return bool(not _is_bare_number(column) or counts.max() - counts.min() <= 1)
+
+
+def _likelihood(column: Column) -> int:
+    return (column.key in DEVICE_KEYS) + (column.hint in _HINTED)
 
 
 def _is_bare_number(column: Column) -> bool:
@@ -128,16 +135,19 @@ def _evidence(column: Column, readings: Sequence[Column], rows: Rows) -> str:
     shared, still_shared = (np.mean(times[a] == times[b]) for a, b in (before, after))
     irregular, still_irregular = _irregularity(rows, own), _irregularity(finer, own)
     regular = still_irregular < _REGULAR
-    if _is_bare_number(column) and not regular:
-        return ""  # It would be lost as a reading, so any doubt is enough.
+    changes = parts[before[0]] != parts[before[1]]
+    # A bare number would be lost as a reading, so it needs more. A level that is sampled keeps the
+    # source's own beat, and one that is sent when it changes never comes twice in a row.
+    if _is_bare_number(column) and not regular and (irregular < _REGULAR or changes.mean() > 0.9):
+        return ""
     gains = [_smoothing(c, rows, finer) for c in readings[:_MOST_READINGS]]
     gains = [gain for gain in gains if gain]
     shares = np.bincount(parts) / np.bincount(rows.devices[own]).max()
     chance = 1 - np.sum(shares**2) / np.sum(shares)
-    interleaved = np.mean(parts[before[0]] != parts[before[1]]) > 0.6 * chance
+    interleaved = np.mean(changes) > 0.6 * chance
     if _is_bare_number(column) and not (gains and np.median(gains) > _ROUGHER):
         return ""
-    if shared > 0.3 and still_shared < 0.05 * shared:
+    if shared > 0.3 and still_shared < 0.05 * shared and (regular or not _is_bare_number(column)):
         return (
             "" if column.hint is Hint.STATE and column.is_numeric else "it parts rows of one time"
         )
@@ -153,7 +163,11 @@ def _evidence(column: Column, readings: Sequence[Column], rows: Rows) -> str:
         return f"it makes a reading {max(gains):.0f} times smoother"
     if still_shared > 0.05 and _crowding(finer, own) > 0.7 * _crowding(rows, own):
         return ""
-    if regular and irregular > 2 * still_irregular + 0.05:
+    if (
+        regular
+        and irregular > 2 * still_irregular + 0.01
+        and changes.sum() > 2 * len(column.levels)
+    ):
         return "each of its values comes at regular times"
     if regular and interleaved and not column.is_numeric and (shared < 0.05 or _even(parts)):
         return "its values take turns"

@@ -10,16 +10,20 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from stream_kde.adapters.decoding.roles.evidence import Column, Role, Rows, Verdict
+from stream_kde.adapters.decoding.roles.evidence import BY_NAME, Column, Role, Rows, Verdict
 from stream_kde.adapters.decoding.scalars import GAP_WORDS, to_number
 from stream_kde.adapters.decoding.vocabulary import VALUE_KEYS, Hint, plain, words_of
+from stream_kde.arrays import Floats
 
 _NAME = re.compile(
     r"(.*?)\.?(reachable|(?:is)?(?:valid|good)|validity|(?:opc)?quality(?:code)?|integrity"
-    r"|statuscode|status|q)\d*"
+    r"|statuscode|status|q|q[acf]|flag)\d*"
 )
 # These are as often about the machine as about its sensor, so they only back up behaviour.
-_FAULT_NAME = re.compile(r"\b(?:ok|err|error|fault|flags?|stale|bad|health|qc|qf|qual|diag)\b")
+_FAULT_NAME = re.compile(
+    r"\b(?:ok|err|error|fault|flags?|stale|bad|health|qual|diag|online|connected|comms?)\b"
+)
+_OWN_CODES = ("qa", "qc", "qf", "flag")  # Each data centre numbers these in its own way.
 _INNER_KEYS = ("value", "code", "symbol", "name")
 _AIR = re.compile(r"pm\d|co2|voc|aqi|iaq")
 _GOOD_WORD = re.compile(r"\W*(?:good|ok(?![a-z])|valid)", re.I)
@@ -48,9 +52,14 @@ def is_bad(verdict: Verdict, raw: object) -> bool:
 
     0 is bad if the flag's `codes` are "truth" or "classic" (OPC), and good if they are "ua".
     Under "any", for a flag that the settings name, only 1 and classic OPC's good codes are good.
+    Under "=3", which a setting gives too, only 3 is good.
     """
     if str(raw) in verdict.bad:
         return True
+    if verdict.codes.startswith("="):
+        good = verdict.codes[1:].lower()
+        same_number = _code(raw) is not None and _code(raw) == _code(good)
+        return not (same_number or str(raw).strip().lower() in (good, *_NO_VERDICT))
     code = _code(raw)
     if code is None:
         text = str(raw)
@@ -91,19 +100,27 @@ def as_flag(column: Column, readings: Iterable[Column], rows: Rows) -> Verdict |
         return None
     trusted = beside_value or kind != "quality"
     codes = _convention(column, kind, trusted) if name or len(column.rows) > 1 else ""
-    if codes and is_named:
+    if codes and is_named and kind not in _OWN_CODES:
         return Verdict(Role.QUALITY, "its name, and values of a known kind", named, codes)
-    if len(column.rows) < 3 * _FEWEST_ROWS or not 1 < len(column.levels) <= _MOST_LEVELS:
+    if len(column.levels) > _MOST_LEVELS:
         return None
-    backed = bool(codes and codes != "truth") or (is_named and kind not in ("status", "q"))
-    backed |= bool(_FAULT_NAME.search(words_of(path[-1])))
-    near = [c for c in readings if c is not column and c.path[: len(path) - 1] == path[:-1]]
-    spoilt = {c.name: found for c in near if (found := _spoiling(column, c, rows, backed))}
-    if not spoilt:
-        return None
+    is_sure = is_named and kind not in ("status", "q", "flag")
+    # As in C, a status of 0 is success and any other names a failure. A switch has only 0 and 1.
+    is_errno = column.key in ("status", "stat", "st") and column.finite.max(initial=0) > 1
+    is_errno = is_errno and column.finite.min() == 0
+    backed = is_sure or is_errno or bool(codes not in ("", "truth"))
+    backed = backed or bool(_FAULT_NAME.search(words_of(path[-1])))
+    spoilt = {}
+    for reading in readings if len(column.rows) >= 3 * _FEWEST_ROWS and column.levels[1:] else ():
+        is_beside = reading is not column and reading.path[: len(path) - 1] == path[:-1]
+        if is_beside and (not named or reading.name in named):
+            spoilt[reading.name] = _spoiling(column, reading, rows, backed, is_sure)
     bad = tuple(sorted({str(column.levels[code]) for own in spoilt.values() for code in own}))
-    why = f"readings freeze or vanish under {', '.join(bad)}"
-    return Verdict(Role.QUALITY, why, tuple(spoilt), "" if codes == "truth" else codes, bad)
+    if bad and not (is_errno and "0" in bad):
+        why = f"readings freeze, vanish or lie far off under {', '.join(map(repr, bad))}"
+        fields = tuple(field for field, own in spoilt.items() if own)
+        return Verdict(Role.QUALITY, why, fields, "" if codes == "truth" else codes, bad)
+    return Verdict(Role.QUALITY, BY_NAME, named) if named and kind in _OWN_CODES else None
 
 
 def _is_ua_fault(code: int) -> bool:
@@ -145,11 +162,12 @@ def _convention(column: Column, kind: str, trusted: bool) -> str:
     return "classic" if kind in ("opcquality", "qualitycode") and codes <= _CLASSIC else ""
 
 
-def _spoiling(flag: Column, reading: Column, rows: Rows, backed: bool) -> list[int]:
+def _spoiling(flag: Column, reading: Column, rows: Rows, backed: bool, is_sure: bool) -> list[int]:
     """The flag's codes under which a reading that otherwise moves is frozen or holds no number.
 
     Unless other evidence has `backed` the flag, only one thing counts, which no change in the
-    machine can cause: a noisy reading that stays exactly where it last was.
+    machine can cause: a noisy reading that stays exactly where it last was. Readings that
+    lie far off may be a real emergency, so they count only where the name `is_sure`.
     """
     codes = rows.of(flag, flag.codes)[reading.rows]
     before, after = rows.neighbours(reading.rows)
@@ -167,7 +185,8 @@ def _spoiling(flag: Column, reading: Column, rows: Rows, backed: bool) -> list[i
         fixed = (rare and len(np.unique(values)) == 1) or (
             np.count_nonzero(under & ~entered) >= _FEWEST_ROWS and still[under & ~entered].all()
         )
-        if np.count_nonzero(under) >= _FEWEST_ROWS and (held or (backed and fixed)):
+        far = is_sure and code != np.bincount(flag.codes).argmax() and _lie_apart(values, reading)
+        if np.count_nonzero(under) >= _FEWEST_ROWS and (held or far or (backed and fixed)):
             frozen.append(code)
         else:
             lively |= under & ~entered
@@ -176,3 +195,11 @@ def _spoiling(flag: Column, reading: Column, rows: Rows, backed: bool) -> list[i
     enough = len(moves) >= 2 * _FEWEST_ROWS and len(moves) > 0.3 * lively.sum()
     good = [code for code in frozen if _GOOD_WORD.match(str(flag.levels[code]))]
     return frozen if enough and (backed or noisy) and not good else []
+
+
+def _lie_apart(values: Floats, reading: Column) -> bool:
+    """Whether most of these values are many times further from the median than is usual."""
+    if not len(reading.finite) or not len(values):
+        return False
+    distances = np.abs(reading.finite - (centre := np.median(reading.finite)))
+    return bool(np.mean(np.abs(values - centre) > 8 * np.median(distances)) > 0.5)
