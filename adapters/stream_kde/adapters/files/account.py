@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from stream_kde.adapters.decoding.survey import Survey
 from stream_kde.adapters.errors import UserError
 
 PROGRESS = logging.getLogger("stream_kde.progress")
@@ -29,6 +30,7 @@ class ReadSummary:
     units: dict[str, str] = field(default_factory=dict)
     cells: Counter[tuple[str, str]] = field(default_factory=Counter)
     bad_rows: int = 0
+    survey: Survey | None = None  # Set by `inspect`, to hear of every field.
 
     def note(self, sentence: str, example: str = "") -> None:
         """Each sentence is kept once, with its first example."""

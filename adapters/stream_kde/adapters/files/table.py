@@ -215,7 +215,8 @@ def clock_for(
         for each in chain([sheet], text.siblings() if text else ()):
             yield from (each.parse(piece, names, ReadSummary()) for piece in each.pieces(names))
 
-    if not settings.time and topic.time:
-        settings = structs.replace(settings, time=(topic.time,))
+    clocks = tuple(name for name, role in (topic.roles or {}).items() if role == "clock")
+    if not settings.time:
+        settings = structs.replace(settings, time=(topic.time,) if topic.time else clocks)
     saved, day = (text.saved, text.day) if text else (time.time(), None)
     return find_clock(sample, settings, topic.zone, scan, summary, saved=saved, day=day)
