@@ -203,7 +203,7 @@ def test_sparkplug_is_never_thinned(tmp_path):
     messages = [
         Message(
             f"spBv1.0/plant/{'NDATA' if n else 'NBIRTH'}/node",
-            sparkplug.payload(START + n, sparkplug.metric(5, "Flow")),
+            sparkplug.payload(START + n, sparkplug.metric(5, "Flow", kind=sparkplug.INT16)),
             START + n,
         )
         for n in range(30)
@@ -211,7 +211,7 @@ def test_sparkplug_is_never_thinned(tmp_path):
     (tmp_path / "in.log").write_bytes(written := b"".join(map(log_line, messages)))
     result = command(tmp_path / "in.log", "-o", "-")
     assert result.stdout_bytes == written
-    assert "batches, or Sparkplug" in result.stderr
+    assert "or Sparkplug" in result.stderr
 
 
 def test_mistakes_are_named_and_cost_no_file(tmp_path):

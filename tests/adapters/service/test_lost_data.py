@@ -284,7 +284,7 @@ async def test_a_folder_of_version_1_with_a_journal_pending_is_carried_on(mosqui
 
 
 async def test_a_series_that_the_pipeline_withdraws_is_no_failure(mosquitto, tmp_path):
-    messages = [("a", b'{"id": %d, "x": %d}' % (step % 2, step)) for step in range(40)]
+    messages = [("a", b'{"id": %d, "x": %d.5}' % (n % 2, 90 * (n % 2) + n % 7)) for n in range(40)]
     async with watch(mosquitto.url, "a", every=0.01, state=tmp_path, publish=True) as reports:
         publish(mosquitto, messages[:2])
         await until_readings(reports, 2)

@@ -64,7 +64,7 @@ def test_a_held_report_is_published_even_if_no_more_news_comes(report):
     assert publication.admits(report, DAY)
 
 
-async def test_a_series_that_nobody_follows_rests_until_it_falls_silent(mosquitto, monkeypatch):
+async def test_a_series_that_nobody_follows_rests_until_it_has_an_incident(mosquitto, monkeypatch):
     class Follower(Listener):
         def follows(self, series):
             return series == "followed"
@@ -85,7 +85,7 @@ async def test_a_series_that_nobody_follows_rests_until_it_falls_silent(mosquitt
             publish(mosquitto, [("other", payload), ("followed", payload)])
             await until(lambda: ("followed", hour, False) in seen)  # noqa: B023
         assert [readings for name, readings, _ in seen if name == "other"] == [1, 2]
-        service.pipeline.changed.add("other")  # as when it falls silent
+        service.pipeline.alarmed.add("other")
         await until(lambda: seen[-1][:2] == ("other", 20))
     finally:
         service.stop()

@@ -14,6 +14,7 @@ import pytest
 from click.testing import CliRunner
 from support import SAVED
 from support.fleet import START, comparable, stream, undisturbed
+from support.ordeals import save_fleet
 
 from stream_kde.adapters.cli import main
 from stream_kde.adapters.readings import Delivery
@@ -316,14 +317,20 @@ async def test_history_outlives_a_failed_write_and_a_run_without_it(tmp_path, mo
     assert 3000 <= sum(after) < 6000
 
 
-async def test_the_database_shrinks_after_a_reset(tmp_path):
-    with running(tmp_path) as run:
-        run.take(stream(40, 60))
+async def test_a_series_that_the_pipeline_withdraws_leaves_the_database(folder):
+    with running(folder) as run:
+        run.applier.forget("plant/1")
         await run.checkpoint()
+        assert run.checkpointer.store.read("sums", "plant/1") is None
+    assert list(saved(folder)) == ["plant/0", "plant/2"]
+
+
+async def test_the_database_shrinks_after_a_reset(tmp_path):
+    save_fleet(tmp_path, 100)
     full = (tmp_path / FILE_NAME).stat().st_size
     with running(tmp_path) as run:
-        await run.checkpointer.write_resets([f"plant/{number}" for number in range(1, 40)])
-        assert sum(map(len, contents(tmp_path).values())) < full / 2
+        await run.checkpointer.write_resets([f"plant/{number}" for number in range(1, 100)])
+        assert sum(map(len, contents(tmp_path).values())) < full / 10
 
 
 async def write_sample():

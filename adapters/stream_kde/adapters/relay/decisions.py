@@ -180,7 +180,7 @@ class Relay:
         if not contents.carried:
             return _NO_READINGS
         if contents.batched:
-            return "its messages are batches, or Sparkplug"
+            return "its messages are batches, SenML or Sparkplug"
         for series, _, _ in contents.carried:
             if series not in self._accounts:
                 if len(self._accounts) >= self._settings.limits.series:
@@ -212,7 +212,9 @@ class Relay:
         if not ((rest := contents.rest) or topic.states):
             return False
         sender = source_of(series)
-        states = {key: crc32(ascii(value).encode()) for key, value in rest}
+        states: dict[str, int] = {}
+        for key, value in rest:
+            states[key] = crc32(ascii(value).encode(), states.get(key, 0))
         before, topic.states[sender] = topic.states.get(sender, {}), states
         if changes := states.items() ^ before.items():
             self._note_forced(topic, f"its field {min(changes)[0][:60]!r} keeps changing")

@@ -334,6 +334,8 @@ class Service:
             self._forget(sorted(withdrawn.difference(self.pipeline.resident)))
             withdrawn.clear()
         self.reporter.note(self.applier.news())
+        self.reporter.hasten(self.pipeline.alarmed)
+        self.pipeline.alarmed.clear()
         if self.forwarder:
             self.forwarder.flush()
         if self.relay and self.link and self.ready.is_set() and not self.finishing:
@@ -413,7 +415,6 @@ class Service:
                 listening_since = min(listening_since, now) if link.answering else math.inf
                 applied_until = self.applier.time if self.inbox.size else now
                 self.pipeline.advance(applied_until, listening_since)
-                self.reporter.hasten(set(self.pipeline.changed))
                 self._take_news()
             self.dispatcher.tell(lambda listener: listener.on_tick(time.time()))
             self.reporter.note(self._publication.overdue(time.time()))

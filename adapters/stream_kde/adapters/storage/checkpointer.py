@@ -109,7 +109,10 @@ class Checkpointer:
             if applier.failures:
                 return
             positions = await asyncio.wrap_future(self._thread.submit(self._writer.positions))
-            checkpoint.stored = [name for name, (_, kept) in positions.items() if kept]
+            stored = {name for name, (_, kept) in positions.items() if kept}
+            if withdrawn := stored.difference(pipeline.series):  # by the pipeline, as misread
+                await self.write_resets(list(withdrawn))
+            checkpoint.stored = sorted(stored - withdrawn)
             rows = [Row("relay", topic, position, data) for topic, data in self._relay_rows.items()]
             await self.before_saving()
             await self.write([*rows, service_row(checkpoint, position), self._identity()])
