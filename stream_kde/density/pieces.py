@@ -17,8 +17,7 @@ NEAREST_GAPS = 16
 SAME_LEVEL = 0.7
 # Leaves some thousands of floats between two knots, for the nodes that may fall there.
 RESOLUTION = 1e-12
-# Finer than these, as a share of a piece and outright, the penalty or a slope would overflow.
-FINEST_SHARE = 1e-45
+# Over a smaller gap, the density's slope would overflow.
 FINEST_GAP = 1e-140
 
 
@@ -50,8 +49,7 @@ def split(whole: Piece) -> list[Piece]:
 def _resolvable(piece: Piece) -> Piece:
     """Join the knots that rounding would confuse, once they are measured from the first."""
     knots, offsets = piece.knots, piece.knots - piece.knots[0]
-    finest = max(FINEST_SHARE * offsets[-1], FINEST_GAP)
-    apart = np.append(True, offsets[1:] - offsets[:-1] > RESOLUTION * offsets[1:] + finest)
+    apart = np.append(True, offsets[1:] - offsets[:-1] > RESOLUTION * offsets[1:] + FINEST_GAP)
     if apart.all():
         return piece
     return Piece(knots[apart], tally(np.add.reduceat(piece.seconds.blocks, apart.nonzero()[0], 1)))

@@ -20,13 +20,12 @@ from stream_kde.sums.placement import Placement
 
 # An axis is sheared if that halves its spread, as it does at a correlation of 0.87.
 _WORTH_SHEARING = 0.5
-_FEWEST_VALUES = 13  # a field with fewer is a set of levels, which a shear would smear
+_FEWEST_POINTS = 26
 _STEEPEST = 1e30  # beyond which a sheared value could overflow
 _SAMPLE = 1024
 # The axes are checked each time that the record has grown by this share of what is remembered.
 _GROWTH = 0.5
 _SHARES = np.linspace(0.02, 0.98, 13)
-_OFFSETS = np.array([-3, -1, 1, 3]) / 8
 
 
 class Ridge(msgspec.Struct):
@@ -66,16 +65,12 @@ class Ridge(msgspec.Struct):
         if old.clock:
             totals, change = old.totals(), np.linalg.solve(self.shear, shear)
             cells = np.flatnonzero(totals)
-            # Each knot is spread over its gap, or the old knots would show as a comb.
-            gaps = by_cell(gaps_of(old.lattice), cells) * (shear != self.shear).any(axis=0)
             points = sheared(
                 by_cell(old.lattice.knots, cells), np.triu(change, 1) + np.eye(dimensions)
             )
-            points = np.concatenate([points + offset * gaps for offset in _OFFSETS])
-            cells = np.tile(cells, _OFFSETS.size)
             bank.basis, placement = binned(points, totals[cells], old.lattice.shape[0])
             bank.blocks, bank.progress = old.blocks.copy(), old.progress.copy()
-            bank.set_table(placement.move_rows(old.table()[:, cells] / _OFFSETS.size))
+            bank.set_table(placement.move_rows(old.table()[:, cells]))
         self.shear, self.bank = shear, bank
         return bank
 
@@ -135,7 +130,7 @@ def _best_shear(points: Floats) -> Floats:
     low, middle, high = _quantiles(points, np.array([0.05, 0.5, 0.95]))
     points = points[(np.abs(points - middle) <= 2 * (high - low)).all(axis=1)] - middle
     shear = np.eye(points.shape[1])
-    if len(points) < 2 * _FEWEST_VALUES:
+    if len(points) < _FEWEST_POINTS:
         return shear
     points -= points.mean(axis=0)
     for axis in range(1, len(shear)):
@@ -146,7 +141,7 @@ def _best_shear(points: Floats) -> Floats:
             continue
         column = shear[:, axis] - shear[:, :axis] @ (slopes / scales)
         before, after = map(_spread, (own, points @ column))
-        if after < _WORTH_SHEARING * before and np.unique(own).size >= _FEWEST_VALUES:
+        if after < _WORTH_SHEARING * before:
             shear[:, axis] = column
     return shear
 

@@ -71,6 +71,11 @@ def test_short_records_seldom_differ_more_than_usual_unless_the_signal_has_moved
     assert moved["more than usual"] + moved["differs"] >= 24
 
 
+def test_two_records_of_an_exact_cycle_do_not_differ_by_their_knots():
+    cycle = np.sin(np.arange(400_000) * (np.sqrt(5) - 1) * np.pi) ** 3
+    assert compare(estimate(cycle[:200_000]), estimate(cycle[200_000:])).verdict == "alike"
+
+
 def test_atoms_and_constants():
     on = [wander(seed, step=1) > limit for seed, limit in ((1, 0), (2, 0), (3, 0.5))]
     a, b, c = (estimate(130.0 * each) for each in on)

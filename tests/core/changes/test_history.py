@@ -63,11 +63,19 @@ def test_a_meters_common_levels_keep_their_shares_among_hundreds_of_rare_ones(ho
 
 
 def test_a_span_saved_with_no_flag_for_each_knot_still_keeps_a_heavy_value_exact():
-    values = np.maximum(noise(3_600), 0)
+    values = noise(3_600)
+    values[np.abs(values) < 0.5] = 0
     span = replace(recorded(values, np.arange(3_600.0)).history[0].closed(), exact=False)
     found = decode(encode(span), Span).quantile(SHARES)
-    assert found == pytest.approx(np.quantile(values, SHARES), abs=0.04)
-    assert not found[SHARES < 0.45].any()
+    assert found == pytest.approx(np.quantile(values, SHARES), abs=0.06)
+    assert not found[np.abs(SHARES - 0.5) < 0.15].any()
+
+
+def test_a_span_leaves_a_valley_empty_and_fills_each_mode_evenly():
+    values = np.random.default_rng(1).random(12_000) + 9 * (noise(12_000) > 0.2)
+    found = recorded(values, 0.3 * np.arange(12_000)).history[0].quantile(np.linspace(0, 1, 2_000))
+    assert np.mean((found > 1.1) & (found < 8.9)) < 0.002
+    assert np.histogram(found, 50, (0, 1))[0].all()
 
 
 def test_chunking_and_saving_change_nothing():

@@ -70,6 +70,21 @@ def test_close_fields_of_a_machine_that_stops_keep_both_their_line_and_their_ato
     assert estimate.pdf([[0, 0, 0], [50, 130, 1]]) == pytest.approx([0.4, on_the_line], rel=0.1)
 
 
+def test_only_close_fields_pay_for_a_second_set_of_sums():
+    loose, close = (len(fitted(close_pair(each)[0]).to_bytes()) for each in (0.7, 0.95))
+    assert close > 1.2 * loose
+
+
+def test_a_close_fields_atom_is_not_smeared_into_the_values_beside_it():
+    estimate = joint(A, np.where(B > 1, 0, A + 0.01 * C))
+    assert estimate.pdf([1.5, 0.01]) < 0.001
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_close_fields_whose_units_are_worlds_apart_overflow_nothing():
+    assert np.isfinite(joint(1e-200 * A, 1e149 * (A + 0.01 * B)).pdf([0, 0]))
+
+
 def test_close_quantised_fields_make_no_comb():
     rows, _ = close_pair(0.99)
     across = np.column_stack([np.zeros(9), np.linspace(0, 0.2, 9)])

@@ -23,6 +23,7 @@ SIGNALS = {
     "young": PATH[:50],
     "smooth": PATH,
     "whole numbers": np.round(3 * PATH),
+    "tenths with a long tail": np.round(np.exp(2 * PATH), 1),
     "tenths": np.round(1013 + 8 * PATH, 1),
     "off half the time": np.maximum(PATH, 0),
     "positive": np.exp(2 * PATH),
@@ -133,6 +134,11 @@ def test_a_few_ragged_readings_have_their_own_quantiles(size):
         assert_quantiles_are_near_the_readings(values, 1e-6)
 
 
+def test_rounding_does_not_move_a_quantile_to_the_next_reading():
+    found = fitted(PATH[:100]).estimate().quantile(np.arange(1, 101) / 100)
+    assert found.tolist() == np.sort(PATH[:100]).tolist()
+
+
 def test_the_median_of_sixty_skewed_readings_is_theirs(shared):
     rows = np.loadtxt(shared / "inputs" / "positive-goes-negative.csv", delimiter=",", skiprows=1)
     assert fitted(rows[:, 1]).estimate().quantile(0.5) == pytest.approx(0.301, rel=0.015)
@@ -155,7 +161,7 @@ def test_tight_clusters_at_random_places_are_not_a_sensors_levels(seed):
 
 
 def test_no_time_is_spent_between_a_few_noisy_settings():
-    values = np.arange(PATH.size) // 500 % 7 + 0.01 * PATH
+    values = np.append(np.arange(PATH.size) // 500 % 7 + 0.01 * PATH, np.arange(9.3, 19))
     assert not assert_quantiles_are_near_the_readings(values, 0.01).pdf(np.arange(6) + 0.5).any()
 
 
