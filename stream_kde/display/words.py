@@ -67,7 +67,7 @@ def advised(advice: Advice, unit: str | None = None) -> list[str]:
 
 
 def knee(status: str, delta_star: float | None) -> str:
-    """δ*, with how far it can be trusted."""
+    """δ*, worded by how far the status lets it be trusted, such as "at most 2 s"."""
     return _KNEES[status].format(duration(delta_star)) if delta_star and status in _KNEES else "-"
 
 
@@ -98,7 +98,7 @@ def in_doubt(share: float) -> str:
 
 
 def cautions(observed: float, excluded: float, cycle: float | None) -> list[str]:
-    """What a reader of the figures must know."""
+    """Warnings about outages and cycles, which bear on every figure."""
     lines = []
     if share := outage_share(observed, excluded):
         lines.append(

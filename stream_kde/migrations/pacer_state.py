@@ -8,7 +8,10 @@ _KEPT = "policy", "paced", "sent", "sent_at"
 
 
 def migrate_pacers(saved: dict[str, Any], version: int) -> dict[str, Any]:
-    """A device keeps its last interval on record, and is checked so that its fields get advice."""
+    """Version 1 had no advice for fields, so each device that it had commanded starts a check.
+
+    It checked at the policy's minimum, which therefore stays the device's full rate.
+    """
     if version > 1:
         return saved
     pacers = {}

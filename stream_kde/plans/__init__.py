@@ -1,1 +1,6 @@
-"""How often to sample: the evidence from thinning, the advice, its trial, and a device's pace."""
+"""How often to sample.
+
+From a stream: `tracker` gathers evidence in `periods`, `grading` and `hold_errors`, and `backtest`
+and `advising` turn it into the `advice`. `budgets` answers other questions, and `pacing` commands a
+device. From a recording: `recorded` reads it again, and `thinning` and `ways` really thin it.
+"""

@@ -20,7 +20,7 @@ _DOUBT = 1.15
 _RISE = 1.4
 
 
-def _resonant(curve: Sequence[tuple[float, float]], limit: float) -> tuple[float, ...]:
+def resonant(curve: Sequence[tuple[float, float]], limit: float) -> tuple[float, ...]:
     """The cadences of an inflation curve that do clearly worse than a faster one."""
     found, least = [], math.inf
     for cadence, inflation in curve:
@@ -38,7 +38,7 @@ def for_budget(calibration: Calibration, n: int, spacing: float, limit: float) -
     """
     knee = calibration.knee
     curve = dict(zip(knee.cadences.tolist(), knee.inflation.tolist(), strict=True))
-    interval, avoid = knee.cadence, _resonant(list(curve.items()), limit)
+    interval, avoid = knee.cadence, resonant(list(curve.items()), limit)
     inflation, error, density_error = curve[interval], None, None
     if marginals := calibration.bank.basis.marginals(calibration.blocks.sums):
         between = max(inflation - calibration.correlation_time / interval, 0.0)

@@ -6,6 +6,7 @@ import json
 import shlex
 import tracemalloc
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -334,6 +335,38 @@ def test_no_interval_is_offered_that_loses_a_day_s_energy(kitchen):
         assert np.abs(errors[1:-1]).max() < 0.05
     assert float(row["deadband_total_error"]) <= 0.05 > float(row["relay_total_error"])
     assert float(row["deadband"]) < 100  # a twentieth of the range would hide the fridge
+
+
+def tried_on(values, period=3_600.0):
+    """A bench for readings a second apart."""
+    read = partial(held_in, [(values[:, None], np.arange(values.size * 1.0))], Settings())
+    field = bench.Field(Advice(reason="", readings=values.size), 1.0, Column(0.05), read=read)
+    return bench.Bench({"": field}, period, 1.0, 1.0, Mock())
+
+
+def test_an_interval_in_step_with_a_cycle_is_passed_over():
+    waves = np.sin(2 * np.pi * np.arange(14_400) / 60)
+    assert tried_on(100 + waves).interval([7, 60], 0)[0] == 7  # it loses only the distribution
+    # Only a timer that starts half a minute later meets these pulses.
+    ramp = np.arange(14_400) % 3_600 / 3_600
+    pulses = np.where(np.arange(14_400) % 60 == 30, 10, 0)
+    interval, way = tried_on(4 + ramp + pulses).interval([60], 0)
+    assert (interval, "gets a total" in way.faults[0].text) == (None, True)
+
+
+def test_an_interval_that_loses_a_peak_is_offered_but_not_sound():
+    interval, way = tried_on(
+        100 + np.arange(14_400) / 3_600 + (np.arange(14_400) == 4_007)
+    ).interval([60], 0)
+    assert (interval, [fault.lost for fault in way.faults]) == (60, [bench.Lost.PEAK])
+
+
+def test_a_slow_sensor_s_heartbeat_grows_with_its_period(tmp_path):
+    path = tmp_path / "slow.csv"
+    rows = (f"{START + 3_600 * hour:.0f},{x}\n" for hour, x in enumerate(FIELDS["humidity"][:900]))
+    path.write_text("time,value\n" + "".join(rows))
+    row = sheet(path)["device", "slow"]
+    assert (row["period"], row["heartbeat"]) == ("604800", "21600")
 
 
 def test_a_way_that_misses_a_crossing_is_not_recommended(table):

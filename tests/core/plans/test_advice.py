@@ -141,6 +141,10 @@ def test_a_young_stream_says_why_it_is_not_settled(size):
     assert advice.reason
 
 
+def test_readings_with_no_times_of_their_own_get_no_interval():
+    assert advised(WALK[:500], step=0).interval is None
+
+
 def test_advice_that_keeps_missing_is_not_settled():
     # Each day is more of a noise and less of a slope than all before it.
     steady = np.arange(6.01 * 8_640)
@@ -205,6 +209,11 @@ USE = np.maximum(OU[:20_000], 0)
         (np.arange(20_000) % 256, "counter"),
         (np.arange(20_000) + NOISE[:20_000], "varying"),
         (np.arange(20_000) - 1e6, "varying"),
+        (np.arange(20_000) - 5.0 * (np.arange(20_000) % 4_000 == 9), "counter"),
+        (np.arange(20_000) // 700, "varying"),
+        (np.arange(20_000) % 3, "varying"),
+        (np.append(OU[:5_000], np.full(20, 1.0)), "varying"),
+        (np.append(OU[:200].repeat(25), np.full(100, 1.0)), "varying"),
         (np.full(500, 21.5), "constant"),
         (np.append(OU[:5_000], np.full(300, 1.0)), "stuck"),
         (np.append(USE, np.zeros(300)), "varying"),

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.paced import Device, room
+from support.paced import START, Device, room
 
 from stream_kde import StreamKDE
 from stream_kde.plans import pacing
@@ -102,6 +102,24 @@ def test_a_field_that_wakes_brings_a_check(before):
     assert (sent[1], sent[-1] < 2 * STEP, "hiss" in pacer.reason) == (STEP, True, True)
 
 
+def test_a_rare_field_keeps_no_check_waiting():
+    assert drive(a_room(4, alarm=lambda t: np.where(t % 36_000 == 0, noise(t), np.nan)))[1]
+
+
+def test_a_window_too_short_for_days_does_not_wait_for_them():
+    times = np.arange(0.0, 30_000, 2)
+    pacer, level = Pacer(Policy(minimum=2, maximum=600)), noise(times).cumsum()
+    pacer.add("level", 0.0, START - 2, Settings(window=20_000))
+    assert drive(Device(times, level=level), pacer)[1]
+
+
+def test_a_check_that_finds_little_change_keeps_the_interval():
+    times, fields = room(11, STEP, seed=2)
+    policies = (POLICY._replace(checking=0.4, hysteresis=factor) for factor in (1.25, 1))
+    steady, free = (drive(Device(times, level=fields["humidity"]), Pacer(p))[1] for p in policies)
+    assert (len(set(steady[::2])), len(set(free[::2])) > 1) == (1, True)
+
+
 def test_lost_messages_are_allowed_for():
     times, fields = room(4, STEP)
     arrives = np.random.default_rng(3).random(times.size) < 0.7
@@ -165,10 +183,19 @@ def test_a_paced_device_that_gets_stuck_is_checked_and_left_at_its_own_rate():
         ([2, 2, 2, 294] * 25, 300),
         ([59.7, 60.4, 120.1, 59.9] * 25, 60),
         ([437] * 100, 437),
+        (np.linspace(56, 64, 100).tolist(), 64),
         ([2] * 96 + [250] * 4, None),
         (np.random.default_rng(0).exponential(60, 100).tolist(), None),
     ],
-    ids=["bursts", "a burst each time", "jitter and loss", "odd", "long bursts", "on change"],
+    ids=[
+        "bursts",
+        "a burst each time",
+        "jitter and loss",
+        "odd",
+        "wide jitter",
+        "long bursts",
+        "on change",
+    ],
 )
 def test_a_device_s_own_interval_is_that_of_its_timer(silences, timer):
     assert pacing.timer_of(silences) == timer

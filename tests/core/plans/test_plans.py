@@ -9,6 +9,7 @@ from support import ROOT, cycles, halves
 from stream_kde import StreamKDE
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.settings import Settings
+from stream_kde.plans import budgets
 from stream_kde.plans.advice import Plan
 from stream_kde.plans.recorded import held_in
 from stream_kde.plans.thinning import try_plan, try_plan_on
@@ -38,6 +39,20 @@ def test_a_budget_s_promises_hold_on_fresh_runs():
     errors = [fed(run).estimate().pdf(grid) - norm.pdf(grid) for run in runs[:30]]
     real = np.sqrt(np.mean(np.square(errors)) / np.mean(norm.pdf(grid) ** 2))
     assert real / 1.6 < plan.density_error < real * 1.6
+
+
+def test_a_budget_s_error_holds_nine_times_in_ten_over_many_calibrations():
+    held, ranks = [], (np.arange(1_000) + 0.5) / 1_000
+    for seed in range(12):
+        plan = fed(ornstein_uhlenbeck(20_000, STEP, seed)).estimate().budget_plan(1_000)
+        runs = np.sort([ornstein_uhlenbeck(1_000, plan.interval, 99 + k) for k in range(200)])
+        held += list(np.abs(norm.cdf(runs) - ranks).max(axis=1) + 5e-4 <= plan.error)
+    assert np.mean(held) == pytest.approx(0.9, abs=0.04)
+
+
+def test_only_a_clear_rise_of_the_inflation_is_named_as_a_resonance():
+    curve = [(1, 9), (2, 4), (3, 4.5), (4, 8), (5, 1), (6, 1.9)]
+    assert budgets.resonant(curve, limit=2) == (4,)
 
 
 def test_an_accuracy_is_reached_and_not_by_a_needless_margin():

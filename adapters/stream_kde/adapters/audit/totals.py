@@ -1,6 +1,6 @@
-"""From each series' advice to each device's, and to a total.
+"""Adds up the advice for series into that for each device, and for all devices.
 
-A message goes as slowly as its most demanding field allows. A constant has no say.
+A message can go only as slowly as its most demanding field allows. A constant sets no limit.
 """
 
 from collections import defaultdict
@@ -74,14 +74,15 @@ def _device(name: str, fields: Mapping[str, Advised], traffic: Mapping[str, Traf
     if interval and limited_by:
         slowed = fields[limited_by].kept
         if fields[limited_by].readings < messages:
-            # It may have come for only a part of the time.
+            # The limiting field may cover only part of the record, so go by the longest field.
             slowed = round(max(f.kept * (f.interval or 0) for f in fields.values()) / interval)
         kept = slowed if messages >= LEAST_SAVING * slowed else messages
     if not (messages and all(series in traffic for series in fields)):
         return Device(name, interval, limited_by, messages, kept)
+    # Each series gets its topic's messages and bytes in proportion to its readings.
     shares = [(f.readings / max(traffic[k].readings, 1), traffic[k]) for k, f in fields.items()]
     size, left = sum(share * each.size for share, each in shares), kept / messages
-    # Fields may come in messages of their own, or a message may hold many readings of each.
+    # Count the topic's messages if fields come apart, or if a message holds a batch of readings.
     sent = round(sum(share * each.messages for share, each in shares))
     if sent > messages or 0 < sent <= messages / 2:
         messages, kept = sent, max(round(left * sent), 1)

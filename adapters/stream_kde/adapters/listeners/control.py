@@ -31,13 +31,13 @@ class _Device(NamedTuple):
 
 
 class ClosedLoop(Listener):
-    """Series whose commands would be the same message belong to one device."""
+    """Keeps a pacer for each device. Series whose commands would be the same are one device."""
 
     name = "control"
     _pipeline: Pipeline
 
     def __init__(self, settings: Settings) -> None:
-        # A trial would leave devices changed, and no memory of it.
+        # A trial run saves no state, so it could never check a device that it had slowed.
         self._rules = [
             msgspec.structs.replace(rule, dry_run=True) if settings.service.trial else rule
             for rule in settings.control
@@ -47,7 +47,7 @@ class ClosedLoop(Listener):
         self._saved: dict[tuple[str, bool], tuple[str, Pacer]] = {}
         self._devices: dict[str, _Device] = {}
         self._by_series: dict[str, _Device | None] = {}
-        self._marked: dict[str, object] = {}
+        self._marked: dict[str, object] = {}  # what each series' estimator was last told
 
     def on_start(self, service: Host) -> None:
         self._pipeline = service.pipeline

@@ -23,7 +23,7 @@ _TASMOTA = {
         f"ENERGY.{name}*" for name in ("*Total", "Today", "Yesterday", "Period", "Export", "Import")
     ),
 }
-# Below this range, 0 stops its telemetry and 1 resets the interval.
+# The seconds that TelePeriod takes. Below them, 0 stops telemetry and 1 resets the interval.
 TASMOTA_RANGE = 10, 3600
 _ONE_LEVEL = re.compile(r"[^/+#$\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff]+")
 _PLAIN_WORD = re.compile(r"\w[\w.-]*")
@@ -82,7 +82,7 @@ class ControlSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_
         return unquote(label[1]) if label else ""
 
     def command(self, device: str, interval: float) -> Command:
-        """Raises ValueError for a name that could be taken for more than a name."""
+        """Raises ValueError for a name that could alter the command, such as `a/b` in a topic."""
         topic, payload = Template(self.topic), Template(self.payload)
         if "device" in topic.get_identifiers() and not _ONE_LEVEL.fullmatch(device):
             raise ValueError(f"the name {device!r} cannot be one level of a topic")

@@ -27,6 +27,7 @@ _WAY_WIDTH = 16
 _KEY = (
     "total, peak: the error in the worst period's total, and in its peak as a share of its range.",
     "held: the periods in which the share of time below any level stayed within {points} points.",
+    "Any way can miss a brief event. With --spec, `missed` counts such crossings of your limits.",
 )
 _UNTRIED = (
     "Saved state has no readings, so only the interval is given. `stream-kde record` gets some."
