@@ -187,3 +187,10 @@ def test_topics_that_are_used_once_and_hold_no_reading_cost_no_lasting_memory(mo
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert max(sizes[500:]) - max(sizes[:500]) < 500 * 200  # A topic that is kept takes 3,000.
+
+
+def test_a_series_that_is_made_again_keeps_its_gaps():
+    probe = fed(two_devices(0, 6))
+    probe.send("offline", NOW + 55, "t/LWT")
+    fed(two_devices(6, 40), probe, 6)
+    assert probe.fed["t/@who=p/.x"][3] == (GAP, NOW + 55)

@@ -21,7 +21,7 @@ from stream_kde.adapters.settings import Settings
 
 # The layouts are a cache, emptied when it holds this many entries for each series allowed.
 _CACHED_PER_SERIES = 8
-_MOST_BARREN = 5_000
+_MOST_BARREN, _MOST_BREAKS = 5_000, 100
 # Zigbee2MQTT has most devices report an unchanged value once an hour.
 _LONGEST_REPEAT = 3600.0
 _NO_FAULT = ("not_a_reading", "clock_unset", "clock_unreadable", "zoneless_time")
@@ -35,6 +35,8 @@ class Memory(msgspec.Struct):
     nodes: dict[str, sparkplug.Node] = {}
     sleeping: set[str] = set()  # Tasmota devices that have announced deep sleep
     topics: dict[str, Learnt] = {}
+    # The latest times at which readings stopped, each with the start of the names that it is for.
+    breaks: list[tuple[float, str]] = []
 
 
 class Decoder:
@@ -142,13 +144,17 @@ class Decoder:
             return
         source, sample = self._revised
         source.heard = -math.inf
+        breaks = [time for time, start in self.memory.breaks if start in ("", *source.devices)]
         for payload, received in sample:
+            while breaks and breaks[0] < received:
+                yield [(series, math.nan, None) for series in self.revision], breaks.pop(0)
             with suppress(RefusedError):
                 found = self._read(source, self.reader.records(source, payload, received), received)
                 found = joined(source.axes, found, lambda *_: None)
                 found = [reading for reading in found if reading[0] in self.revision]
                 resends = source.resends and not self.batched
                 yield self._news(source, found, received) if resends else found, received
+        self.revision = None
 
     def conclude(self, *, review: bool) -> Iterator[Revision]:
         """Revise no series from now on, but for a last `review`: handle each of its revisions."""
@@ -159,8 +165,8 @@ class Decoder:
             source.learnt.whole = False
 
     def interrupt(self, time: float) -> None:
-        """Messages stopped coming at this time, so a value that comes again is news."""
-        self._latest.clear()
+        """Messages stopped coming at this time."""
+        self._break(time, "")
         self.sessions.cut(time)
 
     def forget(self, series: str) -> None:
@@ -174,6 +180,11 @@ class Decoder:
     def _leave_out(self, reason: str, where: str) -> None:
         self.faulty = True
         self._count(reason, where, 1)
+
+    def _break(self, time: float, source: str) -> None:
+        """After a gap, a value that comes again is news, and a revision has to repeat the gap."""
+        self._latest.clear()
+        self.memory.breaks = [*self.memory.breaks[-_MOST_BREAKS:], (time, source)]
 
     def _open(self, topic: str) -> Source:
         if source := self._barren.get(topic):
@@ -250,7 +261,7 @@ class Decoder:
                 unreachable.add(availability.source)
             self.gone = () if message.retain else (availability.source,)
             self.gone_since = message.received
-            self._latest.clear()
+            self._break(message.received, availability.source)
         if there is not None and message.retain:
             raise RefusedError("retained")
         return there is not None

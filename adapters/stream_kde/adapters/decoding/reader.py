@@ -228,11 +228,15 @@ class Reader:
         """Whether a number in this row has made a reading of a field that was left out."""
         place, found = layout.place, False
         for number, path, verdict in layout.hopeful:
-            value = source.number(cells[number])
+            raw = cells[number]
+            is_word = type(raw) is bool or (type(raw) is str and (raw[30:] or raw[:1].isalpha()))
+            if is_word and not source.settings.booleans:
+                continue
+            value = source.number(raw)
             if value % 1 > 0 or (value == value and verdict.role is Role.TEXT):
                 source.learnt.verdicts[place.key(path)], found = Verdict(Role.READING), True
                 place.layouts.clear()
-            elif verdict.role is Role.TEXT and resembles_number(cells[number]):
+            elif verdict.role is Role.TEXT and resembles_number(raw):
                 series = series_name(source_name(source.topic), (*place.path, *path))
                 self.notes.append(("not_a_number", series, 1))
         return found

@@ -21,7 +21,7 @@ from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.reader import Reader, Record, UnknownFieldError
 from stream_kde.adapters.decoding.roles import fault_codes
 from stream_kde.adapters.decoding.roles.angles import circle_of
-from stream_kde.adapters.decoding.roles.evidence import BY_NAME, Column, Role, Verdict
+from stream_kde.adapters.decoding.roles.evidence import BY_NAME, FEW_LEVELS, Column, Role, Verdict
 from stream_kde.adapters.decoding.roles.identity import may_be_shown
 from stream_kde.adapters.decoding.sampling import Examined, examine
 from stream_kde.adapters.decoding.sources import POSITION, Learnt, Place, Source
@@ -38,7 +38,7 @@ _Parsed = list[tuple[list[Record], float]]
 MESSAGES_A_SAMPLE = 512
 _BYTES_A_MESSAGE, _BYTES_OF_ALL_SAMPLES = 1024, 32 << 20
 _OVERHEAD = 120  # bytes of memory for each message kept
-_FEW_MESSAGES, _FEW_LEVELS, _MANY_FIELDS = 32, 12, 256
+_FEW_MESSAGES, _MANY_FIELDS = 32, 256
 
 
 class Study:
@@ -112,7 +112,7 @@ class Study:
         elif not learnt.wait:
             if messages >= self._messages:
                 self._complete(source)
-        elif messages >= learnt.reviewed + max(learnt.wait, learnt.reviewed // 8):
+        elif messages >= learnt.reviewed + max(learnt.wait, learnt.reviewed // 4):
             return self.review(source)
         return None
 
@@ -172,6 +172,8 @@ class Study:
     def _revision(self, source: Source, parsed: _Parsed, earlier: dict[str, Verdict]) -> Revision:
         learnt = source.learnt
         same = list(map(_effect, earlier.values())) == list(map(_effect, learnt.verdicts.values()))
+        if same and learnt.reviewed >= MESSAGES_A_SAMPLE // 4:
+            return {}  # So many readings have shown their circle and their fault codes.
         now, first = self._series(source, parsed, learnt.verdicts)
         before = now if same else self._series(source, parsed, earlier)[0]
         revision = {}
@@ -228,7 +230,7 @@ def _is_doubtful(field: Examined) -> bool:
     if field.verdict.role is Role.COUNTER:  # It may be the address in a first round of polling.
         return field.column.hint is not Hint.COUNTER and field.column.is_numeric
     is_open = field.verdict.role in (Role.READING, Role.TEXT, Role.IDENTIFIER, Role.TIME)
-    return is_open and field.column.whole and 1 < len(field.column.levels) <= _FEW_LEVELS
+    return is_open and field.column.whole and 1 < len(field.column.levels) <= FEW_LEVELS
 
 
 def _constant(column: Column, verdict: Verdict) -> Any:
@@ -271,7 +273,7 @@ def _revised(learnt: Learnt, field: Examined) -> Verdict:
             constant, sole = None, str(old.constant) if was_alone else sole
         # This sample may lack the good value that showed a flag to be one.
         is_flag = old.role is Role.QUALITY and verdict.codes != "classic"
-        is_flag &= column.whole and len(column.levels) <= _FEW_LEVELS
+        is_flag &= column.whole and len(column.levels) <= FEW_LEVELS
         has_series = old.role is Role.READING and verdict.role not in (Role.IDENTITY, Role.QUALITY)
         lasts = old.role in (Role.IDENTITY, Role.CLOCK) or key.endswith(POSITION)
         verdict = structs.replace(old if is_flag or has_series or lasts else verdict, sole=sole)

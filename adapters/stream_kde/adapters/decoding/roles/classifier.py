@@ -68,7 +68,7 @@ def classify(
         for place, column in enumerate(columns):
             if column.name not in given and verdicts[column.name].role in (Role.READING, Role.TEXT):
                 near = columns[max(0, place - _NEAR_COLUMNS) : place + _NEAR_COLUMNS]
-                flag = as_flag(column, (c for c in near if c in others), rows)
+                flag = as_flag(column, [c for c in near if c in others], rows)
                 verdicts[column.name] = flag or verdicts[column.name]
 
     mark_flags()

@@ -65,6 +65,9 @@ def choose_clocks(
         if np.isfinite(times := _times(column)).any():
             working.append(column)
             rows = _timed(rows, column, times)
+    for column in clocks if working else ():
+        if column not in working and column in free and column.is_numeric:
+            verdicts[column.name] = Verdict(Role.COUNTER, "named as a clock, beside a better one")
     for column in sorted(columns, key=lambda c: (c.is_numeric, len(c.path))):
         role = verdicts[column.name].role
         if role is Role.READING and column in free and _is_epoch(column, rows):

@@ -13,6 +13,7 @@ from stream_kde.adapters.decoding.vocabulary import Hint, plain
 from stream_kde.arrays import Floats
 
 Codes = npt.NDArray[np.intp]
+FEW_LEVELS = 12
 BY_NAME = "its name"
 
 
@@ -91,6 +92,11 @@ class Column:
         order = np.argsort(-counts, kind="stable")
         usual = order[: np.searchsorted(counts[order].cumsum(), 0.98 * len(self.codes)) + 1]
         return [self.levels[code] for code in usual if self.levels[code] not in (None, "")]
+
+    @cached_property
+    def is_fine(self) -> bool:
+        """Whether its first numbers take more values than a flag or a state would."""
+        return len(set(self.finite[:200].tolist())) > FEW_LEVELS
 
     @cached_property
     def is_numeric(self) -> bool:

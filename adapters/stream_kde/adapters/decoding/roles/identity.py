@@ -106,7 +106,8 @@ def needs_more_rows(column: Column) -> bool:
         return False
     if counts.max() == 1:
         return column.hint is Hint.DEVICE_NUMBER
-    return bool(not _is_bare_number(column) or counts.max() - counts.min() <= 1)
+    recurs = column.hint in _HINTED or (not column.is_numeric and np.median(counts) > 1)
+    return bool(recurs or (np.ptp(counts) <= 1 and counts.mean() > 1.1))
 
 
 def _likelihood(column: Column) -> int:

@@ -10,7 +10,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from stream_kde.adapters.decoding.roles.evidence import BY_NAME, Column, Role, Rows, Verdict
+from stream_kde.adapters.decoding.roles.evidence import (
+    BY_NAME,
+    FEW_LEVELS,
+    Column,
+    Role,
+    Rows,
+    Verdict,
+)
 from stream_kde.adapters.decoding.scalars import GAP_WORDS, to_number
 from stream_kde.adapters.decoding.vocabulary import VALUE_KEYS, Hint, plain, words_of
 from stream_kde.arrays import Floats
@@ -39,7 +46,7 @@ _GOOD = {*range(128, 132), *range(192, 196), *range(200, 204), *range(216, 220)}
 _CLASSIC = {*range(36), *range(64, 73), 76, *range(80, 92), *_GOOD, 500}
 _UA_UNCERTAIN = 1 << 30  # OPC UA and Ignition keep the verdict in the top two of 32 bits.
 _NO_VERDICT = GAP_WORDS - {"error", "offline", "unavailable"}
-_MOST_LEVELS, _FEWEST_ROWS = 12, 4
+_FEWEST_ROWS = 4
 
 
 def is_good(code: int) -> bool:
@@ -96,13 +103,13 @@ def as_flag(column: Column, readings: Iterable[Column], rows: Rows) -> Verdict |
     else:
         of_air = not beside_value and any(map(_AIR.search, column.beside))
         is_named = bool(name and (named or prefix in ("", "data")) and not of_air)
-    if not name and len(np.unique(column.finite[:200])) > _MOST_LEVELS:
+    if not name and column.is_fine:
         return None
     trusted = beside_value or kind != "quality"
     codes = _convention(column, kind, trusted) if name or len(column.rows) > 1 else ""
     if codes and is_named and kind not in _OWN_CODES:
         return Verdict(Role.QUALITY, "its name, and values of a known kind", named, codes)
-    if len(column.levels) > _MOST_LEVELS:
+    if len(column.levels) > FEW_LEVELS:
         return None
     is_sure = is_named and kind not in ("status", "q", "flag")
     # As in C, a status of 0 is success and any other names a failure. A switch has only 0 and 1.
@@ -113,7 +120,7 @@ def as_flag(column: Column, readings: Iterable[Column], rows: Rows) -> Verdict |
     spoilt = {}
     for reading in readings if len(column.rows) >= 3 * _FEWEST_ROWS and column.levels[1:] else ():
         is_beside = reading is not column and reading.path[: len(path) - 1] == path[:-1]
-        if is_beside and (not named or reading.name in named):
+        if is_beside and (not named or reading.name in named) and (backed or reading.is_fine):
             spoilt[reading.name] = _spoiling(column, reading, rows, backed, is_sure)
     bad = tuple(sorted({str(column.levels[code]) for own in spoilt.values() for code in own}))
     if bad and not (is_errno and "0" in bad):
@@ -173,6 +180,9 @@ def _spoiling(flag: Column, reading: Column, rows: Rows, backed: bool, is_sure: 
     before, after = rows.neighbours(reading.rows)
     steps = reading.numbers[after] - reading.numbers[before]
     still, entered = ~(np.abs(steps) > 0), codes[before] != codes[after]
+    moved = codes[after][~still & ~entered]
+    if not is_sure and len(np.unique(moved)) >= len(flag.levels):
+        return []
     frozen, lively = [], np.zeros(len(steps), bool)
     for code in range(len(flag.levels)):
         under = codes[after] == code
