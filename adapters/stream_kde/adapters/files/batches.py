@@ -22,8 +22,6 @@ class Column(NamedTuple):
     times: Floats
 
     def part(self, rows: slice | np.ndarray) -> "Column":
-        if isinstance(rows, slice) and rows == slice(None, None, 1):
-            return self  # Columns that share their times go on sharing them.
         return Column(self.series, self.values[rows], self.times[rows])
 
 

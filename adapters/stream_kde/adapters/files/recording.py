@@ -18,6 +18,7 @@ from stream_kde.adapters.files.log import Gap
 from stream_kde.adapters.files.order import in_order
 from stream_kde.adapters.files.sheets import RowSheet, TextSheet
 from stream_kde.adapters.files.source import Source
+from stream_kde.adapters.files.spool import Place, Spool
 from stream_kde.adapters.files.table import Row, Table
 from stream_kde.adapters.files.trends import joined_up, watched
 from stream_kde.adapters.pipeline.screening import named_codes, unusable
@@ -68,13 +69,25 @@ class Recording:
 
         With `interleaved`, a file that lists one series after another is merged by time.
         """
+        if self.is_log:
+            yield from self._as_they_come()
+            return
+        with Spool() as spool:
+            yield from map(spool.get, self.spooled(spool, interleaved=interleaved))
+
+    def spooled(self, spool: Spool, *, interleaved: bool) -> list[Place]:
+        """Put what `batches` gives in a spool."""
+        file, tables = self.settings.file, () if callable(self._reader) else self._reader
+        batches = self._as_they_come() if file.join else watched(self._as_they_come(), self.summary)
+        merge = interleaved and (len(tables) > 1 or any(table.labelled for table in tables))
+        places = in_order(filter(None, batches), spool, file.sort, self.summary.note, merge=merge)
+        return list(map(spool.put, joined_up(map(spool.get, places)))) if file.join else places
+
+    def _as_they_come(self) -> Iterator[Batch]:
         if callable(tables := self._reader):
             messages = (event for event in tables() if isinstance(event, Message))
             return map(self._screened, decoded(messages, self.settings, self.summary, is_log=True))
-        batches = (self._screened(batch) for table in tables for batch in table.batches())
-        merge = interleaved and (len(tables) > 1 or tables[0].labelled)
-        ordered = in_order(batches, self.settings.file.sort, self.summary.note, merge=merge)
-        return joined_up(ordered) if self.settings.file.join else watched(ordered, self.summary)
+        return (self._screened(batch) for table in tables for batch in table.batches())
 
     def _screened(self, batch: Batch) -> Batch:
         """With the fault codes that the settings name as gaps."""

@@ -91,9 +91,10 @@ def store(paths: Sequence[str], recording: "Recording", spool: Spool, interleave
     while some := list(islice(events, _EVENTS_AT_ONCE)):
         kept.places.append(spool.put(msgspec.msgpack.encode(some)))
         kept.first, kept.last = min(kept.first, time_of(some[0])), max(kept.last, time_of(some[-1]))
-    latest: dict[str, float] = {}
-    for batch in () if kept.is_log else filter(None, recording.batches(interleaved=interleaved)):
-        kept.places.append(spool.put(batch))
+    if kept.is_log:
+        return kept
+    kept.places, latest = recording.spooled(spool, interleaved=interleaved), dict[str, float]()
+    for batch in map(spool.get, kept.places):
         for series, _, times in batch:
             if paths[1:] and (
                 times[0] < latest.get(series, -math.inf) or (times[1:] < times[:-1]).any()

@@ -49,12 +49,14 @@ def joined_up(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 def _may_be_compressed(times: Floats) -> bool:
     """Readings at a steady rate were not, even if there are outages among them."""
-    if len(times) < _FEWEST_LEVELS or (steps := np.diff(times)).min() < 0:
+    if len(times) < _FEWEST_LEVELS or np.ptp(times) == 0:
         return False
+    steps = np.diff(np.sort(times))
     return bool(np.mean(np.abs(np.diff(steps)) <= 0.1 * steps[1:]) < 0.5)
 
 
 def _disagree(values: Floats, times: Floats) -> bool:
+    values, times = values[np.argsort(times, kind="stable")], np.sort(times)
     grid = np.linspace(times[0], times[-1], 2 * _ROWS_LOOKED_AT)
     held, joined = values[np.searchsorted(times, grid, "right") - 1], np.interp(grid, times, values)
     known = np.isfinite(held + joined)
