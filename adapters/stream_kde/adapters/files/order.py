@@ -6,41 +6,43 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from stream_kde.adapters.files.batches import Batch, sorted_batches
-from stream_kde.adapters.files.spool import Spool
+from stream_kde.adapters.files.spool import Place, Spool
 
 
 def in_order(
     batches: Iterable[Batch],
+    spool: Spool,
     sort: bool | None,
     note: Callable[[str], None],
     *,
     merge: bool,
-) -> Iterator[Batch]:
-    """Each series oldest first. With `merge`, the series are merged by time too.
+) -> list[Place]:
+    """Spool the batches with each series oldest first and, with `merge`, all merged by time.
 
     A clock's steps back, rows sent twice and the odd late row are left to the estimator.
     """
-    with Spool() as spool:
-        places, forward, back = [], 0, 0
-        last: dict[str, float] = {}
-        for batch in batches:
-            for series, _, times in batch:
-                before, last[series] = last.get(series, times[0]), times[-1]
-                forward += np.count_nonzero(times[1:] > times[:-1]) + (times[0] > before)
-                back += np.count_nonzero(times[1:] < times[:-1]) + (times[0] < before)
-            places.append(spool.put(batch))
-        rows = slice(None, None, -1 if sort is not False and back > forward else 1)
+    places, forward, back = [], 0, 0
+    last: dict[str, float] = {}
+    for batch in batches:
+        for series, _, times in batch:
+            before, last[series] = last.get(series, times[0]), times[-1]
+            forward += np.count_nonzero(times[1:] > times[:-1]) + (times[0] > before)
+            back += np.count_nonzero(times[1:] < times[:-1]) + (times[0] < before)
+        places.append(spool.put(batch))
+    rows = slice(None, None, -1 if sort is not False and back > forward else 1)
 
-        def recall() -> Iterator[Batch]:
-            return ([column.part(rows) for column in spool.get(place)] for place in places[rows])
+    def recall() -> Iterator[Batch]:
+        return ([column.part(rows) for column in spool.get(place)] for place in places[rows])
 
-        shuffled = sort is None and min(forward, back) and _needs_sorting(recall())
-        if rows.step < 0:
-            note("The newest row is first, so the file is read from its end.")
-        if sort or shuffled:
-            note("The rows are sorted by time; --no-sort keeps the file's order.")
-        sort = bool(sort or shuffled or (sort is None and merge))
-        yield from sorted_batches(recall()) if sort else recall()
+    shuffled = sort is None and min(forward, back) and _needs_sorting(recall())
+    if rows.step < 0:
+        note("The newest row is first, so the file is read from its end.")
+    if sort or shuffled:
+        note("The rows are sorted by time; --no-sort keeps the file's order.")
+    sort = bool(sort or shuffled or (sort is None and merge))
+    if sort or rows.step < 0:
+        return [spool.put(batch) for batch in (sorted_batches(recall()) if sort else recall())]
+    return places
 
 
 def _needs_sorting(batches: Iterable[Batch]) -> bool:
