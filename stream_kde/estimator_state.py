@@ -124,7 +124,7 @@ class State(msgspec.Struct, tag="measured"):
         review, window = sums.review, self.settings.window
         review.correlator.absorb(held, window)
         trace = review.trace or Trace.new(held.part(0, 1), window)
-        review.trace = trace.after(held, sums.bank.blocks["clock"][0], window)
+        review.trace = trace.after(held, sums.bank.start, window)
         first, stop = review.batches, review.batches + held.batches
         later = max(first, _FIRST_SAMPLED)
         strided = range(later + -later % review.stride, stop, review.stride)

@@ -100,7 +100,7 @@ class Calibration:
     def pilot(self) -> Pilot:
         """The chosen kernel, on the centre that the bank's pilot has."""
         centre = self.bank.pilot.centre if self.bank.pilot else np.zeros(1)
-        return Pilot(self.choice.order, self.choice.bandwidth(), centre)
+        return Pilot(self.choice.order, self.choice.bandwidth(self.choice.order), centre)
 
     @cached_property
     def dependence(self) -> Dependence:

@@ -27,29 +27,6 @@ _MOST_TERMS = kernels.coefficients(kernel_choice.ORDERS[-1]).size
 
 
 @dataclass(frozen=True)
-class KernelEstimate:
-    """The plain kernel formula at one of a calibration's candidate orders and bandwidths."""
-
-    calibration: Calibration
-    order: int
-    index: int
-
-    @property
-    def bandwidths(self) -> Floats:
-        return self.calibration.choice.bandwidth(self.order, self.index)
-
-    def at(self, sums: Floats, xs: ArrayLike) -> Floats:
-        """Σ K_h(x - reading) at each x, from sums whose last index is the cell."""
-        points, shape = as_rows(xs, self.bandwidths.size)
-        smooth = partial(self.calibration.bank.basis.smooth, sums, self.order, self.bandwidths)
-        if circle := self.calibration.settings.circular:
-            values = sum(smooth(wrapped(points, *circle) + turn) for turn in _turns(circle))
-        else:
-            values = smooth(points)
-        return np.reshape(values, (*sums.shape[:-1], *shape))
-
-
-@dataclass(frozen=True)
 class Cell:
     """A pair's estimate from `count` readings, `cadence` seconds apart, from `offset` seconds on.
 
@@ -66,31 +43,38 @@ class Cell:
     count: int
     offset: float
     inferred: int
-    _kernel: KernelEstimate = field(repr=False, compare=False)
+    _calibration: Calibration = field(repr=False, compare=False)
+    _order: int = field(repr=False, compare=False)
     _sums_taken: Callable[[], Floats | float] = field(repr=False, compare=False)
 
     def pdf(self, xs: ArrayLike) -> Floats:
         """As the formula gives it, so an order above 2 can dip below zero."""
-        return self._kernel.at(self._shares(), xs)
+        bandwidths, basis = np.atleast_1d(self.bandwidth), self._calibration.bank.basis
+        points, shape = as_rows(xs, bandwidths.size)
+        smooth = partial(basis.smooth, self._shares(), self._order, bandwidths)
+        if circle := self._calibration.settings.circular:
+            images = (wrapped(points, *circle) + turn for turn in _turns(circle))
+            return np.reshape(sum(map(smooth, images)), shape)
+        return smooth(points).reshape(shape)
 
     def curve(self) -> tuple[Floats, Floats]:
         """Values around the bulk of the readings, and `pdf` there. Of several axes, the first's."""
-        lattice, h = self._kernel.calibration.bank.lattice, self._kernel.bandwidths[0]
+        lattice, h = self._calibration.bank.lattice, np.ravel(self.bandwidth)[0]
         masses = lattice.marginal(self._shares(), 0)
         knots, masses = lattice.axis(0)[masses > 0], masses[masses > 0]
         xs = _points_to_draw(knots, masses, h)
-        if circle := self._kernel.calibration.settings.circular:
+        if circle := self._calibration.settings.circular:
             xs = np.append(wrapped(xs, *circle), (circle[0], math.nextafter(circle[1], -math.inf)))
             knots, masses = np.add.outer(_turns(circle), knots).ravel(), np.tile(masses, 3)
         xs = np.unique(xs)
-        own, pdf = kernels.coefficients(self._kernel.order).tolist(), np.empty(xs.size)
+        own, pdf = kernels.coefficients(self._order).tolist(), np.empty(xs.size)
         terms = (0.0,) * (_MOST_TERMS - len(own)) + tuple(own[::-1])
         _sum_within_reach(knots, masses, h, terms, xs, pdf)
         return xs, pdf
 
     def _shares(self) -> Floats:
         """Each cell's share of the readings."""
-        earlier = self._kernel.calibration.blocks.mean_of_first(self.inferred * self.cadence)
+        earlier = self._calibration.blocks.mean_of_first(self.inferred * self.cadence)
         return np.asarray((self.inferred * earlier + self._sums_taken()) / self.count)
 
 
@@ -100,7 +84,7 @@ def _turns(circle: tuple[float, float]) -> Floats:
 
 
 def _points_to_draw(knots: Floats, masses: Floats, h: float) -> Floats:
-    """The axis is cut into stretches of one bandwidth. These fill the heaviest, and those beside."""
+    """Points in the heaviest stretches of the axis, each a bandwidth long, and in those beside."""
     centre = knots[masses.argmax()]
     places = np.floor((knots - centre) / h)
     (starts,) = np.concatenate(([True], places[1:] != places[:-1])).nonzero()
@@ -138,7 +122,7 @@ def cells_of(calibration: Calibration, selected: Calibration) -> dict[Pair, Cell
     The pairs are laid out around the δ* that was `selected`, which on a young stream is from fewer
     readings than the estimates are.
     """
-    choice, start = calibration.choice, _start(calibration)
+    choice, start = calibration.choice, calibration.bank.start
     rungs = _rungs(calibration, selected)
     samples = {rung: _sample(calibration, rung) for rung in set(rungs.values())}
     spacing, readings = calibration.evidence.spacing, int(calibration.readings)
@@ -146,13 +130,14 @@ def cells_of(calibration: Calibration, selected: Calibration) -> dict[Pair, Cell
     everything = spacing, readings, start, 0, lambda: scale * calibration.totals
     cells = {}
     for order in range(1, kernel_choice.ORDERS[-1] + 1):
-        kernel = KernelEstimate(calibration, order, choice.indices[order + order % 2])
-        bandwidths = tuple(kernel.bandwidths.tolist())
+        bandwidths = tuple(choice.bandwidth(order).tolist())
         bandwidth = bandwidths if len(bandwidths) > 1 else bandwidths[0]
         for gamma in schedule.gamma_grid(len(bandwidths)):
             sample = samples[rungs[order, gamma]] if rungs else everything
             cadence, count, offset, inferred, taken = sample
-            cells[order, gamma] = Cell(cadence, bandwidth, count, offset, inferred, kernel, taken)
+            cells[order, gamma] = Cell(
+                cadence, bandwidth, count, offset, inferred, calibration, order, taken
+            )
     return cells
 
 
@@ -162,7 +147,7 @@ def _rungs(calibration: Calibration, selected: Calibration) -> dict[Pair, int]:
     if knee is None:
         return {}
     pair, fastest = (choice.order, selected.gamma_star), fastest_rung(calibration.spacing)
-    wanted = pair_rungs(choice.n, choice.bandwidth().size, pair, knee)
+    wanted = pair_rungs(choice.n, choice.bandwidths.shape[-1], pair, knee)
     lanes, trace = calibration.bank.lanes["cadence"].tolist(), calibration.trace
     traced = [rung for rung in wanted.values() if rung >= fastest and trace and trace.has(rung)]
     offered = sorted({knee, *traced, *map(rung_above, lanes)})
@@ -181,10 +166,5 @@ def _sample(calibration: Calibration, rung: int) -> _Sample:
     if trace and trace.has(rung) and len((traced := trace.taken_at(rung))[1]) >= max(count, 1):
         first_tick, readings = traced
         count, taken = len(readings), partial(bank.basis.sums_of, readings)
-    inferred = max(math.floor((first_tick - _start(calibration)) / cadence), 0 if count else 1)
+    inferred = max(math.floor((first_tick - calibration.bank.start) / cadence), 0 if count else 1)
     return cadence, count + inferred, first_tick - inferred * cadence, inferred, taken
-
-
-def _start(calibration: Calibration) -> float:
-    """The observed clock at the oldest reading that is remembered."""
-    return float(calibration.bank.blocks["clock"][0])

@@ -1,16 +1,16 @@
-"""Step 1 of the measured selection: the order r* and the bandwidths, from the stream's own risk.
+"""The order r* and the bandwidths: the kernels that would have the least error on this stream.
 
-The risk of a kernel for n independent readings is bias² + C₀/n, where C₀ is the integrated variance
-of one kernel term. The spread between blocks gives S, the long-run integrated variance of the
-full-rate estimate, dependence included. S/C₀ is the time that one independent reading is worth.
+The *risk* of a kernel for n independent readings is bias² + C₀/n, where C₀ is the integrated
+variance of one reading's kernel term. The spread between blocks gives S, the same variance for a
+long mean of the real, dependent readings, times its seconds. So S/C₀, the *correlation time*, is
+how long the signal takes to tell as much as one independent reading.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_kde.arrays import Floats, Integers
-from stream_kde.jit import compiled
+from stream_kde.arrays import Floats
 from stream_kde.settings import Settings
 from stream_kde.sums.bank import Blocks
 
@@ -30,74 +30,40 @@ class Candidates(NamedTuple):
 
 
 class KernelChoice(NamedTuple):
-    n: float
+    n: float  # the number of independent readings that the kernels were chosen for
     order: int
     indices: dict[int, int]  # of the best bandwidth for n independent readings, by order
     bandwidths: Floats  # by (order, index, axis)
     correlation_time: float  # S/C₀, in seconds
-    for_record: tuple[int, int]  # the order and index that suit the readings actually seen
+    for_record: tuple[int, int]  # the order and index that are best for all the readings seen
 
-    def bandwidth(self, order: int = 0, index: int | None = None) -> Floats:
-        order = order + order % 2 or self.order
-        chosen: Floats = self.bandwidths[
-            ORDERS.index(order), self.indices[order] if index is None else index
-        ]
+    def bandwidth(self, order: int) -> Floats:
+        """The best for this order, by axis."""
+        even = order + order % 2
+        chosen: Floats = self.bandwidths[ORDERS.index(even), self.indices[even]]
         return chosen
 
 
 def choose(candidates: Candidates, blocks: Blocks, settings: Settings) -> KernelChoice:
-    """With no budget, n is the count at the knee, which in turn depends on the kernel."""
+    """With no budget, n is the count at δ*. That depends on the kernel, so the two are iterated."""
     bandwidths, bias, variance, long_run = candidates
-    observed, asked = float(blocks.seconds.sum()), float(settings.n or 0)
-    count, order, indices, time, for_record = _choose(
-        bias, variance, long_run, observed, blocks.spacing, asked, settings.inflation
-    )
+    observed = float(blocks.seconds.sum())
+    times = np.minimum(long_run / variance, observed)
+    # Start from the fewest readings, because at a large n noise passes for detail.
+    time, n = float(times.max()), float(settings.n or 0)
+    for _ in range(1 if settings.n else 4):
+        n = settings.n or max(observed / max(time / (0.9 * settings.inflation), blocks.spacing), 2)
+        risks = bias + variance / n
+        best = int(risks.argmin())
+        time = float(times.flat[best])
+    enough = risks.flat[best] + _GAIN * variance.flat[best] / n
+    order, indices = int((risks.min(axis=1) <= enough).argmax()), risks.argmin(axis=1).tolist()
+    for_record = divmod(int((bias + long_run / observed).argmin()), bias.shape[1])
     return KernelChoice(
-        n=settings.n or count,
+        n=n,
         order=ORDERS[order],
-        indices=dict(zip(ORDERS, indices.tolist(), strict=True)),
+        indices=dict(zip(ORDERS, indices, strict=True)),
         bandwidths=bandwidths,
-        correlation_time=time,
+        correlation_time=float(times[order, indices[order]]),
         for_record=(ORDERS[for_record[0]], for_record[1]),
     )
-
-
-@compiled
-def _choose(
-    bias: Floats,
-    variance: Floats,
-    long_run: Floats,
-    observed: float,
-    spacing: float,
-    n: float,
-    inflation: float,
-) -> tuple[float, int, Integers, float, tuple[int, int]]:
-    # From the fewest readings upward, because at a large n noise passes for detail.
-    time = count = 0.0
-    for order in range(len(bias)):
-        for i in range(bias.shape[1]):
-            time = max(time, min(long_run[order, i] / variance[order, i], observed))
-    for _ in range(1 if n else 4):
-        count = n or max(observed / max(time / (0.9 * inflation), spacing), 2.0)
-        order, indices, risks = _least(bias, variance, count)
-        time = min(long_run[order, indices[order]] / variance[order, indices[order]], observed)
-    enough, order = risks[order] + _GAIN * variance[order, indices[order]] / count, 0
-    while order < len(bias) - 1 and risks[order] > enough:
-        order += 1
-    time = min(long_run[order, indices[order]] / variance[order, indices[order]], observed)
-    best, for_record, _ = _least(bias, long_run, observed)
-    return count, order, indices, time, (best, for_record[best])
-
-
-@compiled
-def _least(bias: Floats, variance: Floats, count: float) -> tuple[int, Integers, Floats]:
-    """The order of least risk, and each order's best bandwidth and risk."""
-    best, indices, risks = 0, np.zeros(len(bias), np.int64), np.empty(len(bias))
-    for order in range(len(bias)):
-        risks[order] = np.inf
-        for i in range(bias.shape[1]):
-            risk = bias[order, i] + variance[order, i] / count
-            if risk < risks[order]:
-                indices[order], risks[order] = i, risk
-        best = order if risks[order] < risks[best] else best
-    return best, indices, risks

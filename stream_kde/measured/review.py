@@ -1,7 +1,7 @@
 """A review: the lanes and the pilot move to where the calibration now wants them.
 
 Reviews fall between batches, so that chunking cannot move them. There is one each time the record
-has grown fourfold, or eightfold once δ* is well known, and at least one for each window.
+has grown fourfold, and at least one for each window.
 """
 
 import math
@@ -24,13 +24,12 @@ _FROM_THE_TIME_UNIT = (0, 1, -1, 2, -2, 4, 7)
 # The pilot is replaced once the chosen kernel's reach differs from its own by this factor.
 _PILOT_SLACK = 1.2
 _SAMPLED_IN_A_WINDOW, _LONGEST_STRIDE = 16, 64  # batches, for γ̂
-_WELL_KNOWN = 0.065  # the standard error of ln S
+_GROWTH = 4  # of the record, from one review to the next
 
 
 def carry_out(bank: Bank, review: Review, settings: Settings) -> None:
     """Move the lanes and the pilot, note the present choices, and set the next review."""
     calibration = Calibration(bank, review, settings)
-    known = calibration.settled and calibration.long_run.error < _WELL_KNOWN
     rungs = _wanted_rungs(calibration, settings.inflation) if calibration.measurable else []
     if calibration.measurable:
         review.rung, review.settled = calibration.time_unit, calibration.settled
@@ -45,9 +44,9 @@ def carry_out(bank: Bank, review: Review, settings: Settings) -> None:
     longest = max(window if calibration.settled else window / 2, 8 * batch)
     stride = min(window / batch / _SAMPLED_IN_A_WINDOW, _LONGEST_STRIDE)
     review.stride = max(int(min(stride, review.batches)), 1)
-    growth = 8 if known else 4
-    review.due = min(growth * bank.clock, bank.clock + longest)
-    review.batches_due = (growth + 1) * review.batches
+    review.due = min(_GROWTH * bank.clock, bank.clock + longest)
+    # The clock alone would wait too long for a sensor that has sped up.
+    review.batches_due = (_GROWTH + 1) * review.batches
     if not review.correlator.suits(spacing := calibration.blocks.spacings[-2:].max()):
         review.correlator = Correlator.new(len(review.increments), spacing, bank.clock)
 

@@ -36,23 +36,29 @@ class Ticks(NamedTuple):
         every second tick of a rung a tick of the rung an octave slower, and favours neither end
         of the record.
         """
-        return (3 * tick + 1 + self.rung // RUNGS_PER_OCTAVE % 2) * (cadence_of(self.rung) / 3)
+        return (3 * tick + (1 + self.rung // RUNGS_PER_OCTAVE % 2)) * (cadence_of(self.rung) / 3)
 
     def thinned(self, rung: int, since: float) -> "Ticks":
         """Only the ticks of this rung, which is whole octaves slower, from a time on."""
-        slower, stride = self._replace(rung=rung), 2 ** ((rung - self.rung) // RUNGS_PER_OCTAVE)
-        earliest = max(since, self.time(self.first))
+        start = self.time(self.first)
+        if rung == self.rung and since <= start:
+            return self
+        slower, earliest = Ticks(rung, 0, self.readings), max(since, start)
         first = max(math.floor(earliest / cadence_of(rung)), 0)
         first += int(slower.time(first) < earliest)
-        skipped = round((slower.time(first) - self.time(self.first)) / cadence_of(self.rung))
+        skipped = round((slower.time(first) - start) / cadence_of(self.rung))
+        stride = 2 ** ((rung - self.rung) // RUNGS_PER_OCTAVE)
         return Ticks(rung, first, self.readings[skipped::stride])
 
     def extended(self, held: Held, origin: float) -> "Ticks":
         """With the ticks that fall while these readings hold."""
-        following, end = self.first + len(self.readings), held.clocks[-1]
+        following, end = self.first + len(self.readings), float(held.clocks[-1])
+        if origin + self.time(following) >= end:
+            return self
         times = origin + self.time(np.arange(following, (end - origin) / cadence_of(self.rung)))
-        rows = held.clocks[1:-1].searchsorted(times[times < end], "right")
-        return self._replace(readings=np.concatenate((self.readings, held.values[rows])))
+        rows = held.clocks[1:-1].searchsorted(times[: times.searchsorted(end)], "right")
+        readings = np.concatenate((self.readings, held.values.take(rows, axis=0)))
+        return Ticks(self.rung, self.first, readings)
 
 
 class Trace(msgspec.Struct, frozen=True):
@@ -69,7 +75,7 @@ class Trace(msgspec.Struct, frozen=True):
 
     def after(self, held: Held, since: float, window: float | None) -> "Trace":
         """With these readings, and without any from before `since` on the observed clock."""
-        finest, rungs = _finest(held.clocks[-1] - self.origin, window), []
+        finest, rungs = _finest(float(held.clocks[-1]) - self.origin, window), []
         for ticks in self.rungs:
             rung = _in_octave(ticks.rung, max(finest, ticks.rung))
             rungs.append(ticks.thinned(rung, since - self.origin).extended(held, self.origin))

@@ -103,6 +103,11 @@ class Bank(msgspec.Struct, dict=True):
         return float(self.progress["clock"][0])
 
     @property
+    def start(self) -> float:
+        """The observed clock at the oldest reading that is remembered."""
+        return float(self.blocks["clock"][0])
+
+    @property
     def closed(self) -> int:
         return int(self.progress["closed"][0])
 

@@ -1,4 +1,12 @@
-"""Linear binning on unevenly spaced knots, and noticing when the knots no longer fit."""
+"""Linear binning on unevenly spaced knots, and noticing when the knots no longer fit.
+
+A reading between two knots is shared between them, and the nearer one gets more. The knots stop
+fitting a batch of readings in three ways:
+
+- a reading lies beyond the outermost knots;
+- a *stray* lies in a *void*, a cell too wide to share it, as between a fault code and the signal;
+- one cell has become *crowded*: it holds so much of the time that it blurs the density.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,37 +18,40 @@ from stream_kde.sums.points import holding
 AXIS = np.dtype(
     [
         ("knots", "i8"),
-        ("middle", "f8"),  # readings are found through a table that is finest around here,
-        ("reach", "f8"),  # and has half of its buckets within this distance
+        ("middle", "f8"),  # the table that finds a reading's cell is finest around this value,
+        ("reach", "f8"),  # and has half of its buckets within this distance of it
         ("stray", "f8"),  # the newest reading that fell in a void cell
         ("chosen", "f8"),  # the observed clock when the knots were chosen
-        ("lowest", "f8"),  # of all readings ever
+        ("lowest", "f8"),  # of all readings ever, as is the highest
         ("highest", "f8"),
         ("credit", "f8"),  # from 0 to 1: what is left to spend on moving the knots for a few strays
     ]
 )
-# By dimension, since a move costs in proportion to the cells.
+# The credit that a move costs, by the number of axes: more axes have more cells to move.
 _COST_OF_A_MOVE = (0.0, 1 / 24, 1 / 6, 1 / 2)
 _CREDIT_PER_BATCH = 1 / 1500
-# A stray that recurs is a code that needs a knot. Others are a tail, which matters less, and still
-# less after the first batches.
-_COST_OF_A_TAIL = 12, 4
+# A stray value that recurs is a code, and needs a knot. Others are a tail, and cost this much.
+_COST_OF_A_TAIL = 0.5
+# Readings that are sampled while a cell could go from empty to crowded.
 _SAMPLES = 64
-# How many times its even share a cell may hold, and while the knots are fresh. One axis keeps to
-# closer limits for its first batches, where the moves that this takes cost little in all.
-_CROWDED, _CROWDED_AT_FIRST, _FIRST_BATCHES = (4.0, 12.0), (2.5, 4.0), 300
+# How many times its even share of the time makes a cell crowded. The second number is for fresh
+# knots, or a trend would have them moved for every cell that it fills.
+_CROWDED = 4.0, 12.0
+# A single axis keeps to closer limits for its first batches, which settle its quantiles.
+_FIRST_BATCHES, _CROWDED_AT_FIRST = 300, (2.5, 4.0)
+# Readings that fall exactly on a knot are counted up to this many, to tell values that recur.
 ENOUGH_HITS = 16
 _ONE = np.uint64(1)
-_NORMAL = 2.0**54  # times the least gap between floats, a number that has a reciprocal
+_NORMAL = 2.0**54  # scales the tiniest gap between floats to one whose reciprocal is finite
 # By axis: the cell of the last knot below each bucket, and the reciprocal of each cell's width.
 Lookup = tuple[NDArray[np.uint16], Floats]
-# Batches go by their rows and not as slices, whose reference counts would take a tenth of the time.
+# A batch is passed as its first and last row. Slices of arrays would cost a tenth more time.
 Rows = tuple[np.uint64, np.uint64]
 
 
 @compiled
 def _lookup(knots: Floats, axes: Record, readings: int) -> Lookup:
-    """Tables for `_locate`, whose size suits the readings and changes only its speed."""
+    """Tables for `_locate`. They are larger for more readings, which changes only its speed."""
     size = min(max(readings, 256), 8192)
     below, inverse = np.zeros((len(knots), size), np.uint16), np.empty(knots.shape)
     buckets = np.empty(knots.shape[1], np.uint32)
@@ -57,7 +68,7 @@ def _lookup(knots: Floats, axes: Record, readings: int) -> Lookup:
 
 @compiled
 def _bucket(columns: Floats, a: int, rows: Rows, axis: Record, size: int, buckets: Indices) -> None:
-    """The buckets widen as a heavy tail thins. Every step here keeps the values' order."""
+    """Give each value a bucket. Buckets widen away from the middle, and keep the values' order."""
     middle, scale, half = axis["middle"], 1 / max(axis["reach"], 1e-150), (size - 2) / 2
     for i in range(rows[1] - rows[0]):
         offset = (columns[a, rows[0] + i] - middle) * scale
@@ -76,9 +87,9 @@ def _locate(
     cells: Indices,
     shares: Singles,
 ) -> None:
-    """Each value's cell, and the share of the knot at its top. No value may be outside them."""
+    """Each value's cell, and the share of it that the upper knot gets. None may lie outside."""
     (below, inverse), (start, stop), missed = tables, rows, False
-    # One step without a branch reaches nearly every value's cell.
+    # Most values are in their bucket's first cell or the next. The rest need a binary search.
     for i in range(start, stop):
         value, cell = columns[a, i], np.uint64(below[a, buckets[i - start]])
         cell += np.uint64(value >= knots[a, cell + _ONE])
@@ -97,14 +108,14 @@ def _locate(
 
 
 @compiled
-def relocate(old: Floats, knots: Floats, axes: Record) -> tuple[Indices, Singles]:
-    """The cells and shares, by (axis, knot), of other knots, which may be outside these."""
-    inside, buckets = np.empty(old.shape), np.empty(old.shape[1], np.uint32)
-    cells, shares = np.empty(old.shape, np.uint32), np.empty(old.shape, np.float32)
-    tables, rows = _lookup(knots, axes, old.size), (np.uint64(0), np.uint64(old.shape[1]))
-    for a in range(len(old)):
-        for i in range(old.shape[1]):
-            inside[a, i] = min(max(old[a, i], knots[a, 0]), knots[a, axes[a]["knots"] - 2])
+def relocate(values: Floats, knots: Floats, axes: Record) -> tuple[Indices, Singles]:
+    """The cells and shares of values by (axis, item). Any outside go to the outermost knots."""
+    inside, buckets = np.empty(values.shape), np.empty(values.shape[1], np.uint32)
+    cells, shares = np.empty(values.shape, np.uint32), np.empty(values.shape, np.float32)
+    tables, rows = _lookup(knots, axes, values.size), (np.uint64(0), np.uint64(values.shape[1]))
+    for a in range(len(values)):
+        for i in range(values.shape[1]):
+            inside[a, i] = min(max(values[a, i], knots[a, 0]), knots[a, axes[a]["knots"] - 2])
         _bucket(inside, a, rows, axes[a], tables[0].shape[1], buckets)
         _locate(inside, a, rows, knots, tables, buckets, cells, shares)
     return cells, shares
@@ -124,7 +135,7 @@ def place(
     memory: float,
     forced: bool,
 ) -> tuple[Indices, Singles, int]:
-    """Locate batches until one does not fit, by cell and by (axis, share). And how many did.
+    """The cells and shares of the readings, up to the first batch that does not fit, and its index.
 
     With `forced` the knots were just chosen for the first batch, which therefore fits.
     """
@@ -149,10 +160,9 @@ def place(
                 if forced and batch == 0:
                     axis["chosen"] = clocks[stop]
                 else:
-                    young = clocks[stop] < _FIRST_BATCHES * (clocks[stop] - clocks[start])
                     fits = not (
-                        _pays_to_move(axis, dimensions, strays, recurs, young)
-                        or _crowded(a, rows, cells, shares, clocks, blur, axis, memory, young)
+                        _pays_to_move(axis, dimensions, strays, recurs)
+                        or _crowded(a, rows, cells, shares, clocks, blur, axis, memory)
                         or 16 * strays > stop - start
                     )
             a += 1
@@ -167,10 +177,10 @@ def place(
 
 
 @compiled
-def _pays_to_move(axis: Record, dimensions: int, strays: int, recurs: bool, young: bool) -> bool:
-    """Heavy tails stray all the time, so a few strays move the knots only on credit."""
+def _pays_to_move(axis: Record, dimensions: int, strays: int, recurs: bool) -> bool:
+    """Whether a few strays move the knots. A credit limits that, since heavy tails always stray."""
     axis["credit"] = min(axis["credit"] + _CREDIT_PER_BATCH, 1.0)
-    cost = min(_COST_OF_A_MOVE[dimensions] * (1 if recurs else _COST_OF_A_TAIL[int(young)]), 0.5)
+    cost = _COST_OF_A_MOVE[dimensions] if recurs else _COST_OF_A_TAIL
     paid = strays > 0 and axis["credit"] >= cost
     axis["credit"] -= cost * paid
     return bool(paid)
@@ -187,7 +197,7 @@ def _count(
     hits: Indices,
     axis: Record,
 ) -> tuple[int, bool, int]:
-    """How many readings are inside a void cell, whether one recurs, and how many may add a hit."""
+    """The strays, whether one repeats the stray before it, and the readings that may be hits."""
     start, stop = rows
     strays, on_knots, lowest, highest = 0, np.int32(0), cells[a, start], cells[a, start]
     for i in range(start, stop):
@@ -221,15 +231,13 @@ def _crowded(
     blur: Singles,
     axis: Record,
     memory: float,
-    young: bool,
 ) -> bool:
-    """Add a sample of the time spent between knots to `blur`: has one cell had too much of it?"""
+    """Add a sample of the batch's time between knots to `blur`, and say if a cell is crowded."""
     start, stop = int(np.int64(rows[0])), int(np.int64(rows[1]))
     seconds, remembered = clocks[stop] - clocks[start], min(clocks[stop], memory)
-    # Fresh knots get leeway, or a trend would have them moved for every cell it fills.
     fresh = clocks[stop] - axis["chosen"] < remembered / 3
-    most = _CROWDED_AT_FIRST if young and len(cells) == 1 else _CROWDED
-    limit = remembered * most[int(fresh)] / blur.shape[1]
+    young = len(cells) == 1 and clocks[stop] < _FIRST_BATCHES * seconds
+    limit = remembered * (_CROWDED_AT_FIRST if young else _CROWDED)[int(fresh)] / blur.shape[1]
     samples = 2 + int(min(_SAMPLES * seconds / limit, _SAMPLES))
     pace, stride, crowded = seconds / samples, (stop - start) / samples, False
     limit, kept = max(limit, 5 * pace), np.float32(max(1 - seconds / memory, 0.0))

@@ -16,25 +16,27 @@ from numpy.typing import ArrayLike
 from stream_kde import kernels
 from stream_kde.arrays import Flags, Floats, Indices, ShapeError, Singles
 from stream_kde.clock.held import Held
-from stream_kde.jit import compiled
 from stream_kde.sums import binning, knots, levels
 from stream_kde.sums.dependence import rank_signals
 from stream_kde.sums.pilot import Pilot
 from stream_kde.sums.placement import Placement, project, term_variance
-from stream_kde.sums.points import marks
+from stream_kde.sums.points import quantiles
 
 KNOTS_PER_AXIS = {1: 640, 2: 80, 3: 40}
 _TERMS_PER_AXIS = {1: 32, 2: 12, 3: 8}
-# The newest batch is the best guess at what comes next, so it has this much say at least.
+# When knots are chosen, the newest batch weighs at least this much beside the record, since it is
+# the best guess at what comes next.
 _NEWEST_SHARE = 0.25
 _LANDMARKS = np.array([0.001, 0.1, 0.5, 0.9, 0.999])
 _SMOOTHED_AT_ONCE = 1 << 20
 
 
 class Lattice(msgspec.Struct, tag=True):
+    """Sums are kept by *cell*, which is one knot from each axis. It is their last index."""
+
     knots: np.ndarray  # (d, side), padded with infinity
     axes: np.ndarray
-    voids: np.ndarray
+    voids: np.ndarray  # whether the gap above each knot is too wide to bin in
     hits: np.ndarray  # readings exactly on each knot, up to a few
     blur: np.ndarray  # seconds between knots since they were chosen, fading with a window
     steps: np.ndarray  # of quantisation; 0 for none
@@ -67,6 +69,7 @@ class Lattice(msgspec.Struct, tag=True):
 
     @property
     def no_terms(self) -> Placement:
+        """An empty placement of the same type as `terms`, which spares compiling for another."""
         corners = _corners(len(self.knots), 0)
         return Placement(np.empty(0, np.uint32), np.empty((0, 0), np.float32), corners, 0)
 
@@ -93,6 +96,7 @@ class Lattice(msgspec.Struct, tag=True):
         return bool(np.count_nonzero(totals) == 1)
 
     def signals(self, sums: Floats, seconds: Floats, pilot: Pilot) -> Floats:
+        """The main ways in which blocks differ, for `dependence.measure`."""
         return np.hstack([rank_signals(marginal) for marginal in self.marginals(sums)])
 
     def atoms(self, totals: Floats) -> Flags:
@@ -114,6 +118,7 @@ class Lattice(msgspec.Struct, tag=True):
         return float(f"{self.steps[axis]:.6g}") or None
 
     def smooth(self, sums: Floats, order: int, bandwidths: Floats, points: Floats) -> Floats:
+        """Σ K_h(point - reading) at points of shape (m, d)."""
         cube = sums.reshape(-1, self.shape[-1])
         smoothed = np.empty((sums.size // self.size, len(points)))
         # In pieces, so that memory does not grow with the number of points times the cells.
@@ -134,6 +139,7 @@ class Lattice(msgspec.Struct, tag=True):
         ]
 
     def place(self, held: Held, memory: float, forced: bool) -> tuple[Placement, int]:
+        """Where the readings fall, and how many of the leading batches fit the knots."""
         if not self.axes["knots"][0]:
             return self.no_terms, 0
         cells, shares, batches = binning.place(
@@ -175,12 +181,17 @@ class Lattice(msgspec.Struct, tag=True):
         return _product(*binning.relocate(old.knots, self.knots, self.axes), self.knots.shape[1])
 
     def terms(self, pilot: Pilot) -> Placement:
-        """Triangular kernels that have the pilot's ∫K². Far values wrap around."""
+        """From the cells to the pilot's terms. Values beyond the last term wrap to the first."""
         count = _TERMS_PER_AXIS[len(self.knots)]
+        # Triangles this far apart have the same ∫K² as the pilot's kernel.
         pitches = pilot.bandwidths * (2 / 3) / kernels.squared_norm(pilot.order)
-        return onto_even(_wrapped(self.knots, pilot.centre, pitches, count), count + 1)
+        places = ((self.knots - pilot.centre[:, None]) / pitches[:, None]).clip(-1e15, 1e15)
+        places += count / 2
+        places -= count * np.floor(places / count)
+        return onto_even(places * (1 - 1e-9), count + 1)
 
     def term_variance(self, means: Floats, terms: Placement) -> float:
+        """C₀ of those terms, for a stream with these sums per second."""
         return max(term_variance(means, terms.arrays, terms.size), 1e-9)
 
     def _fitted(
@@ -202,7 +213,7 @@ class Lattice(msgspec.Struct, tag=True):
             fitted.steps[a] = step = levels.quantisation_step(distinct, shares, seen, plentiful)
             axis = fitted.knots[a], fitted.voids[a], fitted.hits[a]
             count = knots.choose(distinct, shares, old_hits, step, self.limits, *axis)
-            first, lower, middle, upper, last = marks(distinct, shares, _LANDMARKS).tolist()
+            first, lower, middle, upper, last = quantiles(distinct, shares, _LANDMARKS).tolist()
             lows, highs = zip(*(lattice.extremes(a) for lattice, _ in sources), strict=True)
             reach = (upper - lower or last - first) / 2
             fitted.axes[a] = _axis(count, middle, reach, min(lows), max(highs))
@@ -219,19 +230,9 @@ def _axis(knots: int, middle: float, reach: float, *extremes: float) -> tuple[fl
 
 
 def onto_even(places: Floats, side: int) -> Placement:
-    """Where each cell falls on a grid of whole numbers, given the places by (axis, knot)."""
+    """Where each cell falls on an even grid, given the knots' places on it by (axis, knot)."""
     cells = places.astype(np.uint32)
     return _product(cells, (places - cells).astype(np.float32), side)
-
-
-@compiled
-def _wrapped(knots: Floats, centres: Floats, pitches: Floats, count: int) -> Floats:
-    places = np.empty(knots.shape)
-    for a in range(len(knots)):
-        for i in range(knots.shape[1]):
-            place = min(max((knots[a, i] - centres[a]) / pitches[a], -1e15), 1e15) + count / 2
-            places[a, i] = min(place - count * np.floor(place / count), count) * (1 - 1e-9)
-    return places
 
 
 def _product(by_axis: Indices, upper: Singles, side: int) -> Placement:

@@ -1,14 +1,20 @@
-"""Values that recur: the step of a quantised signal, and point masses."""
+"""Values that recur: the step of a quantised signal, and point masses (*atoms*).
+
+Both are found from the knots' `hits`, which count the readings that fell exactly on each.
+"""
 
 import numpy as np
 
 from stream_kde.arrays import Flags, Floats, Indices
 from stream_kde.jit import compiled
-from stream_kde.sums.points import count_below, marks, sort_few
+from stream_kde.sums.points import count_below, quantiles, sort_few
 
-_FEW_LEVELS, _FEW_SETTINGS, _DOZEN = 3, 8, 12
-_LEAST_SHARE = 0.015
-_LEAST_HITS = 4
+# So few recurring values are all atoms: of any signal, and of a switch with several settings.
+_FEW_LEVELS, _FEW_SETTINGS = 3, 8
+_DOZEN = 12
+# Otherwise an atom is *heavy*, with this share of the time and this many hits,
+_LEAST_SHARE, _LEAST_HITS = 0.015, 4
+# and it has this many times the share of any value beside it.
 _PROMINENCE = 5.0
 # More heavy values than this are not the states of a machine, but a sensor repeating its readings.
 _MOST_STATES = 12
@@ -24,10 +30,10 @@ def quantisation_step(points: Floats, shares: Floats, hits: np.ndarray, plentifu
     """
     exact = _exact_step(_sorted_gaps(points[hits > 0]), bool(hits.max() > 1))
     exact = exact or _exact_step(_sorted_gaps(points[hits >= _LEAST_HITS]), False)
-    rest = shares * (shares <= 0.3)
+    rest = shares * (shares <= 0.3)  # one dominant value would take up most of the percentiles
     if not (plentiful and rest.any()):
         return exact
-    percentiles = marks(points, rest, _PERCENTILES)
+    percentiles = quantiles(points, rest, _PERCENTILES)
     blurred = _blurred_step(percentiles)
     if blurred > 1.9 * exact:
         return blurred
@@ -42,6 +48,7 @@ def _sorted_gaps(levels: Floats) -> Floats:
 
 @compiled
 def _exact_step(gaps: Floats, repeated: bool) -> float:
+    """The step of which nine in ten of the small gaps between levels are whole multiples, or 0."""
     if gaps.size < (2 if repeated else 8):
         return 0.0
     # A stray value between two levels spoils the least gap, but not the lower quartile.
@@ -63,10 +70,11 @@ def _exact_step(gaps: Floats, repeated: bool) -> float:
 
 @compiled
 def _blurred_step(percentiles: Floats) -> float:
-    """For levels that calibration or rounding has made into tight clusters.
+    """The step between levels that calibration or rounding has spread into tight clusters, or 0.
 
-    Most neighbouring percentiles then share a level, several levels are one step apart, and most
-    others a whole number of steps, as clusters at random places are not.
+    Most neighbouring percentiles then lie in the same cluster. Of the gaps between clusters, at
+    least four are alike, and most others are whole multiples of them. Clusters at random places
+    show neither.
     """
     gaps, between, count = np.empty(percentiles.size - 1), np.empty(percentiles.size), 0
     for i in range(gaps.size):
@@ -93,18 +101,18 @@ def _blurred_step(percentiles: Floats) -> float:
 
 
 def few_levels(hits: Indices, step: float) -> bool:
-    """Whether knots with these hits are so few that the levels say more than a curve would."""
+    """Whether a signal has so few levels, with these hits, that a list says more than a curve."""
     return hits.size <= _DOZEN and bool(step or hits.size < 2 or np.median(hits) >= 2)
 
 
 @compiled
 def find_atoms(knots: Floats, masses: Floats, hits: Indices, step: float) -> Flags:
-    """Which knots are point masses: recurring values that stand alone or far above the next."""
+    """Which knots are atoms: recurring values that are far from all others, or tower over them."""
     size, below, recurring = knots.size, np.zeros(knots.size + 1), 0
     for i in range(size):
         below[i + 1], recurring = below[i] + masses[i], recurring + (hits[i] >= 2)
     atoms, heavy, states = np.zeros(size, np.bool_), np.zeros(size, np.bool_), 0
-    # Rounding leaves the outermost levels thin, so where they are not, these are settings.
+    # A rounded signal seldom reaches its outermost levels. A switch is often at its end settings.
     most = _FEW_SETTINGS if size and min(masses[0], masses[-1]) > 0.1 * below[-1] else _FEW_LEVELS
     if size <= 1 or (size <= most and recurring == size):
         atoms.fill(True)

@@ -1,4 +1,4 @@
-"""Measures of sorted points with masses that no wild value can sway."""
+"""Searches and measures of sorted points. The measures go by rank, so no wild value sways them."""
 
 from collections.abc import Sequence
 
@@ -7,57 +7,37 @@ import numpy as np
 from stream_kde.arrays import Floats
 from stream_kde.jit import compiled
 
-_MARKS = np.linspace(0.02, 0.98, 13)
+_TWELVE_SPANS = np.linspace(0.02, 0.98, 13)
 
 
 def quantiles(points: Floats, masses: Floats, shares: Sequence[float] | Floats) -> Floats:
-    return marks(*(np.array(each, np.float64) for each in (points, masses, shares)))
+    """The first point at which the masses add up to each of these shares of their total."""
+    below = masses.cumsum()
+    return points.take(below.searchsorted(np.multiply(shares, below[-1])), mode="clip")
 
 
-@compiled
-def marks(points: Floats, masses: Floats, shares: Floats) -> Floats:
-    """`quantiles`, for compiled code."""
-    cumulative, found, total = np.empty(masses.size), np.empty(shares.size), 0.0
-    for i in range(masses.size):
-        cumulative[i] = total = total + masses[i]
-    for k in range(shares.size):
-        found[k] = points[min(count_below(cumulative, shares[k] * total), points.size - 1)]
-    return found
-
-
-@compiled
 def width(points: Floats, masses: Floats) -> float:
     """1/∫f², roughly: 3.5 standard deviations for a normal, whatever lies far away."""
-    found, spans, count = marks(points, masses, _MARKS.copy()), np.empty(_MARKS.size), 0
-    for k in range(found.size - 1):
-        spans[count] = found[k + 1] - found[k]
-        count += spans[count] > 1e-290
-    if not count:
-        low, high = np.inf, -np.inf
-        for i in range(points.size):
-            if masses[i] > 0:
-                low, high = min(low, points[i]), points[i]
-        return high - low if high - low > 1e-290 else 1.0
-    sort_few(spans[:count])
-    heights = 0.0
-    for k in range(count):
-        # A span that a point mass has all but swallowed says nothing of the density.
-        heights += 1 / max(spans[k], spans[count // 2] / 8)
-    return 12 * count / heights
+    marks = quantiles(points, masses, _TWELVE_SPANS)
+    spans = sorted(span for span in (marks[1:] - marks[:-1]).tolist() if span > 1e-290)
+    if not spans:
+        whole = float(np.ptp(points[masses > 0])) if masses.any() else 0.0
+        return whole if whole > 1e-290 else 1.0
+    # A span that lies mostly within a point mass is near 0, and would pass for a sharp peak.
+    least = spans[len(spans) // 2] / 8
+    return float(12 * len(spans) / sum(1 / max(span, least) for span in spans))
 
 
-@compiled
 def closed_up(points: Floats, widest: float) -> Floats:
-    """Sorted points as distances from the first, with no gap wider than `widest`."""
+    """Sorted points as distances from the first, with every gap cut down to `widest`."""
     places = np.zeros(points.size)
-    for i in range(1, points.size):
-        places[i] = places[i - 1] + min(points[i] - points[i - 1], widest)
+    np.minimum(points[1:] - points[:-1], widest).cumsum(out=places[1:])
     return places
 
 
-# numba's own sort and searchsorted would each take longer to compile than all of this file.
 @compiled
 def sort_few(values: Floats) -> None:
+    """Sort in place. numba's own sort would take seconds to compile."""
     for i in range(1, values.size):
         value, place = values[i], i
         while place and values[place - 1] > value:
@@ -67,6 +47,7 @@ def sort_few(values: Floats) -> None:
 
 @compiled
 def count_below(points: Floats, value: float) -> int:
+    """`points.searchsorted(value)`, whose numba version is slow to compile."""
     low, high = 0, points.size
     while low < high:
         middle = (low + high) // 2
@@ -76,10 +57,13 @@ def count_below(points: Floats, value: float) -> int:
 
 @compiled
 def holding(marks: Floats, moment: float, low: int, high: int) -> int:
-    """The last index up to `high` whose mark is not after the moment, or else `low`."""
+    """The reading that holds at a moment, where reading i begins at `marks[i]`.
+
+    It is the last from `low` to `high` that has begun by then, or else `low`.
+    """
     if marks[high] <= moment:
         return high
-    # Marks are mostly even, so the first two tries are where that would put the moment.
+    # Readings are mostly evenly spaced, so try the place that would give, and its neighbour, first.
     guess = (moment - marks[low]) / (marks[high] - marks[low]) if moment > marks[low] else 0.0
     middle, tries = max(low + int(guess * (high - low)), low + 1), 0
     while low < high:
