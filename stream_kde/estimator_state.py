@@ -1,4 +1,4 @@
-"""Feeds the sums under the measured calibration, and has them reviewed as the record grows."""
+"""The state of a `StreamKDE`: it hands each batch of readings to all that is kept of them."""
 
 import math
 from typing import Self
@@ -32,7 +32,7 @@ class Sums(msgspec.Struct):
 
     @classmethod
     def new(cls, first: Held, settings: Settings) -> Self:
-        """Empty, but in the units of the first batch."""
+        """Empty sums, whose first guesses at width and spacing come from this batch."""
         dimensions, spacing = first.values.shape[1], first.clocks[-1] / first.times.size
         points = np.array(settings.at or ()).reshape(-1, dimensions)
         pilot = risk.first_pilot(first.values, points)
@@ -60,6 +60,7 @@ class State(msgspec.Struct, tag="measured"):
         self.timeline.order.window = self.settings.window or math.inf
 
     def absorb(self, readings: Held) -> None:
+        """Add whole batches, and stop between them for each review that falls due."""
         if not (held := self._signal(readings)):
             return
         self.follow(held)
@@ -89,9 +90,10 @@ class State(msgspec.Struct, tag="measured"):
         return held
 
     def milestone(self) -> "State | None":
-        """A stream too young to have blocks, as it was when its count last passed a rung.
+        """The state of a stream with less than one batch, as it was a few readings ago.
 
-        Its blocks are cut afresh for each estimate, so a verdict on all of it would flicker.
+        Such a stream is summed afresh for each estimate, so δ* and the status would change with
+        every reading. They are taken from this state, which moves on with each 19% of growth.
         """
         rows = self.timeline.times.size
         if self.sums or rows < _FIRST_MILESTONE:
@@ -100,11 +102,12 @@ class State(msgspec.Struct, tag="measured"):
         return State(self.settings, self.timeline.first(rows))
 
     def calibration(self) -> Calibration | None:
-        """Of the readings that have been summed."""
+        """The calibration of the readings that have been summed."""
         sums = self.sums
         return Calibration(sums.bank, sums.review, self.settings) if sums else None
 
     def _signal(self, held: Held | None) -> Held | None:
+        """What is estimated: the readings themselves, or a counter's rates."""
         if held and self.settings.counter:
             self.differencer = self.differencer or Differencer.new(held.values.shape[1])
             return self.differencer.rates(held)

@@ -36,7 +36,8 @@ def _jit(function: Callable[Arguments, Result], liberties: set[str]) -> Callable
     # numba raises RuntimeError if it can write neither beside the code nor in the user's cache.
     with suppress(RuntimeError, OSError):
         if dispatcher is not function:
-            # numba watches only the function's own file, but names the cache after the function.
+            # numba renews its cache only when the function's own file changes. The cache is named
+            # after the function, so a digest in that name renews it for the imports as well.
             function.__qualname__ += f"_{_digest(function.__module__)}"
             dispatcher.enable_caching()
             files = Path(dispatcher.stats.cache_path), f"*.{function.__qualname__}-*"
@@ -45,6 +46,7 @@ def _jit(function: Callable[Arguments, Result], liberties: set[str]) -> Callable
 
 
 def _load_or_compile(numbas_own: Any, folder: Path, files: str, signature: Any) -> Any:
+    """Stands in for a dispatcher's `compile`. It first copies in what a wheel has precompiled."""
     if isinstance(signature, tuple):
         # A constant among the arguments would otherwise get a copy of the function to itself.
         signature = tuple(map(numba.types.unliteral, signature))
@@ -65,7 +67,7 @@ def _load_or_compile(numbas_own: Any, folder: Path, files: str, signature: Any) 
 
 @cache
 def _digest(module: str) -> str:
-    """Of a module's source, and of all that it imports from its package, directly or not."""
+    """A hash of a module's source, and of all that it imports from its package, directly or not."""
     modules = [module]
     for name in modules:
         modules += _read(name)[1].difference(modules)
@@ -75,6 +77,7 @@ def _digest(module: str) -> str:
 
 @cache
 def _read(module: str) -> tuple[str, set[str]]:
+    """A module's source, and the modules of its package that it imports."""
     source = Path(sys.modules[module].__file__ or "").read_text(encoding="utf-8")
     imported = {
         name

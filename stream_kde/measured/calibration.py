@@ -1,4 +1,7 @@
-"""The measured calibration: its decisions in order, each taken by a module of its own."""
+"""The measured calibration: its decisions in order, each taken by a module of its own.
+
+They are the kernel, the correlation time under that kernel, the time unit, δ* and the status.
+"""
 
 import math
 from functools import cached_property
@@ -22,23 +25,24 @@ from stream_kde.sums.pilot import Pilot
 
 _LEAST_READINGS = 16
 _FIRST_REVIEW = 4  # batches
-# A choice stands until the inflation there strays from the limit by this many standard errors.
+# The time unit stands until its inflation exceeds the limit by this many standard errors of S.
 _SLACK, _SLACK_IN_A_WINDOW = 0.45, 1.0
-# The blocks carry S over from the pilot to the chosen kernel with about this error.
+# S is measured under the pilot, and converted to the chosen kernel with about this error.
 _PILOT_ERROR = 0.03
-# Standard errors of S that hold the knee 19 times in 20, since the kernel is uncertain too.
+# The range of δ* reaches this many standard errors of S: over 2, as the kernel is uncertain too.
 _DOUBT = 2.8
 
 
 class Review(msgspec.Struct):
-    """What is kept between reviews. Only ingestion changes it, never an estimate."""
+    """What the calibration keeps beside the bank. Only readings change it, never an estimate."""
 
-    increments: np.ndarray
+    increments: np.ndarray  # the sums that give γ̂, by axis
     correlator: Correlator
     batches: int = 0
     stride: int = 1  # between the batches whose increments are sampled
-    due: float = math.inf  # on the observed clock
-    batches_due: int = _FIRST_REVIEW
+    due: float = math.inf  # the next review falls at this moment of the observed clock,
+    batches_due: int = _FIRST_REVIEW  # or after this many batches
+    # What the last review found, which later choices lean towards so that they do not flicker.
     rung: int | None = None  # of the time unit
     settled: bool = False
     cyclic: bool = False
@@ -68,6 +72,7 @@ class Calibration:
 
     @cached_property
     def measurable(self) -> bool:
+        """Whether there are enough readings, which vary, to select anything."""
         varied = bool(self.totals.any()) and not self._constant
         return varied and self.spacing > 1e-10 and self.readings >= _LEAST_READINGS
 
@@ -109,7 +114,7 @@ class Calibration:
 
     @cached_property
     def long_run(self) -> LongRun:
-        """S/C₀ under the chosen kernel."""
+        """The correlation time under the chosen kernel, with its error."""
         blocks, complete = self.evidence.blocks, self.evidence.complete
         means = self.bank.batch_means if complete else BatchMeans.new(0)
         between, time = self.bank.between_blocks(blocks), self.choice.correlation_time
@@ -125,7 +130,8 @@ class Calibration:
     def time_unit(self) -> int | None:
         """The rung at which the inflation meets the limit; None if every reading is within it."""
         unit = selection.time_unit(self._inflation, self._review.rung, self._slack)
-        # A cycle's errors cancel in the long run, though its neighbouring readings are alike.
+        # A cycle averages out in the long run and so adds little to S, yet close readings of it
+        # still repeat each other.
         if self.cycle and (least := selection.out_of_step(self.cycle)) >= self._fastest:
             return least if unit is None else max(unit, least)
         return unit
@@ -167,6 +173,7 @@ class Calibration:
 
     @property
     def shortfall(self) -> float:
+        """The factor by which S may be too low, while the record is short or drifts."""
         return 1.0 if self.settled else self.dependence.shortfall
 
     @cached_property
@@ -194,6 +201,6 @@ class Calibration:
                 lane = selection.Lane(excess / compared / variance, compared / seconds, error)
                 lanes[rung_above(cadence)] = lane
         spacing, limit = self.evidence.spacing, self.settings.inflation
-        # Beside a cycle S is hard to measure and I climbs steeply, so it errs on the safe side.
+        # With a cycle S is hard to measure and I climbs steeply, so take S two errors higher.
         time = self.correlation_time * math.exp(2 * self.long_run.error if self.cycle else 0)
         return selection.Inflation(time, spacing, limit, lanes)

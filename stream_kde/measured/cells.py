@@ -74,8 +74,10 @@ class Cell:
 
     def _shares(self) -> Floats:
         """Each cell's share of the readings."""
-        earlier = self._calibration.blocks.mean_of_first(self.inferred * self.cadence)
-        return np.asarray((self.inferred * earlier + self._sums_taken()) / self.count)
+        sums, blocks = self._sums_taken(), self._calibration.blocks
+        if self.inferred:
+            sums += self.inferred * blocks.mean_of_first(self.inferred * self.cadence)
+        return np.asarray(sums / self.count)
 
 
 def _turns(circle: tuple[float, float]) -> Floats:
@@ -123,6 +125,7 @@ def cells_of(calibration: Calibration, selected: Calibration) -> dict[Pair, Cell
     readings than the estimates are.
     """
     choice, start = calibration.choice, calibration.bank.start
+    gammas = schedule.gamma_grid(choice.bandwidths.shape[-1])
     rungs = _rungs(calibration, selected)
     samples = {rung: _sample(calibration, rung) for rung in set(rungs.values())}
     spacing, readings = calibration.evidence.spacing, int(calibration.readings)
@@ -132,7 +135,7 @@ def cells_of(calibration: Calibration, selected: Calibration) -> dict[Pair, Cell
     for order in range(1, kernel_choice.ORDERS[-1] + 1):
         bandwidths = tuple(choice.bandwidth(order).tolist())
         bandwidth = bandwidths if len(bandwidths) > 1 else bandwidths[0]
-        for gamma in schedule.gamma_grid(len(bandwidths)):
+        for gamma in gammas:
             sample = samples[rungs[order, gamma]] if rungs else everything
             cadence, count, offset, inferred, taken = sample
             cells[order, gamma] = Cell(
@@ -149,20 +152,26 @@ def _rungs(calibration: Calibration, selected: Calibration) -> dict[Pair, int]:
     pair, fastest = (choice.order, selected.gamma_star), fastest_rung(calibration.spacing)
     wanted = pair_rungs(choice.n, choice.bandwidths.shape[-1], pair, knee)
     lanes, trace = calibration.bank.lanes["cadence"].tolist(), calibration.trace
-    traced = [rung for rung in wanted.values() if rung >= fastest and trace and trace.has(rung)]
-    offered = sorted({knee, *traced, *map(rung_above, lanes)})
-    nearest = {own: min(offered, key=lambda rung: abs(rung - own)) for own in {*wanted.values()}}
-    return {pair: nearest[own] for pair, own in wanted.items()}
+    traced = (rung for rung in {*wanted.values()} if rung >= fastest and trace and trace.has(rung))
+    offered = np.array(sorted({knee, *traced, *map(rung_above, lanes)}))
+    nearest = np.abs(np.subtract.outer(list(wanted.values()), offered)).argmin(axis=1)
+    return dict(zip(wanted, offered[nearest].tolist(), strict=True))
+
+
+def _nothing() -> float:
+    return 0.0
 
 
 def _sample(calibration: Calibration, rung: int) -> _Sample:
     """From the rung's lane or from the trace, whichever reaches further back."""
     bank, trace, cadence = calibration.bank, calibration.trace, cadence_of(rung)
-    taken: Callable[[], Floats | float] = float
+    taken: Callable[[], Floats | float] = _nothing
     count, first_tick = 0, bank.clock + cadence / 2
-    for lane in np.flatnonzero(bank.lanes["cadence"] == cadence).tolist():
-        count, taken = int(bank.counts[lane]), partial(bank.lane_sums, lane)
-        first_tick = float(bank.lanes["origin"][lane] + bank.lanes["first"][lane] * cadence)
+    if cadence in (cadences := bank.lanes["cadence"].tolist()):
+        lane = cadences.index(cadence)
+        origin, first, following = bank.lanes[["origin", "first", "next"]][lane].item()
+        count, first_tick = int(following - first), origin + first * cadence
+        taken = partial(bank.lane_sums, lane)
     if trace and trace.has(rung) and len((traced := trace.taken_at(rung))[1]) >= max(count, 1):
         first_tick, readings = traced
         count, taken = len(readings), partial(bank.basis.sums_of, readings)

@@ -1,9 +1,9 @@
 """Finds a cycle of any period, from how the signal differs from itself at many lags.
 
-Each level notes the held value at a step four times that of the level below, and compares it with
-the last `_LAGS` that it noted, as a multiple-tau correlator does. The differences are scaled to
-their usual size and capped there, so that no fault code or change of range outweighs the rest. A
-cycle is a lag at which they fall well below their mean at the shorter ones.
+Level k notes the value that holds once every 4^k readings, and compares it with the last 32 that it
+noted, as a multiple-tau correlator does. A cycle is a lag at which these differences dip well below
+their mean at the shorter lags: the signal has come back to where it was. The differences are capped
+at their usual size, so that no fault code or change of range outweighs the rest.
 """
 
 import math
@@ -18,16 +18,17 @@ from stream_kde.jit import compiled, vectorised
 from stream_kde.sums.points import holding
 
 _LEVELS, _FACTOR, _LAGS = 9, 4, 32
-# A level takes this many ticks in a row, and rests until the record has grown by half.
+# A level notes this many values in a row, and then saves time by resting for half the record.
 _RUN, _REST = 288, 0.5
-_LEAST_REST = 4096  # readings, under a short window
-_KEPT = 0.85  # of the sums, after each run
+_LEAST_REST = 4096  # readings, however short the window is
+_KEPT = 0.85  # of the sums after each run, so that a cycle that has stopped is forgotten
 _LEVEL = np.dtype(
     [("step", "f8"), ("due", "f8"), ("taken", "i8"), ("weight", "f8"), ("usual", "f8")]
 )
-# By how much the logarithm of the differences must fall: always, and for the chance that there is
-# in few periods or few ticks.
+# The logarithm of the differences must dip by this much. It must also dip by more than chance would
+# give, which is more when few periods have been seen, or few values noted.
 _DEPTH, _BY_PERIODS, _BY_TICKS = 0.15, 0.7, 2.4
+# A cycle that the last review found needs only this share of that dip.
 _ONCE_SEEN = 0.75
 
 
@@ -54,7 +55,7 @@ class Correlator(msgspec.Struct):
         _absorb(held.values, held.clocks, *arrays, window or math.inf)
 
     def period(self, seen_before: bool) -> float | None:
-        """That of the shortest cycle, since its multiples look like cycles too."""
+        """The period of the shortest cycle, if there is any. Its multiples look like cycles too."""
         return _period(self.levels, self.differences, _ONCE_SEEN if seen_before else 1.0) or None
 
 
@@ -65,7 +66,7 @@ def _period(levels: Record, differences: Singles, strictness: float) -> float:
         found, ticks, total, deepest = differences[index], levels[index]["weight"] + 1e-9, 0.0, 0.0
         for lag in range(_LAGS - 1):
             total += found[lag] + 1e-20
-            # A shorter period would have shown at the level below, so it is a beat with the step.
+            # The level below covers the short lags. A dip at one here is a beat with this step.
             if lag < (_LAGS // _FACTOR - 2 if index else 1) or ticks <= lag + 1:
                 continue
             share = (found[lag] + 1e-20) * (lag + 1) / total
@@ -82,7 +83,7 @@ def _period(levels: Record, differences: Singles, strictness: float) -> float:
 
 @compiled
 def _vertex(found: Singles, lag: int) -> float:
-    """How far from this lag a parabola through the squares around it is lowest."""
+    """How far from this lag the dip really lies, by a parabola through the squared differences."""
     reach, largest = max(min(lag // 6, _LAGS - 1 - lag), 1), 1e-20
     for difference in found:
         largest = max(largest, difference)
@@ -128,11 +129,11 @@ def _absorb(
                         scaled = abs(noted[index, axis, lag]) * scale
                         differences[index, lag] += scaled
                         squares += scaled * scaled
-                    # A tick with small or few differences, as after a rare event, tells little.
+                    # A value counts less if few of its differences are large, as after a spike.
                     level["weight"] += (total * scale) ** 3 / (_LAGS**2 * squares * values.shape[1])
             level["taken"] += 1
             level["due"] = max(level["due"] + level["step"], level["due"] * (1 + 1e-12))
-            # A hold longer than all the lags has nothing to show.
+            # Skip a reading that holds for longer than all the lags.
             idle = np.floor((clocks[i + 1] - level["due"]) / level["step"])
             if idle > _LAGS:
                 level["due"], level["taken"] = level["due"] + idle * level["step"], 0

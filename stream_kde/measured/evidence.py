@@ -17,13 +17,17 @@ class Evidence(NamedTuple):
     choice: KernelChoice
     spacing: float
     complete: bool  # whether no block was left out
-    outpaced: bool  # whether blocks that should have been were not, for want of others
+    outpaced: bool  # whether slowly sampled blocks had to be kept, because too few are fast yet
 
 
 def gather(blocks: Blocks, closed: Blocks, choose: Callable[[Blocks], KernelChoice]) -> Evidence:
-    """Long holds from before a sensor sped up would pass for the signal's, so they are left out."""
+    """All closed blocks, unless much of the record was sampled far more slowly than now.
+
+    If a sensor went from a reading a minute to one a second, its early values each held for a
+    minute. The signal would seem that slow too, so those blocks are left out.
+    """
     choice, recent = choose(closed), blocks.only(slice(-2, None))
-    # A block's edges cut holds, so its count may be one off.
+    # The present spacing. A block's count may be one too high, since its edges cut readings.
     present = (recent.seconds / np.maximum(recent.readings - 1, 1e-9)).min()
     slow = closed.seconds > closed.readings * max(4 * present, choice.correlation_time / 4)
     outpaced = bool(closed.seconds @ slow > closed.seconds.sum() / 4)
@@ -34,7 +38,7 @@ def gather(blocks: Blocks, closed: Blocks, choose: Callable[[Blocks], KernelChoi
 
 
 def _usual_spacing(blocks: Blocks) -> float:
-    """The mean, unless a burst sets it while the sensor was far slower for most of the time."""
+    """The mean spacing, or the median over time if a brief burst pulls the mean down."""
     order = blocks.spacings.argsort()
     median = float(quantiles(blocks.spacings[order], blocks.seconds[order], [0.5])[0])
     return median if median > 1.5 * blocks.spacing else blocks.spacing

@@ -1,10 +1,12 @@
 """The cadences that δ* is chosen among. Rung k of this ladder is 2^(k/4) seconds."""
 
 import math
+from functools import cache
 
 RUNGS_PER_OCTAVE = 4
 
 
+@cache
 def cadence_of(rung: int) -> float:
     """In seconds. Four rungs up is exactly twice as long, with no rounding."""
     octave, step = divmod(rung, RUNGS_PER_OCTAVE)

@@ -1,4 +1,10 @@
-"""The bias and variance of every candidate kernel, from sums on a lattice."""
+"""The bias and variance of every candidate kernel, from sums on a lattice.
+
+The sums are laid on an even grid and Fourier transformed. A kernel passes each frequency with some
+gain, so its bias is the signal's power that it holds back, and its variance the noise that it
+passes. Knots and quantised levels add power of their own at high frequencies. That *comb* is no
+detail of the density, so the signal is cut off where the comb begins to show.
+"""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -18,7 +24,7 @@ from stream_kde.sums.points import closed_up, width
 _BANDWIDTHS = 48
 # Detail counts as signal where its power is this many times that of its noise.
 _CAUTION = 2.0
-_ABOVE_COMB = 5.0
+_ABOVE_COMB = 5.0  # the signal is cut off where its power is not this many times the comb's
 # By dimension: points on each axis of the Fourier grid, and the most widths that it spans.
 _GRID = {1: (512, 16.0), 2: (96, 6.0), 3: (32, 4.0)}
 _UNSMOOTHED = np.ones((1, len(ORDERS) * _BANDWIDTHS), np.float32)  # the gains of a missing axis
@@ -32,11 +38,11 @@ class _Axis(NamedTuple):
     cell: float
     width: float
     comb: Floats
-    discrete: bool
+    discrete: bool  # whether all of its values are atoms, as a switch's are
 
 
 def candidates(basis: Lattice, blocks: Blocks, totals: Floats, circle: Circle) -> Candidates:
-    """By Parseval's identity on an even grid. Point masses add variance, but ask for no detail."""
+    """Atoms add to the variances but not to the bias, since no kernel should try to show them."""
     atoms, turn = basis.atoms(totals), circle[1] - circle[0] if circle else None
     dimensions, observed = len(basis.shape), blocks.seconds.sum()
     side = _GRID[dimensions][0]
@@ -65,7 +71,7 @@ def candidates(basis: Lattice, blocks: Blocks, totals: Floats, circle: Circle) -
         tables[2] += atom_spread.sum()
     unit = next((axis for axis in axes if not axis.discrete), axes[0])
     ratios = [round(axis.width / axis.cell / (unit.width / unit.cell), 2) for axis in axes]
-    # An axis of states is not smoothed, and so has no say in the bandwidth of the others.
+    # A discrete axis is not smoothed, so that it does not narrow the others' bandwidths.
     gains = [_UNSMOOTHED] * (3 - dimensions) + [
         _gains(side, dimensions, a, ratios[a] * (not axes[a].discrete)) for a in range(dimensions)
     ]
@@ -83,7 +89,7 @@ def _tables(
 ) -> tuple[Floats, Integers]:
     """By frequency: the signal's power, a reading's variance, and the long-run variance.
 
-    And for each axis, the frequency from which the comb stands out, and the knots can tell no more.
+    Also returns, for each axis, the first frequency at which the comb hides the signal.
     """
     tables, power = np.empty((3, sharpen.size)), np.empty(sharpen.size)
     for i in range(sharpen.size):
@@ -97,7 +103,7 @@ def _tables(
     blinds, stride = np.zeros(dimensions, np.int64), 1
     for a in range(dimensions - 1, -1, -1):
         for i in range(half):
-            # The signal's own power has zeros, which are no such place, so look to each side.
+            # The signal's power has zeros of its own, so average it over five frequencies.
             nearby = 0.0
             for k in range(max(i - 2, 0), min(i + 3, half)):
                 nearby += power[k * stride] / 5
@@ -109,6 +115,7 @@ def _tables(
 
 
 def _lay_out(basis: Lattice, masses: Floats, a: int, turn: float | None) -> _Axis:
+    """Wide gaps are closed up, so that a far mode costs the grid no resolution."""
     dimensions, step = len(basis.shape), basis.steps[a]
     side, most_widths = _GRID[dimensions]
     marginal = basis.marginal(masses, a)
@@ -131,7 +138,7 @@ def _lay_out(basis: Lattice, masses: Floats, a: int, turn: float | None) -> _Axi
     discrete = dimensions > 1 and marginal[basis.axis_atoms(masses, a)].sum() > 0.99
     if discrete:
         return _Axis(places.round() % side, cell, unit, np.zeros(side // 2), discrete)
-    # Levels that were rounded twice beat against each other, over a few times their usual gap.
+    # Values rounded twice, as °C to °F, ripple over a few levels. That counts as comb too.
     gap = unit * (shares @ shares) / max(shares.sum() ** 2, 1e-300)
     finest = max(step, min(3 * gap, unit / 4.5))
     comb = _comb(near, shares, finest / cell, step / cell, side)
@@ -149,8 +156,8 @@ def _in_step(cell: float, step: float) -> float:
 def _comb(places: Floats, masses: Floats, finest: float, step: float, side: int) -> Floats:
     """By frequency, the mean power that comes only from the mass sitting on knots or levels.
 
-    Binning on uneven knots leaks some of it to lower frequencies, as their fourth power. That does
-    not shrink as the record grows, so in the end it would pass for detail.
+    Binning on uneven knots leaks some of it to lower frequencies, in proportion to their fourth
+    power. Unlike noise it does not shrink as the record grows, so it would come to pass for detail.
     """
     half = side // 2
     comb, leaks = np.zeros(half + 1), np.zeros(half + 1)

@@ -17,8 +17,8 @@ _PROBE_BANDWIDTHS = 2.0 ** np.arange(-1, 3.1, 0.5)
 
 
 def first_pilot(values: Floats, points: Floats) -> Pilot:
-    """By a rule of thumb from these readings, until a kernel has been measured."""
-    # A sensor that is idle at first shows no unit, so any given points and its value give one.
+    """A pilot by rule of thumb from the first readings, to serve until the first review."""
+    # If the first readings are all alike, their distances to any given points set the width.
     columns = [
         np.sort(seen if np.ptp(seen) else np.append(seen[0], given))
         for seen, given in zip(values.T, points.T, strict=True)
@@ -28,7 +28,7 @@ def first_pilot(values: Floats, points: Floats) -> Pilot:
 
 
 def new_probes(points: Floats, pilot: Pilot) -> Probes:
-    """A ladder of bandwidths around the pilot's, at every order."""
+    """Sums at these points for every order, and for a range of bandwidths around the pilot's."""
     ladder = _PROBE_BANDWIDTHS[:, None] * pilot.bandwidths
     orders = np.repeat(ORDERS, len(ladder)).tolist()
     return Probes.new(points, orders, np.tile(ladder, (len(ORDERS), 1)))
@@ -37,7 +37,7 @@ def new_probes(points: Floats, pilot: Pilot) -> Probes:
 def candidates(
     basis: Lattice | Probes, blocks: Blocks, totals: Floats, circle: Circle
 ) -> Candidates:
-    """Summed over the points. The bias shows in the change from the next narrower kernel."""
+    """At given points, a kernel's bias is told from how it differs from the next narrower one."""
     if isinstance(basis, Lattice):
         return lattice_risk.candidates(basis, blocks, totals, circle)
     shape, observed = (len(ORDERS), _PROBE_BANDWIDTHS.size), blocks.seconds.sum()

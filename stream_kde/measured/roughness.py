@@ -21,16 +21,15 @@ _PAIRS, _MOVES, _SQUARES = range(3)
 _WILD = 12.0
 # Rounding errors are independent only at lags over which this share of the readings move.
 _LEAST_MOVING = 0.3
-# V bends towards its ceiling, which lowers γ by about this times the share of the way that the
-# lags reach. To first order that is 0.36 for Ornstein-Uhlenbeck, and a little more for Wong.
-_BEND = 0.4
-_BEND_ERROR = 0.28
-_HIGHEST_CLIMB = 0.5
-_LARGEST_ERROR = 0.13
+# V levels off at long lags, which lowers γ by about this times the lags' length in correlation
+# times. It is 0.36 for Ornstein-Uhlenbeck and a little more for Wong, with this error.
+_BEND, _BEND_ERROR = 0.4, 0.28
+_HIGHEST_CLIMB = 0.5  # lags over which V makes more of its whole rise are too long
+_LARGEST_ERROR = 0.13  # of a γ̂ that is given
 
 
 def new_sums() -> Floats:
-    """Empty sums for one axis. They merge by + and fade by *."""
+    """Empty sums for one axis, by lag: pairs of readings, those that differ, and their squares."""
     return np.zeros((3, _LAGS))
 
 
@@ -61,6 +60,7 @@ def gamma_hat(sums: Floats) -> float | None:
 
 
 def _axis_gamma(pairs: list[float], moves: list[float], squares: list[float]) -> float | None:
+    """γ from the three neighbouring lags that give it with the least error."""
     lags = sum(count >= 2**level for level, count in enumerate(pairs))
     if lags < 4:
         return None

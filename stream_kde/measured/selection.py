@@ -17,7 +17,7 @@ space the other pairs around it.
 
 import math
 import statistics
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from typing import NamedTuple
 
@@ -152,6 +152,12 @@ def nearest_gamma(gamma_hat: float | None, dimensions: int) -> float:
 
 def pair_rungs(n: float, dimensions: int, selected: Pair, rung: int) -> dict[Pair, int]:
     """The cadences for n readings that the paper gives each pair, scaled to the selected one's."""
+    rungs = _unscaled_rungs(2.0 ** round(math.log2(n)), dimensions)
+    return {pair: rung + own - rungs[selected] for pair, own in rungs.items()}
+
+
+@lru_cache
+def _unscaled_rungs(n: float, dimensions: int) -> dict[Pair, int]:
     rungs = {}
     for order in range(1, ORDERS[-1] + 1):
         h, previous = schedule.bandwidth(n, order, dimensions), -math.inf
@@ -160,5 +166,4 @@ def pair_rungs(n: float, dimensions: int, selected: Pair, rung: int) -> dict[Pai
             rungs[order, gamma] = previous = int(max(own, previous + _RUNGS_PER_GAMMA))
     # The fixed design is one cadence for every order, slow enough whatever γ₀ is.
     fixed = max(rungs.values()) + _RUNGS_PER_GAMMA
-    rungs |= {(order, math.inf): fixed for order, _ in rungs}
-    return {pair: rung + own - rungs[selected] for pair, own in rungs.items()}
+    return rungs | {(order, math.inf): fixed for order, _ in rungs}

@@ -27,7 +27,7 @@ _FINEST_ON_A_GRID = 1.8
 
 
 class Smoother:
-    """The kernel of this order at one of a ladder of bandwidths. Points have shape (m, d)."""
+    """An estimate with the kernel of this order and `ladder[rung]`. Points have shape (m, d)."""
 
     def __init__(self, basis: Basis, blocks: Blocks, order: int, ladder: Floats, rung: int) -> None:
         self.basis, self.blocks, self.order = basis, blocks, order
@@ -43,7 +43,7 @@ class Smoother:
 
     @classmethod
     def fitted(cls, points: Floats, blocks: Blocks, steps: Floats, side: int) -> Self:
-        """On knots of their own, with the kernel of least risk. `blocks` has a cell a point."""
+        """Bin points on new knots, and take the kernel of least risk. `blocks` is by point."""
         lattice, placement = binned(points, blocks.sums.sum(axis=0), side)
         blocks = blocks._replace(sums=placement.move_rows(blocks.sums).astype(np.float64, "C"))
         lattice.steps[:] = steps
@@ -84,7 +84,7 @@ class Surface:
         return np.where(self._inside(points), self._smoother.band(inside, level, narrower), 0)
 
     def on_axes(self, axes: Sequence[Floats], pitches: Floats) -> Floats:
-        """At every combination of these values. What could fall between them is widened."""
+        """The density on a grid with these pitches. A peak too narrow for it is widened to show."""
         order, bandwidths = self._smoother.order, self._smoother.bandwidths
         finest = _FINEST_ON_A_GRID * (pitches[:, None] * np.abs(self._shear)).max(axis=0)
         widths = [width(self._lattice.axis(a), masses) for a, masses in enumerate(self._masses)]
@@ -111,7 +111,7 @@ class Surface:
         return np.asarray(heights.clip(0) / self._mass)
 
     def _by_knot(self, order: int, bandwidths: Floats) -> Floats:
-        """Widened where the knots or the levels are so far apart that they would show."""
+        """Bandwidths by (axis, knot), widened where the gaps between knots would show as ripple."""
         gaps = np.maximum(gaps_of(self._lattice), self._lattice.steps[:, None])
         return np.asarray(np.maximum(bandwidths[:, None], (order + 3) / 4 * gaps))[..., None]
 
@@ -123,10 +123,10 @@ class Surface:
 
     @cached_property
     def _mass(self) -> float:
-        """What is left once the dips below zero, and all beyond the limits, are cut off."""
+        """The estimate's integral once its dips below 0, and all beyond the limits, are cut off."""
         axes, cells, bandwidths = [], [], self._smoother.bandwidths
         for knots, bandwidth in zip(self._knots(1e-4), bandwidths, strict=True):
-            # Even points on an axis whose voids are closed up, each put back beside its knot.
+            # Spread points evenly over the stretches that have mass, and skip the gaps between.
             places = closed_up(knots, 2 * bandwidth)
             even, cell = np.linspace(-bandwidth, places[-1] + bandwidth, _MASS_POINTS, retstep=True)
             nearest = ((places[1:] + places[:-1]) / 2).searchsorted(even)

@@ -5,13 +5,15 @@ from typing import NamedTuple
 from stream_kde.status import Status
 from stream_kde.sums.dependence import Dependence
 
-_ENOUGH_READINGS = 64
-_DRIFT_READINGS = 100
-_MANY_READINGS = 2000
-# Blocks that are too short to be independent count as 32 to 50 readings, however short they are.
+_ENOUGH_READINGS, _DRIFT_READINGS = 64, 100  # to give any verdict, and to call a signal drifting
+# Blocks shorter than the signal's memory always seem worth 32 to 50 independent readings, so a
+# settled record must be worth clearly more.
 _ENOUGH_INDEPENDENT = 100
+# A change between earlier and later blocks, in standard errors, that is drift, or a hint of it.
 _SHIFT, _SHIFT_TO_SETTLE = 4.2, 3.5
+# Neighbouring blocks that are this much correlated are too short to measure S.
 _MEMORY, _MEMORY_ONCE_SETTLED = 0.25, 0.5
+_MANY_READINGS = 2000
 
 
 class Verdict(NamedTuple):
@@ -51,7 +53,7 @@ def with_cycle(found: Verdict, period: float) -> Verdict:
 
 
 def judge(found: Dependence, readings: float, undersampled: bool, was_settled: bool) -> Verdict:
-    """For a signal that has more than one value."""
+    """The status of a signal that varies. One that `was_settled` stays so on less evidence."""
     if readings < _ENOUGH_READINGS:
         return Verdict(Status.LEARNING, f"Only {readings:.0f} readings so far: too few to judge.")
     if found.shift > _SHIFT and readings >= _DRIFT_READINGS:
@@ -60,7 +62,7 @@ def judge(found: Dependence, readings: float, undersampled: bool, was_settled: b
     if was_settled:
         short = found.independent < 0.7 * needed or found.memory > _MEMORY_ONCE_SETTLED
     else:
-        # In short blocks, noise hides much of a slow signal's memory.
+        # In blocks of few readings noise hides much of the correlation, so less is allowed.
         most = _MEMORY * (0.4 if readings < _MANY_READINGS and not undersampled else 1)
         short = found.independent < needed or found.memory > most or found.shift > _SHIFT_TO_SETTLE
     return SHORT if short else UNDERSAMPLED if undersampled else READY

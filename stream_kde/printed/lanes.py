@@ -18,9 +18,9 @@ from stream_kde.sums.probes import Probes
 
 # The printed bandwidths are far narrower than measured ones, so they need more knots.
 _KNOTS_PER_AXIS = {1: 2048, 2: 200, 3: 56}
-# Three axes cannot have enough, so their lanes keep the readings themselves, up to this many.
+# No lattice on three axes is fine enough, so there the lanes keep up to this many raw readings.
 _MOST_KEPT = 6_000_000
-_KNOTS_FOR_COUNTING = 8
+_KNOTS_FOR_COUNTING = 8  # on each axis, while the bank only counts the ticks of those lanes
 
 
 class Lanes(msgspec.Struct):
@@ -57,7 +57,7 @@ class Lanes(msgspec.Struct):
 
     @property
     def undersampled(self) -> bool:
-        """Whether the fastest lane has outrun the readings, by more than rounding."""
+        """Whether the fastest lane ticks more often than the readings come."""
         return bool(1.01 * self.bank.lanes["cadence"][0] * self.readings < self.bank.clock)
 
     def absorb(self, held: Held, exact: bool) -> None:

@@ -15,7 +15,8 @@ from stream_kde.sums.points import holding
 
 Sums = tuple[Floats, Closed, Singles, Singles]  # open block, blocks, lanes, the lanes' pilot terms
 
-# A new block is this share of what is remembered, and all then stay within 2× of each other.
+# A new block lasts this share of what is remembered. Since the shortest neighbours merge, no block
+# is then more than about twice as long as another.
 _GROWTH = 1 / 24
 _ONE = np.uint64(1)
 _BLOCKS_PER_WINDOW = BLOCKS - 1
@@ -34,11 +35,13 @@ def accumulate(
     pilot: Placed,
     means: batch_means.Arrays,
 ) -> None:
+    """Add each batch, up to one event at a time: the end of a block, of a piece or of the batch."""
     state, piece, measured = progress[0], means[2][0], means[0].size > 0
     open_block, closed, columns, _ = sums
     for batch in range(edges.size - 1):
         i, stop = edges[batch], edges[batch + 1]
         window = max(state["window"], FINEST * clocks[stop])
+        # The window begins at `horizon` in the readings' time, and at `earliest` on the clock.
         horizon = times[stop - 1] + (clocks[stop] - clocks[stop - 1]) - window
         earliest = clocks[stop] - window
         if times[i] < horizon or clocks[i] < earliest:
@@ -49,6 +52,7 @@ def accumulate(
             earliest = min(earliest, clocks[stop] * (1 - FINEST / 2))
             i = holding(clocks, earliest, edges[batch], stop - 1)
             _start_afresh(max(earliest, clocks[i]), sums, blocks, lanes, state, means)
+        # The very first batch is cut into a full set of blocks.
         is_first = state["closed"] == 0 and state["due"] == 0
         shortest = (clocks[stop] - state["clock"]) / BLOCKS if is_first else 0.0
         ticked = i
@@ -66,10 +70,11 @@ def accumulate(
                     readings += blocks[k]["readings"]
                 seconds = state["clock"] - blocks[0]["clock"]
                 batch_means.next_piece(means, open_block, pilot, state["clock"], seconds, readings)
-            # Reading `last` holds at `until`. An outage must not stretch a window's block.
+            # Reading `last` is the one that holds at the next event.
             until = min(state["due"], piece["due"] or math.inf, clocks[stop])
             last = holding(clocks, until, i, stop)
             if times[min(last, stop - 1)] > block["time"] + window / 16:
+                # A block that spanned an outage could not leave the window in time, so it ends.
                 late = holding(times, block["time"] + window / 16, i, stop - 1)
                 late += times[late] <= block["time"] + window / 16
                 last, until = late, max(clocks[late], state["clock"])
@@ -116,6 +121,7 @@ def _start_afresh(
     state: Record,
     means: batch_means.Arrays,
 ) -> None:
+    """Forget everything, and carry on from this moment of the clock."""
     sums[0].fill(0)
     sums[1][0].fill(0)
     sums[1][1].fill(0)
@@ -131,6 +137,7 @@ def _start_afresh(
 def _add_held(
     placed: Placed, clocks: Floats, first: int, last: int, since: float, until: float, sums: Floats
 ) -> None:
+    """Add each reading's time between `since` and `until`. Reading `last` is cut short there."""
     cells, shares, offsets = placed
     for i in range(np.uint64(first), np.uint64(last)):
         cell, held, since = cells[i], clocks[i + _ONE] - since, clocks[i + _ONE]

@@ -1,4 +1,11 @@
-"""The bank of kernel sums that both calibrations read: blocks of time, and lanes."""
+"""The bank of kernel sums that both calibrations read.
+
+Every reading is added, weighted by the time that it held, to the open *block*: a stretch of time
+with sums of its own. The spread between blocks shows how uncertain any answer is. Beside them run
+the *lanes*, which each take one reading per cadence, as a slower sensor would.
+
+Sums are kept on a *basis*: a lattice of knots, or the points that the user gave in `at`.
+"""
 
 import math
 from functools import cached_property
@@ -22,7 +29,8 @@ from stream_kde.sums.probes import Probes
 
 Basis = Lattice | Probes
 
-# An irrational phase keeps ticks off the readings' own times, where rounding would decide.
+# A lane starts this share of a cadence late. It is irrational, so that no tick falls exactly on a
+# reading's time, where rounding would decide which reading it takes.
 _OFF_BEAT = math.sqrt(0.2)
 
 
@@ -45,7 +53,7 @@ class Blocks(NamedTuple):
     def mean_of_first(self, seconds: float) -> Floats:
         """The sums per second of the record's start. A block that is cut counts in proportion."""
         weights = ((seconds - self.seconds.cumsum()) / self.seconds + 1).clip(0, 1)
-        weights[0] = max(weights[0], 1e-9)
+        weights[0] += 1e-9  # which rounding can leave at 0 for a very short time
         return np.asarray(weights @ self.sums / (weights @ self.seconds))
 
     def only(self, which: slice | Flags) -> "Blocks":
@@ -55,13 +63,13 @@ class Blocks(NamedTuple):
 class Bank(msgspec.Struct, dict=True):
     basis: Basis
     open_block: np.ndarray
-    closed_parts: np.ndarray
+    closed_parts: np.ndarray  # with the totals, the closed blocks as `parts` packs them
     closed_totals: np.ndarray
     blocks: np.ndarray
     progress: np.ndarray
     lanes: np.ndarray
-    lane_columns: np.ndarray
-    lane_terms: np.ndarray  # the pilot's, when the open block began; used under a window
+    lane_columns: np.ndarray  # by (cell, column), with two columns for each lane
+    lane_terms: np.ndarray  # under a window, each lane's pilot terms when the open block began
     batch_means: BatchMeans
     pilot: Pilot | None  # without one, lanes are not compared and no batch means are taken
 
@@ -88,11 +96,12 @@ class Bank(msgspec.Struct, dict=True):
 
     @cached_property
     def terms(self) -> Placement:
+        """From the cells to the pilot's terms."""
         return self.basis.terms(self.pilot) if self.pilot else self.basis.no_terms
 
     @property
     def lattice(self) -> Lattice:
-        """For the answers that need knots."""
+        """The basis, for answers that exist only on knots."""
         if not isinstance(self.basis, Lattice):
             raise ValueError("this estimate exists only at the points given in `at`")
         return self.basis
@@ -155,7 +164,10 @@ class Bank(msgspec.Struct, dict=True):
     def set_lanes(
         self, cadences: list[float], phase: float = _OFF_BEAT, quota: float = math.inf
     ) -> None:
-        """Keep the lanes at these cadences, and start those that are missing `phase` of one on."""
+        """Run lanes at just these cadences.
+
+        A new one first ticks `phase` of its cadence from now, and stops after `quota` ticks.
+        """
         old = {cadence: lane for lane, cadence in enumerate(self.lanes["cadence"].tolist())}
         sources = [old.get(cadence, len(old)) for cadence in cadences]
         if cadences == list(old):
@@ -183,22 +195,18 @@ class Bank(msgspec.Struct, dict=True):
         self.set_lanes(cadences)
 
     def set_pilot(self, pilot: Pilot, blocks: Blocks) -> None:
-        """What was measured under an old one is carried over in proportion, by these blocks."""
-        old = self.terms if self.pilot else None
-        before = self.between_blocks(blocks)
+        """Change the pilot. Variances that were measured so far are rescaled to the new one."""
+        old, before = self.terms, self.between_blocks(blocks)
         self.pilot, self.terms = pilot, self.basis.terms(pilot)
-        if old is None:
-            self.batch_means = BatchMeans.new(self.terms.size)
-            self.lane_terms = np.zeros((self.terms.size, self.lanes.size), np.float32)
-        else:
-            self.batch_means.levels["squares"] *= before and self.between_blocks(blocks) / before
-            self.batch_means.interrupt()
-            means = blocks.sums.sum(axis=0) / blocks.seconds.sum()
-            now, then = (self.basis.term_variance(means, each) for each in (self.terms, old))
-            self.lanes["excess"] *= now / then
+        self.batch_means.levels["squares"] *= before and self.between_blocks(blocks) / before
+        self.batch_means.interrupt()
+        means = blocks.sums.sum(axis=0) / blocks.seconds.sum()
+        now, then = (self.basis.term_variance(means, each) for each in (self.terms, old))
+        self.lanes["excess"] *= now / then
         self.lanes["opened"] = math.inf
 
     def absorb(self, held: Held) -> None:
+        """Add batches of readings, and choose new knots for any batch that does not fit."""
         refitted = False
         while held.batches:
             placement, batches = self.basis.place(held, self.progress["window"][0], refitted)
@@ -229,14 +237,16 @@ class Bank(msgspec.Struct, dict=True):
         if self.clock:
             carrying = lattice.carrying(old)
             self.set_table(carrying.move_rows(self.table()))
-            self.lane_columns = carrying.move(self.lane_columns)
-            # Moving blurs the sums a little, which must not pass for what the next readings add.
+            if self.lanes.size:
+                self.lane_columns = carrying.move(self.lane_columns)
+            # Batch means and lanes measure how much the terms grow. A move changes them slightly
+            # too, so their starting values change by as much.
             moved_block, moved_lanes = self._running_terms()
             self.batch_means.before += moved_block - block
             self.lane_terms += moved_lanes - lanes
 
     def _running_terms(self) -> tuple[Floats | float, Floats | float]:
-        """The pilot's terms of the open block and the lanes, which are read by how they grow."""
+        """The pilot's terms of the open block, and under a window those of the lanes."""
         if not (self.pilot and self.clock):
             return 0.0, 0.0
         block = project(self.open_block, self.terms.arrays, self.terms.size)
@@ -251,7 +261,7 @@ class Bank(msgspec.Struct, dict=True):
 
 
 def _taken(table: np.ndarray, lanes: list[int], width: int) -> np.ndarray:
-    """These lanes' columns, where the lane after the last is an empty one."""
+    """These lanes' columns of a table. An index past the last lane gives zeros."""
     columns = np.array([width * lane + k for lane in lanes for k in range(width)], np.intp)
     if not table.size:
         return np.zeros((len(table), columns.size), table.dtype)

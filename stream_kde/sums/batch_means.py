@@ -23,21 +23,22 @@ from stream_kde.sums.placement import Placed, project
 _LEVELS, _LEVEL_OF_A_SECOND = 56, 28
 _LEVEL = np.dtype([("newest", "f8"), ("squares", "f4"), ("count", "f4")])
 _PIECE = np.dtype([("level", "i8"), ("due", "f8")])  # the level is -1 while no piece is measured
-# The record is cut into this many pieces, or more once each would hold `_MOST_READINGS`.
+# The record is cut into at least this many pieces, and stretches double this often from a piece.
 _PIECES, _DOUBLINGS = 256, 8
-# A piece costs about as much as one reading for each term that it is projected from.
+# Ending a piece costs about as much as adding one reading for each cell. So a piece holds between
+# these many readings for each cell.
 _LEAST_READINGS, _MOST_READINGS = 0.05, 5.0
 # Longer stretches than this share of the record say no more than the blocks do.
 _LONGEST = 1 / 48
-_LEAST_COUNT = 16
-# Differences overlap, within a level and between levels.
+_LEAST_COUNT = 16  # differences, before a level is used
+# What a difference is worth in degrees of freedom, since each shares its stretches with others.
 _INDEPENDENT = 0.55
 # The line is off by about this times (θ/L)², which must stay below its standard error.
 _BEND = 0.04
-_MISFIT = 7.0  # standard deviations of χ²
+_MISFIT = 7.0  # standard deviations of χ², beyond which points do not lie on the line
 # For a diffusion θ is about 2½ correlation times, and the line is right. A signal with several time
 # scales has a longer θ, and S goes on rising beyond the line; a smooth one does the opposite. The
-# intercept moves by this share of the line's rise for each e-fold of the difference.
+# intercept moves by this share of the line's rise for each e-fold between the two, within limits.
 _MEMORY_OF_A_DIFFUSION, _STILL_TO_RISE = 2.5, 0.13
 
 
@@ -47,7 +48,7 @@ class LongRun(NamedTuple):
 
 
 class BatchMeans(msgspec.Struct):
-    levels: np.ndarray
+    levels: np.ndarray  # when its newest stretch ended, and the squared differences so far
     newest: np.ndarray  # the terms of the newest stretch, by level modulo _DOUBLINGS
     piece: np.ndarray
     before: np.ndarray  # the open block's terms when the open piece began
@@ -67,7 +68,7 @@ class BatchMeans(msgspec.Struct):
         return self.levels, self.newest, self.piece, self.before
 
     def interrupt(self) -> None:
-        """Compare nothing that comes next with what came before."""
+        """Keep the next stretches from being compared with earlier ones, as after a new pilot."""
         self.levels["newest"], self.piece[0] = -math.inf, (-1, 0.0)
 
     def long_run(self, between: float, time: float, seconds: Floats, modes: float) -> LongRun:
@@ -92,7 +93,7 @@ class BatchMeans(msgspec.Struct):
                 scales = (
                     rise * shortest / (_MEMORY_OF_A_DIFFUSION * time * math.exp(intercept) + 1e-300)
                 )
-                beyond = _STILL_TO_RISE * rise * math.log(max(scales, 0.1))
+                beyond = _STILL_TO_RISE * rise * math.log(min(max(scales, 0.1), 6))
                 return LongRun(time * math.exp(intercept + beyond), math.hypot(error, beyond / 2))
         return LongRun(time, float(weights[0]) ** -0.5)
 
@@ -161,6 +162,7 @@ def _record(levels: Record, newest: Singles, terms: Floats, first: int, clock: f
 
 @compiled
 def fade_levels(levels: Record, share: float) -> None:
+    """Keep only this share of what has been measured, as a window passes."""
     for index in range(levels.size):
         levels[index]["squares"] *= share
         levels[index]["count"] *= share

@@ -13,7 +13,7 @@ BLOCKS = parts.SLOTS
 # Entry k describes the k-th oldest block. The one after the closed blocks is open.
 BLOCK = np.dtype(
     [
-        ("slot", "i8"),
+        ("slot", "i8"),  # its row among the closed blocks' parts
         ("clock", "f8"),  # when it began, on the observed clock
         ("time", "f8"),  # and on the readings' own
         ("readings", "f8"),
@@ -25,7 +25,7 @@ PROGRESS = np.dtype(
         ("clock", "f8"),
         ("due", "f8"),  # the clock at which the open block closes; 0 before it has begun
         ("window", "f8"),
-        ("lag", "f8"),  # of the clock behind the time, in the newest block that was forgotten
+        ("lag", "f8"),  # its time less its clock, for the last block that was forgotten
     ]
 )
 
@@ -53,7 +53,7 @@ def merge_shortest(blocks: Record, state: Record) -> tuple[int, int]:
     best, least = 0, math.inf
     for k in range(state["closed"] - 1):
         seconds = blocks[k + 2]["clock"] - blocks[k]["clock"]
-        # Among equals the oldest, whatever the rounding.
+        # The margin picks the oldest of equal pairs, whichever way their lengths were rounded.
         if seconds < least * (1 - 1e-4):
             best, least = k, seconds
     kept, freed = blocks[best]["slot"], blocks[best + 1]["slot"]
@@ -66,7 +66,7 @@ def merge_shortest(blocks: Record, state: Record) -> tuple[int, int]:
 def forget(time: float, clock: float, closed: Closed, blocks: Record, state: Record) -> float:
     """Drop the blocks that began before this time, or before this moment of the observed clock.
 
-    Returns the moment before which everything is that old.
+    Returns the moment of the observed clock before which the lanes must forget too.
     """
     slack = 1e-3 * state["window"]
     newest = 1 if state["due"] == 0 else 0

@@ -1,4 +1,7 @@
-"""What the spread between blocks of time says about error, and whether they are independent."""
+"""What the spread between blocks of time says about error, and whether they are independent.
+
+Blocks are compared through a few *signals*, such as the level and the spread of their readings.
+"""
 
 import math
 from typing import NamedTuple
@@ -9,13 +12,13 @@ from scipy.special import stdtrit
 from stream_kde.arrays import Floats, Singles
 from stream_kde.jit import compiled, vectorised
 
-# In standard deviations: a long record shows changes that are real but of no consequence.
+# A shift of fewer standard deviations is ignored, though a long record can show that it is real.
 _LEAST_CHANGE = 0.3
 
 
 class Dependence(NamedTuple):
     blocks: float  # how many equal blocks the unequal ones are worth
-    independent: float = 1.0  # how many independent readings the record is worth, at its slowest
+    independent: float = 1.0  # the independent readings that the slowest signal is worth
     memory: float = 0.0  # the correlation of neighbouring blocks
     shift: float = 0.0  # the largest change between earlier and later blocks, in standard errors
     modes: float = 2.0  # in how many independent ways a kernel estimate varies
@@ -33,7 +36,10 @@ def effective_blocks(seconds: Floats) -> float:
 
 
 def mean_and_long_run(sums: np.ndarray, seconds: Floats) -> tuple[Floats, Floats]:
-    """From sums whose first index is the block: their mean rate, and seconds × its variance."""
+    """From sums whose first index is the block: their mean per second, and its long-run variance.
+
+    That is the variance of the mean, times the seconds in all.
+    """
     flat = np.ascontiguousarray(sums, np.float32).reshape(seconds.size, -1)
     mean, long_run = _mean_and_long_run(flat, seconds)
     return mean.reshape(sums.shape[1:]), long_run.reshape(sums.shape[1:])
@@ -56,9 +62,10 @@ def _mean_and_long_run(sums: Singles, seconds: Floats) -> tuple[Floats, Floats]:
 
 
 def rank_signals(sums: Floats) -> Floats:
-    """Each block's level and spread, from sums by (block, knot). One reading has variance 1.
+    """Each block's level and spread, from sums by (block, knot).
 
-    They are measured in ranks, so no wild value can dominate them.
+    They are measured in ranks, so that no wild value can dominate them, and scaled so that a single
+    reading has variance 1.
     """
     signals: Floats = sums @ _rank_scores(sums.sum(axis=0, dtype=np.float64))
     return signals
@@ -86,7 +93,7 @@ def _rank_scores(masses: Floats) -> Floats:
 
 
 def measure(signals: Floats, seconds: Floats) -> Dependence:
-    """From time integrals by (block, signal) that sum to 0 over the blocks."""
+    """From each block's time integral of each signal, less the mean, by (block, signal)."""
     if seconds.size < 3 or not signals.any():
         return Dependence(effective_blocks(seconds))
     return Dependence(*_measure(np.ascontiguousarray(signals), np.ascontiguousarray(seconds)))
@@ -104,7 +111,7 @@ def _measure(signals: Floats, seconds: Floats) -> tuple[float, float, float, flo
         for k in range(count):
             mean = signals[k, signal] / seconds[k]
             long_run += seconds[k] * mean * mean / (count - 1)
-            # Differences between neighbours are all but blind to a trend or a step.
+            # `local` is the same variance from neighbours' differences, which a trend hardly moves.
             if k:
                 local += (
                     (mean - previous) ** 2 / (1 / seconds[k] + 1 / seconds[k - 1]) / (count - 1)
@@ -117,7 +124,7 @@ def _measure(signals: Floats, seconds: Floats) -> tuple[float, float, float, flo
             change = abs(so_far) / evidence
             if change > _LEAST_CHANGE:
                 shift = max(shift, change * math.sqrt(evidence / local))
-        # One signal's memory is noisier than that of all together, but can hide among the others'.
+        # One slow signal could hide among the others. It is noisier alone, and so has a margin.
         memory = max(memory, 1 - local / (long_run + 1e-12 * observed / count) - 0.15)
         total, total_squares = total + long_run, total_squares + (long_run / observed) ** 2
         total_local, largest = total_local + local, max(largest, long_run)
@@ -133,7 +140,10 @@ def _measure(signals: Floats, seconds: Floats) -> tuple[float, float, float, flo
 
 
 def standard_errors(blocks: Floats, level: float) -> float:
-    """How many an interval needs on each side: Student's quantile, widened by the shortfall."""
+    """How many standard errors an interval needs on each side, from sums by (block, knot).
+
+    It is Student's quantile, widened where neighbouring blocks resemble each other.
+    """
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level}")
     seconds = blocks.sum(axis=1)

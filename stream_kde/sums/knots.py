@@ -1,8 +1,11 @@
 """Where the knots of one axis go.
 
 Knots are readings, so they follow the data whatever its units. Half are spread by mass, which
-resolves narrow modes, and half by the square root of the density, which resolves tails. A heavy
-or a lonely value gets a knot to itself. Empty knots around each cluster leave it room to grow.
+resolves narrow modes, and half by the square root of the density, which resolves tails. A value
+that holds much of the time, or lies far from all others, gets a knot to itself.
+
+Wide gaps (*voids*) split the knots into *clusters*. Empty knots (*fillers*) in and around the
+heaviest clusters leave the signal room to wander before the knots must be chosen again.
 """
 
 import math
@@ -22,9 +25,10 @@ _NEIGHBOURS = 16
 def pool(
     points: Floats, masses: Floats, hits: np.ndarray, order: Integers, readings: int
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """The distinct points with a mass, in this order: their shares, hits, and hits with readings.
+    """Merge equal points, taken in sorted `order`, and drop those with no mass.
 
-    The first so many points are readings, and the others old knots.
+    The first `readings` points are new readings, and the others old knots. Returns the distinct
+    points, their shares of the mass, their old hits, and those hits with the new readings added.
     """
     pooled, count, total = np.zeros((4, order.size)), 0, 0.0
     for i in order:
@@ -50,10 +54,9 @@ def choose(
     voids: Flags,
     hits: np.ndarray,
 ) -> int:
-    """Write knots within the limits for sorted distinct points, with their voids and hits.
+    """Fill `knots`, `voids` and `hits` for these sorted distinct points. Returns the knots' count.
 
-    A void cell is too wide to share a reading between its ends. The last knot only closes the
-    range, so that every point has a cell that begins at or below it. Returns how many there are.
+    The last knot only closes the range, so that every point has a cell that begins at or below it.
     """
     most = knots.size
     keep, size = _thin(points, masses, int((1 - _FILLER_SHARE) * most)), 0
@@ -72,6 +75,7 @@ def choose(
             clusters[k, 1] = max(clusters[k, 1], fillers[i])
         filled += added
     sort_few(fillers[:filled])
+    # Merge the kept points with the fillers.
     count = i = j = point = 0
     while i < size or j < filled:
         from_kept = j == filled or (i < size and kept[i] <= fillers[j])
@@ -82,6 +86,7 @@ def choose(
             knots[count], hits[count] = knot, old_hits[point] * (points[point] == knot)
             count += 1
     knots[count] = np.nextafter(knots[count - 1], np.inf)
+    # Among a handful of values, any new one needs a knot of its own.
     few = points.size <= min(2 * _NEIGHBOURS, most // 8)
     for i, void in enumerate(_voids(knots[: count + 1])):
         inside = False
@@ -93,7 +98,7 @@ def choose(
 
 @compiled
 def _heaviest_clusters(knots: Floats, points: Floats, masses: Floats, spare: int) -> Floats:
-    """Rows of their lowest and highest knot, and their mass."""
+    """The clusters worth filling, heaviest first, as rows of (lowest knot, highest knot, mass)."""
     voids, clusters = _voids(knots), np.zeros((_FILLED_CLUSTERS + 1, 3))
     first = point = 0
     for last in range(knots.size):
@@ -118,9 +123,9 @@ def _heaviest_clusters(knots: Floats, points: Floats, masses: Floats, spare: int
 
 @compiled
 def _fill(knots: Floats, low: float, high: float, step: float, room: int, fillers: Floats) -> int:
-    """Even knots in the empty parts of a cluster, and for half its width to either side."""
+    """Write even knots in a cluster's empty parts, and for half its width to either side."""
     close = 0
-    # New extremes just past a sharp edge must not smear it.
+    # Knots close to each end keep a new extreme from smearing a sharp edge.
     if room > 20 and not step:
         for share in (1e-3, 4e-3):
             fillers[close], fillers[close + 1] = (
@@ -129,7 +134,7 @@ def _fill(knots: Floats, low: float, high: float, step: float, room: int, filler
             )
             close += 2
     room, found = room - close, 0
-    # Most of those inside the cluster are dropped, so first try more than there is room for.
+    # Inside the cluster most fillers are not needed, so first try more than there is room for.
     for count in (2 * room - room // 4, room):
         # Not quite a whole share of the width, or its last bit would decide which knots are kept.
         pitch, found = 2.000001 * (high - low) / max(count - 2, 1), 0
@@ -149,7 +154,7 @@ def _fill(knots: Floats, low: float, high: float, step: float, room: int, filler
 
 @compiled
 def _voids(knots: Floats) -> Flags:
-    """Gaps wider than the run of knots to one side of them, or than the bulk of all knots."""
+    """Whether each gap is wider than the next 16 on one side together, or the middle 80% of all."""
     reach, trimmed = min(_NEIGHBOURS, max(knots.size // 4, 2)), knots.size // 10
     bulk, voids = knots[-1 - trimmed] - knots[trimmed], np.empty(knots.size - 1, np.bool_)
     for i in range(voids.size):
@@ -161,6 +166,7 @@ def _voids(knots: Floats) -> Flags:
 
 @compiled
 def _thin(points: Floats, masses: Floats, most: int) -> Flags:
+    """Which points to keep as knots. Each has a claim of up to 1, and a knot costs 1."""
     size = points.size
     keep = np.empty(size, np.bool_)
     keep.fill(size <= most)
@@ -179,8 +185,8 @@ def _thin(points: Floats, masses: Floats, most: int) -> Flags:
         by_mass[i] += by_root[i]
     _share_out(by_mass, most - 2.5)  # not a whole number, or rounding would decide the last knot
 
-    # Each run gives a point near its middle, and rather a heavy one: that is most often an old
-    # knot, whose sums then stay as they are.
+    # Neighbours whose claims add up to 1 share a knot. It is a heavy point near their middle, since
+    # that is most often an old knot, whose sums then need not move.
     owed, best, merit = 0.0, 0, -1.0
     for i in range(size):
         if by_mass[i] >= 1:

@@ -1,8 +1,11 @@
 """Lanes: each takes the held value once per cadence, and is compared with the full-rate sums.
 
+Each time that a lane takes a reading is a *tick*. When a block closes, the lane's density over that
+block is compared with the full-rate one, and the squared difference is the lane's *excess*.
+
 A lane has two columns of sums. Under a window they take turns, each for half of it, so that the
-lane always holds between half a window and a whole one. Otherwise the first is emptied into the
-second with each block, which spares single precision the sum of many small terms.
+lane always holds between half a window and a whole one. Otherwise the first has the open block's
+ticks, and is emptied into the second when that closes.
 """
 
 import math
@@ -18,19 +21,19 @@ LANE = np.dtype(
     [
         ("cadence", "f8"),
         ("origin", "f8"),
-        ("quota", "f8"),  # how many ticks it takes
+        ("quota", "f8"),  # the number of ticks after which it stops
         ("first", "f8"),  # the first tick that its sums hold
-        ("opened", "f8"),  # that of the open block; infinite if the lane has not kept all of it
+        ("opened", "f8"),  # its first tick in the open block; infinite if it missed any of them
         ("next", "f8"),
-        ("turn", "f8"),  # ticks until its columns change places
+        ("turn", "f8"),  # the ticks in each column's turn
         ("excess", "f8"),  # Σ seconds·m·‖f̂_lane - f̂_full‖² over blocks with m ticks
         ("compared", "f8"),  # Σ seconds over the same blocks
         ("compared_squares", "f8"),  # Σ seconds²
     ]
 )
-# No stretch of time can be told apart that is less than this share of the clock.
+# A float cannot measure a stretch of time that is less than this share of the clock.
 FINEST = 1e-12
-# Places between readings are counted in this many parts.
+# How far a reading is from even spacing is counted in whole 64ths of a spacing.
 _PARTS = 64
 _ONE, _SPARE = np.uint64(1), np.uint64(15)
 
@@ -54,7 +57,10 @@ def add_ticks(
     lanes: Record,
     sums: Singles,
 ) -> None:
-    """The ticks before `until`, which fall in the holds of these readings."""
+    """Add the lanes' ticks before `until`, which all fall on the readings from `first` to `stop`.
+
+    A tick's reading is guessed from the mean spacing, and then found by a short binary search.
+    """
     cells, shares, offsets = placed
     start, size, newest = clocks[first], stop - first, np.uint32(stop - 1)
     rate = size / max(clocks[stop] - start, 1e-300)
@@ -73,7 +79,7 @@ def add_ticks(
                 if turns and tick == turns * lane["turn"]:
                     _empty(sums, int(column), lane, tick - lane["turn"])
             taken, left = np.uint64(min(end - tick, size)), span
-            if end - tick > size:  # the lane outruns the readings
+            if end - tick > size:  # more ticks than readings, so count each reading's
                 for j in range(size):
                     reached = min(
                         max(np.ceil((clocks[first + j + 1] - origin) / cadence), tick), end
@@ -81,7 +87,7 @@ def add_ticks(
                     reached = reached if j < size - 1 else end
                     rows[j], counts[j], tick, left = first + j, reached - tick, reached, 0
             else:
-                # Whole vectors of them, since a loop's tail would take as long as the rest.
+                # Rounded up to whole SIMD vectors, since a remainder would take as long again.
                 for k in range((taken + _SPARE) & ~_SPARE):
                     dues[k], counts[k] = origin + (tick + np.int32(k)) * cadence, 1.0
                     guess = min(max((dues[k] - start) * rate - behind, 0.0), size - 1.0)
@@ -103,7 +109,7 @@ def add_ticks(
 
 @compiled
 def _unevenness(clocks: Floats, first: int, size: int, rate: float) -> tuple[float, int]:
-    """A moment's reading is among so many, from so far behind where an even `rate` puts it."""
+    """How far before the guess from an even `rate` a search must begin, and its length."""
     start, lowest, highest = clocks[first], np.int32(0), np.int32(0)
     for k in range(size):
         ahead = np.int32(((clocks[np.uint64(first + k)] - start) * rate - k) * _PARTS)
@@ -122,10 +128,13 @@ def compare(
     window: float,
     pilot: Placed,
 ) -> None:
-    """End a block with these sums and pilot terms. `before` has the lanes' when it began."""
+    """Add each lane's excess over a block that is closing, whose pilot terms are `full`.
+
+    Under a window, `before` has the lanes' own terms from when the block began.
+    """
     now, fade = np.zeros((full.size, 2 * lanes.size), np.float32), math.exp(-2 * seconds / window)
     folds = window == math.inf
-    # The first columns then hold this block's ticks alone, and so are empty where it is.
+    # Without a window the first columns hold this block's ticks, so only its cells need a look.
     touched = block[: block.size * (folds and lanes.size > 0)]
     carry(sums, 0, touched, pilot, now)
     for cell in range(np.uint64(touched.size)):

@@ -1,7 +1,8 @@
-"""The sums of closed blocks, which are most of a state, in half the room.
+"""The sums of the closed blocks, which are most of a state, packed into 16 bits each.
 
-Only each cell's total is kept exactly. The blocks' parts in it are whole numbers, with a row for
-each block's slot. A step is 1/16,000 of the cell's largest part at most.
+Each cell's total over the blocks is kept exactly. How it divides among them is kept as whole
+numbers, its *parts*, in a row (a *slot*) for each block. Parts of 30,000 and 10,000 in a total of
+8 s stand for 6 s and 2 s. A cell's largest part is at least 16,000, which sets the precision.
 """
 
 import math
@@ -23,7 +24,7 @@ def store(closed: Closed, slot: int, open_block: Floats) -> None:
     (parts, totals), most = closed, _most(closed[0])
     wholes = np.empty((2, _TILE), np.uint32)
     for first in range(0, totals.size, _TILE):
-        # Of several axes, a block reaches few cells.
+        # With several axes a block reaches few cells, so whole tiles can be skipped.
         count, reached = min(_TILE, totals.size - first), False
         for i in range(count):
             reached |= open_block[np.uint64(first + i)] != 0
@@ -43,6 +44,7 @@ def store(closed: Closed, slot: int, open_block: Floats) -> None:
 
 @compiled
 def drop(closed: Closed, slot: int) -> None:
+    """Take a block out of the totals, and free its slot."""
     parts, totals = closed
     whole = _wholes(parts)
     for cell in range(totals.size):
@@ -78,6 +80,7 @@ def pack(sums: Singles, blocks: int, closed: Closed) -> None:
 
 @compiled
 def merge(closed: Closed, kept: int, freed: int) -> None:
+    """Add one slot's parts to another's."""
     parts, totals = closed
     if np.iinfo(parts.dtype).min < 0:
         # What cancels between parts of opposite sign is no longer in the total.
@@ -116,7 +119,7 @@ def _add_up(parts: np.ndarray, first: int, count: int, wholes: Indices) -> None:
 
 @compiled
 def _rescale(parts: np.ndarray, cell: int, part: float, largest: float) -> float:
-    """Bring a cell's parts, and one more, to where the largest has room to double."""
+    """Scale a cell's parts so that the largest has room to double. Returns `part` scaled alike."""
     scale = _most(parts) / 2 / largest
     for slot in range(SLOTS):
         parts[slot, cell] = _rounded(parts[slot, cell] * scale)
@@ -130,5 +133,5 @@ def _most(parts: np.ndarray) -> int:
 
 @compiled
 def _rounded(part: float) -> float:
-    """Never to nothing, since a window may come to hold that block alone."""
+    """A part is never rounded to 0, since a window may come to hold only that block."""
     return math.copysign(max(np.rint(abs(part)), 1.0 if part else 0.0), part)

@@ -1,4 +1,7 @@
-"""Where items fall among the cells of a basis, and carrying sums from the items to the cells."""
+"""Where items fall among the cells of a basis, and carrying sums from the items to the cells.
+
+An item is a reading, or a cell of another basis: an old knot when the knots move, say.
+"""
 
 import math
 
@@ -8,7 +11,7 @@ import numpy as np
 from stream_kde.arrays import Floats, Indices, Singles
 from stream_kde.jit import compiled
 
-# A tuple holds the corners of a lattice's cell, and lets the compiler unroll the loop over them.
+# On a lattice the offsets are a cell's corners, in a tuple so that the compiler unrolls their loop.
 Offsets = tuple[int, ...] | Indices
 Placed = tuple[Indices, Singles, Offsets]
 Item = int | np.uint64
@@ -19,7 +22,8 @@ _ONE = np.uint64(1)
 class Placement(msgspec.Struct, frozen=True):
     """Item i adds its kth share (`share_of`) to sum cells[i] + offsets[k], among `size`.
 
-    On a lattice, `shares` has the upper knot's by (axis, item). Otherwise it has all by (item, k).
+    On a lattice, `shares` is by (axis, item) and has the upper knot's share on each axis. At given
+    points it is by (item, k).
     """
 
     cells: np.ndarray
@@ -45,6 +49,7 @@ class Placement(msgspec.Struct, frozen=True):
 
 @compiled
 def share_of(weight: float, shares: Singles, offsets: Offsets, item: Item, k: int) -> float:
+    """The part of an item's weight that goes to its kth cell."""
     if not isinstance(offsets, tuple):
         return float(weight * shares[item, k])
     axes = len(offsets) // 4 + 1
@@ -56,7 +61,10 @@ def share_of(weight: float, shares: Singles, offsets: Offsets, item: Item, k: in
 
 @compiled
 def carry(sums: Singles, first: int, masses: Floats, placed: Placed, moved: Singles) -> None:
-    """Add the rows of `sums`, those of the items from `first` on, or only those with `masses`."""
+    """Add rows of sums, for the items from `first` on, to the rows of their cells in `moved`.
+
+    If any `masses` are given, items that have none are skipped.
+    """
     cells, shares, offsets = placed
     columns = np.uint64(sums.shape[1])
     for row in range(np.uint64(min(len(sums), cells.size - first))):
@@ -73,7 +81,7 @@ def carry(sums: Singles, first: int, masses: Floats, placed: Placed, moved: Sing
 @compiled
 def _carry_rows(sums: Floats, placed: Placed, size: int) -> Singles:
     (rows, items), every = sums.shape, np.empty(0)
-    # Whole vectors of columns spare the loops their tails.
+    # Columns are padded to whole SIMD vectors.
     padded = -(-rows // 8) * 8
     tile, moved = np.zeros((_TILE, padded), np.float32), np.zeros((size, padded), np.float32)
     for first in range(0, items, _TILE):
@@ -94,8 +102,8 @@ def project(sums: Floats, placed: Placed, size: int) -> Floats:
             for k in range(len(offsets)):
                 terms[cells[i] + offsets[k]] += sums[i] * shares[i, k]
         return terms
-    # Runs of neighbours on the last axis add to the same terms. Their running totals are noted
-    # with no branch, since the runs' lengths cannot be predicted.
+    # Many neighbouring items fall between the same terms, so each such run is summed first. The
+    # loop does that without a branch, since the processor cannot predict where a run ends.
     last, whole, upper, run = len(offsets) // 4, 0.0, 0.0, np.uint64(0)
     totals, items = np.empty((cells.size + 1, 2)), np.empty(cells.size + 1, np.uint32)
     totals[0, 0], totals[0, 1], cell, previous = 0.0, 0.0, -1, np.uint64(0)
@@ -122,7 +130,7 @@ def project(sums: Floats, placed: Placed, size: int) -> Floats:
 
 @compiled
 def term_variance(means: Floats, placed: Placed, size: int) -> float:
-    """Summed over the terms, for one reading that falls on the items with these chances."""
+    """The summed variances of a reading's terms, if it falls on item i with chance means[i]."""
     _, shares, offsets = placed
     variance = 0.0
     for i in range(np.uint64(means.size)):

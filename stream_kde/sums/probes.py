@@ -1,4 +1,4 @@
-"""Exact kernel sums at given points, for any number of axes."""
+"""Exact kernel sums at given points, for any number of axes. Its methods mirror `Lattice`'s."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -40,7 +40,7 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
         return Placement(np.empty(0, np.uint32), np.empty((0, 0), "f4"), np.empty(0, np.uint32), 0)
 
     def place(self, held: Held, memory: float, forced: bool) -> tuple[Placement, int]:
-        """The first batch only, because its terms take much room."""
+        """The terms of one batch only, because they take much room."""
         terms = self._terms_of(held.values[: held.edges[1]])
         cells, offsets = np.zeros(len(terms), np.uint32), np.arange(self.size, dtype=np.uint32)
         return Placement(cells, terms, offsets, self.size), 1
@@ -68,21 +68,18 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
         return []
 
     def constant(self, totals: Floats, seconds: float) -> bool:
+        """Whether every reading had the same value, so that its terms have no variance."""
         terms, squares = self.split(totals / seconds)
         return bool(squares.any() and np.allclose((terms**2).sum(axis=1), squares, 1e-5, 0))
 
     def signals(self, sums: Floats, seconds: Floats, pilot: Pilot) -> Floats:
         """The first two principal components of the kernel's sums at the points."""
-        means, kernel = (
-            sums.sum(axis=0) / seconds.sum(),
-            self._kernel(pilot.order, pilot.bandwidths),
-        )
+        means = sums.sum(axis=0) / seconds.sum()
+        kernel = self._kernel(pilot.order, pilot.bandwidths)
         centred = self.split(sums - np.outer(seconds, means))[0][:, kernel]
         left, sizes, _ = np.linalg.svd(centred, full_matrices=False)
-        signals: Floats = (left * sizes)[:, :2] / self.term_variance(
-            means, self.terms(pilot)
-        ) ** 0.5
-        return signals
+        variance = self.term_variance(means, self.terms(pilot))
+        return np.asarray((left * sizes)[:, :2] / variance**0.5)
 
     def terms(self, pilot: Pilot) -> Placement:
         """The pilot's own sums at the points."""
@@ -105,7 +102,7 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
         return terms.reshape(-1, self.size)
 
     def _kernel(self, order: int, bandwidths: Floats) -> int:
-        """An odd order shares the kernel of the even one above it."""
+        """The index of a kernel. An odd order shares that of the even one above it."""
         same = (self.orders + 1) // 2 == (order + 1) // 2
         return int(np.flatnonzero(same & (self.bandwidths == bandwidths).all(axis=1))[0])
 
