@@ -1,7 +1,7 @@
 """A review: the lanes and the pilot move to where the calibration now wants them.
 
 Reviews fall between batches, so that chunking cannot move them. There is one each time the record
-has grown fourfold, and at least one for each window.
+has grown fourfold, and under a window one for each window, or for two once δ* is settled.
 """
 
 import math
@@ -41,7 +41,7 @@ def carry_out(bank: Bank, review: Review, settings: Settings) -> None:
         _backdate_new_lanes(bank, review.trace)
     window, batch = settings.window or math.inf, BATCH * calibration.spacing or 1.0
     # A window shorter than a few batches would otherwise be reviewed after each.
-    longest = max(window if calibration.settled else window / 2, 8 * batch)
+    longest = max(2 * window if calibration.settled else window, 8 * batch)
     stride = min(window / batch / _SAMPLED_IN_A_WINDOW, _LONGEST_STRIDE)
     review.stride = max(int(min(stride, review.batches)), 1)
     review.due = min(_GROWTH * bank.clock, bank.clock + longest)

@@ -136,7 +136,7 @@ def compare(
     folds = window == math.inf
     # Without a window the first columns hold this block's ticks, so only its cells need a look.
     touched = block[: block.size * (folds and lanes.size > 0)]
-    carry(sums, 0, touched, pilot, now)
+    carry(sums, touched, pilot, now)
     for cell in range(np.uint64(touched.size)):
         for index in range(np.uint64(lanes.size if touched[cell] else 0)):
             sums[cell, index + index + _ONE] += sums[cell, index + index]

@@ -3,8 +3,6 @@
 An item is a reading, or a cell of another basis: an old knot when the knots move, say.
 """
 
-import math
-
 import msgspec
 import numpy as np
 
@@ -15,7 +13,6 @@ from stream_kde.jit import compiled
 Offsets = tuple[int, ...] | Indices
 Placed = tuple[Indices, Singles, Offsets]
 Item = int | np.uint64
-_TILE = 64
 _ONE = np.uint64(1)
 
 
@@ -35,16 +32,15 @@ class Placement(msgspec.Struct, frozen=True):
     def arrays(self) -> Placed:
         return self.cells, self.shares, self.offsets
 
-    def move(self, sums: np.ndarray) -> np.ndarray:
-        """Carry sums with a row for each item over to the cells."""
-        moved = np.zeros((self.size, math.prod(sums.shape[1:])), np.float32)
-        flat = sums.reshape(len(sums), moved.shape[1]).astype(np.float32, "C", copy=False)
-        carry(flat, 0, np.empty(0), self.arrays, moved)
-        return moved.reshape(self.size, *sums.shape[1:]).astype(sums.dtype, copy=False)
+    def move(self, sums: np.ndarray) -> Singles:
+        """Carry sums by (item, column) over to the cells."""
+        moved = np.zeros((self.size, sums.shape[1]), np.float32)
+        carry(sums.astype(np.float32, "C", copy=False), np.empty(0), self.arrays, moved)
+        return moved
 
     def move_rows(self, sums: Floats) -> Singles:
         """The same for sums with a column for each item, as blocks have them."""
-        return _carry_rows(np.ascontiguousarray(sums), self.arrays, self.size).T[: len(sums)]
+        return self.move(sums.T).T
 
 
 @compiled
@@ -60,36 +56,22 @@ def share_of(weight: float, shares: Singles, offsets: Offsets, item: Item, k: in
 
 
 @compiled
-def carry(sums: Singles, first: int, masses: Floats, placed: Placed, moved: Singles) -> None:
-    """Add rows of sums, for the items from `first` on, to the rows of their cells in `moved`.
+def carry(sums: Singles, masses: Floats, placed: Placed, moved: Singles) -> None:
+    """Add each item's row of sums to the rows of its cells in `moved`.
 
     If any `masses` are given, items that have none are skipped.
     """
     cells, shares, offsets = placed
     columns = np.uint64(sums.shape[1])
-    for row in range(np.uint64(min(len(sums), cells.size - first))):
-        item, occupied = row + np.uint64(first), masses.size > 0 and masses[row] != 0
+    for item in range(np.uint64(cells.size)):
+        occupied = masses.size > 0 and masses[item] != 0
         for column in range(np.uint64(0) if masses.size else columns):
-            occupied |= sums[row, column] != 0
+            occupied |= sums[item, column] != 0
         for k in range(len(offsets) if occupied else 0):
             share = np.float32(share_of(1.0, shares, offsets, item, k))
             target = np.uint64(cells[item] + offsets[k])
             for column in range(columns if share else np.uint64(0)):
-                moved[target, column] += share * sums[row, column]
-
-
-@compiled
-def _carry_rows(sums: Floats, placed: Placed, size: int) -> Singles:
-    (rows, items), every = sums.shape, np.empty(0)
-    # Columns are padded to whole SIMD vectors.
-    padded = -(-rows // 8) * 8
-    tile, moved = np.zeros((_TILE, padded), np.float32), np.zeros((size, padded), np.float32)
-    for first in range(0, items, _TILE):
-        for row in range(rows):
-            for item in range(np.uint64(min(_TILE, items - first))):
-                tile[item, row] = sums[row, item + np.uint64(first)]
-        carry(tile, first, every, placed, moved)
-    return moved
+                moved[target, column] += share * sums[item, column]
 
 
 @compiled
