@@ -1,18 +1,23 @@
 """Times every interface beside its peer, in one run: `python benchmarks/speed.py [PART ...]`.
 
-The parts are `bulk`, `library`, `service`, `replay`, `others` and `long`; a folder among them adds
-its recordings. Each figure is the least of several tries, taken in turn with the peer's, and in CPU
-time except for the whole `replay` process.
+The parts are `bulk`, `recordings`, `library`, `service`, `fleet`, `replay`, `plan`, `relaying`,
+`others` and `long`. `recordings` reads the folders among the arguments, or else the one beside the
+repository, if that exists. Each figure is the least of several tries, taken in turn with the
+peer's, and in CPU time except for whole processes.
 """
 
 import sys
 import time
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
+import plan_speed
+import relay
+import relay_service
 import replay_speed
 import service_speed
 from fast_histogram import histogram1d
@@ -30,6 +35,7 @@ from stream_kde.simulators import OrnsteinUhlenbeck, diffusion, ornstein_uhlenbe
 SIZE, STEP = 4_000_000, 0.02
 TIMES = 1.7e9 + STEP * np.arange(SIZE)
 POINTS = np.linspace(-4, 4, 1024)
+RECORDINGS = Path(__file__).parents[2] / "shared/recordings"
 RANDOM = np.random.default_rng(1)
 
 
@@ -53,7 +59,7 @@ def compare(name, peer_name, ours, peer, target=None):
     ratio = peer / ours
     aim = "" if target is None else f"{target}×" + ("" if ratio >= target else ", missed")
     print(
-        f"| {name} | {brief(ours)} | {peer_name} | {brief(peer)} | {ratio:.1f}× | {aim} |",
+        f"| {name} | {brief(ours)} | {peer_name} | {brief(peer)} | {ratio:.2f}× | {aim} |",
         flush=True,
     )
 
@@ -94,6 +100,7 @@ def beside_the_batch_peer(name, values, times, target=None, **options):
 
     costs = least(ours, lambda: batch_peer(bell, times if uneven else None), tries=5) / len(values)
     compare(f"{name}, a reading", "FFTKDE, ISJ" + ", weights" * uneven, *costs, target)
+    return costs
 
 
 def bulk():
@@ -111,9 +118,10 @@ def bulk():
     beside_the_batch_peer("jittered times", smooth, TIMES + jitter, 2)
 
 
-def recordings(folder):
-    """The longest series of each file that can be read as one."""
-    for path in sorted(folder.iterdir()):
+def recordings(folders):
+    """The series with the most values in each file that can be read, and then their mean."""
+    costs = []
+    for path in sorted(path for folder in folders for path in folder.glob("*")):
         series = defaultdict(list)
         with suppress(UserError):
             for name, values, times in chain.from_iterable(read_batches(path)):
@@ -124,7 +132,11 @@ def recordings(folder):
         values, times = max(columns, key=lambda each: np.unique(each[0]).size, default=((), ()))
         if len(values) > 1000:
             order = np.argsort(times, kind="stable")
-            beside_the_batch_peer(f"{path.name} ({len(values):,})", values[order], times[order])
+            name = f"{path.name} ({len(values):,})"
+            costs.append(beside_the_batch_peer(name, values[order], times[order]))
+    if costs:
+        mean = np.exp(np.log(costs).mean(axis=0))
+        compare("a real recording, geometric mean, a reading", "FFTKDE, ISJ", *mean, 0.6)
 
 
 def library():
@@ -192,14 +204,29 @@ def service():
     compare("`run`, a message", "aiomqtt, json, Histogram", *service_speed.service_costs(), 2)
 
 
+def fleet():
+    rate, _, lag = service_speed.fleet_reports()
+    print(f"| reports of 20,000 series | {rate:.0f} a second, {lag:.0f} s late | | | | 645 |")
+
+
+def plan():
+    for work, ours, baseline, theirs in plan_speed.rows():
+        target = 1.6 if baseline == "one core" else 2 if "365" in work else 1
+        compare(work, baseline, ours.seconds, theirs.seconds, None if "log" in work else target)
+
+
+def relaying():
+    relay.speed()
+    relay_service.cost()
+
+
 def replay():
     result = replay_speed.measure()
     compare("`replay`, 10⁷ rows", "pandas, FFTKDE", result.seconds, result.peer_seconds, 3)
     peak = replay_speed.short_series().peak_bytes >> 20
     print(f"| `replay`, 10,000 series of three readings | {peak} MiB | | | | 700 MiB |")
-    print(
-        f"| a first `replay`, compiling | {brief(replay_speed.first_run().seconds)} | | | | 9 s |"
-    )
+    first = brief(replay_speed.first_run().seconds)
+    print(f"| a first `replay`, compiling | {first} | | | | 16 s |")
 
 
 def others():
@@ -214,7 +241,7 @@ def others():
         kde.update_many(smooth, TIMES[:size])
         return kde.estimate().select()
 
-    def fleet():
+    def many():
         series = [StreamKDE() for _ in range(10_000)]
         for moment, value in enumerate(smooth[:20].tolist()):
             for kde in series:
@@ -229,7 +256,7 @@ def others():
         "a window of 50,000, a reading": (lambda: answer(fitted(smooth, window=1000)), size),
         "a window of 500, a reading": (lambda: answer(fitted(smooth, window=10)), size),
         "the paper calibration, a reading": (paper, size),
-        "10,000 series of 20 readings, a reading": (fleet, 200_000),
+        "10,000 series of 20 readings, a reading": (many, 200_000),
         "`to_bytes`": (large.to_bytes, 1),
         "`from_bytes`": (lambda: StreamKDE.from_bytes(saved), 1),
     }
@@ -239,12 +266,12 @@ def others():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (bulk, library, service, replay, others, long)}
+    everything = bulk, recordings, library, service, fleet, replay, plan, relaying, others, long
+    parts = {part.__name__: part for part in everything}
+    folders = [Path(name) for name in sys.argv[1:] if name not in parts]
+    parts["recordings"] = partial(recordings, folders or [RECORDINGS])
     print("| interface | ours | peer | its cost | ratio | target |\n|---|---|---|---|---|---|")
     # Idle BLAS threads spin, and would be charged to whoever runs next.
     with threadpool_limits(1):
-        folders = [Path(name) for name in sys.argv[1:] if name not in parts]
-        for folder in folders:
-            recordings(folder)
         for name in [name for name in sys.argv[1:] if name in parts] or parts:
             parts[name]()

@@ -245,7 +245,7 @@ class Bank(msgspec.Struct, dict=True):
             self.batch_means.before += moved_block - block
             self.lane_terms += moved_lanes - lanes
 
-    def _running_terms(self) -> tuple[Floats | float, Floats | float]:
+    def _running_terms(self) -> tuple[Floats | float, np.ndarray | float]:
         """The pilot's terms of the open block, and under a window those of the lanes."""
         if not (self.pilot and self.clock):
             return 0.0, 0.0

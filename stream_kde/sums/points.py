@@ -13,7 +13,8 @@ _TWELVE_SPANS = np.linspace(0.02, 0.98, 13)
 def quantiles(points: Floats, masses: Floats, shares: Sequence[float] | Floats) -> Floats:
     """The first point at which the masses add up to each of these shares of their total."""
     below = masses.cumsum()
-    return points.take(below.searchsorted(np.multiply(shares, below[-1])), mode="clip")
+    found: Floats = points.take(below.searchsorted(np.multiply(shares, below[-1])), mode="clip")
+    return found
 
 
 def width(points: Floats, masses: Floats) -> float:

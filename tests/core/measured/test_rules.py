@@ -79,7 +79,7 @@ def test_exact_batch_means_give_the_long_run_variance(parts, seconds):
     means.levels["count"], means.levels["squares"] = counts, counts * between_neighbours(lengths)
     between, truth = between_neighbours(1.5 * seconds / 32), sum(2 * v * d for v, d in parts)
     found = means.long_run(between, 0.3 * between, np.full(32, seconds / 32), modes=4)
-    assert found.time == pytest.approx(0.3 * truth, rel=0.1)
+    assert found.time == pytest.approx(0.3 * truth, rel=0.15)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,8 @@
-"""Has numba compile the estimator away from the event loop, before readings need it."""
+"""Runs made-up readings through the estimator, so that numba compiles or loads it in advance.
+
+The service does so away from its event loop, a command while it reads its files, and
+`hatch_build.py` while a wheel is built.
+"""
 
 import asyncio
 import threading
@@ -11,8 +15,9 @@ import numpy as np
 
 from stream_kde.adapters.pipeline.series import Series
 from stream_kde.adapters.settings import Settings, TopicSettings
+from stream_kde.arrays import Floats
 
-_READINGS = 3000  # well past the count at which an estimator builds its full state
+_READINGS = 6500  # enough for the first review
 _warmed: set[tuple[str, int]] = set()
 
 
@@ -28,13 +33,16 @@ async def warm_up(settings: Settings, dimensions: int | None = None) -> None:
 
 
 def exercise_all() -> None:
-    """Have all that ordinary use needs compiled."""
+    """Compile all that ordinary use needs."""
+    from stream_kde.adapters.relay.decisions import Relay
+
     for table in (TopicSettings(), TopicSettings(window=500), TopicSettings(circular=(0, 1))):
         _exercise(table, 1)
     for dimensions in (2, 3):
         _exercise(TopicSettings(), dimensions)
     _exercise_changes()
     _exercise_audit()
+    Relay.load_rule()
 
 
 def _exercise_audit() -> None:
@@ -58,31 +66,43 @@ def _exercise_changes() -> None:
     alerts.update_many(np.zeros(2), np.ones(2), nan_is_gap=True)
 
 
-def _exercise(table: TopicSettings, dimensions: int) -> None:
+def load_estimator(table: TopicSettings | None = None, dimensions: int = 1) -> None:
+    """What an ordinary stream needs. Loading it from numba's cache takes about a second."""
     from stream_kde.adapters.runtime.compiling import compiling_explained
 
     times = np.arange(float(_READINGS))
+    with compiling_explained():
+        _reported(table or TopicSettings(), np.sin(_walk(dimensions) / 3), times)
+
+
+def _exercise(table: TopicSettings, dimensions: int) -> None:
+    """That, and what only young, interrupted, quantised or disordered streams need."""
+    times, walk = np.arange(float(_READINGS)), _walk(dimensions)
     times[_READINGS // 2 :] += 100  # an outage
-    walk = np.random.default_rng(0).normal(size=(_READINGS, dimensions)).cumsum(axis=0)
-    values = np.sin(walk / 3).squeeze()
+    values = np.sin(walk / 3)
     # A failure is the pipeline's to count and log, if a real series meets it too.
-    with compiling_explained(), suppress(Exception):
-        series = Series("warm-up", table, lambda *_: None)
-        series.extend(values[:20], times[:20])
-        series.snapshot().report()
-        series.extend(values[20:], times[20:])
-        series = Series("warm-up", table, lambda *_: None, series.to_bytes())
-        series.interrupt(times[-1], certain=True)
-        series.extend(values[:2] * 1e6, times[:2] + 2 * _READINGS)
-        series.snapshot().report()
-        quantised = Series("warm-up", table, lambda *_: None)
-        quantised.extend(values.round(1) + 1e-9 * (values > values.round(1)), times)
-        quantised.snapshot().report()
-        # Rounded twice, and delivered out of order.
-        messy, order = Series("warm-up", table, lambda *_: None), np.arange(_READINGS) ^ 1
-        for rows in np.array_split(order, 30):
-            messy.extend((7 * walk.squeeze().round()[rows] / 5).round(), times[rows])
-        messy.snapshot().report()
+    with suppress(Exception):
+        load_estimator(table, dimensions)
+        _reported(table, values[:20], times[:20])
+        _reported(table, values.round(1) + 1e-9 * (values > values.round(1)), times)
+        swapped = np.arange(_READINGS) ^ 1
+        messy = _reported(table, (7 * walk.round() / 5).round()[swapped], times[swapped], parts=30)
+        restored = Series("warm-up", table, lambda *_: None, messy.to_bytes())
+        restored.interrupt(times[-1], certain=True)
+        restored.extend(values[:2] * 1e6, times[:2] + 2 * _READINGS)
+        restored.snapshot().report()
+
+
+def _walk(dimensions: int) -> Floats:
+    return np.random.default_rng(0).normal(size=(_READINGS, dimensions)).cumsum(axis=0).squeeze()
+
+
+def _reported(table: TopicSettings, values: Floats, times: Floats, parts: int = 1) -> Series:
+    series = Series("warm-up", table, lambda *_: None)
+    for rows in np.array_split(np.arange(len(times)), parts):
+        series.extend(values[rows], times[rows])
+    series.snapshot().report()
+    return series
 
 
 async def _in_daemon_thread(exercise: Callable[[], None]) -> None:
