@@ -15,7 +15,6 @@ import pytest
 from support import SAVED
 
 from stream_kde import StateError, StreamKDE
-from stream_kde.kernels import kernel
 from stream_kde.paper import PaperKDE, PaperSettings
 from stream_kde.state import VERSION
 
@@ -52,12 +51,13 @@ def test_the_lanes_of_version_1_keep_their_readings():
     old = StreamKDE.from_bytes(lzma.decompress((SAVED / "full-1.xz").read_bytes()))
     for stop in 6000, 7500:
         old.update_many(VALUES[old.readings : stop], STEPS[old.readings : stop])
-        estimate = old.estimate()
-        cell = estimate.cells[estimate.r_star, np.inf]
-        taken = VALUES[(cell.offset + cell.cadence * np.arange(cell.count)).astype(int)]
-        naive = kernel(estimate.r_star, taken / cell.bandwidth).mean() / cell.bandwidth
-        assert (cell.cadence > 2, cell.inferred) == (True, 0)
-        assert cell.pdf(0.0) == pytest.approx(naive, rel=0.01)
+        bank = old.estimate()._state.sums.bank
+        assert bank.lanes.size > 8
+        for number, lane in enumerate(bank.lanes):
+            ticks = lane["origin"] + lane["cadence"] * np.arange(lane["first"], lane["next"])
+            knots = bank.lattice.axis(0)
+            squares = bank.lane_sums(number)[: knots.size] @ knots**2
+            assert squares == pytest.approx(np.sum(VALUES[ticks.astype(int)] ** 2), rel=0.001)
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

@@ -119,7 +119,7 @@ def answers_from(
 
 
 def _load() -> None:
-    from stream_kde.adapters.files.replay import load_estimator
+    from stream_kde.adapters.service.warmup import load_estimator
 
     load_estimator()
 

@@ -182,13 +182,3 @@ def _feed(pipeline: Pipeline, step: _Step) -> None:
         pipeline.gap(step.time)
     else:
         pipeline.extend_together(step)
-
-
-def load_estimator() -> None:
-    """Import the estimator and load its compiled code, which takes about a second."""
-    from stream_kde.adapters.runtime.compiling import compiling_explained
-
-    with compiling_explained():
-        pipeline, times = Pipeline(), np.arange(2_000.0)
-        pipeline.extend("sine", np.sin(times / 10), times)
-        pipeline.report("sine")
