@@ -184,6 +184,16 @@ def test_minutes_and_seconds_alone_pass_the_hour(read):
     assert np.diff(read("time,x\n" + rows("{t:%M:%S}.0,{v}"))["log/.x"][1]).tolist() == [600] * 39
 
 
+def test_the_header_may_say_that_times_are_minutes_and_seconds(read):
+    assert read("Time (mm:ss),x\n" + rows("{n}0:30,{v}"))["log/.x"][1] == [
+        600 * n + 30 for n in range(40)
+    ]
+
+
+def test_of_two_clocks_the_one_that_tells_rows_apart_is_taken(read):
+    assert read("time,qa,x\n" + rows("{t:%F %H}:59," + ISO + ",{v}"))["log/.x"][1] == TIMES
+
+
 def test_a_date_may_be_in_the_first_row_of_its_day_or_in_the_file_s_name(read):
     lines = (f"{t:%F}" * (n in (0, 12)) + f",{t:%T},1\n" for n, t in enumerate(MOMENTS))
     assert read("date,time,x\n" + "".join(lines) + ",,40\n")["log/.x"][1] == TIMES

@@ -47,6 +47,7 @@ SAVED = {
     "thousands points": grouped(".", ","),
     "thousands spaces": grouped("\u00a0", ","),
     "brackets": negatives("({})"),
+    "spaced minus": negatives("- {}"),
     "last minus": negatives("{}-"),
     "typographic minus": negatives("\u2212{}"),
     "units in cells": "time,level\n" + rows(ISO + ",{v} °C"),

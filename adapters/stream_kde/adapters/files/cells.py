@@ -28,8 +28,9 @@ _THOUSANDS, _A_LIST = r"(?:[., ']\d{3})*", r"(?:\d+[, ]){4}"
 NUMBER = re.compile(
     rf"[+-]?(?!{_A_LIST})(?:\d+{_THOUSANDS}(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?", re.I | re.A
 )
+_SPACED_SIGN = re.compile(r"^([+-]) +(?=\d)")
 _OTHER_MINUS = re.compile(r"\((\d[\d., ]*)\)|(\d[\d., ]*)-")
-UNIT = re.compile(r"(?<=\d) ?((?:[^\W\d_]|[%°])[^\s\d]{0,8}[23]?)$")
+UNIT = re.compile(r"(?<=\d) ?((?:[^\W\d_]|[%°])[^\s\d]{0,8}[23]?(?: [AD]C)?)$")
 ELAPSED_DAYS = re.compile(r"(\d+) days")  # in place of a date, as in `2 days 03:00:00`
 
 
@@ -43,8 +44,8 @@ class Kind(Enum):
 
 
 def signed(cell: str) -> str:
-    """A cell without padding, and with the minus of `(1.5)` or `1.5-` in its usual place."""
-    cell = tidy(cell[:200])
+    """A cell without padding, with the minus of `(1.5)`, `1.5-` or `- 1.5` in its usual place."""
+    cell = _SPACED_SIGN.sub(r"\1", tidy(cell[:200]))
     match = _OTHER_MINUS.fullmatch(cell)
     return f"-{match[1] or match[2]}" if match else cell
 

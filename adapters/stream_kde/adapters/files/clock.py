@@ -42,6 +42,8 @@ UNITS = {
     "h": Unit("hours", 3600, r"h|hh|hrs?|hours?"),
     "d": Unit("days", DAY, r"d|days?"),
     "excel": Unit("spreadsheet days", DAY, r"excel|serial", 25_569),
+    "matlab": Unit("MATLAB's days", DAY, "datenum", 719_529),
+    "julian": Unit("Julian days", DAY, "jd", 2_440_587.5),
     "year": Unit("years", 365.25 * DAY, r"years?|yr", 1970),
     "doy": Unit("days of the year", DAY, "doy", 1),
     "labview": Unit("seconds since 1904", 1.0, "labview", 2_082_844_800),
@@ -64,6 +66,7 @@ class Clock:
     time_format: str | None = None
     zone: tzinfo | None = None
     dated: bool = True  # Otherwise the text is a time of day, or the time elapsed.
+    in_minutes: bool = False  # `1:30` is a minute and a half.
     cycle: float | None = None  # The seconds after which it starts again, as at midnight.
 
     @property
@@ -113,7 +116,8 @@ class Clock:
             return dates.stored_seconds(first), True
         if self.time_format:
             return dates.read_formatted(self.text(block), self.time_format)
-        return dates.read_moments(self.text(block), self.order, dated=self.dated)
+        seconds, zoned = dates.read_moments(self.text(block), self.order, dated=self.dated)
+        return seconds / 60 if self.in_minutes else seconds, zoned
 
 
 def in_seconds(counts: Floats, unit: str) -> Floats:

@@ -59,7 +59,8 @@ def find_clock(
         texts = [text.strip() for text in clock.text(sample.block)[:20_000].drop_null().to_pylist()]
         rules, assumed = find_rules(list(filter(None, texts)), saved, zone)
         order, why = settings.date_order, ""
-        clock = replace(clock, rules=clock.rules + rules)
+        minutes = not (clock.dated or rules) and re.search(r"(?<![:\w])mm?:ss", heading, re.I)
+        clock = replace(clock, rules=clock.rules + rules, in_minutes=bool(minutes))
         if len(clock.written) >= 3 and sample.kinds[names[2]] is Kind.NUMBER:
             order = order or (None if is_year(names[2], sample) else "ymd")
         if order is None and clock.dated:
@@ -131,9 +132,8 @@ def _with_cycle(clock: Clock, sample: Sample) -> Clock:
     if NO_YEAR in patterns and len(times):
         year = np.datetime64(int(times[0]), "s").astype("M8[Y]")
         return replace(clock, cycle=DAY * ((year + 1).astype("M8[D]") - year).astype(float))
-    if clock.dated or times.max(initial=0) > DAY:
-        return clock
-    return replace(clock, cycle=3600.0 if NO_HOUR in patterns else DAY)
+    cycle = 3600.0 if NO_HOUR in patterns or clock.in_minutes else DAY
+    return clock if clock.dated or times.max(initial=0) > cycle else replace(clock, cycle=cycle)
 
 
 def _find_unit(name: str, sample: Sample) -> str:

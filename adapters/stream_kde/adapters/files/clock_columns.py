@@ -139,7 +139,7 @@ def _of_kind(kind: Kind, sample: Sample) -> list[str]:
     """Those that advance come first: the start of an export, in every row, is a poor clock."""
     found = [name for name in sample.names if clock_kind(name, sample) is kind]
     most = max((sample.levels[name] for name in found if kind is not Kind.NUMBER), default=0)
-    return sorted(found, key=lambda n: (sample.constant(n), 10 * sample.levels[n] < most, _rank(n)))
+    return sorted(found, key=lambda n: (sample.constant(n), 3 * sample.levels[n] < most, _rank(n)))
 
 
 def _rank(name: str) -> int:
@@ -277,7 +277,7 @@ def _time_after(last: str, date: Sequence[str], sample: Sample) -> Names:
         steps = np.diff(sample.numbers(after).read(sample.block[after][: len(tied) + 1]))[tied]
         fewer, more = sorted((np.sum(steps > 0), np.sum(steps < 0)))
         advances, values = more > 20 * fewer, sample.values(after)
-        if not parts and advances and packed_unit(after, sample):
+        if not parts and advances and (packed_unit(after, sample) or _is_a_unit(after, sample)):
             return (after,)
         covers = _are_within(np.floor(values), 0, size) and np.ptp(values) >= size / 2
         spellings = UNITS[unit].spellings + "|mm" * (unit == "min")

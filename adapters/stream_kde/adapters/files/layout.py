@@ -225,15 +225,13 @@ def _find_header(above: list[list[str]], width: int) -> int | None:
         """The signs of a row of names, the strongest first."""
         row = above[index]
         names = {tidy(cell).lstrip("#% ") for cell in row[:200]} - {""}
-        clocks = names.difference(DOUBTFUL_CLOCKS)
         kinds = set(map(kind_of, names))
         return (
             kinds.isdisjoint(_MOMENTS) and not row[0].endswith(":"),
-            len(row) >= width - 1 and any(clock_rank(without_unit(n)) is not None for n in clocks),
+            len(row) >= width - 1 and any(map(_names_a_clock, names)),
             len(row) == width,
             min(len(names), width),
             Kind.NUMBER not in kinds,
-            any(re.search("time|date", name, re.I) for name in names),
             -index,
         )
 
@@ -245,6 +243,11 @@ def _find_header(above: list[list[str]], width: int) -> int | None:
         and any(kind_of(cell) is Kind.TEXT and cell.strip("-=:| ") for cell in row)
     ]
     return max(candidates, key=merit, default=None)
+
+
+def _names_a_clock(name: str) -> bool:
+    usual = name not in DOUBTFUL_CLOCKS and clock_rank(without_unit(name)) is not None
+    return usual or re.search("time|date", name, re.I) is not None
 
 
 def _aligned(
@@ -262,7 +265,7 @@ def _aligned(
             names = re.split(r"\s{2,}|\t", line.decode(errors="replace").lstrip("#% ").strip())
     # One name may head a date and its time of day.
     pairs = [n for n in range(1, width) if kinds[n - 1 : n + 1] == [Kind.DATE, Kind.TIME_OF_DAY]]
-    if len(names) + len(pairs) == width and len(data[0]) == width:
+    if len(names) + len(pairs) == width and (delimiter == SPACES or len(data[0]) == width):
         for n in pairs:
             names.insert(n, "time of day")
     if len(names) == width or (len(header) == 1 and width > 2):
