@@ -30,7 +30,6 @@ class Pulse(msgspec.Struct, array_like=True, gc=False):
     # For each of the last few weeks in which it spoke: its number and its two longest silences.
     weeks: tuple[tuple[float, float, float], ...] = ()
     max_hold: float | None = None  # the user's own patience
-    interval: float = 0.0  # at which the sensor has been told to send
 
     @property
     def patience(self) -> float:
@@ -38,7 +37,7 @@ class Pulse(msgspec.Struct, array_like=True, gc=False):
         if self.max_hold:
             return self.max_hold
         known = self.arrivals >= _LEAST_ARRIVALS
-        return _MARGIN * max(self.habit, self.interval, _NOTABLE) if known else math.inf
+        return _MARGIN * max(self.habit, _NOTABLE) if known else math.inf
 
     def hear(self, time: float, silence: float) -> None:
         """Note an arrival, and the silence that is to be learnt from it."""
@@ -63,6 +62,11 @@ class Pulse(msgspec.Struct, array_like=True, gc=False):
                 row = start + silences[start:stop].argmax()
                 self._note(float(weeks[start]), float(silences[row]))
                 silences[row] = 0
+
+    def expect(self, interval: float) -> None:
+        """Take an interval as a habit at once, because the sensor has been told to keep it."""
+        for _ in range(2 * math.isfinite(self.heard)):
+            self._note(self.heard // WEEK, interval)
 
     def in_time(self, times: Floats) -> int:
         """How many of these arrivals come in time for certain.

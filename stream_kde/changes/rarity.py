@@ -1,11 +1,10 @@
 """How unusual a value is: the share of the time spent at values that are more likely than it.
 
-A short record has not seen everything, so the value counts as one more independent reading beside
-the N that the record is worth. Nor can it tell a share below 3/N from none (the rule of three).
-There the rest of the score is earned by distance, and 0.999 is reached at Tukey's outer fence:
-three quartile ranges beyond the quartiles of the nearest mode. A young or drifting series therefore
-calls a wild value certain, even the second time, but not a slightly new one. Under a thousand
-readings the fence lies further out in proportion, since whole modes may be yet to come.
+A short record has not seen everything. If it is worth N independent readings, it cannot tell a
+share of the time below 3/N from none (the rule of three). For values that rare, the score also
+grows with distance, and reaches 0.999 at Tukey's outer fence: three quartile ranges beyond the
+quartiles of the nearest mode. So a young series flags a wild value, but not a slightly new one.
+Under a thousand readings the fence lies further out, since whole modes may be yet to come.
 """
 
 from bisect import bisect_right
@@ -15,28 +14,26 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream_kde.arrays import Flags, Floats
-from stream_kde.density.circle import wrapped
+from stream_kde.arrays import Floats
 from stream_kde.estimate import Estimate
 
 LEAST_READINGS = 32
 # Scores are refitted once the readings have grown by this share, within these limits.
 _GROWTH, _MOST_BETWEEN_FITS, _FITS_IN_A_WINDOW = 0.125, 4096, 8
-# The modes are the likeliest values that hold the measurable share of the time, within these.
+# Modes are made of the likeliest values, which hold a share of the time between these two.
 _USUAL = (0.9, 0.99)
 _FENCE, _ODDS_AT_FENCE = 3.0, 1000.0
-# In independent readings: what a mode must hold, and a record that cannot resolve any.
-_VISITS, _FEW = 3, 10
+_VISITS = 3  # independent readings that a mode must hold
+_FEW = 10  # a record worth fewer independent readings cannot show its modes
 _QUARTILES = np.array([0.25, 0.75])
 _NODES = 256
-_ROUNDING = 1e-9
 _GRID_POINTS = {2: 64, 3: 24}
 # An atom is ranked as a bump this many times narrower than the density beside it. Ranked above all
 # else, a fault code would pass for normal as soon as it had come a few times.
 _ATOM_SHARPNESS = 10
 
 
-class _Table(msgspec.Struct, tag=True, dict=True):
+class _Table(msgspec.Struct, dict=True):
     """Scores from 0 to 1. It is small, and keeps no hold on the estimate."""
 
     doubt: float  # 1/(N + 1)
@@ -52,7 +49,7 @@ class _Table(msgspec.Struct, tag=True, dict=True):
         if share < 1 - _VISITS * self.doubt or share < _USUAL[0]:
             return score
         with np.errstate(over="ignore"):
-            beyond = np.maximum(np.abs(self._offsets(value)) - self.radii, 0)
+            beyond = np.maximum(np.abs(self.centres - np.asarray(value)) - self.radii, 0)
             squares = np.square(beyond / np.maximum(self.fences, 1e-300)).sum(axis=1).min()
             return float(1 - (1 - score) / (1 + (1 + _ODDS_AT_FENCE * (1 - score)) * squares**2))
 
@@ -60,19 +57,11 @@ class _Table(msgspec.Struct, tag=True, dict=True):
         """The share of the time so far that was spent at likelier values."""
         raise NotImplementedError
 
-    def surely_below(self, score: float, values: Floats) -> Flags:
-        """Which of many values need no scoring to be passed. They lie on the circle, if any."""
-        return np.zeros(len(values), np.bool_)
-
-    def _offsets(self, value: Any) -> Floats:
-        return np.asarray(self.centres - np.asarray(value, dtype=np.float64))
-
 
 class _Line(_Table):
     xs: np.ndarray
     shares: np.ndarray
     atoms: dict[float, float]
-    circle: tuple[float, float] | None
 
     @cached_property
     def _views(self) -> tuple[Any, Any]:
@@ -80,8 +69,6 @@ class _Line(_Table):
         return self.xs.data, self.shares.data
 
     def share(self, value: float) -> float:
-        if self.circle:
-            value = wrapped(value, *self.circle)
         if value in self.atoms:
             return self.atoms[value]
         xs, shares = self._views
@@ -90,22 +77,6 @@ class _Line(_Table):
             return float(shares[-1]) if after and value == xs[-1] else 1.0
         along = (value - xs[after - 1]) / (xs[after] - xs[after - 1])
         return float(shares[after - 1] + along * (shares[after] - shares[after - 1]))
-
-    def surely_below(self, score: float, values: Floats) -> Flags:
-        most = min(score, max(1 - _VISITS * self.doubt, _USUAL[0])) - _ROUNDING
-        shares = (
-            np.interp(values, self.xs, self.shares, 1, 1) if self.xs.size else np.ones(values.size)
-        )
-        for atom, share in self.atoms.items():
-            shares[values == atom] = share
-        return shares < most
-
-    def _offsets(self, value: float) -> Floats:
-        offsets = super()._offsets(value)
-        if not self.circle:
-            return offsets
-        half = (self.circle[1] - self.circle[0]) / 2
-        return np.asarray(wrapped(offsets, -half, half))
 
 
 class _Grid(_Table):
@@ -133,8 +104,8 @@ Rarity = _Line | _Grid
 
 
 def rarity_of(estimate: Estimate) -> Rarity | None:
-    """The scores under an estimate, unless it is too young or has only the points in `at`."""
-    if estimate.readings < LEAST_READINGS or estimate.settings.at is not None:
+    """The scores under an estimate, unless it is too young."""
+    if estimate.readings < LEAST_READINGS:
         return None
     doubt = 1 / (1 + (estimate.effective_readings or estimate.readings))
     return (_line if estimate.dimensions == 1 else _grid)(estimate, doubt)
@@ -166,8 +137,6 @@ def _line(estimate: Estimate, doubt: float) -> _Line:
         modes.append((*np.interp(below[-1] * _QUARTILES, below, xs[first:last]), below[-1]))
     # A short record has a bump wherever it lingered, so it is judged by its own quartiles.
     lower, upper = estimate.quantile(_QUARTILES)
-    if (circle := estimate.settings.circular) and upper < lower:
-        upper += circle[1] - circle[0]
     quartiles = [mode[:2] for mode in modes if mode[2] > _VISITS * doubt] or [(lower, upper)]
     low, high = np.hsplit(np.array(quartiles), 2)
     least = max((upper - lower) * min(_FEW * doubt, 1.0), step)
@@ -179,7 +148,6 @@ def _line(estimate: Estimate, doubt: float) -> _Line:
         np.ascontiguousarray(xs),
         shares[: xs.size].copy(),
         dict(zip(places.tolist(), shares[xs.size :].tolist(), strict=True)),
-        circle,
     )
 
 

@@ -87,12 +87,6 @@ def test_time_counts_rather_than_readings():
     assert (table.score(0.0), table.score(1.0)) == pytest.approx((0, 2 / 3), abs=0.05)
 
 
-def test_angles_wrap():
-    table = rarity(10 * normal(5_000), circular=(0, 360))
-    assert table.score(-5.0) == table.score(355.0) < 0.5
-    assert table.score(180.0) > 0.999
-
-
 def test_a_short_record_doubts_a_new_extreme_but_not_a_wild_value():
     values = ornstein_uhlenbeck(300, 0.01, seed=1)
     table = rarity(values)

@@ -1,13 +1,17 @@
-"""A series that was saved as version 1 carries on as one that was never saved."""
+"""A series that was saved by an earlier release carries on as one that was never saved."""
 
 import lzma
 import math
 
+import msgspec
 import pytest
 from support import SAVED
 from support.probe import NOW, message
 
 from stream_kde.adapters.pipeline.pipeline import Pipeline
+from stream_kde.adapters.readings import Reading
+from stream_kde.adapters.settings import Settings
+from stream_kde.adapters.settings.listeners import EventSettings
 
 
 def send(pipeline, rows):
@@ -28,3 +32,19 @@ def test_a_step_and_a_redelivery_are_known_across_the_upgrade():
     assert found.skipped == {"duplicate": 40}
     for field in ("readings", "observed", "excluded", "clock_steps", "end", "quantiles"):
         assert getattr(found, field) == pytest.approx(getattr(expected, field), abs=0.01)
+
+
+def test_the_changes_and_silences_of_version_2_are_taken_up():
+    # "pump" went from 20 to 24 and was last heard at 35,940 s. "dead" has been told as silent.
+    saved, start = (
+        msgspec.msgpack.decode(lzma.decompress((SAVED / "alerts-2.xz").read_bytes())),
+        1.7e9,
+    )
+    pipeline, events = Pipeline(Settings(events=EventSettings(enabled=True)), recall=saved.get), []
+    pipeline.on_event.append(events.append)
+    pipeline.import_state(saved[""])
+    pipeline.add(Reading("dead", 20.0, start + 36_500))
+    pipeline.advance(start + 36_600)
+    assert [(each.series, each.active) for each in events] == [("dead", False), ("pump", True)]
+    (change,) = pipeline.report("pump").changes
+    assert change.sentence == "The level went from 20.00 to 23.70."

@@ -15,11 +15,10 @@ import numpy as np
 
 from stream_kde.adapters.decoding.decoder import Decoder, Memory
 from stream_kde.adapters.names import fields_of, source_name, source_of, topic_of
-from stream_kde.adapters.pipeline.monitor import Watching
 from stream_kde.adapters.pipeline.observers import Observer
 from stream_kde.adapters.pipeline.report import Overdue, Report, Snapshot
 from stream_kde.adapters.pipeline.screening import OutgrownError
-from stream_kde.adapters.pipeline.series import Series, new_estimator
+from stream_kde.adapters.pipeline.series import Series, Watching, new_estimator
 from stream_kde.adapters.pipeline.shelf import Shelf
 from stream_kde.adapters.pipeline.silences import Silences, SilenceState, aged
 from stream_kde.adapters.pipeline.tally import IN_REPORTS, Tally
@@ -52,7 +51,7 @@ class _Saved(msgspec.Struct):
 
 
 class Disk(NamedTuple):
-    """Reads either part of a series. Unlike `recall`, that does not mean that it is coming back."""
+    """Reads either part of a saved series. Unlike `recall`, it leaves the series on disk."""
 
     rest: Callable[[str], bytes | None]
     sums: Callable[[str], bytes]
@@ -156,7 +155,7 @@ class Registry:
         )
 
     def estimator(self, name: str) -> "StreamKDE":
-        """A series' own. Whoever changes it adds the name to `changed`."""
+        """A series' estimator. A caller that changes it adds the name to `changed`."""
         return (self._resident.get(name) or self._recalled(name)).estimator
 
     def report(self, name: str) -> Report:
@@ -172,7 +171,7 @@ class Registry:
             except Exception as error:
                 self.count("failed", name, error=error)
             else:
-                # They may be thousands, and all be kept.
+                # A caller may keep thousands, and a copy leaves out what the estimate has cached.
                 vars(report)["estimate"] = copy(report.estimate)
                 yield report
 
@@ -194,10 +193,10 @@ class Registry:
     def tell(self, event: Event) -> None:
         """Pass an event to `on_event`, if the settings ask for those of its series."""
         wanted, names = self.settings.events, [event.series]
-        if isinstance(event, Silence) and (event.count > 1 or event.series == LINK):
-            names = self._names_under(event.series) or names
         if not isinstance(event, Silence):
             self.alarmed.add(event.series)
+        elif event.count > 1 or event.series == LINK:
+            names = self._names_under(event.series) or names
         if wanted.enabled and any(map(wanted.covers, names)):
             event = self._described(event)
             for take in self.on_event:
@@ -233,7 +232,7 @@ class Registry:
             self._devices.pop(source, None)
 
     def resume(self, names: list[str]) -> None:
-        """End a pause. A series that was reset takes nothing over from the messages meanwhile."""
+        """End a pause. For a series that was reset, forget what was learnt of it meanwhile."""
         self.paused.difference_update(names)
         for name in names:
             if name not in self._evicted and name not in self._resident:
@@ -267,7 +266,7 @@ class Registry:
             insort(self._names, name)
 
     def expect_newer(self, name: str) -> None:
-        """The same, if what `recall` has is later than all that `import_state` said of it."""
+        """As `expect`, for a series that was saved later than the state given to `import_state`."""
         self.expect(name)
         self._evicted[name] = None
 
@@ -334,7 +333,7 @@ class Registry:
         return True
 
     def _viewed(self, name: str) -> Series:
-        """A passing copy, which need not be written again, unless there is a gap to tell it of."""
+        """A series on disk, as a throwaway copy. It is recalled only if it has missed a gap."""
         if self.disk and name in self._evicted and not self._evicted[name]:
             return self._built(name, self.disk.rest(name))
         return self._recalled(name)

@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import msgspec
 import numpy as np
 
 import stream_kde
 from stream_kde.adapters.pipeline.feed import Feed
-from stream_kde.adapters.pipeline.monitor import UNWATCHED, Watching, start_watching
 from stream_kde.adapters.pipeline.observers import Observer
 from stream_kde.adapters.pipeline.report import Snapshot
 from stream_kde.adapters.pipeline.screening import Screen
-from stream_kde.adapters.pipeline.shelf import Shelf, StandIn, Stub
+from stream_kde.adapters.pipeline.shelf import Shelf, StandIn, Stub, switch_history
+from stream_kde.adapters.pipeline.silences import Silences
 from stream_kde.adapters.readings import Value
 from stream_kde.adapters.settings import TopicSettings
+from stream_kde.adapters.settings.listeners import EventSettings
 from stream_kde.arrays import Floats
+from stream_kde.changes.events import Event
 from stream_kde.changes.pulse import Pulse
 from stream_kde.clock.arrival import FUTURE, Arrival
 from stream_kde.clock.devices import Device, Heard
@@ -25,6 +27,7 @@ from stream_kde.state import StateError, decode, encode
 
 if TYPE_CHECKING:
     from stream_kde import StreamKDE
+    from stream_kde.changes.alerts import Alerts
     from stream_kde.paper import PaperKDE
 
 _ESTIMATOR_KEYS = (
@@ -36,6 +39,19 @@ _ESTIMATOR_KEYS = (
 def new_estimator(settings: TopicSettings) -> "StreamKDE":
     given = settings.given()
     return stream_kde.StreamKDE(**{key: given[key] for key in _ESTIMATOR_KEYS if key in given})
+
+
+class Watching(NamedTuple):
+    """What a pipeline keeps for a series beside its estimator."""
+
+    silences: Silences | None = None
+    alerts: EventSettings | None = None
+    tell: Callable[[Event], None] = lambda _: None
+    history: bool = False
+    archived: bool = False
+
+
+_UNWATCHED = Watching()
 
 
 class _Saved(msgspec.Struct):
@@ -74,7 +90,7 @@ class Series:
         data: bytes | None = None,
         observers: Sequence[Observer] = (),
         device: Device | None = None,
-        watching: Watching = UNWATCHED,
+        watching: Watching = _UNWATCHED,
         shelf: Shelf | None = None,
         first: Floats | None = None,
     ) -> None:
@@ -101,7 +117,7 @@ class Series:
         self._silences, alerts = watching.silences, saved.alerts if saved else None
         if self._silences:
             self._silences.enrol(name, settings.max_hold, saved.pulse if saved else None)
-        self.alerts = start_watching(name, self._estimator, settings, watching, alerts)
+        self.alerts = self._start_watching(settings, watching, alerts)
         self._saved_alerts = None if self.alerts else alerts  # until they are on again
         self._feed = Feed(
             list(filter(None, (self._estimator, self._paper))),
@@ -118,7 +134,7 @@ class Series:
 
     @property
     def stub(self) -> Stub | None:
-        """What it has of its estimator, while the sums are on the shelf."""
+        """The part of its estimator that is in memory, while the sums are on disk."""
         estimator: object = self._estimator
         return estimator.stub if isinstance(estimator, StandIn) and not estimator.whole else None
 
@@ -155,7 +171,7 @@ class Series:
         self._feed.add_row(value, time)
 
     def tell_counts(self, final: bool = False) -> None:
-        """Bring the pipeline up to date with what the estimator has made of the order."""
+        """Pass on the estimator's counts of repeated, late and stray readings, and clock steps."""
         if self._feed.disordered:
             self._tell_of(self._counts(), final)
 
@@ -164,7 +180,8 @@ class Series:
         return timeline.skips | {"clock_stepped_back": timeline.order.steps}
 
     def _tell_of(self, counts: dict[str, int], final: bool = False) -> None:
-        # The latest readings may yet prove to be repeats or a step, and a count cannot go down.
+        # Readings that seem late may yet prove to be repeats, or a clock that was set back. A
+        # count cannot go down, so they are not counted until that is known.
         timeline = None if final or self.stub else self._estimator._timeline
         self._feed.disordered = False
         if timeline and timeline.latest < timeline.order.floor:
@@ -214,7 +231,7 @@ class Series:
         return self._encoded(self._estimator.to_bytes())
 
     def to_parts(self) -> tuple[bytes, bytes | None]:
-        """All but the sums; and the sums, if the shelf needs new ones."""
+        """The series without its sums, and the sums if those on disk are out of date."""
         self.tell_counts()
         if self.stub:
             return self._encoded(self.stub), None
@@ -228,6 +245,22 @@ class Series:
         alerts = self.alerts.to_bytes() if self.alerts else self._saved_alerts
         rest = self._feed.arrival, self._skipped, self._screen.ranges, alerts
         return encode(_Saved(self.name, estimator, paper, *rest))
+
+    def _start_watching(
+        self, settings: TopicSettings, watching: Watching, saved: bytes | None
+    ) -> "Alerts | None":
+        """Turn history on or off, and return the alerts if they are wanted. Both load numba."""
+        from stream_kde.history.recorder import Recorder
+
+        switch_history(self._estimator, Recorder(watching.archived) if watching.history else None)
+        if not (wanted := watching.alerts):
+            return None
+        from stream_kde.changes.alerts import Alerts
+
+        limits = {"threshold": wanted.threshold, "quiet": wanted.quiet}
+        return Alerts(
+            self.name, self._estimator, watching.tell, saved, spec=settings.spec, **limits
+        )
 
     def _restore(self, saved: _Saved, estimator: "StreamKDE") -> Arrival:
         if saved.name != self.name:

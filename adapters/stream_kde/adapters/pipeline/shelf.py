@@ -1,7 +1,7 @@
 """A series that is in memory without its sums, which are most of its state and stay on disk.
 
-Its readings wait until they are worth reading and writing the sums for. Answers do not depend on
-how readings are divided among calls, so nothing else can tell.
+Loading and saving the sums for each reading would be slow. So the estimator's buffer of single
+readings is kept without them, and handed back when it is full. That changes no answer.
 """
 
 import math
@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 import stream_kde
-from stream_kde.clock.rows import HUGE
 from stream_kde.settings import Settings
 
 if TYPE_CHECKING:
@@ -47,6 +46,7 @@ class Stub(msgspec.Struct):
     told: dict[str, int]
     """The estimator's counts, as the pipeline last heard them."""
     rows: bytearray = msgspec.field(default_factory=bytearray)
+    """The estimator's buffer: the values and the time of each waiting row, as doubles."""
 
 
 class StandIn:
@@ -57,7 +57,7 @@ class StandIn:
     def __init__(self, stub: Stub, shelf: Shelf, newest: float) -> None:
         self.stub, self.settings = stub, stub.settings
         self.whole: StreamKDE | None = None
-        self._shelf, self._newest, self._row = shelf, newest, f"<{stub.dimensions + 1}d"
+        self._shelf, self._newest, self._row = shelf, newest, f"{stub.dimensions + 1}d"
         self._recorder: Recorder | None = None
 
     def update(self, x: Any, t: float) -> None:
@@ -72,12 +72,12 @@ class StandIn:
             (self.whole or self._take())._mark(kind, time)
 
     def estimate(self) -> "Estimate":
-        """From a passing copy, so that a report leaves nothing to write."""
+        """From a throwaway copy, so that a report leaves nothing to save."""
         return (self.whole or self._read()).estimate()
 
     @property
     def recorder(self) -> "Recorder | None":
-        """Until the sums are here, an empty one that says whether theirs is wanted."""
+        """Until the sums are loaded: an empty one if history is on, and otherwise None."""
         return self.whole.recorder if self.whole else self._recorder
 
     @recorder.setter
@@ -105,10 +105,5 @@ class StandIn:
     def _read(self) -> "StreamKDE":
         estimator = stream_kde.StreamKDE.from_bytes(self._shelf.read())
         switch_history(estimator, copy(self._recorder))
-        single = self.stub.dimensions == 1
-        for row in struct.iter_unpack(self._row, self.stub.rows):
-            if row[0] < -HUGE:
-                estimator._mark(row[0], row[-1])
-            else:
-                estimator.update(row[0] if single else row[:-1], row[-1])
+        estimator._rows += self.stub.rows
         return estimator

@@ -36,8 +36,8 @@ class SilenceState(msgspec.Struct):
 class Silences:
     """Knows when every series was heard, even while it is on disk. Times are those of arrival.
 
-    `under(branch)` gives the names in a branch. With `telling`, every silence in a table is found,
-    and not only those that last to its end.
+    `under(branch)` gives the names in a branch. Without `telling`, silences are found only by
+    `advance`, which is enough for reports.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class Silences:
     def expect(self, name: str, interval: float) -> None:
         """Allow for a sensor's having been told to send at this interval."""
         if pulse := self.pulses.get(name):
-            pulse.interval = interval
+            pulse.expect(interval)
 
     def forget(self, name: str, now: float) -> None:
         self.pulses.pop(name, None)
@@ -175,7 +175,7 @@ class Silences:
         if self.state.deaf is not None:
             if time >= self.state.deaf:
                 self.advance(time, time)
-        elif self._looks and self._looks[0][0] < time:
+        elif self._telling and self._looks and self._looks[0][0] < time:
             self.advance(time, -math.inf)
 
     def advance(self, now: float, listening_since: float) -> None:
