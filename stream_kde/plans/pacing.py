@@ -104,7 +104,9 @@ def timer_of(silences: list[float]) -> float | None:
     firsts, filled = lengths.searchsorted(lengths / _ALIKE), np.append(0, lengths.cumsum())
     counts = np.arange(1, lengths.size + 1) - firsts
     seconds = (filled[1:] - filled[firsts]) * (counts >= _TIMER_SILENCES)
-    if seconds.max() < _TIMER_SHARE * filled[-1]:
+    # Lost messages spread a timer's silences over its multiples, which then recur exactly.
+    twins = lengths.searchsorted(lengths * 1.01) - lengths.searchsorted(lengths / 1.01)
+    if max(seconds.max(), lengths @ (twins >= 2 * _TIMER_SILENCES)) < _TIMER_SHARE * filled[-1]:
         return None
     timer = float(lengths[seconds.argmax()])
     # Jitter makes the longest silence a little long, and a burst in every interval a little short.
