@@ -98,7 +98,16 @@ def test_a_direction_that_leaves_its_circle_late_is_not_wrapped():
 def test_secrets_and_places_reach_no_name_and_no_saved_state(private):
     probe = fed({"x": x, **private} for x in NOISE[:40])
     assert probe.series == ["t/.x"]
-    assert b"857" not in probe.export_state()
+    later = restarted(probe)
+    later.take(message({"x": 1.5, **private}, NOW + 400))
+    assert b"857" not in probe.export_state() + later.export_state()
+
+
+def test_what_a_plain_topic_shows_later_is_saved_too():
+    probe = fed({"x": x} for x in NOISE[:200])
+    later = restarted(fed(two_devices(200, 240), probe, 200))
+    later.take(message({"who": "r", "x": 1.5}, NOW + 2400))
+    assert "t/@who=r/.x" in later.series
 
 
 def test_senml_with_base_fields_first_sums_and_coordinates():
@@ -194,3 +203,8 @@ def test_a_series_that_is_made_again_keeps_its_gaps():
     probe.send("offline", NOW + 55, "t/LWT")
     fed(two_devices(6, 40), probe, 6)
     assert probe.fed["t/@who=p/.x"][3] == (GAP, NOW + 55)
+
+
+def test_nothing_but_fault_codes_is_a_dead_sensor():
+    probe = fed({"a": -9999, "b": x} for x in NOISE[:5])
+    assert [probe.report(name).action for name in probe.series] == ["dead sensor", "too early"]

@@ -123,12 +123,11 @@ class Decoder:
             self.faulty |= reason not in _NO_FAULT
             self._count(reason, where, number)
         if self._barren and found and source.topic in self._barren:
-            self._admit(source)
+            self._sources[source.topic] = self._barren.pop(source.topic)
         if self.memory.unreachable and not self.memory.unreachable.isdisjoint(source.devices):
             found = [(series, math.nan, time) for series, _, time in found]
         elif source.learnt.studying or (source.surprised and not source.address):
-            sample = source.sample
-            self._note(source, sample, self._study.keep(source, message))
+            self._study_further(source, message, has_readings=bool(found))
         self.carried = found
         if source.axes:
             found = joined(source.axes, found, self._leave_out)
@@ -196,17 +195,22 @@ class Decoder:
         if len(self._barren) >= _MOST_BARREN:
             for old in list(self._barren)[: _MOST_BARREN // 2]:
                 self._study.drop(dropped := self._barren.pop(old))
-                dropped.top.layouts.clear()  # They refer back to it, which delays freeing.
+                dropped.lay_out_again()  # Its layouts refer back to it, which delays freeing.
         learnt = self.memory.topics.get(topic)
         source = Source(topic, self._settings.for_topic(topic), learnt or Learnt())
         self._study.resume(source)
         (self._sources if learnt else self._barren)[topic] = source
         return source
 
-    def _admit(self, source: Source) -> None:
-        self._sources[source.topic] = self._barren.pop(source.topic)
-        if source.learnt.studying and len(self.memory.topics) < self._limits.series:
-            self.memory.topics[source.topic] = source.learnt
+    def _study_further(self, source: Source, message: Message, *, has_readings: bool) -> None:
+        topics, sample = self.memory.topics, source.sample
+        if has_readings and source.topic not in topics and len(topics) < self._limits.series:
+            topics[source.topic] = source.learnt
+        # What a message hides from reports must not last in the saved state either.
+        hides = source.states_labels or any(note[0] == "private" for note in self.reader.notes)
+        if hides or any(layout.ignores for layout, _ in self.reader.rows):
+            source.learnt.sample = []
+        self._note(source, sample, self._study.keep(source, message))
 
     def _read(self, source: Source, records: list[Record], received: float) -> list[Found]:
         reader, noted = self.reader, len(self.reader.notes)

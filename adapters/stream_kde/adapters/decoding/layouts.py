@@ -14,6 +14,7 @@ from stream_kde.adapters.decoding.fields import (
     preferred,
 )
 from stream_kde.adapters.decoding.joint import Axis
+from stream_kde.adapters.decoding.roles.classifier import UNLESS_FRACTIONAL, left_out_by
 from stream_kde.adapters.decoding.roles.evidence import Role, Verdict
 from stream_kde.adapters.decoding.roles.quality import flag_path
 from stream_kde.adapters.decoding.rows import Path, Shape, paths_of
@@ -69,60 +70,72 @@ def closed_hint(source: Source, path: Path) -> Hint | None:
     return hint if closed else None
 
 
+def _verdict_in_use(source: Source, place: Place, path: Path, is_array: bool) -> Verdict | None:
+    """A cell's verdict under `include` and `exclude`. None for an array whose items are read."""
+    whole, settings = (*place.path, *path), source.settings
+    if not is_array:
+        verdict = verdict_on(source, place, path) or Verdict(Role.READING)
+    elif hint := closed_hint(source, whole):
+        verdict = left_out_by(hint)
+    else:
+        return None
+    # Labels and clocks go on working where the settings only choose among the readings.
+    if verdict.role in (Role.READING, Role.PRIVATE, *_LEFT_OUT):
+        is_out = not is_wanted(settings, whole)
+    else:
+        is_out = verdict.role not in (Role.IDENTITY, Role.CLOCK) and is_excluded(settings, whole)
+    return Verdict(Role.IGNORED, BY_SETTING) if is_out else verdict
+
+
+def _for(path: Path, clocks: list[tuple[Path, int]]) -> tuple[int, ...]:
+    return tuple(number for scope, number in clocks if path[: len(scope)] == scope)
+
+
 class Layout:
     """Every field of the shape must have a verdict. `row` is the first row of that shape."""
 
     def __init__(self, source: Source, place: Place, shape: Shape, row: list[Any]) -> None:
-        self.source, self.place, settings = source, place, source.settings
+        self.source, self.place = source, place
         self.named: dict[Labels, Names] = {}
-        self.cells: list[Cell] = []
-        self._arrays: list[tuple[int, Path]] = []
-        for number, (path, is_array) in enumerate(paths_of(shape)):
-            whole = (*place.path, *path)
-            if not is_array:
-                verdict = verdict_on(source, place, path) or Verdict(Role.READING)
-            elif hint := closed_hint(source, whole):
-                role = Role.PRIVATE if hint is Hint.PRIVATE else Role.IGNORED
-                verdict = Verdict(role, hint.name.lower())
-            else:
-                self._arrays.append((number, path))
-                continue
-            # Labels and clocks go on working where the settings only choose among the readings.
-            unwanted = verdict.role in (Role.READING, Role.PRIVATE, *_LEFT_OUT) and not is_wanted(
-                settings, whole
-            )
-            works = verdict.role in (Role.IDENTITY, Role.CLOCK)
-            if unwanted or (not works and is_excluded(settings, whole)):
-                verdict = Verdict(Role.IGNORED, BY_SETTING)
-            self.cells.append(Cell(number, path, verdict))
-            source.resends |= whole == ("linkquality",)
-        self._readings, self._clocks = self._having(Role.READING), self._having(Role.CLOCK)
-        inside = [cell.path for cell in self._readings] + [path for _, path in self._arrays]
-        self._filled = {path[:depth] for path in inside for depth in range(len(path) + 1)}
-        self.arrays = [(n, place.inside(path), self.clocks_of(path)) for n, path in self._arrays]
-        self.labels = [
+        paths = list(enumerate(paths_of(shape)))
+        verdicts = [_verdict_in_use(source, place, *cell) for _, cell in paths]
+        # Tuples, since a fleet has a layout for each topic and an empty tuple takes no memory.
+        self.cells = tuple(
+            Cell(n, cell[0], v) for (n, cell), v in zip(paths, verdicts, strict=True) if v
+        )
+        self._arrays = tuple(
+            (n, cell[0]) for (n, cell), v in zip(paths, verdicts, strict=True) if not v
+        )
+        self._readings = self._having(Role.READING)
+        clocks = self._clocks()
+        self.arrays = tuple((n, place.inside(p), _for(p, clocks)) for n, p in self._arrays)
+        self.labels = tuple(
             (cell.number, ".".join(cell.path) or MAIN_FIELD, cell.verdict.sole)
             for cell in sorted(self._having(Role.IDENTITY), key=self._label_order)
-        ]
-        self.flags = [(cell, self._scope(cell)) for cell in self._having(Role.QUALITY)]
-        self.units = [(cell.number, self._scope(cell)) for cell in self._having(Role.UNIT)]
+        )
+        self.flags = tuple(
+            (cell, self._scope(cell), _for(cell.path, clocks))
+            for cell in self._having(Role.QUALITY)
+        )
+        self.units = tuple((cell.number, self._scope(cell)) for cell in self._having(Role.UNIT))
         self.private = bool(self._having(Role.PRIVATE))
-        self.states = [cell for cell in self.cells if cell.verdict.role not in _NO_STATE]
+        self.ignores = bool(self._having(Role.IGNORED))
+        self.states = tuple(cell for cell in self.cells if cell.verdict.role not in _NO_STATE)
         learnt = [cell for cell in self.cells if cell.verdict.why != BY_SETTING]
-        self.left_out = [
+        self.left_out = tuple(
             cell
             for cell in learnt
             if cell.verdict.role is Role.IGNORED
             or (cell.verdict.role in _LEFT_OUT and type(row[cell.number]) is not str)
-        ]
+        )
         # A number shows these to be readings after all: any number in text, a fraction in `Pin`.
-        self.hopeful = [
+        self.hopeful = tuple(
             cell
             for cell in learnt
             if cell.verdict.role is Role.TEXT
-            or source.hint((*place.path, *cell.path), {}) is Hint.PRIVATE_IF_WHOLE
-            if cell.verdict.role in (Role.TEXT, Role.PRIVATE)
-        ]
+            or (cell.verdict.role is Role.PRIVATE and cell.verdict.why == UNLESS_FRACTIONAL)
+        )
+        source.resends |= not place.path and "linkquality" in shape
         constants = {c.number: c.verdict.constant for c in learnt if c.verdict.constant is not None}
         self.watched = itemgetter(*constants) if constants else None
         self.usual = self.watched(constants) if self.watched else None
@@ -133,38 +146,37 @@ class Layout:
     def name(self, labels: Labels) -> Names:
         source, above = source_name(self.source.topic, labels), self.place.path
         hidden = any(labels_private(text) for _, text in labels)
-        by_clocks, private = defaultdict(list), False
+        by_clocks, private, clocks = defaultdict(list), False, self._clocks()
         for number, path, verdict in self._readings:
             is_value = len(self._readings) == 1 or plain(("", *path)[-1]) in VALUE_KEYS
             if hidden and is_value and verdict.why != BY_SETTING:
                 private = True
                 continue
             series = series_name(source, (*above, *path))
-            by_clocks[self.clocks_of(path)].append((number, series))
+            by_clocks[_for(path, clocks)].append((number, series))
             dotted = ".".join((*above, *path)) or MAIN_FIELD
             if joint := [group for group in self.source.settings.joint or () if dotted in group]:
                 self.source.axes[series] = [_axis(source, group, dotted) for group in joint]
         left_out = series_name(source, (*above, *self.left_out[0].path)) if self.left_out else ""
         return Names(source, list(by_clocks.items()), private, left_out)
 
-    def clocks_of(self, path: Path) -> tuple[int, ...]:
-        """The cells that may time a field, best first: those nearest to it, then by their names."""
-        found, settings = [], self.source.settings
-        for cell in self._clocks if settings.clock != "arrival" else ():
-            scope, given = cell.path[:-1], settings.time and cell.verdict.why == BY_SETTING
-            if not given and (settings.time or not cell.path):
+    def _clocks(self) -> list[tuple[Path, int]]:
+        """The object that each clock times, and its cell: the innermost first, then by name."""
+        found, settings, filled = [], self.source.settings, self._filled()
+        for number, path, verdict in self._having(Role.CLOCK):
+            given = settings.time and verdict.why == BY_SETTING
+            if settings.clock == "arrival" or (not given and (settings.time or not path)):
                 continue
             # A header's clock, or any with nothing to time beside it, is that of the object around.
-            while scope and (given or plain(scope[-1]) in HEADERS or scope not in self._filled):
+            scope, rank = path[:-1], clock_rank(("", *path)[-1])
+            while scope and (given or plain(scope[-1]) in HEADERS or scope not in filled):
                 scope = scope[:-1]
-            if path[: len(scope)] == scope:
-                rank = clock_rank(("", *cell.path)[-1])
-                found.append((-len(scope), len(cell.path), rank is None, rank or 0, cell.number))
-        return tuple(entry[-1] for entry in sorted(found))
+            found.append((-len(scope), len(path), rank is None, rank or 0, scope, number))
+        return [(scope, number) for *_, scope, number in sorted(found)]
 
     def absent(self, source: str) -> list[str]:
         """The series of readings that a bad row has left out, or has replaced by an object."""
-        prefix, here = self.place.prefix, [cell.path for cell in self._readings]
+        prefix, here, filled = self.place.prefix, {c.path for c in self._readings}, self._filled()
         paths = [
             tuple(map(unquote, key.removeprefix(prefix).split(".")))
             for key, verdict in self.source.learnt.verdicts.items()
@@ -175,11 +187,16 @@ class Layout:
             series_name(source, (*self.place.path, *path))
             for path in paths
             if path not in here
-            if path[:-1] not in self._filled or path in self._filled
+            if path[:-1] not in filled or path in filled
         ]
 
-    def _having(self, role: Role) -> list[Cell]:
-        return [cell for cell in self.cells if cell.verdict.role is role]
+    def _having(self, role: Role) -> tuple[Cell, ...]:
+        return tuple(cell for cell in self.cells if cell.verdict.role is role)
+
+    def _filled(self) -> set[Path]:
+        """The objects that have a reading or an array inside them."""
+        inside = [cell.path for cell in self._readings] + [path for _, path in self._arrays]
+        return {path[:depth] for path in inside for depth in range(len(path) + 1)}
 
     def _scope(self, cell: Cell) -> tuple[str, ...]:
         """The fields that a flag or a unit is for, as the starts of their names and a dot."""

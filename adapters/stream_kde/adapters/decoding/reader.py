@@ -163,9 +163,9 @@ class Reader:
             self.notes.append(("not_a_reading", names.left_out, len(layout.left_out)))
         for number, scope in layout.units:
             self._convert(start, scope, cells[number])
-        for flag, scope in layout.flags:
+        for flag, scope, clocks in layout.flags:
             if is_bad(flag.verdict, cells[flag.number]):
-                stamp = self._stamp(source, layout.clocks_of(flag.path), cells, time)
+                stamp = self._stamp(source, clocks, cells, time)
                 absent = [name for name in layout.absent(names.source) if _covers(scope, name)]
                 found[start:] = [
                     (series, math.nan if _covers(scope, series) else value, at)
@@ -233,7 +233,9 @@ class Reader:
             if is_word and not source.settings.booleans:
                 continue
             value = source.number(raw)
-            if value % 1 > 0 or (value == value and verdict.role is Role.TEXT):
+            # Among hexadecimal codes, a long one is now and then all digits.
+            is_number = value == value and not (type(raw) is str and raw[6:])
+            if value % 1 > 0 or (is_number and verdict.role is Role.TEXT):
                 source.learnt.verdicts[place.key(path)], found = Verdict(Role.READING), True
                 place.layouts.clear()
             elif verdict.role is Role.TEXT and resembles_number(raw):

@@ -1,6 +1,7 @@
 """A topic as the decoder knows it: its settings, and what its messages have shown."""
 
 import math
+from collections.abc import Collection
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -27,7 +28,7 @@ class Learnt(msgspec.Struct, omit_defaults=True):
     """What a topic's messages have shown, and where its study stands. It is saved."""
 
     verdicts: dict[str, Verdict] = {}  # by `Place.key`
-    # Payloads and arrival times, unless a field is private: then they are kept in memory alone.
+    # Payloads and arrival times. Those with a private or ignored field are kept in memory alone.
     sample: list[tuple[bytes, float]] = []
     whole: bool = False  # The sample holds every message that the topic's series were made from.
     examined: bool = False  # A sample has been completed.
@@ -71,7 +72,7 @@ class Source:
         self.sample, self.sample_bytes = learnt.sample, 0
         # Its format states the labels; or those and the fields, each of which is a measurement.
         self.states_labels = self.states_fields = self.address is not None
-        self.named: set[str] | None = None
+        self.named: Collection[str] | None = None
         """The `@label` keys and `.fields` in the names of the series that it had when opened."""
         self.surprised = False
         """Whether a field that had been constant has changed since the last review."""
@@ -99,4 +100,4 @@ class Source:
 
     def lay_out_again(self) -> None:
         """Drop all that was derived from the verdicts."""
-        self.top = Place()
+        self.top.layouts.clear()

@@ -76,8 +76,8 @@ class Study:
             source.lay_out_again()
         if source.named is None:
             series = [] if learnt.whole else self._known(source.topic)
-            source.named = {f"@{key}" for name in series for key, _ in labels_of(name)}
-            source.named.update(f".{fields_of(name)}" for name in series)
+            labels = {f"@{key}" for name in series for key, _ in labels_of(name)}
+            source.named = labels | {f".{fields_of(name)}" for name in series} or ()
             learnt.whole |= not (series or learnt.verdicts)
         stands = partial(_earlier, source)
         new = [
@@ -90,8 +90,6 @@ class Study:
             first_item = f".{key.replace('[].', '.').lstrip('.')}".replace(POSITION, "0.")
             if key.endswith(POSITION) and any(n.startswith(first_item) for n in source.named):
                 verdict.role = Role.IDENTITY
-            if verdict.role is Role.PRIVATE:
-                learnt.sample = []
             learnt.verdicts[key] = verdict
         is_calm = all(map(_is_calm, new))
         if (learnt.whole or not is_calm) and not learnt.studying and not source.address:
@@ -210,6 +208,7 @@ def _effect(verdict: Verdict) -> tuple[Any, ...]:
     return verdict.role, verdict.of, verdict.codes, verdict.bad
 
 
+@np.errstate(all="ignore")
 def _screened(series: str, seen: Floats, values: Floats) -> tuple[Any, list[int]]:
     """The circle and the fault codes of a series' values, if it began by looking at `seen`."""
     seen, values = seen[np.isfinite(seen)], values[np.isfinite(values)]

@@ -19,6 +19,7 @@ from stream_kde.adapters.decoding.scalars import is_gap, is_identifier, to_numbe
 from stream_kde.adapters.decoding.units import measured_in, shared_by
 from stream_kde.adapters.decoding.vocabulary import Hint
 
+UNLESS_FRACTIONAL = "it is named as a secret, and has had no fraction"
 _NAMED_COUNTERS = (Hint.COUNTER, Hint.CLOCK)
 _NAMED_IDENTIFIERS = (Hint.IDENTIFIER, Hint.DEVICE_NUMBER, Hint.VERSION)
 _UNIT = re.compile(r"(?:(?:deg )?[^\d\s]{1,10}[23]?(?:/\S{1,4})?)?")
@@ -34,6 +35,7 @@ class Findings(NamedTuple):
     wants_more: bool  # Whether a field may be the identity of a fleet too large for this sample.
 
 
+@np.errstate(all="ignore")  # Numbers near 1e308 overflow, and show nothing.
 def classify(
     columns: Sequence[Column],
     rows: Rows,
@@ -96,13 +98,19 @@ def classify(
     return Findings(verdicts, rows, any(map(identity.needs_more_rows, undecided)))
 
 
+def left_out_by(hint: Hint) -> Verdict:
+    """The verdict on a field whose name alone keeps it out."""
+    if hint is Hint.RADIO:
+        return Verdict(Role.IGNORED, "the network's report on the radio link")
+    why = "it is named as a secret or a place" if hint is Hint.PRIVATE else UNLESS_FRACTIONAL
+    return Verdict(Role.PRIVATE, why)
+
+
 def _suggested(column: Column) -> Verdict:
     """The role that a field's name and its kind of value suggest."""
     hint = column.hint
-    if hint is Hint.PRIVATE or (hint is Hint.PRIVATE_IF_WHOLE and column.whole):
-        return Verdict(Role.PRIVATE, "it is named as a secret or a place")
-    if hint is Hint.RADIO:
-        return Verdict(Role.IGNORED, "the network's report on the radio link")
+    if hint in (Hint.PRIVATE, Hint.RADIO) or (hint is Hint.PRIVATE_IF_WHOLE and column.whole):
+        return left_out_by(hint)
     if not column.is_numeric:
         if any(map(identity.holds_coordinates, column.levels[:3])):
             return Verdict(Role.PRIVATE, "it holds coordinates")
