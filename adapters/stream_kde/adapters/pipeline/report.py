@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 PROBABILITIES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 CURVE_POINTS = 200
 GRID_POINTS = {2: 32, 3: 12}  # along each axis
+_DEAD = ["The sensor is dead: it has sent nothing but fault codes."]
 _POWERS = np.array([float(10**k) for k in range(309)])
 
 Gamma = float | Literal["inf"]
@@ -169,6 +170,11 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def topic(self) -> str:
         return report_topic(self.series)
 
+    @property
+    def action(self) -> str:
+        """What to do, in a word or two for a list."""
+        return "dead sensor" if self.summary == _DEAD else words.action(self.advice)
+
     def to_json(self) -> bytes:
         """Strict JSON on one line."""
         return msgspec.json.encode(self)
@@ -207,6 +213,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
         delta_star, spacing = _finite(estimate.delta_star), _finite(estimate.spacing)
         interval = estimate.delta_range
         summed = estimate.start is not None  # a counter has no rate before its second reading
+        is_dead = not estimate.readings and "fault_code" in self.skipped
         report = Report(
             series=self.series,
             unit=self.unit,
@@ -235,7 +242,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
             spacing=spacing,
             delta_star=delta_star,
             delta_range=None if interval is None else (_finite(interval[0]), _finite(interval[1])),
-            summary=words.advised(estimate.advice, self.unit),
+            summary=list(_DEAD) if is_dead else words.advised(estimate.advice, self.unit),
             advice=estimate.advice,
             saving=estimate.advice.saving,
             r_star=None if estimate.r_star is None else int(estimate.r_star),

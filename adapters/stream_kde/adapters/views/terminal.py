@@ -109,7 +109,7 @@ def _row(report: Report, under: str, *, drawn: bool) -> dict[str, Text]:
     bars = sketch(sentences.marginals(report)[0], _SKETCH_WIDTH, 1, BARS)[0] if drawn else []
     return {
         "series": Text(printable(readable(report.series).removeprefix(under))),
-        "advice": Text(words.action(report.advice), style),
+        "advice": Text(report.action, style),
         "saving": Text(words.saving(report.advice), style),
         "now every": Text(duration(report.spacing) if report.spacing else "-"),
         "δ*": Text(words.knee(report.status, report.delta_star)),

@@ -110,7 +110,7 @@ def _short(x: list[float]) -> list[float]:
 def _figures(report: Report) -> list[tuple[str, str]]:
     return [
         ("now", f"every {duration(report.spacing)}" if report.spacing else "-"),
-        ("advice", words.action(report.advice)),
+        ("advice", report.action),
         ("saving", words.saving(report.advice)),
         ("δ*, the paper's figure", words.knee(report.status, report.delta_star)),
     ]

@@ -66,7 +66,7 @@ def row_of(report: Report) -> Row:
     ]
     return msgspec.structs.replace(
         unreported(report.series),
-        action=words.action(advice),
+        action=report.action,
         figures=(
             words.saving(advice),
             duration(spacing) if spacing else "-",
