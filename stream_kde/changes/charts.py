@@ -73,18 +73,18 @@ def add(chart: Record, number: float, seconds: float, sums: Floats) -> None:
 
 
 @compiled
-def test(chart: Record, length: int, scores: int, evidence: float, doubt: float) -> int:
+def test(chart: Record, length: int, evidence: float, doubt: float) -> int:
     """Close the open block, and return the contrast that shows a change, or -1.
 
-    A steady series is tested on its first `scores` scores, and a change needs the normal score
-    `evidence`. Any series is tested for a larger change of level, with `doubt` added to the margin.
+    In a steady series, a change needs the normal score `evidence`. Any series is also tested for a
+    larger change of level, with `doubt` added to the margin, unless that is infinite.
     """
     _close(chart)
     _learn(chart)
     deviation = chart["baselines"][SPREAD] / MEAN_DISTANCE
     if chart["squares"][LEVEL] <= chart["learnt"][LEVEL] * (_STEADY * deviation) ** 2:
         same_level = abs(_contrast(chart, LEVEL, _KEPT)) <= _SAME_LEVEL * deviation
-        for score in range(scores if same_level else 1):
+        for score in range(SCORES if same_level else 1):
             needed = evidence + _MORE_EVIDENCE * (score != LEVEL)
             if _has_changed(chart, score, unit_of(score, deviation), _IF_STEADY, _MARGIN, needed):
                 return score

@@ -56,6 +56,7 @@ class Incidents(msgspec.Struct):
     def new(cls, *, timed: bool = True) -> Self:
         tracks, spells = np.zeros(1, tracking.TRACK), np.zeros(2, tracking.SPELL)
         blocks = np.zeros(charts.LENGTHS, charts.CHART)
+        tracks["timed"] = timed
         tracks["evidence"] = _ALERT_EVIDENCE if timed else _MODEL_EVIDENCE
         tracks["lows"] = tracks["due"] = math.inf
         tracks["highs"] = tracks["time"] = spells["back"] = blocks["number"] = -math.inf

@@ -18,7 +18,8 @@ _MARGIN = 4.0  # lets two messages in a row be lost
 LEAST_PATIENCE = 10.0  # seconds: a shorter silence says more of the network than of the sensor
 _NOTABLE = LEAST_PATIENCE / _MARGIN
 # Arrivals within one second count once, since a burst says nothing of the time until the next.
-_LEAST_ARRIVALS = 8
+# A few silences may all be short by chance, so the habit counts double until there are enough.
+_LEAST_ARRIVALS, _ENOUGH_ARRIVALS = 8, 32
 _WEEKS = 4
 
 
@@ -36,12 +37,14 @@ class Pulse(msgspec.Struct, array_like=True, gc=False):
         """The seconds of silence after which it is overdue."""
         if self.max_hold:
             return self.max_hold
-        known = self.arrivals >= _LEAST_ARRIVALS
-        return _MARGIN * max(self.habit, _NOTABLE) if known else math.inf
+        if self.arrivals < _LEAST_ARRIVALS:
+            return math.inf
+        habit = self.habit if self.arrivals >= _ENOUGH_ARRIVALS else 2 * self.habit
+        return max(_MARGIN * habit, LEAST_PATIENCE)
 
     def hear(self, time: float, silence: float) -> None:
         """Note an arrival, and the silence that is to be learnt from it."""
-        if self.arrivals < _LEAST_ARRIVALS and time // 1 > self.heard:
+        if self.arrivals < _ENOUGH_ARRIVALS and time // 1 > self.heard:
             self.arrivals += 1
         self.heard, self.silent = time, False
         if _NOTABLE < silence < math.inf:
@@ -49,9 +52,9 @@ class Pulse(msgspec.Struct, array_like=True, gc=False):
 
     def hear_many(self, times: Floats) -> None:
         """As `hear` would one by one, with the silences between them."""
-        if self.arrivals < _LEAST_ARRIVALS:
+        if self.arrivals < _ENOUGH_ARRIVALS:
             seconds = np.diff(np.floor(times), prepend=np.floor(self.heard))
-            self.arrivals = min(self.arrivals + int(np.sum(seconds > 0)), _LEAST_ARRIVALS)
+            self.arrivals = min(self.arrivals + int(np.sum(seconds > 0)), _ENOUGH_ARRIVALS)
         silences, self.heard = np.diff(times, prepend=self.heard), float(times[-1])
         if not (notable := silences > _NOTABLE).all():
             times, silences = times[notable], silences[notable]

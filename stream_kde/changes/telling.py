@@ -37,7 +37,7 @@ def _sentence(event: Event, unit: str) -> str:
         case Limit():
             bound, over = f"the limit of {event.limit:.10g}{unit}", "Back within limits"
         case Anomaly():
-            bound, over = "the usual range", "The excursion is over"
+            bound, over = "the usual range", "No longer an anomaly"
     size, reached = (value(x, abs(event.size)) + unit for x in (abs(event.size), event.value))
     furthest = f"{reached}, which is {size} {'above' if event.size > 0 else 'below'} {bound}."
     return f"Reached {furthest}" if event.active else f"{over}. It reached {furthest}"

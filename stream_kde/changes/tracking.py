@@ -46,7 +46,8 @@ _PRESENT = [
     ("still", "f8"),  # seconds observed at the latest value,
     ("repeats", "f8"),  # the readings since it came,
     ("moved", "f8"),  # and when it came
-    # The slice is the open block of the shortest length that suits the spacing.
+    # Readings are summed in a slice: the open block of the shortest length that suits their
+    # spacing. When it ends, it is added to the charts of that length and all longer ones.
     ("length", "i8"),
     ("slice_end", "f8"),
     ("seconds", "f8"),
@@ -68,8 +69,10 @@ _HABITS = [
 ]
 _FLAGS = [
     ("counter", "?"),
+    ("timed", "?"),  # whether times are seconds; if not, nothing is stuck
     ("holding", "?"),  # whether the latest value counts towards the charts
-    ("stuck", "?"),
+    ("frozen", "?"),  # whether it has stood still for longer than is its habit,
+    ("stuck", "?"),  # and for long enough to tell
 ]
 TRACK = np.dtype([*_SETTINGS, *_PRESENT, *_HABITS, *_FLAGS])
 
@@ -103,7 +106,7 @@ _LULL_MARGIN, _LONGEST_WAIT = 4.0, 6 * HOUR
 # An excursion becomes a change after an hour or a quarter of the record, and three readings. If it
 # was not told as an anomaly, more readings will do in place of the time.
 _LASTING, _LASTING_SHARE, _LASTING_READINGS, _LASTING_UNTOLD = HOUR, 0.25, 3, 32
-_FEW = 30.0  # the range's margin is doubled while the record is worth this number squared
+_FEW = 30.0  # for a record worth N readings, the usual range's margin is 1 + _FEW/√N times as wide
 
 
 @compiled
@@ -143,7 +146,7 @@ def follow(
             if track["turn"]:
                 value -= track["turn"] * np.rint((value - track["centre"]) / track["turn"])
             news |= _watch_range(track, excursion, value, time)
-            track["level"], track["holding"] = value, not (excursion["open"] or track["stuck"])
+            track["level"], track["holding"] = value, not (excursion["open"] or track["frozen"])
         if news:
             return row + 1, news
     return times.size, 0
@@ -233,15 +236,13 @@ def _pass_slices(track: Record, blocks: Records, start: float, end: float) -> bo
 def _close_slice(track: Record, blocks: Records) -> bool:
     seconds, sums, found = track["seconds"], track["sums"], False
     number = track["slice_end"] / WIDTHS[track["length"]]  # of the next block
-    # A value that stands still has no spread, which is for `stuck` to tell.
-    scores = 1 if track["repeats"] >= _LEAST_REPEATS else SCORES
     age = track["time"] - track["start"]
     for length in range(track["length"], LENGTHS):
         charts.add(blocks[length], np.ceil(number) - 1, seconds, sums)
         if number == np.floor(number):
             known = age >= YOUTH and WIDTHS[length] >= _SLOW_BLOCK
             doubt = _DOUBT_AT_FIRST * YOUTH / age if known else math.inf
-            which = charts.test(blocks[length], length, scores, track["evidence"], doubt)
+            which = charts.test(blocks[length], length, track["evidence"], doubt)
             if which >= 0 and not found:
                 track["alarm"][0], track["alarm"][1], found = length, which, True
         number /= 2
@@ -281,7 +282,8 @@ def _watch_stillness(track: Record, value: float, time: float, hold: float) -> i
         if not stuck:
             track["stills"][0] = max(track["stills"][0], track["still"])
         track["travel"] += (value - track["value"]) ** 2
-        track["value"], track["moved"], track["stuck"] = value, time, False
+        track["value"], track["moved"] = value, time
+        track["frozen"] = track["stuck"] = False
         track["still"] = track["repeats"] = 0
         track["moves"] += 1
         return STILLNESS if stuck else 0
@@ -289,9 +291,11 @@ def _watch_stillness(track: Record, value: float, time: float, hold: float) -> i
     if track["stuck"] or track["repeats"] < _LEAST_REPEATS or track["moves"] < ENOUGH:
         return 0
     habit = max(track["stills"][0], track["stills"][1])
-    # A young series that rests at an end of its range, as a lamp does, may do so every night.
+    track["frozen"] = track["timed"] and track["still"] > habit
+    # A young series has not shown its longest standstills, so the margin is wider. One that rests
+    # at an end of its range, as a lamp does, may do so every night.
     youth = YOUTH / max(track["moved"] - track["start"], 1.0)
-    if youth > 1 and not track["usual"][0] < value < track["usual"][1]:
+    if not track["frozen"] or (youth > 1 and not track["usual"][0] < value < track["usual"][1]):
         return 0
     track["stuck"] = track["still"] > max(_STILL_MARGIN * habit * max(youth, 1), _LEAST_STILL)
     return STILLNESS if track["stuck"] else 0

@@ -7,7 +7,8 @@ from stream_kde.history.calendar import DAY, HOUR, WEEK
 from stream_kde.migrations.decoder_state import migrate_decoder
 from stream_kde.state import decode, encode
 
-_ARRIVALS, _HABITS_IN_PATIENCE = 8, 4  # as version 2 counted them
+_HABITS_IN_PATIENCE = 4  # in version 2
+_ARRIVALS = 1000  # more than any `Pulse` needs to trust its habit
 
 
 def migrate_series(saved: dict[str, Any], version: int) -> dict[str, Any]:

@@ -123,9 +123,17 @@ def test_no_sensor_is_overdue_before_its_interval_after_a_backlog(stamped):
     assert events == []
 
 
+def test_sensors_that_send_at_random_are_not_overdue_while_they_are_new():
+    (pipeline, events), random = watched(), np.random.default_rng(0)
+    for name in map(str, range(200)):
+        pipeline.silences.enrol(name, None, None)
+        pipeline.silences.hear_rows(name, START + random.exponential(60, 100).cumsum())
+    assert sum(event.active for event in events) <= 2
+
+
 def test_a_sensor_that_was_told_to_slow_down_is_given_the_time():
     pipeline, events = watched()
-    pipeline.extend("pump", np.ones(20), START + np.arange(20))
+    pipeline.extend("pump", np.ones(40), START + np.arange(40))
     pipeline.silences.expect("pump", 600)
     pipeline.advance(START + 2_000)
     assert events == []

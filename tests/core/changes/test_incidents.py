@@ -228,10 +228,11 @@ def test_a_value_that_hovers_at_its_limit_does_not_chatter(step):
 
 def test_a_frozen_value_is_stuck_until_it_moves():
     values = noise(3_000)
-    values[2_000:2_500] = 0.1
-    begun, ended = events(values)
-    assert (type(begun), begun.value, begun.time) == (Stuck, 0.1, 2_000 * 60)
-    assert (begun.size < HOUR / 2, ended.active, ended.size) == (True, False, 500 * 60)
+    values[2_000:2_500] = 2.5
+    begun, ended = events(values, step=10)
+    assert (type(begun), begun.value, begun.time) == (Stuck, 2.5, 20_000)
+    assert (600 < begun.size < HOUR / 2, ended.active, ended.size) == (True, False, 5_000)
+    assert for_a_model(values) != []
 
 
 def test_a_nightly_rest_is_not_stuck_but_two_days_of_it_are():

@@ -30,11 +30,14 @@ _MEANINGS = {
 }
 
 
+_Sizes = dict[tuple[str, str], float]  # of the open incidents, by kind and severity
+
+
 class _Latest(msgspec.Struct, frozen=True):
     heard: float
     quantiles: dict[str, float | None]
     figures: dict[str, float | None]
-    incidents: dict[tuple[str, str], float] = {}  # the size, by kind and severity
+    incidents: _Sizes = {}
 
 
 class Gauges(Listener, Collector):
@@ -71,7 +74,7 @@ class Gauges(Listener, Collector):
                 "watched": float(report.watched),
             }
             own = (each for each in report.incidents if not isinstance(each, Silence))
-            incidents = {(kind_of(each), each.severity): each.size for each in own}
+            incidents: _Sizes = {(kind_of(each), each.severity): each.size for each in own}
             quantiles = report.quantiles if report.dimensions == 1 else {}
             self._latest[report.series] = _Latest(report.heard, quantiles, figures, incidents)
         return ()
