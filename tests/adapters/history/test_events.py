@@ -269,6 +269,15 @@ def test_replay_prints_the_events_before_the_reports(recording):
     assert sum("change, info: The level went" in x for x in replayed(recording, "--events")) == 1
 
 
+def test_replay_prints_a_table_s_silence_once_for_all_its_columns(tmp_path):
+    values, times = eventful()
+    table, path = np.column_stack([times, values, -values]), tmp_path / "pump.csv"
+    np.savetxt(path, table, "%.3f", ",", header="time,flow,head", comments="")
+    lines = map(json.loads, replayed(path, "--events", "--json"))
+    told = [(each["series"], each["count"]) for each in lines if each.get("event") == "silence"]
+    assert told == [("pump", 2)] * 2
+
+
 async def test_watch_reports_on_a_recording_as_replay_does(recording):
     expected = await asyncio.to_thread(replayed, recording, "--json", "--every", 500)
     async with watch(readings(recording), every=500) as reports:

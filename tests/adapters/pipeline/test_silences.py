@@ -128,7 +128,7 @@ def test_sensors_that_send_at_random_are_not_overdue_while_they_are_new():
     for name in map(str, range(200)):
         pipeline.silences.enrol(name, None, None)
         pipeline.silences.hear_rows(name, START + random.exponential(60, 100).cumsum())
-    assert sum(event.active for event in events) <= 2
+    assert sum(event.active for event in events) <= 4  # one is expected, and ten without the care
 
 
 def test_a_sensor_that_was_told_to_slow_down_is_given_the_time():

@@ -110,8 +110,19 @@ def test_a_ramp_over_a_day_is_told():
     assert 15 < raised(values)[0].noticed / DAY < 16.5
 
 
+@pytest.mark.parametrize(("size", "severity"), [(1.3, "info"), (4, "warning")])
+def test_a_change_s_severity_goes_by_its_size(size, severity):
+    (change,) = raised(noise(9_000) + np.repeat([0, size], [8_000, 1_000]))
+    assert change.severity == severity
+
+
 def test_a_change_too_small_to_matter_is_not_told():
     assert raised(noise(200_000) + np.repeat([0, 0.3], 100_000), step=1) == []
+
+
+def test_a_step_that_is_small_beside_the_drift_is_not_told():
+    time = days(30)
+    assert raised(np.sin(time) + 0.5 * (time > 25) + 0.01 * noise(time.size)) == []
 
 
 def test_a_change_that_did_not_last_is_not_told():

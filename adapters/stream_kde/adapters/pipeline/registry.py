@@ -141,6 +141,7 @@ class Registry:
         incidents = alerts.incidents if alerts else []
         if pulse.silent:
             overdue = Overdue(pulse.heard, max(self._now - pulse.heard, pulse.patience))
+        if pulse.silent and alerts:
             incidents += (aged(each, self._now) for each in self.silences.covering(name))
         return msgspec.structs.replace(
             series.snapshot(),
