@@ -122,14 +122,16 @@ def _estimate(
         # Without its estimate, which only the page needs, a report is a twentieth of the size.
         reports = (each if page else replace(each) for each in last_reports(pipeline, recording))
         found = {report.series: (report, list["Event"]()) for report in reports}
-        for event in events:
-            if event.series in found:
-                found[event.series][1].append(event)
+        # A silence of several series bears no series' name, and travels with the first.
+        for event in events if found else ():
+            found.get(event.series, next(iter(found.values())))[1].append(event)
         if isinstance(pipeline, TracingPipeline):
             traced.append(pipeline)
         return found
 
-    kind, in_turn = TracingPipeline if page else Pipeline, bool(page or speed or every)
+    # Devices that go quiet together are one event, so one pipeline must see them all.
+    in_turn = bool(page or speed or every or recordings[0].settings.events.enabled)
+    kind = TracingPipeline if page else Pipeline
     with nullcontext() if every else progress_shown():
         found, skipped, troubles = answers(recordings, job, kind, in_turn=in_turn)
     tell_losses(skipped)
@@ -139,7 +141,11 @@ def _estimate(
     reports = [renamed(report, name) for name, (report, _) in found.items()]
     if page:
         _write_page(page, reports, recordings, traced, skipped)
-    events = [replace(event, series=name) for name, (_, own) in found.items() for event in own]
+    events = [
+        replace(event, series=name) if event.series == report.series else event
+        for name, (report, own) in found.items()
+        for event in own
+    ]
     show_now(reports if as_json else [], events=events)
     if not as_json:
         from stream_kde.adapters.views.terminal import show
