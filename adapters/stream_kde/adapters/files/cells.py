@@ -60,7 +60,7 @@ def kind_of(cell: str) -> Kind:
     cell = signed(cell)
     if not cell or NUMBER.fullmatch(cell):
         return Kind.NUMBER if cell else Kind.BLANK
-    if not re.search(r"\d[-/.:\w ]+\d", cell):
+    if not re.search(r"\d\D{1,12}\d|\d{8}", cell):
         return Kind.TEXT
     return (
         kind if (kind := _kind_of_time(cell)) is not Kind.TEXT else _kind_of_time(respelled(cell))

@@ -88,12 +88,13 @@ def clocks_side_by_side(sample: Sample, first: Names) -> list[Names]:
 
 def clock_kind(name: str, sample: Sample) -> Kind:
     """A column's kind, knowing that `20240131` may be a date and `18.00.00` a time."""
-    kind, place = sample.kinds[name], sample.names.index(name)
+    kind = sample.kinds[name]
     if kind is Kind.NUMBER:
         if _all_match(name, COMPACT + r"([01]\d|2[0-4])([0-5]\d([0-5]\d(\.\d+)?)?)?", sample):
             return Kind.MOMENT
         short = "date" in name.lower() and _all_match(name, SHORT_DATE, sample)
         return Kind.DATE if short or _all_match(name, COMPACT, sample) else kind
+    place = sample.names.index(name)
     after_date = place and sample.kinds[sample.names[place - 1]] is Kind.DATE
     dotted = after_date and _all_match(name, r"[0-2]?\d(\.[0-5]\d){2}", sample)
     return Kind.TIME_OF_DAY if dotted else kind
