@@ -435,6 +435,11 @@ def test_esphome_gets_its_heartbeat_and_its_deadband_under_or(table):
     ]
 
 
+def test_a_constant_gets_the_tolerance_that_is_given_for_it(table):
+    flags = "--for", "esphome", "--way", "deadband", "--tolerance", "setpoint=0.75"
+    assert pasted(table, *flags)[-1] == "      - delta: 0.75"
+
+
 def test_zigbee2mqtt_gets_raw_units_and_a_name_that_stays_text(table):
     name = "it's; $(up)/stairs"
     flags = "--for", "zigbee2mqtt", "--way", "deadband", "--tolerance", "temp*=0.29"

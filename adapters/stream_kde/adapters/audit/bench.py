@@ -71,7 +71,6 @@ class Bench:
     def __init__(
         self, fields: Mapping[str, Field], period: float, spacing: float, scale: float, spool: Spool
     ) -> None:
-        fields = {name: field for name, field in fields.items() if field.advice.readings}
         self._fields = {
             name + f"[{axis}]" * (field.axes > 1): field
             for name, field in fields.items()
@@ -85,6 +84,7 @@ class Bench:
         for last in rest:
             self._places.append(spool.put(last))
         self.seconds = float(last.times[-2] - self._first.times[0])
+        self.is_long = bool(self._places)  # so that a process for each way is worth starting
 
     def interval(self, candidates: list[float], messages: int) -> tuple[float | None, Way]:
         """The longest that keeps the totals and the distribution, or else why none does."""

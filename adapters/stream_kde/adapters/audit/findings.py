@@ -1,6 +1,7 @@
 """Puts a question to each series and device of a recording, or of the service's saved state."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -21,6 +22,7 @@ from stream_kde.adapters.names import fields_of, selects, source_of
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Traffic
 from stream_kde.adapters.runtime.compiling import compiling_explained
+from stream_kde.adapters.settings import TopicSettings
 from stream_kde.adapters.settings.control import TASMOTA_RANGE
 from stream_kde.adapters.storage.recovery import saved_pipeline
 from stream_kde.adapters.storage.store import StoreError
@@ -99,12 +101,16 @@ def _device(
             advice = Advice(reason=plan.reason, readings=advice.readings)
         if track and question.trial:
             plan = replace(plan, trial=try_plan_on(track.held(estimator), plan, estimate.settings))
-        answers[name], fields[name] = (advice, plan), _field(name, estimate, pipeline, question)
+        answers[name], read = (advice, plan), None
         if track and question.is_audit:
             # The rows are audited as they were sent: all of them, and a counter's as counts.
             advice = replace(advice, readings=estimate.readings)
-            fields[name] = fields[name]._replace(read=partial(track.held, estimator, rates=False))
-        fields[name] = fields[name]._replace(advice=advice)
+            read = partial(track.held, estimator, rates=False)
+        given = pipeline.settings.for_series(name)
+        column, spacing = _column(estimate, given, question.tolerance(name)), estimate.spacing or 0
+        fields[name] = Field(advice, spacing, column, estimate.dimensions, read, given.heartbeat)
+        if question.system == "tasmota":
+            fields[name] = _on_tasmota(name, fields[name])
 
     def decided(own: Mapping[str, Field]) -> Decision:
         traffic = {name: each for name in own if (each := traffic_of(name, sent) or in_file)}
@@ -123,24 +129,18 @@ def _device(
     return found
 
 
-def _field(name: str, estimate: "Estimate", pipeline: Pipeline, question: Question) -> Field:
-    given, circle = pipeline.settings.for_series(name), estimate.settings.circular
-    column = Column(
-        error=estimate.advice.error,
-        turn=circle[1] - circle[0] if circle else math.inf,
-        spec=None if given.counter else given.spec,  # a counter's limits are those of its rate
-        tolerance=question.tolerance(name)
-        or (_ANY_CHANGE if given.tolerance == 0 else given.tolerance),
-    )
-    field = Field(estimate.advice, estimate.spacing or 0.0, column, estimate.dimensions)
-    field = field._replace(heartbeat=given.heartbeat)
-    if question.system != "tasmota":
-        return field
-    # Tasmota sends on a change of active power alone.
-    is_power = (fields_of(name) or name).lower().replace("/", ".").rpartition(".")[2] == "power"
-    return field._replace(
-        heartbeat=min(field.heartbeat or math.inf, TASMOTA_RANGE[1]), triggers=is_power
-    )
+def _column(estimate: "Estimate", given: TopicSettings, tolerance: float | None) -> Column:
+    low, high = estimate.settings.circular or (0, math.inf)
+    spec = None if given.counter else given.spec  # a counter's limits are those of its rate
+    tolerance = tolerance or (_ANY_CHANGE if given.tolerance == 0 else given.tolerance)
+    return Column(estimate.advice.error, high - low, spec, tolerance)
+
+
+def _on_tasmota(name: str, field: Field) -> Field:
+    """Tasmota reports at least once an hour, and on a change of active power alone."""
+    is_power = re.split("[./]", name)[-1].lower() == "power"
+    heartbeat = min(field.heartbeat or math.inf, TASMOTA_RANGE[1])
+    return field._replace(heartbeat=heartbeat, triggers=is_power)
 
 
 def _answer(estimate: "Estimate", question: Question) -> Plan:

@@ -5,11 +5,14 @@ peak, the distribution of nine periods in ten, and every crossing of the spec. T
 way is recommended, unless another sends far fewer messages.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import call
+from typing import Any, NamedTuple
 
 from stream_kde.adapters.audit.bench import Bench, Field, Way
 from stream_kde.adapters.audit.totals import Device
+from stream_kde.adapters.files.cores import on_cores
 from stream_kde.adapters.files.spool import Spool
 from stream_kde.plans.advice import LEAST_SAVING, ROUND_INTERVALS
 from stream_kde.plans.tracker import PACED
@@ -93,7 +96,13 @@ class Decision(NamedTuple):
 def decide(device: Device, fields: Mapping[str, Field]) -> Decision:
     busiest = max(fields.values(), key=lambda field: field.advice.readings)
     readings, mean = busiest.advice.readings, busiest.advice.mean_spacing
-    moving = {name: each for name, each in fields.items() if each.advice.kind != "constant"}
+    fields = {name: each for name, each in fields.items() if each.advice.readings}
+    # Constants cost time and lose nothing, so they are tried only if they have a tolerance.
+    moving = {
+        name: each
+        for name, each in fields.items()
+        if each.advice.kind != "constant" or each.column.tolerance
+    }
     leading = max(moving.values(), key=lambda field: field.advice.readings, default=busiest)
     period = leading.advice.period
     slowest = device.interval or 0.0
@@ -106,17 +115,21 @@ def decide(device: Device, fields: Mapping[str, Field]) -> Decision:
         kept = round(device.kept * slowest / candidates[-1])
         return untried._replace(interval=candidates[-1], ways={"interval": Way(kept)})
 
-    # Constants cost time and lose nothing, so they are left out unless they alone fill messages.
-    if all(each.advice.readings < readings for each in moving.values()):
-        moving = dict(fields)
+    if leading.advice.readings < readings or not moving:
+        moving = dict(fields)  # some messages hold only constants
     usual = max(x for x in ROUND_INTERVALS if x <= max(period / _BEATS_A_PERIOD, _HEARTBEAT))
     heartbeat = min(each.heartbeat or usual for each in fields.values())
     with Spool() as spool:
         bench = Bench(moving, period, mean, device.messages / readings, spool)
-        interval, slower = bench.interval(candidates, device.messages)
-        tolerances, deadband = bench.deadband(heartbeat)
-        # The relay passes on a message that holds a batch of readings.
-        relay = bench.relay(heartbeat) if 2 * device.messages > readings else Way(device.messages)
+        searches: list[Callable[[], Any]] = [
+            partial(bench.interval, candidates, device.messages),
+            partial(bench.deadband, heartbeat),
+            partial(bench.relay, heartbeat),
+        ]
+        found = on_cores(call, searches) if bench.is_long else map(call, searches)
+        (interval, slower), (tolerances, deadband), relay = found
+    if 2 * device.messages <= readings:
+        relay = Way(device.messages)  # it passes on every message that holds a batch of readings
     slowed = mean / busiest.spacing if busiest.spacing > PACED * mean else 1.0
     now = max(round(device.messages * slowed), 1)
     ways = dict(zip(WAYS, (slower, deadband, relay), strict=True))

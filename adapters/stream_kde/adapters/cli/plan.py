@@ -14,8 +14,8 @@ from stream_kde.adapters.cli.options import (
     COUNTER,
     PERIOD,
     POSITIVE,
+    SPEC,
     WHICH_STATE,
-    setting,
     with_settings,
 )
 from stream_kde.adapters.errors import UserError
@@ -25,14 +25,6 @@ if TYPE_CHECKING:
     from stream_kde.adapters.files.stored import Stored
     from stream_kde.adapters.pipeline.pipeline import Pipeline
     from stream_kde.adapters.settings import Settings
-
-_SPEC = setting(
-    "--spec",
-    "override.spec",
-    type=(float, float),
-    metavar="LOW HIGH",
-    help="Count the crossings of these limits that would be missed.",
-)
 
 
 def _tolerances(context: click.Context, flag: click.Parameter, texts: Sequence[str]) -> Any:
@@ -76,7 +68,7 @@ def _tolerances(context: click.Context, flag: click.Parameter, texts: Sequence[s
     help="The largest gap allowed in the cdf: each period's with --period, or else the whole.",
 )
 @click.option("--series", default="#", metavar="FILTER", help="Which saved series to plan for.")
-@with_settings(PERIOD, _SPEC, COUNTER, *FILE_FLAGS, *WHICH_STATE)
+@with_settings(PERIOD, SPEC, COUNTER, *FILE_FLAGS, *WHICH_STATE)
 def plan(*, settings: "Settings", paths: tuple[str, ...], **_: Any) -> None:
     """Say how each device can send less, what that saves, and what is lost.
 
@@ -116,12 +108,9 @@ def _question(given: dict[str, Any], settings: "Settings") -> Question:
         raise click.UsageError("the audit's flags go with neither --n nor a lone --error")
     if given["overhead"] and not given["price_per_mb"]:
         raise click.UsageError("--overhead is in bytes, so it needs --price-per-mb")
-    if (
-        question.system
-        and question.way
-        and (question.way == "relay") != (question.system == "relay")
-    ):
-        raise click.UsageError(f"--for {question.system} cannot set the {question.way}")
+    system, way = question.system, question.way
+    if system and way and (way == "relay") != (system == "relay"):
+        raise click.UsageError(f"--for {system} cannot set the {way}")
     return question._replace(trial=given["as_json"] or not question.is_audit)
 
 

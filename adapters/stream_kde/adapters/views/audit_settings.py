@@ -89,19 +89,18 @@ def _for_field(system: str, series: str, decision: Decision, way: str) -> Iterat
     if way == "deadband" and not tolerance:
         yield _comment(f"{field} has no tolerance: give one with --tolerance.")
     elif system == "esphome":
-        throttle = (
-            f"- throttle: {seconds:.0f}s" if seconds >= 1 else f"- throttle: {seconds * 1e3:g}ms"
-        )
         yield from [_comment(field)] * bool(field)
-        yield "filters:"
-        # Filters in a plain list must all pass, which would hold back both changes and heartbeats.
-        yield (
-            f"  - or:\n      {throttle}\n      - delta: {tolerance:.10g}"
-            if tolerance
-            else f"  {throttle}"
-        )
+        yield _esphome(seconds, tolerance)
     else:
         yield _zigbee2mqtt(series, seconds, tolerance, decision.seconds / decision.now)
+
+
+def _esphome(seconds: float, tolerance: float | None) -> str:
+    throttle = f"{seconds:.0f}s" if seconds >= 1 else f"{seconds * 1e3:g}ms"
+    if not tolerance:
+        return f"filters:\n  - throttle: {throttle}"
+    # Filters in a plain list must all pass, which would hold back both changes and heartbeats.
+    return f"filters:\n  - or:\n      - throttle: {throttle}\n      - delta: {tolerance:.10g}"
 
 
 def _zigbee2mqtt(series: str, seconds: float, tolerance: float | None, spacing: float) -> str:
