@@ -6,7 +6,7 @@ from support.fitting import STEP, fitted
 
 from stream_kde import Status
 from stream_kde.measured.cycles import Correlator
-from stream_kde.simulators import ornstein_uhlenbeck, wong
+from stream_kde.simulators import ornstein_uhlenbeck
 from stream_kde.sums.batch_means import BatchMeans, LongRun
 
 rng = np.random.default_rng
@@ -65,7 +65,12 @@ def test_the_range_of_the_knee_stays_open_however_well_the_pilot_is_measured(mon
 
 @pytest.mark.parametrize(
     ("parts", "seconds"),
-    [([(1, 1)], 2_000), ([(1, 1)], 100_000), ([(1, 0.05), (0.001, 100)], 1_000_000)],
+    [
+        ([(1, 1)], 2_000),
+        ([(1, 1)], 100_000),
+        ([(0.5, 1), (0.5, 8)], 1_000),
+        ([(1, 0.05), (0.001, 100)], 1_000_000),
+    ],
 )
 def test_exact_batch_means_give_the_long_run_variance(parts, seconds):
     """Each part has a variance, and correlation that decays over so many seconds."""
@@ -107,6 +112,6 @@ def test_a_cycle_that_stopped_long_ago_is_forgotten_without_a_window():
     assert fitted(values).estimate().cycle is None
 
 
-def test_a_slow_swell_under_fast_changes_does_not_pass_for_a_smooth_path():
-    values = ornstein_uhlenbeck(100_000, 0.7, seed=1) + wong(100_000, 0.001, seed=2)
-    assert fitted(values).estimate().gamma_hat is None
+def test_a_fast_cycle_gives_no_roughness_from_the_lags_beyond_its_period():
+    hum = np.sin(2 * np.pi * np.arange(40_000) / 9.1)
+    assert fitted(hum + ornstein_uhlenbeck(hum.size, 0.01, seed=1)).estimate().gamma_hat is None

@@ -24,8 +24,12 @@ def moves(monkeypatch):
     return count
 
 
-def test_a_wandering_signal_finds_knots_ready_for_it(moves):
-    assert moves(ornstein_uhlenbeck(100_000, STEP, seed=1)) <= 6
+def test_a_signal_that_wanders_beyond_its_range_finds_knots_ready_for_it():
+    for seed in range(6):
+        values, tails = ornstein_uhlenbeck(20_000, 0.001, seed=seed), [0.001, 0.01, 0.99, 0.999]
+        found = fitted(values).estimate().quantile(tails)
+        # A hundred spare knots reach over a range of 5, so they are about 0.05 apart.
+        assert found == pytest.approx(np.quantile(values, tails), abs=0.05)
 
 
 def test_a_heavy_tail_moves_the_knots_only_now_and_then(moves):
