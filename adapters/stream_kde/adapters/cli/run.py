@@ -1,5 +1,6 @@
 """`stream-kde run`: the service."""
 
+import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -97,4 +98,6 @@ def run_service(settings: "Settings", as_json: bool) -> None:
 
     # A large fleet is millions of long-lived objects, which the collector would scan too often.
     gc.set_threshold(50_000)
+    # While a report is made in a thread, the event loop waits this long after each system call.
+    sys.setswitchinterval(0.001)
     run_loop(serve())

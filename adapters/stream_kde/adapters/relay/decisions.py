@@ -29,6 +29,8 @@ _MOST_UNREAD = 1_000  # topics without readings that are remembered, to be named
 _ENOUGH_TO_TELL = 10  # messages
 _NO_READINGS = "it holds no readings"
 
+_Rest = Sequence[tuple[str, object]]  # a message's fields other than readings, clocks and counters
+
 
 class Contents(Protocol):
     """What was found in a message. The decoder is one, for the message that it last took."""
@@ -36,7 +38,7 @@ class Contents(Protocol):
     @property
     def carried(self) -> Sequence[tuple[str, Any, float | None]]: ...
     @property
-    def rest(self) -> Sequence[tuple[str, object]]: ...
+    def rest(self) -> _Rest: ...
     @property
     def batched(self) -> bool: ...
     @property
@@ -101,8 +103,8 @@ class Relay:
                 account.wake_at = math.inf
                 if (withheld := account.withheld) and withheld.release_at <= now:
                     self._release(withheld, now)
-                elif withheld:
-                    self._withhold(withheld)
+                elif withheld and withheld.series[0] == series:
+                    self._set_timer(withheld)
 
     def take(self, message: Delivery, contents: Contents, now: float) -> None:
         """Call `advance` first. A topic over the limit on names is not passed on."""
@@ -110,10 +112,11 @@ class Relay:
             return
         topic = self._topics.get(message.topic) or self._new_topic(message.topic, contents)
         size = _size(message)
-        for flow in (self.total, topic.flow) if topic else (self.total,):
-            flow.messages_in += 1
-            flow.bytes_in += size
+        self.total.messages_in += 1
+        self.total.bytes_in += size
         if topic:
+            topic.flow.messages_in += 1
+            topic.flow.bytes_in += size
             self.unsaved.add(topic.name)
             if contents.revision:  # its series have new names, so no message would replace these
                 self._interrupt(self._names_of(topic.name), now)
@@ -173,7 +176,9 @@ class Relay:
         for series, account in saved.accounts.items():
             self._open_account(series, account)
         for withheld in saved.withheld:
-            self._withhold(withheld)
+            self._set_timer(withheld)
+            for series in withheld.series:
+                self._accounts[series].withheld = withheld
 
     def _obstacle(self, contents: Contents) -> str | None:
         """Why a message cannot be judged. If it can, each of its series now has an account."""
@@ -189,28 +194,32 @@ class Relay:
         return None
 
     def _judge(self, topic: _Topic, message: Delivery, contents: Contents, now: float) -> None:
-        names = [series for series, _, _ in contents.carried]
-        readings = []
+        accounts, names, readings = self._accounts, [], []
         for series, value, time in contents.carried:
-            account = self._accounts[series]
-            stamp = account.stamp(value, time, now)
-            readings.append((account, value, stamp))
+            account = accounts[series]
+            names.append(series)
+            readings.append((account, value, account.stamp(value, time, now)))
+        # This message replaces a withheld one only if it has all its fields, and comes in time.
+        for account, _, stamp in readings:
             if (before := account.withheld) and not (
                 account.newest <= stamp <= account.due
                 and (before.series == names or set(before.series).issubset(names))
             ):
                 self._release(before, now)
-        wait = min([account.read(value, stamp, now) for account, value, stamp in readings]) - _EARLY
-        withheld = Withheld(message, names, now + wait)
-        if self._state_changed(topic, names[0], contents) or wait <= 0:
+        withheld = Withheld(message, names, math.inf)
+        for account, value, stamp in readings:
+            account.withheld = withheld
+            if (due := now + account.read(value, stamp, now) - _EARLY) < withheld.release_at:
+                withheld.release_at = due
+        rest = contents.rest
+        changed = (rest or topic.states) and self._state_changed(topic, names[0], rest)
+        if changed or withheld.release_at <= now:
             self._release(withheld, now)
-        else:
-            self._withhold(withheld)
+        elif withheld.release_at < accounts[names[0]].wake_at:
+            self._set_timer(withheld)
 
-    def _state_changed(self, topic: _Topic, series: str, contents: Contents) -> bool:
+    def _state_changed(self, topic: _Topic, series: str, rest: _Rest) -> bool:
         """Whether the fields other than readings have changed since the sender's last message."""
-        if not ((rest := contents.rest) or topic.states):
-            return False
         sender = source_of(series)
         states: dict[str, int] = {}
         for key, value in rest:
@@ -220,14 +229,10 @@ class Relay:
             self._note_forced(topic, f"its field {min(changes)[0][:60]!r} keeps changing")
         return bool(changes)
 
-    def _withhold(self, withheld: Withheld) -> None:
-        for series in withheld.series:
-            self._accounts[series].withheld = withheld
-        # A timer that is already set for earlier will do: it sets the next when it fires.
-        first = self._accounts[withheld.series[0]]
-        if withheld.release_at < first.wake_at:
-            first.wake_at = withheld.release_at
-            heapq.heappush(self._timers, (first.wake_at, withheld.series[0]))
+    def _set_timer(self, withheld: Withheld) -> None:
+        """A field has one timer. If that fires too early for a later message, it is set again."""
+        self._accounts[withheld.series[0]].wake_at = withheld.release_at
+        heapq.heappush(self._timers, (withheld.release_at, withheld.series[0]))
 
     def _release(self, withheld: Withheld, now: float) -> None:
         for series in withheld.series:
@@ -237,10 +242,11 @@ class Relay:
     def _send(self, message: Delivery) -> None:
         self.going.append(message)
         topic, size = self._topics.get(message.topic), _size(message)
-        for flow in (self.total, topic.flow) if topic else (self.total,):
-            flow.messages_out += 1
-            flow.bytes_out += size
+        self.total.messages_out += 1
+        self.total.bytes_out += size
         if topic:
+            topic.flow.messages_out += 1
+            topic.flow.bytes_out += size
             self.unsaved.add(topic.name)
 
     def _interrupt(self, names: list[str], now: float) -> None:

@@ -48,7 +48,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("stream_kde")
 
 _EVERY = 10.0  # least seconds between a series' reports, unless that is set
-_GATHER = 0.02  # seconds for which records collect, since a batch costs less than its parts
+# Seconds for which records collect, since a batch costs less than its parts. A relay waits less.
+_GATHER = 0.02
 _LAST_WORDS = 5.0  # seconds allowed at exit for the last reports, and again to send them
 
 
@@ -290,7 +291,7 @@ class Service:
         while True:
             await self._apply(iter(self.inbox.pop, None))
             await self.inbox.filled.wait()
-            await asyncio.sleep(_GATHER)
+            await asyncio.sleep(_GATHER / 4 if self.forwarder else _GATHER)
 
     async def _apply(self, records: Iterator[Record]) -> None:
         turn, began = Turn(), time.thread_time()
