@@ -50,7 +50,6 @@ CHART = np.dtype(
 # A series is steady at a length if the mean of four blocks varies by under this many standard
 # deviations, as the mean of eight independent readings does.
 _STEADY = 0.35
-_LEAST_LEARNT = 6
 _MARGIN = 1.2
 # What a change must reach: its size in standard deviations, and the share of it in each block.
 _IF_STEADY, _IF_UNSTEADY = (0.75, 0.3), (2.0, 0.5)
@@ -168,7 +167,7 @@ def _has_changed(
 ) -> bool:
     contrast, score, learnt = _contrast(chart, which, _KEPT), which % SCORES, chart["learnt"][which]
     (size, share), peak = least, max(chart["peaks"][0, which], chart["peaks"][1, which])
-    if learnt < _LEAST_LEARNT or not abs(contrast) > max(margin * peak, size * unit):
+    if not abs(contrast) > max(margin * peak, size * unit):
         return False
     baseline = _mean(chart, score, _KEPT) - contrast
     for block in range(_KEPT - TESTED, _KEPT):

@@ -5,7 +5,7 @@ readings' own times, so it does not matter how they were divided among calls.
 
 What keeps happening is a *habit*, such as a machine that switches on or a weekend's rest. An
 incident is no longer told once it has come three times in four weeks, or two days running at the
-same hour, unless it is larger.
+same hour, unless it is larger or lasts longer.
 """
 
 import math
@@ -28,11 +28,14 @@ from stream_kde.settings import Settings
 _KINDS: tuple[Kind, ...] = ("level", "spread", "shape")  # by score
 # The normal scores that show a change: to wake a person, and to refit a model.
 _ALERT_EVIDENCE, _MODEL_EVIDENCE = 5.5, 4.2
-_HABIT_COUNT, _HABIT_SIZE = 3, 0.8
+_HABIT_COUNT = 3
+# An earlier incident is alike if it had this share of the size, and the new one has not lasted
+# this many times as long as that one had when it was told.
+_HABIT_SIZE, _HABIT_TIME = 0.8, 3
 _REMEMBERED = 8  # of each kind
 _SETPOINT_READINGS = 1000  # for each move; with fewer, a young series may be a coarse sensor
 _NEW_NORMAL = DAY  # after which a change is cleared
-_REVIEWS = 8  # an open change is looked at again each time it has aged by this part
+_REVIEWS = 8  # an open change is looked at again each time its age has grown by an eighth
 _BACK = 1 / 3  # of a change: a level this near to the earlier one has returned
 _LARGE = 2.0  # standard deviations: a smaller change is only for information
 _NINES = 3  # an anomaly's score is 0.999 at one margin beyond the usual range
@@ -44,11 +47,10 @@ class Incidents(msgspec.Struct):
     tracks: np.ndarray
     spells: np.ndarray
     blocks: np.ndarray
-    earlier: np.ndarray  # the baselines of the level before the last change, and their blocks
     timed: bool
     """False for a model's input, whose times count readings. It has no anomalies or habits."""
     circle: tuple[float, float] | None = None
-    earlier_centre: float = 0.0
+    earlier_centre: float = 0.0  # before the last change
     open: dict[str, Event] = {}
     past: dict[str, list[Event]] = {}  # the latest few of each kind, by which habits are known
 
@@ -61,7 +63,7 @@ class Incidents(msgspec.Struct):
         tracks["lows"] = tracks["due"] = math.inf
         tracks["highs"] = tracks["time"] = spells["back"] = blocks["number"] = -math.inf
         tracks["count"] = math.nan
-        new = cls(tracks, spells, blocks, np.zeros((2, charts.LENGTHS)), timed)
+        new = cls(tracks, spells, blocks, timed)
         new.configure(Settings(), None, 0.999, 0.0)
         return new
 
@@ -159,22 +161,24 @@ class Incidents(msgspec.Struct):
             yield ended
 
     def _on_change(self, track: Any, change: Change, excursion: Any) -> Iterator[Event]:
+        """A change that undoes the open one only clears it. A habit is left to be learnt."""
         returned = change.kind == "level" and self._undoes_change(change.after)
         coarse = self._young and track["readings"] / _SETPOINT_READINGS < track["moves"] < ENOUGH
+        lasted = change.noticed - change.time
         habit = self.timed and (coarse or self._is_habit(change))
         if returned or not habit:
             self._remember(change)
             yield from self._end_change(change.time, returned)
         if not habit:
             if not (returned and self.timed):
-                track["due"] = self._now + (
-                    change.noticed - change.time if self.timed else math.inf
-                )
+                # A model hears of a return as a change, so it needs no review.
+                track["due"] = self._now + lasted if self.timed else math.inf
                 yield self._raise(change)
             self._begin_regime(track, change.after)
             if change.kind != "level":  # the charts' limits no longer hold
                 self.blocks[["learnt", "squares", "steps", "peaks", "based"]] = 0
         if excursion is not None:
+            # The usual range moves with the level, so that a return is found as quickly.
             if not (habit or returned) and change.kind == "level" and track["moves"] >= ENOUGH:
                 track["lows"] += change.shift
                 track["highs"] += change.shift
@@ -188,14 +192,12 @@ class Incidents(msgspec.Struct):
         level, age = self._level_over(change.noticed - change.time), self._now - change.noticed
         # A cycle may pass by either of the two, but hardly by both.
         if self._undoes_change(level) and self._undoes_change(level, self.earlier_centre):
-            earlier = self.earlier
             yield from self._end_change(self._now, returned=True)
             self._begin_regime(track, self.earlier_centre)
-            self.blocks["baselines"][:, LEVEL], self.blocks["based"][:, LEVEL] = earlier
         elif age >= _NEW_NORMAL:
             yield from self._end_change(self._now, returned=False)
         else:
-            track["due"] = min(self._now + age / _REVIEWS, change.noticed + _NEW_NORMAL)
+            track["due"] = min(self._now + abs(age) / _REVIEWS, change.noticed + _NEW_NORMAL)
 
     def _level_over(self, seconds: float) -> float:
         """The median of the last four blocks that cover so long. NaN if one was unobserved."""
@@ -251,7 +253,6 @@ class Incidents(msgspec.Struct):
         self.earlier_centre = float(track["centre"])
         track["centre"] = track["level"] + short_way(centre - track["level"], self.circle)
         track["centred"] = track["seconds"] = track["sums"] = 0
-        self.earlier = np.array([self.blocks[field][:, LEVEL] for field in ("baselines", "based")])
         self.blocks["based"][:, LEVEL] = self.blocks["seconds"] = self.blocks["sums"] = 0
         self.blocks["means"] = math.nan
 
@@ -273,7 +274,9 @@ class Incidents(msgspec.Struct):
             for old in self.past.get(getattr(event, "kind", kind_of(event)), [])
             if event.noticed - old.noticed < 2 * FORTNIGHT
             and old.size * event.size >= _HABIT_SIZE * event.size**2
-            and (self._young or event.noticed - event.time <= 3 * (old.noticed - old.time))
+            and (
+                self._young or event.noticed - event.time <= _HABIT_TIME * (old.noticed - old.time)
+            )
         ]
         daily = any(abs(event.time - old.time - DAY) < HOUR for old in alike)
         return daily or len(alike) >= _HABIT_COUNT

@@ -172,6 +172,14 @@ def test_a_habit_does_not_hide_a_larger_change():
     assert (len(sizes) < 7, sizes[-1]) == (True, pytest.approx(7, abs=1))
 
 
+def test_a_habit_of_brief_changes_does_not_hide_a_long_one():
+    values = noise(24_000)
+    for row in range(10_000, 20_000, 2_000):
+        values[row : row + 50] += 4
+    values[20_000:] += 3
+    assert raised(values)[-1].time / 60 == pytest.approx(20_000, abs=100)
+
+
 def test_a_switch_that_reports_by_exception_is_judged_by_its_time():
     duties = np.repeat([0.15, 0.85], 1_000)
     holds = 60 * np.column_stack([1 - duties, duties]).ravel() * np.exp(0.2 * noise(4_000))
