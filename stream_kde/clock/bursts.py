@@ -22,9 +22,8 @@ QUEUE = [
 _BURST, _SILENCE = 10, 1.5
 _PATIENCE = 3
 _RECENT = 16  # the holds that give the pace
-# A gateway's messages are under so many seconds apart, and take up under this share of the time.
-_IN_TRANSIT, _BUSY = 0.002, 0.02
-# It is known after so many bursts, if the value changes across a pause by under so many steps.
+_IN_TRANSIT = 0.002  # the messages of a gateway's burst are under so many seconds apart
+# A gateway is known after so many bursts, if the value changes across a pause by under so many steps.
 _LEAST_BURSTS, _SEAMLESS = 6, 2.0
 _FADE = 0.95  # with each batch
 
@@ -80,7 +79,7 @@ def gateway_pace(values: Floats, silences: Floats, limit: float, queue: Record) 
         return 0.0
     pause = pauses / idle
     regular = silences.size - count_outside(silences, pause / 1.5, pause * 1.5)
-    quick = busy < min(_BUSY * regular * pause, _IN_TRANSIT * silences.size)
+    quick = busy < _IN_TRANSIT * silences.size
     bursty = quick and regular >= 0.75 * pauses
     carried = _FADE * bursty * (pause / 1.5 < queue["pause"] < pause * 1.5)
     queue["pause"], queue["bursts"] = pause, carried * queue["bursts"] + bursty * regular

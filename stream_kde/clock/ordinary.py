@@ -30,8 +30,8 @@ _MARGIN = 4.0  # the limit, over the top of the usual octaves
 _FADE = 0.9  # of the counts, with each batch
 _FORGOTTEN = 1e-30  # smaller counts become 0, since denormal numbers are slow
 _SAMPLED = 13  # where no silence is long, one in so many is counted
-# A change of rate is this many silences in a row within this factor, or fewer at a batch's end.
-_RUN, _ALIKE, _RUN_AT_THE_END = 6, 2.5, 3
+# A change of rate is this many silences in a row that are alike within this factor.
+_RUN, _ALIKE = 6, 2.5
 
 
 @compiled
@@ -86,7 +86,7 @@ def _add_counts(counts: np.ndarray, lengths: Record) -> None:
     bulk, top, below = 0, 0, 0.0
     for k in range(OCTAVES):
         if octaves[k] > 0:
-            in_bulk = below <= 0.5 * total if total < 4 else below < 0.75 * total
+            in_bulk = below < 0.75 * total
             common = octaves[k] >= max(3, _COMMON * total)
             adjoining = k <= top + 2 and octaves[k] >= max(2, _RARE * total)
             bulk = k if in_bulk else bulk
@@ -97,11 +97,5 @@ def _add_counts(counts: np.ndarray, lengths: Record) -> None:
 
 @compiled
 def _begins_a_run(silences: Floats, k: int) -> bool:
-    count = 0
-    for later in silences[k : k + _RUN]:
-        if later <= 0:
-            break
-        if not silences[k] / _ALIKE <= later <= silences[k] * _ALIKE:
-            return False
-        count += 1
-    return count == _RUN or (count >= _RUN_AT_THE_END and k + count + 1 >= silences.size)
+    run = silences[k : k + _RUN]
+    return run.size == _RUN and not count_outside(run, run[0] / _ALIKE, run[0] * _ALIKE)

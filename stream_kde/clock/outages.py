@@ -55,9 +55,9 @@ _PRIOR_ODDS = 1 / 16, 1 / 16, 1 / 100, 1 / 100
 # A sensor with a deadband falls silent this much more often if it rests. That decides where the
 # values cannot, as for a switch with three positions.
 _MORE_OFTEN = 1.5, 1.0, 1.0, 1.0
-# The signs assume that an outage begins at a random moment. A logger's nightly sleep does not, nor
-# does a link that flickers, so the evidence from a silence that repeats another is divided by this.
-_IF_REPEATED = 1.0, 20.0, math.inf, math.inf
+# The signs assume that an outage begins at a random moment. A logger's nightly sleep does not, so
+# the evidence from a silence that repeats an earlier day's is divided by this.
+_IF_DAILY = 1.0, 20.0, math.inf, math.inf
 _RESTS = 0.9  # the share of rests among the long silences of a sensor with a habit
 _MOST_EVIDENCE = 16.0  # a cap on the log odds either way, so that a sensor can change its habits
 _LONGER = 6  # a silence this many times as long as the other rests has even odds
@@ -141,11 +141,11 @@ def _weigh_signs(
         ratios[SWITCHED_OFF] = signs.switched_off(batch, row)
         ratios[SETTLED] = signs.settled(batch, row, waking)
         ratios[SAME_PLACE] = signs.same_place(batch, row, earlier[:, axis])
-        repeats = _is_daily(silences[index, 0], earlier[:, 0]) or signs.has_stayed(batch, rows, new)
+        daily = _is_daily(silences[index, 0], earlier[:, 0])
         for sign in range(SIGNS):
             factor = _MORE_OFTEN[sign] * (1 - _RESTS + _RESTS * ratios[sign])
-            if repeats and factor > 1:
-                factor = max(factor / _IF_REPEATED[sign], 1.0)
+            if daily and factor > 1:
+                factor = max(factor / _IF_DAILY[sign], 1.0)
             total = evidence[sign] + math.log(factor)
             evidence[sign] = min(max(total, -_MOST_EVIDENCE), _MOST_EVIDENCE)
 

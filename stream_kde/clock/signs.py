@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_kde.arrays import Floats, Integers, Record
+from stream_kde.arrays import Floats, Record
 from stream_kde.clock.steps import OCTAVES, octave
 from stream_kde.jit import compiled, vectorised
 
@@ -138,16 +138,6 @@ def same_place(axis: Axis, k: int, earlier: Record) -> float:
     for j in range(earlier.size):
         near += abs(earlier[j]["level"] - level) <= reach
     return float((1 + (near and near / _share_near(axis, level, reach))) / (1 + earlier.size))
-
-
-@compiled
-def has_stayed(axis: Axis, rows: Integers, index: int) -> bool:
-    """Whether the value has kept near this silence's level since the batch's previous silence."""
-    level, reach = axis.levels[rows[index]], 2 * _NEAR * axis.spread
-    for k in range(rows[index - 1] if index else 0, rows[index]):
-        if abs(axis.levels[k] - level) > reach:
-            return False
-    return index > 0
 
 
 @compiled

@@ -361,3 +361,13 @@ def test_the_last_readings_after_an_outage_are_no_strays_in_a_shuffled_record():
     rows = np.r_[np.delete(jumbled(ROWS[:300], 1e9), 0), jumbled(ROWS[:300], 1e9)[0]]
     rows = np.r_[rows[rows != 40], 40]
     assert timeline_of(VALUES[rows], times[rows])[0].skips == {}
+
+
+def test_a_sensor_that_often_pauses_keeps_few_readings_waiting():
+    kde = fitted(VALUES, TIMES + 5000 * (ROWS // 300))
+    assert kde._timeline.times.size < DEPTH + 1300
+
+
+@pytest.mark.parametrize("steps", [[0] * 9 + [1], [0, 1, 2, 1]], ids=["coarse", "rounded"])
+def test_a_constant_on_a_clock_that_repeats_its_stamps_keeps_every_reading(steps):
+    assert timeline_of(np.ones(2000), np.resize(steps, 2000).cumsum())[0].readings == 2000

@@ -8,6 +8,7 @@ from support import SAVED, silences
 from support.fitting import fitted
 
 from stream_kde import StreamKDE
+from stream_kde.clock.rows import UNHEARD
 from stream_kde.clock.timeline import Timeline
 from stream_kde.simulators import ornstein_uhlenbeck
 
@@ -152,3 +153,39 @@ def test_a_counters_rate_is_zero_through_the_rests_that_are_given_back():
     estimate = fitted(np.arange(holds.size) * 1.0, times, counter=True).estimate()
     assert estimate.excluded == 0
     assert estimate.share(0, 0.001) == pytest.approx(holds[:-1, -1].sum() / times[-1], abs=0.01)
+
+
+def test_a_load_that_lingers_at_zero_and_starts_softly_rests_from_the_first():
+    values = np.r_[rng(0).normal(130, 3, 300), np.zeros(5), 0, 1, 3, 10, 30, 90, 130]
+    holds = np.where(np.arange(values.size) == 304, 600.0, 1)
+    assert weighed(values, holds.cumsum() - holds)[1][2].sum() == pytest.approx(holds.sum())
+
+
+def test_a_deadband_is_remembered_through_a_batch_too_short_to_show_it():
+    values, holds = 10 + abs(np.arange(1040.0) % 200 - 100), np.ones(1040)
+    holds[30::37] = 500
+    assert weighed(values, holds.cumsum() - holds)[1][2].sum() == pytest.approx(holds.sum())
+
+
+def test_a_fault_code_that_is_repeated_before_each_outage_has_not_settled():
+    values, holds = 20 + ornstein_uhlenbeck(9000, 0.02, seed=1).reshape(10, -1), np.ones((10, 900))
+    values[:, 500:505], holds[:, 504] = -127, 5000
+    found = weighed(values.ravel(), holds.cumsum() - holds.ravel())[1][2]
+    assert found.sum() == pytest.approx(9000)
+
+
+@pytest.mark.parametrize(("deadband", "outage"), [(True, True), (False, False)])
+def test_a_sensor_with_a_deadband_has_shorter_silences_judged(deadband, outage):
+    steps = rng(0).choice([-1.0, 1], 1000) if deadband else rng(0).normal(size=1000)
+    holds = rng(1).choice([1.0, 2, 4], 1000, p=[0.8, 0.15, 0.05])
+    holds[0], holds[500], steps[501] = 1, 17, 6
+    ended = weighed(100 + steps.cumsum(), holds.cumsum() - holds)[1][3]
+    assert ended[500] == outage
+
+
+def test_a_restart_of_ours_does_not_cut_a_usual_rest_short():
+    values, times = (column[:4000] for column in idle_plug())
+    kde = fitted(values[:3600], times[:3600])
+    kde._mark(UNHEARD, times[3599] + 10)
+    kde.update_many(values[3600:], times[3600:])
+    assert kde.estimate().excluded == 0
