@@ -9,9 +9,10 @@ from stream_kde.clock.stamps import Value
 
 
 class Sink(Protocol):
-    """The intake of an estimator. Readings come as they arrived: late or repeated ones too.
+    """Takes what a series' estimator does, in order of arrival, late and repeated readings too.
 
-    Among the rows of `update_many` may be marks, and NaN for a gap.
+    A mark is evidence about a silence: see `clock.rows`. The rows of `update_many` may hold marks,
+    and NaN for a gap.
     """
 
     def update(self, x: Any, t: float, /) -> None: ...

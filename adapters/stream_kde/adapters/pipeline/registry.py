@@ -60,9 +60,10 @@ class Disk(NamedTuple):
 class Registry:
     """Holds series up to the limit, and counts what they leave out.
 
+    A series is *resident* while it is in memory, and *evicted* while it is only on disk.
     `recall(name)` returns what `export_series`, or the first of `export_parts`, gave for a series
     that is not in memory, or None to start it afresh. With `history` each series records its hours,
-    and with `archived` it keeps the closed ones until they are filed.
+    and with `archived` it keeps the closed ones until they are saved elsewhere.
     """
 
     def __init__(

@@ -84,7 +84,7 @@ class Tally:
             level = logging.DEBUG if reason in _ROUTINE else logging.WARNING
             action = "" if reason in NOTES else "skipped: "
             text = REASONS.get(reason, reason) + (f": {error}" if error else "")
-            # These explain themselves; anything else is a fault of ours.
+            # These errors' messages say enough. Any other is a bug, and needs its traceback.
             trace = None if isinstance(error, ShapeError | StateError) else error
             log.log(
                 level, "%r: %s%s (%d so far)", where[:200], action, text, events, exc_info=trace

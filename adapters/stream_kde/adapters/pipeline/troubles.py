@@ -1,4 +1,4 @@
-"""What a pipeline could not take through no fault of the input. Its owner has to act on these."""
+"""Good input that a pipeline lost, to an error of its own or to the limit on series."""
 
 import logging
 
@@ -7,7 +7,7 @@ from stream_kde.arrays import ShapeError
 
 log = logging.getLogger("stream_kde.pipeline")
 
-_MOST_WATCHED, _MOST_NAMED = 100_000, 1_000
+_MOST_REMEMBERED, _MOST_NAMED = 100_000, 1_000
 
 
 class FailureError(UserError):
@@ -34,9 +34,9 @@ class Troubles:
             raise FailureError(f"the results are not whole: failed on {where!r}{others} ({error})")
 
     def _refuse(self, series: str) -> None:
-        """Naming only those that come again keeps a sensor from drowning among one-off topics."""
+        """Log a series the second time it is refused, so that one-off topics do not flood the log."""
         if series not in self._refused_once:
-            if len(self._refused_once) >= _MOST_WATCHED:
+            if len(self._refused_once) >= _MOST_REMEMBERED:
                 self._refused_once.clear()
             self._refused_once.add(series)
         elif len(self.refused) < _MOST_NAMED:
