@@ -156,8 +156,8 @@ def test_a_counters_rate_is_zero_through_the_rests_that_are_given_back():
 
 
 def test_a_load_that_lingers_at_zero_and_starts_softly_rests_from_the_first():
-    values = np.r_[rng(0).normal(130, 3, 300), np.zeros(5), 0, 1, 3, 10, 30, 90, 130]
-    holds = np.where(np.arange(values.size) == 304, 600.0, 1)
+    values = np.r_[rng(0).normal(130, 3, 900), np.zeros(5), 0, 1, 3, 10, 30, 90, 130]
+    holds = np.where(np.arange(values.size) == 904, 600.0, 1)
     assert weighed(values, holds.cumsum() - holds)[1][2].sum() == pytest.approx(holds.sum())
 
 
