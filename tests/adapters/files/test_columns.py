@@ -151,3 +151,8 @@ def test_a_label_may_say_that_a_value_is_a_coordinate(read):
     assert list(read(text)) == ["log/@entity_id=Long Key/.state"]
     assert sum(read.summary.skipped.values()) == 40
     assert len(read(text, value=("state",))) == 2
+
+
+def test_a_serial_number_in_the_first_row_alone_is_no_label(read):
+    text = rows(ISO + ",{v},").replace(",\n", ",012345\n", 1)
+    assert read("time,x,Serial Number\n" + text) == {"log/.x": (VALUES, TIMES)}

@@ -67,6 +67,9 @@ def at_random():
 
 ON = [n // 11 % 3 > 0 for n in range(SIZE)]
 POWER = [round(100 * x) * on for x, on in zip(C, ON, strict=True)]
+DAY = [int(n % 50 > 20) for n in range(SIZE)]
+SUN = [x * day for x, day in zip(B, DAY, strict=True)]
+SLOW = np.sin(np.arange(SIZE) / 9).round(3).tolist()
 MODES = [["idle", "low", "high"][n // 13 % 3] for n in range(SIZE)]
 LOAD = [round(x + 100 * len(mode), 2) for x, mode in zip(C, MODES, strict=True)]
 LEVELS = [random.Random(n).choice((1, 2, 3)) for n in range(SIZE)]
@@ -105,6 +108,8 @@ LAYOUTS = {
     "stale": flagged(0, 3, lambda n: C[49]),
     "error text": one(lambda n: {"x": "E-07" if BAD[n] else C[n]}, GOOD),
     "a pump that stops": one(lambda n: {"f": int(ON[n]), "x": POWER[n]}, ON, POWER),
+    "a night at first": one(lambda n: {"f": int(n % 50 > 20), "x": SUN[n]}, DAY, SUN),
+    "two gateways": one(lambda n: {"d": f"g{n % 2}", "x": SLOW[n]}, SLOW),
     "modes": one(lambda n: {"m": MODES[n], "x": LOAD[n]}, LOAD),
     "fan levels": one(lambda n: {"m": LEVELS[n], "x": FAN[n]}, LEVELS, FAN),
     "whole numbers": one(

@@ -229,6 +229,7 @@ def _is_doubtful(field: Examined) -> bool:
     if field.verdict.role is Role.COUNTER:  # It may be the address in a first round of polling.
         return field.column.hint is not Hint.COUNTER and field.column.is_numeric
     is_open = field.verdict.role in (Role.READING, Role.TEXT, Role.IDENTIFIER, Role.TIME)
+    is_open |= bool(field.verdict.bad)
     return is_open and field.column.whole and 1 < len(field.column.levels) <= FEW_LEVELS
 
 
@@ -273,7 +274,9 @@ def _revised(learnt: Learnt, field: Examined) -> Verdict:
         # This sample may lack the good value that showed a flag to be one.
         is_flag = old.role is Role.QUALITY and verdict.codes != "classic"
         is_flag &= column.whole and len(column.levels) <= FEW_LEVELS
-        has_series = old.role is Role.READING and verdict.role not in (Role.IDENTITY, Role.QUALITY)
+        has_series = old.role is Role.READING and (
+            verdict.role not in (Role.IDENTITY, Role.QUALITY) or verdict.why == BY_NAME
+        )
         lasts = old.role in (Role.IDENTITY, Role.CLOCK) or key.endswith(POSITION)
         verdict = structs.replace(old if is_flag or has_series or lasts else verdict, sole=sole)
     verdict.constant = constant

@@ -63,9 +63,9 @@ _PATTERNS = {
     r"|^(?:channel|f? ?port|dr|name|model|(?:msg|message|hw)id|devaddr|ua ?type|payload size|ns)$"
     r"|(?:part|serial) ?number$",
     Hint.MAYBE_TIME: r"\b(?:t|time|date|at|seen|updated?|changed|since|tst)$",
-    Hint.STATE: r"\b(?:state|status|mode|event|action|step|condition|sample)$",
+    Hint.STATE: r"\b(?:state|status|mode|event|action|step|condition|sample|hour|minute|day)$",
     Hint.QUANTITY: r"\b(?:value|temp(?:erature)?|power|energy|voltage|current|pressure|level|flow"
-    r"|speed|total|count|parts|pieces|cycles|pulses|strokes|k?wh|rain)(?: \d+)?$",
+    r"|speed|total|count|parts|pieces|cycles|pulses|strokes|k?wh|rain|soc|battery)(?: \d+)?$",
 }
 _NAMES = {hint: re.compile(pattern) for hint, pattern in _PATTERNS.items()}
 _DESCRIPTIONS = HEADERS | {"tags", "settings", "config", "deviceinfo", "timestamp", "stamp"}

@@ -15,7 +15,7 @@ from stream_kde.adapters.decoding.roles.classifier import classify
 from stream_kde.adapters.decoding.roles.evidence import BY_NAME, Codes, Column, Role, Rows, Verdict
 from stream_kde.adapters.decoding.roles.quality import is_bad
 from stream_kde.adapters.decoding.scalars import tidy
-from stream_kde.adapters.decoding.vocabulary import VALUE_KEYS, Hint, hint_of, plain
+from stream_kde.adapters.decoding.vocabulary import LABEL_ORDER, VALUE_KEYS, Hint, hint_of, plain
 from stream_kde.adapters.files.account import FileError, listed
 from stream_kde.adapters.files.cells import Cells, Kind, distinct, without_unit
 from stream_kde.adapters.files.sample import Sample
@@ -92,16 +92,15 @@ def find_roles(
     if not asked and not settings.joint:
         # A sensor may be absent for the whole of the sample, with one word in each cell.
         late = [name for name in having(Role.TEXT) if _may_start_late(name, sample)]
-        asked = [name for name in sample.names if name in (*having(Role.READING), *late)]
-        asked = [name for name in asked if name not in members and is_wanted(topic, (name,))]
+        offered = {*having(Role.READING), *late}.difference(members)
+        asked = [name for name in sample.names if name in offered and is_wanted(topic, (name,))]
     if not asked and not joint:
         raise FileError(
             f"none of the columns {listed(sample.names)} is clearly a measurement; "
             "name one with --value"
         )
-    for name in having(Role.READING):
-        if name not in (*asked, *members):
-            verdicts[name] = Verdict(Role.IGNORED, BY_SETTING)
+    for name in set(having(Role.READING)).difference(asked, members):
+        verdicts[name] = Verdict(Role.IGNORED, BY_SETTING)
     numeric = [name for name in asked if sample.kinds[name] is Kind.NUMBER]
     units = {own: name for name in having(Role.UNIT) for own in verdicts[name].of or numeric}
     spare = having(Role.TEXT, Role.IDENTIFIER) if topic.identity is None else []
@@ -144,6 +143,13 @@ def _given(column: Column, sample: Sample, topic: TopicSettings) -> Verdict | No
         return (
             None if moves and not sample.one_way(name, 3) else Verdict(Role.TIME, "it holds times")
         )
+    if (
+        column.key in LABEL_ORDER
+        and len(sample.cells[name]) > 2
+        and sample.levels[name] == 2
+        and not any(sample.cells[name][1:])
+    ):
+        return Verdict(Role.IDENTIFIER, "only the first row has it")
     if kind is Kind.TEXT and column.hint is not Hint.QUANTITY:
         # A label says what each row is about, so it has to come more than once.
         rows, is_id = len(column.rows), column.key in ("id", "key")

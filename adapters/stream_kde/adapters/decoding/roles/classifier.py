@@ -155,7 +155,7 @@ def _by_steps(column: Column, rows: Rows, suggested: Verdict) -> Verdict:
     may_count = column.whole and len(column.finite) == size  # Only a measurement can fail.
     for own in (steps, np.diff(column.finite)) if may_count else ():
         enough = len(own) + 1 >= _ROWS_TO_COUNT / (1 if suggested.role is Role.READING else 3)
-        if enough and np.mean(own == 1) > 0.6 and np.mean(own > 0) > 0.9:
+        if enough and np.mean(own == 1) > 0.6 and np.mean(own > 0) > 0.95:
             return Verdict(Role.COUNTER, "whole numbers that rise by one")
     moves, levels = np.abs(steps[steps != 0]), len(np.unique(column.finite))
     if suggested.role is Role.READING or not len(moves):

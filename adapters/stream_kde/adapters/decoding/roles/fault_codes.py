@@ -88,7 +88,7 @@ def foreseen(values: Floats, customary: Set[float] = CUSTOMARY) -> list[float]:
 def _own_codes(values: Floats) -> list[float]:
     """A least or greatest value that keeps coming, very far from all the others.
 
-    A round number on the readings' side of zero is not taken: that is a machine off or flat out.
+    A round number, such as 0, 100 or -500, is not taken: that is a machine off or flat out.
     """
     codes = []
     for end in (values.min(), values.max()) if len(values) > _FEWEST_OTHERS else ():
@@ -98,6 +98,7 @@ def _own_codes(values: Floats) -> list[float]:
         low, high = others.min(), others.max()
         far = max(low - end, end - high) > _RANGES_AWAY * (high - low)
         odd = end < 0 < low or (abs(end) > 3 * max(-low, high) and float(f"{end:.2g}") != end)
+        odd = odd and end % _GRAINS[0] != 0
         if far and odd and len(np.unique(others[:1000])) >= _FEWEST_OTHERS / 2:
             codes.append(float(end))
     return codes

@@ -133,62 +133,43 @@ def _evidence(column: Column, readings: Sequence[Column], rows: Rows) -> str:
     if len(after[0]) == len(before[0]) or not _recurs(column, finer.devices[own]):
         return ""
     times, parts = rows.times[own], finer.devices[own]
-    shared, still_shared = (np.mean(times[a] == times[b]) for a, b in (before, after))
     irregular, still_irregular = _irregularity(rows, own), _irregularity(finer, own)
-    regular = still_irregular < _REGULAR
     changes = parts[before[0]] != parts[before[1]]
     # A bare number would be lost as a reading, so it needs more. A level that is sampled keeps the
     # source's own beat, and one that is sent when it changes never comes twice in a row.
-    if _is_bare_number(column) and not regular and (irregular < _REGULAR or changes.mean() > 0.9):
+    is_bare, keeps_beat = _is_bare_number(column), still_irregular < 2 * _REGULAR
+    if is_bare and not keeps_beat and (irregular < _REGULAR or changes.mean() > 0.9):
         return ""
-    gains = [_smoothing(c, rows, finer) for c in readings[:_MOST_READINGS]]
-    gains = [gain for gain in gains if gain]
+    gains = [gain for c in readings[:_MOST_READINGS] if (gain := _smoothing(c, rows, finer))]
+    is_rougher = bool(gains) and max(gains) < _ROUGHER
+    if is_bare and (is_rougher or not gains):
+        return ""
+    shared, still_shared = (np.mean(times[a] == times[b]) for a, b in (before, after))
+    is_state = column.hint is Hint.STATE
+    if shared > 0.3 and still_shared < 0.05 * shared and (keeps_beat or not is_bare):
+        return "" if is_state and column.is_numeric else "it parts rows of one time"
+    if is_state:
+        return ""
+    # How often the value would change from row to row if the devices came in a random order.
     shares = np.bincount(parts) / np.bincount(rows.devices[own]).max()
     chance = 1 - np.sum(shares**2) / np.sum(shares)
-    interleaved = np.mean(changes) > 0.6 * chance
-    if _is_bare_number(column) and not (gains and np.median(gains) > _ROUGHER):
-        return ""
-    if shared > 0.3 and still_shared < 0.05 * shared and (regular or not _is_bare_number(column)):
-        return (
-            "" if column.hint is Hint.STATE and column.is_numeric else "it parts rows of one time"
-        )
-    if column.hint is Hint.STATE:
-        return ""
-    if (
-        column.hint is Hint.DEVICE_NUMBER
-        and still_shared < 0.3
-        and not _counts_messages(column, gains)
-    ):
-        return "its values keep coming back"
+    needed = 0.5 if column.hint in _HINTED else 0.8 - len(own) ** -0.5
+    interleaved = changes.mean() > needed * chance
     if interleaved and max(gains, default=0) > _SMOOTHER:
         return f"it makes a reading {max(gains):.0f} times smoother"
-    if still_shared > 0.05 and _crowding(finer, own) > 0.7 * _crowding(rows, own):
+    if _counts_messages(column, is_rougher):
         return ""
-    if (
-        regular
-        and irregular > 2 * still_irregular + 0.01
-        and changes.sum() > 2 * len(column.levels)
-    ):
+    if column.hint is Hint.DEVICE_NUMBER and still_shared < 0.3:
+        return "its values keep coming back"
+    if still_shared > 0.05 or still_irregular > _REGULAR:
+        return ""
+    if irregular > 2 * still_irregular + 0.01 and changes.sum() > 2 * len(column.levels):
         return "each of its values comes at regular times"
-    if regular and interleaved and not column.is_numeric and (shared < 0.05 or _even(parts)):
-        return "its values take turns"
-    if (
-        regular
-        and interleaved
-        and column.hint in _HINTED
-        and gains
-        and not _counts_messages(column, gains)
-    ):
-        return "its values take turns"
-    return ""
+    is_plausible = not is_bare and not is_rougher and (gains or not column.is_numeric)
+    return "its values take turns" if interleaved and is_plausible else ""
 
 
-def _even(parts: Codes) -> bool:
-    counts = np.bincount(parts)
-    return bool(np.ptp(counts[counts > 0]) <= 1)
-
-
-def _counts_messages(column: Column, gains: list[float]) -> bool:
+def _counts_messages(column: Column, is_rougher: bool) -> bool:
     """Whether it rises steadily and comes round again, as a counter does, not as a polled fleet."""
     size, steps = len(column.levels), np.diff(column.finite)
     if size < 16 or not len(steps) or np.mean(steps == np.median(steps)) < 0.9:
@@ -196,15 +177,7 @@ def _counts_messages(column: Column, gains: list[float]) -> bool:
     fills_bits = size & (size - 1) == 0 and column.finite.min() == 0
     # A counter that starts again at each reboot has its low values more often than its high ones.
     restarts = np.ptp(np.bincount(column.codes)) > 2
-    return bool(fills_bits or restarts or (gains and max(gains) < _ROUGHER))
-
-
-def _crowding(rows: Rows, own: Codes) -> float:
-    """How many of a device's rows have the same time, on average."""
-    before, after = rows.neighbours(own)
-    return len(own) / (
-        len(own) - np.count_nonzero(rows.times[own][before] == rows.times[own][after])
-    )
+    return bool(fills_bits or restarts or is_rougher)
 
 
 def _irregularity(rows: Rows, own: Codes) -> float:

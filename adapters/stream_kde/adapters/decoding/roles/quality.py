@@ -187,7 +187,11 @@ def _spoiling(flag: Column, reading: Column, rows: Rows, backed: bool, is_sure: 
     for code in range(len(flag.levels)):
         under = codes[after] == code
         values = reading.numbers[codes == code]
-        held = still[under].all() and (backed or not np.isnan(values).any())
+        held = (
+            (under & entered).any()
+            and still[under].all()
+            and (backed or not np.isnan(values).any())
+        )
         # One value that is usual under the other codes too is no sign of a fault.
         rare = len(values) and np.sum(reading.numbers[codes != code] == values[0]) < 0.2 * len(
             codes
