@@ -156,3 +156,8 @@ def test_a_label_may_say_that_a_value_is_a_coordinate(read):
 def test_a_serial_number_in_the_first_row_alone_is_no_label(read):
     text = rows(ISO + ",{v},").replace(",\n", ",012345\n", 1)
     assert read("time,x,Serial Number\n" + text) == {"log/.x": (VALUES, TIMES)}
+
+
+def test_json_lines_may_list_one_device_after_another(read):
+    records = [{"ts": TIMES[0] + n, "who": who, "x": n % 7} for who in "ab" for n in range(3000)]
+    assert list(read("\n".join(map(json.dumps, records)))) == ["log/@who=a/.x", "log/@who=b/.x"]

@@ -18,11 +18,11 @@ LONGEST = 64
 
 class Availability(NamedTuple):
     source: str  # What the names of the device's series start with.
-    is_truth: bool
-    relayed: bool  # A gateway says it, and may go on sending the device's last readings.
+    is_truth: bool  # The payload is true or false, as on `…/online`, and not `offline`.
+    relayed: bool  # A gateway reports it, and may go on sending the device's last readings.
 
     def is_there(self, payload: bytes) -> bool | None:
-        """None if the payload is about something else."""
+        """Whether the payload says that the device is there; None if it says neither."""
         if len(payload) > LONGEST:
             return None
         if _GONE.fullmatch(payload):

@@ -43,7 +43,7 @@ class Decoder:
     """Finds readings, and tells `count(reason, where, number)` what it left out or assumed.
 
     `known(topic)` gives the names of the series that a topic has already. A file has the
-    `label_keys` of a table as well as a message's, and can afford a longer `sample`.
+    `label_keys` of a table as well as a message's, and can keep a longer `sample` of messages.
     """
 
     def __init__(
@@ -156,7 +156,7 @@ class Decoder:
         self.revision = None
 
     def conclude(self, *, review: bool) -> Iterator[Revision]:
-        """Revise no series from now on, but for a last `review`: handle each of its revisions."""
+        """Revise no series from now on. A last `review` yields revisions, to handle one by one."""
         for source in [*self._sources.values(), *self._barren.values()]:
             if review and source.learnt.whole and len(sample := source.sample) > 1:
                 self._note(source, sample, self._study.review(source))

@@ -18,7 +18,7 @@ class Axis(NamedTuple):
 def joined(
     axes: dict[str, list[Axis]], found: list[Found], count: Callable[[str, str], None]
 ) -> list[Found]:
-    """The readings, with the members of each joint series replaced by its points."""
+    """The readings, with those of a joint series' fields at one time combined into one point."""
     readings: list[Found] = []
     partial: dict[tuple[str, float | None], dict[int, Any]] = {}
     for name, value, time in found:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 _decode = msgspec.json.Decoder().decode
-# What printf makes of a failed reading. Strings are matched first, so that they stay whole.
+# What printf makes of a failed reading. Strings are matched first, so `"nan"` stays as it is.
 _NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*+"?)|[+-]?\b(?:nan|inf(?:inity)?|ovf)\b', re.I | re.S)
 
 

@@ -35,7 +35,7 @@ class UnknownFieldError(Exception):
 
 
 class Reader:
-    """Tells `count(reason, where, number)` what it left out or assumed, once a message is read."""
+    """`units` holds each series' first unit, to which its later readings are converted."""
 
     def __init__(self, limits: Limits, units: dict[str, str]) -> None:
         self._limits, self._units = limits, units

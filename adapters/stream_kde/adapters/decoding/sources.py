@@ -35,6 +35,7 @@ class Learnt(msgspec.Struct, omit_defaults=True):
     studying: bool = False
     reviewed: int = 0  # The size of the sample at its last review,
     wait: int = 0  # and the number of messages from then to the next; 0 if none is planned.
+    least: int = 0  # After a constant field has changed, the size that the sample has to reach.
 
 
 class Place:

@@ -1,8 +1,8 @@
 """How the roles of a topic's fields are learnt while its messages are being read.
 
 A field gets a role from the first message that has it, so nothing waits. The topic's first
-messages are kept as a sample, which is classified again as it grows. If that changes
-any series, the series is made again from the sample: a `Revision`.
+messages are kept as a sample, which is classified again as it grows. If that changes the readings
+of a series, the series is made again from the sample: a `Revision`.
 
 When the sample is complete, the fields that varied in it are settled. One that was constant has
 shown nothing, so its first change starts another sample, whose findings hold from then on.
@@ -38,11 +38,14 @@ _Parsed = list[tuple[list[Record], float]]
 MESSAGES_A_SAMPLE = 512
 _BYTES_A_MESSAGE, _BYTES_OF_ALL_SAMPLES = 1024, 32 << 20
 _OVERHEAD = 120  # bytes of memory for each message kept
-_FEW_MESSAGES, _MANY_FIELDS = 32, 256
+_FEW_MESSAGES, _ENOUGH_IF_PLAIN, _MANY_FIELDS = 32, 128, 256
 
 
 class Study:
-    """`known(topic)` gives the names of the series that a topic has already."""
+    """`known(topic)` gives the names of the series that a topic has already.
+
+    A sample waits for a constant field to change until it has so many `messages`.
+    """
 
     def __init__(
         self,
@@ -63,9 +66,10 @@ class Study:
         self.kept = sum(_size(learnt.sample) for learnt in self._topics.values())
 
     def resume(self, source: Source) -> None:
+        """Take up a topic's study where its saved state left off."""
         learnt = source.learnt
         source.sample_bytes = _size(source.sample)
-        if len(source.sample) < learnt.reviewed:  # It was private, and so was not saved.
+        if len(source.sample) < max(learnt.reviewed, 1) and learnt.verdicts:  # It was not saved.
             learnt.whole, learnt.reviewed = False, 0
 
     def meet(self, source: Source, records: list[Record], received: float) -> None:
@@ -87,6 +91,7 @@ class Study:
         ]
         for key, column, verdict, _ in new:
             verdict.constant = _constant(column, verdict)
+            # `sensors[].#` stays an identity if there is a series such as `.sensors.0.x`.
             first_item = f".{key.replace('[].', '.').lstrip('.')}".replace(POSITION, "0.")
             if key.endswith(POSITION) and any(n.startswith(first_item) for n in source.named):
                 verdict.role = Role.IDENTITY
@@ -100,6 +105,7 @@ class Study:
         learnt, size = source.learnt, len(message.payload) + _OVERHEAD
         if source.surprised:
             source.surprised, learnt.studying, learnt.wait = False, True, 1
+            learnt.least = learnt.least or len(source.sample) + _FEW_MESSAGES
         source.sample.append((message.payload, message.received))
         source.sample_bytes += size
         self.kept += size
@@ -127,14 +133,17 @@ class Study:
         learnt.reviewed = size
         is_wide = len(found) > _MANY_FIELDS
         large = is_wide or source.sample_bytes > self._messages * _BYTES_A_MESSAGE
-        left = (_FEW_MESSAGES if large else self._messages) - size
+        left = max(_FEW_MESSAGES if large else MESSAGES_A_SAMPLE, learnt.least) - size
+        learnt.least = learnt.least if size < learnt.least else 0
+        has_constants = any(each.constant is not None for each in learnt.verdicts.values())
+        # Reviews come soon while a fleet or a flag may show, then seldom, then only on a change.
         if not is_wide and any(each.wants_more for each in found):
             learnt.wait = max(4, size // 4)
         elif left > 0 and any(map(_is_doubtful, found)):
             learnt.wait = min(max(4, min(2 * learnt.wait, size)), left)
-        elif left > 0 and size < self._messages // 4:
-            learnt.wait = min(3 * size, self._messages // 4 - size)
-        elif left > 0 and any(each.constant is not None for each in learnt.verdicts.values()):
+        elif left > 0 and size < _ENOUGH_IF_PLAIN:
+            learnt.wait = min(3 * size, _ENOUGH_IF_PLAIN - size)
+        elif has_constants and not large and size < self._messages:
             learnt.wait = 0
         else:
             self._complete(source)
@@ -144,6 +153,7 @@ class Study:
         return revision
 
     def _complete(self, source: Source) -> None:
+        """Settle the fields that varied. A constant device number will label any other device."""
         learnt = source.learnt
         for verdict in learnt.verdicts.values():
             if verdict.sole is not None and verdict.constant is not None:
@@ -160,7 +170,7 @@ class Study:
         is_saved = learnt.sample is source.sample
         source.sample, source.sample_bytes = [], 0
         learnt.sample = source.sample if is_saved else []
-        learnt.whole, learnt.reviewed = False, 0
+        learnt.whole, learnt.reviewed, learnt.least = False, 0, 0
 
     def _examined(
         self, source: Source, parsed: _Parsed, stands: Callable[[Place, Column], Verdict | None]
@@ -170,7 +180,7 @@ class Study:
     def _revision(self, source: Source, parsed: _Parsed, earlier: dict[str, Verdict]) -> Revision:
         learnt = source.learnt
         same = list(map(_effect, earlier.values())) == list(map(_effect, learnt.verdicts.values()))
-        if same and learnt.reviewed >= MESSAGES_A_SAMPLE // 4:
+        if same and learnt.reviewed >= _ENOUGH_IF_PLAIN:
             return {}  # So many readings have shown their circle and their fault codes.
         now, first = self._series(source, parsed, learnt.verdicts)
         before = now if same else self._series(source, parsed, earlier)[0]

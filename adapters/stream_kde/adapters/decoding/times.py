@@ -51,7 +51,8 @@ def ticks_per_second(epoch: float) -> int:
 def to_time(raw: object, zone: tzinfo | None = None, now: float = math.nan) -> tuple[float, bool]:
     """The time that a JSON scalar stands for, and whether UTC had to be assumed.
 
-    In the hour that comes twice, a local time that seems an hour old `now` is of the second.
+    When daylight saving ends, an hour of local times comes twice. A time that would be about an
+    hour before `now` is taken to be in the second of those hours.
     """
     if isinstance(raw, str) and (raw[4:5] == "-" or math.isnan(to_number(raw))):
         time, zoned = _written(raw)
@@ -75,7 +76,7 @@ def from_local(time: float, zone: tzinfo, fold: int) -> float:
 
 
 def split(text: str) -> dict[str, str]:
-    """The groups of `PARTS`, or none."""
+    """A time's date, hour and so on, as the groups of `PARTS`; empty if the text is no time."""
     if len(text) > _LONGEST:
         return {}
     for pattern, replacement in () if USUAL_SPELLING.search(text) else RESPELLINGS:
@@ -96,7 +97,7 @@ def hour_start(date: str, hour: str, half: str, zone: str, order: DateOrder | No
 
 @lru_cache(maxsize=1 << 16)
 def midnight(date: str, order: DateOrder | None) -> float:
-    """With no `order`, only a date that needs none is read."""
+    """The start of a date in UTC. With no `order`, an ambiguous date such as 03/04/26 is NaN."""
     words = re.findall(r"\d+|[^\W\d]+", _WEEKDAY.sub("", tidy(date[:60])))
     plain = " ".join(word if word.isdigit() else word[:3] for word in words)
     for pattern in (*_FORMATS[None], *_FORMATS[order]) if len(words) in (1, 3) else ():

@@ -1,4 +1,4 @@
-"""Units that change from one reading to the next, brought back to the series' first one."""
+"""Converts readings whose unit changes, such as from W to kW, to their series' first unit."""
 
 import math
 import re
@@ -69,7 +69,7 @@ def conversion(unit: str, target: str) -> tuple[float, float]:
             return size / target_size, (zero - target_zero) / target_size
     if not unit or not target or (unit.lower() == target.lower() and unit[0] not in "mM"):
         return 1.0, 0.0
-    # A prefix is squared or cubed with its unit.
+    # In `km2` the prefix is squared too, so such units are not converted.
     for prefix, size in () if unit[-1].isdigit() and "/" not in unit else _PREFIXES.items():
         base = unit.removeprefix(prefix)
         own = target.removesuffix(base)
@@ -79,7 +79,7 @@ def conversion(unit: str, target: str) -> tuple[float, float]:
 
 
 def converted(value: float, factor: float, shift: float) -> float:
-    """Without the rounding that would part `1.017 K` from 1017."""
+    """A value in another unit, to 14 digits, so that `1.017 K` gives exactly 1017."""
     return value if (factor, shift) == (1, 0) else float(f"{value * factor + shift:.14g}")
 
 

@@ -115,11 +115,6 @@ def plain(key: str) -> str:
     return key.lower().replace("_", "").replace("-", "").replace(" ", "").lstrip("@")
 
 
-@lru_cache(maxsize=16)
-def plain_keys(keys: tuple[str, ...]) -> dict[str, str]:
-    return {plain(key): key for key in keys}
-
-
 def words_of(key: str) -> str:
     """The words of `snake_case`, `camelCase` or a path, in lower case with spaces between."""
     return " ".join(_WORD.findall(key)).lower()

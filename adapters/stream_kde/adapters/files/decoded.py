@@ -19,7 +19,7 @@ from stream_kde.adapters.pipeline.tally import IN_REPORTS, NOTES, REASONS
 from stream_kde.adapters.readings import Found, Message
 from stream_kde.adapters.settings import Settings
 
-_MESSAGES_A_BATCH, _RECORDS_A_SAMPLE = 10_000, 1024
+_MESSAGES_A_BATCH, _RECORDS_A_SAMPLE = 10_000, 4096
 _UNTIMED = "readings with no readable time"
 
 

@@ -102,7 +102,7 @@ class JsonLines:
         return take_sample(self, self.settings.file, self.settings.for_topic(self._name))
 
     def _check_present(self, field: str) -> None:
-        """Refuse a misspelt field. One that is there is nearly always in the first piece."""
+        """Refuse a field that no record has. The search ends at the first record that has it."""
         key = field.rpartition(".")[2]
         if re.fullmatch(r"[a-z_][\w -]*", key, re.I | re.A) and not any(
             f'{key}"'.encode() in line for lines in self.pieces() for line in lines
@@ -125,7 +125,7 @@ class JsonLines:
                 yield Message(self._topic(line), line, time)
 
     def _topic(self, line: bytes) -> str:
-        """Records that other loggers wrote of MQTT traffic name their topic."""
+        """The topic that a record names, as other loggers of MQTT write; else the file's name."""
         if b'"topic"' not in line:
             return self._name
         try:
@@ -134,6 +134,7 @@ class JsonLines:
             return self._name
 
     def _carry_times(self, head: list[bytes]) -> bool:
+        """Whether most readings in these records have a time when they are read as messages."""
         messages = (Message(self._name, line, math.nan) for line in head)
         timed, untimed = count_times(messages, self.settings)
         return timed >= untimed and not (timed == 0 and set(self.names) & set(DOUBTFUL_CLOCKS))
@@ -194,7 +195,7 @@ def _is_list_of(items: Any, kind: type) -> TypeGuard[list[Any]]:
 
 
 def _is_index(keys: Collection[str]) -> bool:
-    """Times or row numbers, where nested readings would have words."""
+    """Whether an object's keys are times or row numbers, and not the names of fields."""
     return len(keys) > 2 and all(key[:1].isdigit() for key in keys)
 
 

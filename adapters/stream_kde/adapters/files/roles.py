@@ -166,7 +166,7 @@ def _may_start_late(name: str, sample: Sample) -> bool:
 
 
 def _fold(sample: Sample, labels: Sequence[str], times: Floats) -> Fold:
-    """Letter case is a slip, unless it alone tells apart rows that share a time: `T` and `t`."""
+    """`Hall` and `HALL` are one label, unless only case parts rows of one time, as `T` and `t`."""
     folded, exact = (label_codes(sample.block, labels, len(times), f) for f in (str.casefold, str))
     if len(folded[0]) == len(exact[0]):
         return str.casefold
@@ -193,7 +193,7 @@ def label_codes(
 
 
 def restarts_time(cells: Cells, codes: npt.NDArray[np.intp], times: Floats) -> bool:
-    """Whether time turns back, within a series, just where this column changes and no more."""
+    """Whether a series' time starts again where this column changes, and hardly anywhere else."""
     steps = np.diff(times)
     forward, back = steps > 0, steps < 0
     if back.sum() > forward.sum():

@@ -16,7 +16,10 @@ _ROWS_LOOKED_AT, _CELLS_LOOKED_AT = 10_000, 300
 
 
 class Sample:
-    """`cells` holds each column's first texts, and `varied` some of its `levels` different ones."""
+    """What the first rows show of each column.
+
+    `cells` has its first texts, `levels` the number of different ones, and `varied` some of those.
+    """
 
     def __init__(self, sheet: Sheet, block: Block, decimal: str | None) -> None:
         self.names, self.block = sheet.names, block
@@ -84,7 +87,7 @@ class Sample:
     def _kind(self, name: str) -> Kind:
         if self.stored(name):
             return Kind.MOMENT
-        # Judged on different texts, a column that is mostly `MM` or `n/a` is still numbers.
+        # Each different text counts once, so a column that is mostly `n/a` is still numbers.
         unit, cells = find_unit(self.varied[name]), self.varied[name]
         numbers_first = sorted(cells, key=lambda cell: not any(map(str.isdigit, cell[:3])))
         return usual_kind(bare(cell, unit) for cell in numbers_first)

@@ -24,8 +24,6 @@ _NAMED_COUNTERS = (Hint.COUNTER, Hint.CLOCK)
 _NAMED_IDENTIFIERS = (Hint.IDENTIFIER, Hint.DEVICE_NUMBER, Hint.VERSION)
 _UNIT = re.compile(r"(?:(?:deg )?[^\d\s]{1,10}[23]?(?:/\S{1,4})?)?")
 _ROWS_TO_COUNT, _LEVELS_TO_MEASURE = 10, 5
-# Readings with fractions and more values than this are not tried as labels, as a depth is.
-_MOST_DEPTHS = 100
 _NEAR_COLUMNS = 16  # A flag that its name does not give away is tried on so many to each side.
 
 
@@ -134,7 +132,9 @@ def _may_be_identity(column: Column) -> bool:
     if not column.is_numeric:
         # `on` and `off` take turns too.
         return all(np.isnan(to_number(raw, booleans=True)) for raw in column.by_frequency[:2])
-    return column.whole or len(np.unique(column.finite[: 4 * _MOST_DEPTHS])) < _MOST_DEPTHS
+    # Numbers with fractions may be labels too, as the depths of a string of probes are.
+    first = column.finite[:400]
+    return column.whole or 4 * len(np.unique(first)) <= len(first)
 
 
 def _by_steps(column: Column, rows: Rows, suggested: Verdict) -> Verdict:
