@@ -7,6 +7,7 @@ import subprocess
 
 import aiomqtt
 import pytest
+from paho.mqtt.client import Client
 from support import ordeals
 from support.brokers import Mosquitto, wait_until
 from support.fleet import Receiver, ServiceProcess, publish, until_readings
@@ -51,6 +52,22 @@ async def test_topic_payload_qos_and_retain_flag_arrive_as_they_left(mosquitto, 
             await sensor.publish(*message)
             got = await anext(receiver.messages)
             assert (got.topic.value, got.payload, got.qos, got.retain) == message
+
+
+async def test_without_bridge_mode_a_topic_that_was_retained_stays_so(mosquitto, far, monkeypatch):
+    # Asking for bridge mode is made to fail, by offering an unknown user with it.
+    (mosquitto.folder / "users").touch()
+    mosquitto.restart(f"password_file {mosquitto.folder}/users")
+    monkeypatch.setattr(Client, "enable_bridge_mode", lambda paho: paho.username_pw_set("nobody"))
+    async with aiomqtt.Client(mosquitto.host, mosquitto.port) as sensor:
+        await sensor.publish("plant/door", b"open", qos=1, retain=True)
+        with Receiver(far) as receiver:
+            async with relaying(mosquitto, far.url):
+                await sensor.publish("plant/door", b"shut", qos=1, retain=True)
+                await until(lambda: len(receiver.got) == 2)
+    with Receiver(far) as later:
+        await until(lambda: later.got)
+    assert later.got[0][2] == b"shut"
 
 
 async def test_a_sensor_that_retains_is_thinned_and_estimated(mosquitto, far):
