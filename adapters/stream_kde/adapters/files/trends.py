@@ -11,7 +11,6 @@ import numpy as np
 
 from stream_kde.adapters.files.account import ReadSummary
 from stream_kde.adapters.files.batches import Batch, Column
-from stream_kde.arrays import Floats
 
 _FEWEST_LEVELS, _ROWS_LOOKED_AT = 20, 1_000
 _DECILES = np.linspace(0.1, 0.9, 9)
@@ -27,15 +26,10 @@ def watched(batches: Iterable[Batch], summary: ReadSummary) -> Iterator[Batch]:
     """The same batches, with a note if the start of any series is far from the same when joined."""
     seen: set[str] = set()
     for batch in batches:
-        steady = None  # The columns of a wide table share one array of times.
-        for series, values, times in batch if _DISAGREE not in summary.notes else ():
-            if series in seen or times is steady:
-                continue
-            seen.add(series)
-            if not _may_be_compressed(times[:_ROWS_LOOKED_AT]):
-                steady = times
-            elif values.ndim == 1 and _disagree(values[:_ROWS_LOOKED_AT], times[:_ROWS_LOOKED_AT]):
-                summary.note(_DISAGREE, series)
+        for column in (column for column in batch if column.series not in seen):
+            seen.add(column.series)
+            if _DISAGREE not in summary.notes and _disagree(column.part(slice(_ROWS_LOOKED_AT))):
+                summary.note(_DISAGREE, column.series)
         yield batch
 
 
@@ -47,16 +41,13 @@ def joined_up(batches: Iterable[Batch]) -> Iterator[Batch]:
         last |= {column.series: column.part(slice(-1, None)) for column in batch}
 
 
-def _may_be_compressed(times: Floats) -> bool:
-    """Readings at a steady rate were not, even if there are outages among them."""
-    if len(times) < _FEWEST_LEVELS or np.ptp(times) == 0:
+def _disagree(column: Column) -> bool:
+    if len(column.times) < _FEWEST_LEVELS or column.values.ndim > 1:
         return False
-    steps = np.diff(np.sort(times))
-    return bool(np.mean(np.abs(np.diff(steps)) <= 0.1 * steps[1:]) < 0.5)
-
-
-def _disagree(values: Floats, times: Floats) -> bool:
-    values, times = values[np.argsort(times, kind="stable")], np.sort(times)
+    _, values, times = column.part(np.argsort(column.times, kind="stable"))
+    # Readings at a steady rate were not compressed, even if there are outages among them.
+    if np.mean(np.abs(np.diff(times, 2)) <= 0.1 * np.diff(times)[1:]) >= 0.5:
+        return False
     grid = np.linspace(times[0], times[-1], 2 * _ROWS_LOOKED_AT)
     held, joined = values[np.searchsorted(times, grid, "right") - 1], np.interp(grid, times, values)
     known = np.isfinite(held + joined)
