@@ -6,7 +6,8 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from stream_kde.clock.timeline import Held, Timeline
+from stream_kde.clock.held import Held
+from stream_kde.clock.timeline import Timeline
 from stream_kde.counters import Differencer
 from stream_kde.density.fields import Fields
 from stream_kde.history.recorder import Recorder
@@ -20,9 +21,8 @@ from stream_kde.settings import Settings
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.lattice import Lattice
 
-_FIRST_MILESTONE = 64
-# γ̂ needs only a sample of the increments: the first batches, and then one in each stride.
-_FIRST_SAMPLED = 32
+_FIRST_MILESTONE = 64  # readings
+_FIRST_SAMPLED = 32  # batches
 
 
 class Sums(msgspec.Struct):
@@ -128,15 +128,19 @@ class State(msgspec.Struct, tag="measured"):
         review.correlator.absorb(held, window)
         trace = review.trace or Trace.new(held.part(0, 1), window)
         review.trace = trace.after(held, sums.bank.start, window)
-        first, stop = review.batches, review.batches + held.batches
-        later = max(first, _FIRST_SAMPLED)
-        strided = range(later + -later % review.stride, stop, review.stride)
-        for number in (*range(first, min(stop, _FIRST_SAMPLED)), *strided):
-            batch = number - first
-            rows = slice(held.edges[batch], held.edges[batch + 1])
-            times = held.times[rows]
-            if window:
-                review.increments *= math.exp(-2 * review.stride * (times[-1] - times[0]) / window)
-            for axis, increments in enumerate(review.increments):
-                roughness.add_increments(increments, held.values[rows, axis].copy(), times)
+        _sample_increments(review, held, window)
         review.batches += held.batches
+
+
+def _sample_increments(review: Review, held: Held, window: float | None) -> None:
+    """γ̂ needs only some of the readings: the first batches, and then one in each stride."""
+    first, stop = review.batches, review.batches + held.batches
+    later = max(first, _FIRST_SAMPLED)
+    strided = range(later + -later % review.stride, stop, review.stride)
+    for number in (*range(first, min(stop, _FIRST_SAMPLED)), *strided):
+        rows = slice(held.edges[number - first], held.edges[number - first + 1])
+        times = held.times[rows]
+        if window:
+            review.increments *= math.exp(-2 * review.stride * (times[-1] - times[0]) / window)
+        for axis, increments in enumerate(review.increments):
+            roughness.add_increments(increments, held.values[rows, axis].copy(), times)

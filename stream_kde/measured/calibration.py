@@ -1,6 +1,7 @@
 """The measured calibration: its decisions in order, each taken by a module of its own.
 
 They are the kernel, the correlation time under that kernel, the time unit, δ* and the status.
+`kernel_choice` explains S and C₀, and `selection` the inflation I and the time unit.
 """
 
 import math
@@ -42,11 +43,11 @@ class Review(msgspec.Struct):
     stride: int = 1  # between the batches whose increments are sampled
     due: float = math.inf  # the next review falls at this moment of the observed clock,
     batches_due: int = _FIRST_REVIEW  # or after this many batches
+    trace: Trace | None = None
     # What the last review found, which later choices lean towards so that they do not flicker.
     rung: int | None = None  # of the time unit
     settled: bool = False
     cyclic: bool = False
-    trace: Trace | None = None
 
 
 class Calibration:
@@ -196,7 +197,7 @@ class Calibration:
         variance = bank.basis.term_variance(self.totals / seconds, bank.terms)
         measured = bank.lanes[["cadence", "excess", "compared", "compared_squares"]]
         for cadence, excess, compared, squares in measured.tolist():
-            if compared:
+            if compared and rung_above(cadence) >= self._fastest:
                 error = math.sqrt(squares / self.dependence.modes) / compared
                 lane = selection.Lane(excess / compared / variance, compared / seconds, error)
                 lanes[rung_above(cadence)] = lane

@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 
 from stream_kde.arrays import Floats, Integers
-from stream_kde.clock.timeline import Held, Timeline
+from stream_kde.clock.held import Held
+from stream_kde.clock.timeline import Timeline
 from stream_kde.printed.rules import Smoother, smoothings
 from stream_kde.printed.settings import PaperSettings
 from stream_kde.sums.bank import Bank
