@@ -17,8 +17,6 @@ from stream_kde.clock.packing import packed, unpacked
 from stream_kde.clock.rows import HUGE, MISSING, Rows, joined
 from stream_kde.state import duplicate
 
-__all__ = ["Held", "Timeline"]
-
 # One more kind of mark. In place of a time it has the clock offset of the readings after it.
 _OFFSET = 0.0
 # Large enough to hide Python's overhead, small enough for the processor's cache.
