@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_kde.arrays import Floats
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.density import Atom, Distribution
 from stream_kde.density.marginal import marginal
 from stream_kde.display import notebook, words

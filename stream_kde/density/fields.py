@@ -5,7 +5,7 @@ from typing import Self
 import msgspec
 
 from stream_kde.arrays import Floats
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.density.circle import Circle
 from stream_kde.density.moments import Moments
 from stream_kde.density.ridge import Ridge

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from stream_kde.arrays import Floats, Integers
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.density.circle import Circle, wrapped
 from stream_kde.jit import compiled, vectorised
 

@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 
 from stream_kde.arrays import Floats, Integers
+from stream_kde.clock.held import Held
 from stream_kde.clock.rows import HUGE
-from stream_kde.clock.timeline import Held
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.lattice import Lattice
 from stream_kde.sums.placement import Placement

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from stream_kde.arrays import Floats
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.history.calendar import HOUR, cell_at
 from stream_kde.history.spans import BLOCKS, Span, aged, merged
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.plans import grading
 from stream_kde.plans.periods import Periods, Rule
 

@@ -137,6 +137,12 @@ PERIOD = setting(
     type=DURATION,
     help="Keep the distribution of each such period, such as 1d.",
 )
+MAX_HOLD = setting(
+    "--max-hold",
+    "override.max_hold",
+    type=DURATION,
+    help="The longest that a working sensor stays quiet. A longer silence is an outage.",
+)
 COUNTER = setting(
     "--counter",
     "override.counter",
@@ -168,6 +174,7 @@ ESTIMATOR = (
     PERIOD,
     ERROR,
     COUNTER,
+    MAX_HOLD,
     SPEC,
     PAPER,
 )

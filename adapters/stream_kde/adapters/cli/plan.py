@@ -12,6 +12,7 @@ from stream_kde.adapters.audit.question import Question
 from stream_kde.adapters.cli.files import FILE_FLAGS, answers_from
 from stream_kde.adapters.cli.options import (
     COUNTER,
+    MAX_HOLD,
     PERIOD,
     POSITIVE,
     SPEC,
@@ -68,7 +69,7 @@ def _tolerances(context: click.Context, flag: click.Parameter, texts: Sequence[s
     help="The largest gap allowed in the cdf: each period's with --period, or else the whole.",
 )
 @click.option("--series", default="#", metavar="FILTER", help="Which saved series to plan for.")
-@with_settings(PERIOD, SPEC, COUNTER, *FILE_FLAGS, *WHICH_STATE)
+@with_settings(PERIOD, SPEC, COUNTER, MAX_HOLD, *FILE_FLAGS, *WHICH_STATE)
 def plan(*, settings: "Settings", paths: tuple[str, ...], **_: Any) -> None:
     """Say how each device can send less, what that saves, and what is lost.
 

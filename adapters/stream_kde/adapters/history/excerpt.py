@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from stream_kde.clock.timeline import Held
+from stream_kde.clock.held import Held
 from stream_kde.estimate import Estimate
 from stream_kde.estimator import StreamKDE
 from stream_kde.settings import Settings
