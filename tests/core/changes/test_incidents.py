@@ -80,6 +80,16 @@ def test_200_steady_sensors_raise_two_alerts_at_most_in_a_week():
     assert count <= 2
 
 
+def test_a_random_walk_raises_under_one_alert_in_four_weeks():
+    walks = (noise(8 * 1_008, seed).cumsum() for seed in range(20))
+    assert sum(len(raised(walk, step=600)) for walk in walks) < 20 * 2
+
+
+def test_a_steady_signal_s_spread_and_shape_hardly_ever_change():
+    streams = (ornstein_uhlenbeck(10_000, 0.3, seed) for seed in range(300))
+    assert sum(each.kind != "level" for values in streams for each in for_a_model(values)) <= 2
+
+
 def test_a_steady_signal_s_step_is_told_within_a_minute_or_two():
     (change,) = raised(noise(4_000) + np.repeat([0, 3], 2_000), step=1)
     assert (change.noticed < 2_100, change.severity) == (True, "info")  # since the series is young
@@ -252,6 +262,20 @@ def test_a_frozen_value_is_stuck_until_it_moves():
     assert (type(begun), begun.value, begun.time) == (Stuck, 2.5, 20_000)
     assert (600 < begun.size < HOUR / 2, ended.active, ended.size) == (True, False, 5_000)
     assert for_a_model(values) != []
+
+
+@pytest.mark.parametrize("burst", [1, 50])
+def test_a_quick_sensor_is_stuck_after_ten_minutes_even_if_it_sends_in_bursts(burst):
+    rows = np.arange(60_000)
+    times = rows // burst * burst + rows % burst / 1_000
+    (stuck,) = raised(noise(60_000) * (rows < 58_000), times=times)
+    assert 600 <= stuck.size < 900
+
+
+def test_a_young_series_is_given_longer_to_stand_still():
+    values = noise(2_000)
+    values[100:110], values[500:560] = 0.1, 0.2
+    assert raised(values) == []
 
 
 def test_a_nightly_rest_is_not_stuck_but_two_days_of_it_are():

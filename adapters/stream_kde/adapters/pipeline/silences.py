@@ -188,7 +188,7 @@ class Silences:
                 self._raise(_silence(LINK, self._down, now, len(self.pulses)))
             return
         if self._down and LINK in self.open and self.open[LINK].since == self._down:
-            self._clear(LINK, now)
+            self._clear(LINK, max(now, listening_since))
         state.listening = max(state.listening, listening_since, state.deaf or -math.inf)
         state.deaf = self._down = None
         while self._looks and self._looks[0][0] < now:

@@ -34,7 +34,7 @@ class Troubles:
             raise FailureError(f"the results are not whole: failed on {where!r}{others} ({error})")
 
     def _refuse(self, series: str) -> None:
-        """Log a series the second time it is refused, so that one-off topics do not flood the log."""
+        """Log a series at its second refusal, so that one-off topics do not flood the log."""
         if series not in self._refused_once:
             if len(self._refused_once) >= _MOST_REMEMBERED:
                 self._refused_once.clear()
