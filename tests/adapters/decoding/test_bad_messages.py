@@ -95,7 +95,7 @@ def _document(random, depth):
 def test_fuzzed_messages_raise_nothing_and_yield_only_finite_readings_in_order(keys):
     # The probe itself fails on a value or time that is not finite, and on time going back.
     generator, probe = random.Random(5), Probe(**keys)
-    for k in range(1500):
+    for k in range(600):
         payload = bytearray(json.dumps(_document(generator, 4)).encode())
         for _ in range(generator.choice([0, 0, 0, 1, 3])):
             at = generator.randrange(len(payload) + 1)

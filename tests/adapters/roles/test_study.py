@@ -208,3 +208,46 @@ def test_a_series_that_is_made_again_keeps_its_gaps():
 def test_nothing_but_fault_codes_is_a_dead_sensor():
     probe = fed({"a": -9999, "b": x} for x in NOISE[:5])
     assert [probe.report(name).action for name in probe.series] == ["dead sensor", "too early"]
+
+
+def spoilt(n):
+    """A reading that is 0 for 30 of 100 rows."""
+    return 0 if 40 <= n < 70 else round(20 + NOISE[n], 2)
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        (lambda n: {"x": spoilt(n), "status": 0 if spoilt(n) else 4}, [70]),
+        (lambda n: {"x": spoilt(n), "sensor_ok": bool(spoilt(n))}, [70]),
+        (lambda n: {"x": spoilt(n), "status": "running" if spoilt(n) else "stopped"}, [100]),
+        (lambda n: {"x": spoilt(n) or 90 + NOISE[n], "x_qc": 1 if spoilt(n) else 4}, [70]),
+        (lambda n: {"x": spoilt(n) or 90 + NOISE[n], "fault": not spoilt(n)}, [100]),
+        (lambda n: {"value": spoilt(n), "quality": 200 + n % 4 if spoilt(n) else 8}, [70]),
+        (lambda n: {"value": spoilt(n), "status": {"battery": 80}}, [100, 100]),
+        (lambda n: {"value": spoilt(n), "statusCode": {"value": 0 if spoilt(n) else 2**31}}, [70]),
+        (
+            lambda n: {"a": spoilt(n), "valid1": bool(spoilt(n)), "b": NOISE[n], "valid2": True},
+            [70, 100],
+        ),
+    ],
+)
+def test_a_name_and_one_more_sign_make_a_flag(record, expected):
+    assert list(counts(fed(map(record, range(100)))).values()) == expected
+
+
+def test_two_numbers_may_name_a_device_only_together():
+    probe = Probe()
+    for n in range(300):
+        record = {
+            "slave": 1 + n % 3 // 2,
+            "register": 40001 + n % 3 % 2,
+            "x": 9 * (n % 3) + NOISE[n],
+        }
+        probe.send(record, NOW + 60 * (n // 3) + 3 * (n % 3))
+    assert list(counts(probe).values()) == [100] * 3
+
+
+def test_items_that_share_their_time_and_have_no_label_are_channels():
+    records = ([{"ts": NOW + 10 * n, "x": 9 * k + NOISE[n]} for k in (0, 1)] for n in range(40))
+    assert counts(fed(records)) == {"t/.0.x": 40, "t/.1.x": 40}

@@ -36,13 +36,11 @@ class Items(NamedTuple):
 
 def row_of(raw: Any, settings: TopicSettings, depth: int) -> Row:
     """`depth` is how many more levels of nesting are allowed."""
-    if type(raw) is tuple:
-        return raw
-    if type(raw) not in _NESTED:
-        return _ALONE, [raw]
     cells: list[Any] = []
     if type(raw) is dict:
         return _object(raw, cells, settings, depth), cells
+    if type(raw) is not list:
+        return raw if type(raw) is tuple else (_ALONE, [raw])
     return ((None, _array(raw, cells, settings, depth, _step(settings, {}))),), cells
 
 

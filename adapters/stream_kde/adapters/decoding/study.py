@@ -238,8 +238,9 @@ def _is_doubtful(field: Examined) -> bool:
     """Whether more rows may show a field to be a flag or a label."""
     if field.verdict.role is Role.COUNTER:  # It may be the address in a first round of polling.
         return field.column.hint is not Hint.COUNTER and field.column.is_numeric
-    is_open = field.verdict.role in (Role.READING, Role.TEXT, Role.IDENTIFIER, Role.TIME)
-    is_open |= bool(field.verdict.bad)
+    role, bad, codes = field.verdict.role, field.verdict.bad, field.verdict.codes
+    is_open = role in (Role.READING, Role.TEXT, Role.IDENTIFIER, Role.TIME)
+    is_open |= role is Role.QUALITY and bool(bad or not codes)  # It follows no convention.
     return is_open and field.column.whole and 1 < len(field.column.levels) <= FEW_LEVELS
 
 
