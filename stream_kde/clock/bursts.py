@@ -23,7 +23,7 @@ _BURST, _SILENCE = 10, 1.5
 _PATIENCE = 3
 _RECENT = 16  # the holds that give the pace
 _IN_TRANSIT = 0.002  # the messages of a gateway's burst are under so many seconds apart
-# A gateway is known after so many bursts, if the value changes across a pause by under so many steps.
+# A gateway is known after so many bursts, if the value moves under so many steps in a pause.
 _LEAST_BURSTS, _SEAMLESS = 6, 2.0
 _FADE = 0.95  # with each batch
 
