@@ -140,7 +140,7 @@ class Calibration:
     @cached_property
     def knee(self) -> selection.Knee:
         inflation, unit = self._inflation, self.time_unit
-        rung = None if unit is None else selection.select(inflation, unit, self._slack)
+        rung = None if unit is None else selection.select(inflation, unit, self._slack, self.cycle)
         return selection.Knee(inflation, rung)
 
     @property

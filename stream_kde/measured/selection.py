@@ -111,10 +111,27 @@ def out_of_step(period: float) -> int:
     return min(range(first, first + 3), key=lambda r: abs(period / cadence_of(r) % 1 - 0.5))
 
 
-def select(inflation: Inflation, unit: int, slack: float) -> int:
-    """The rung of δ*: the first from the time unit up that its own lane does not rule out."""
-    bound = inflation.limit * slack
-    return next(rung for rung in count(unit) if inflation.at(rung, _STANDARD_ERRORS) <= bound)
+def select(inflation: Inflation, unit: int, slack: float, cycle: float | None = None) -> int:
+    """The rung of δ*: the first from the time unit up that its own lane does not rule out.
+
+    The smooth curve knows nothing of resonance. So where there is a `cycle`, a lane that passes is
+    preferred to any rung without one, and such a rung must not keep to a few of its phases.
+    """
+
+    def passes(rung: int) -> bool:
+        return inflation.at(rung, _STANDARD_ERRORS) <= inflation.limit * slack
+
+    passing = filter(passes, count(unit))
+    if cycle is None:
+        return next(passing)
+    tried = [rung for rung in inflation.lanes if 0 <= rung - unit <= _NEAR and passes(rung)]
+    return min(tried) if tried else next(r for r in passing if not _in_step(r, cycle))
+
+
+def _in_step(rung: int, period: float) -> bool:
+    """Whether up to four cadences come to whole periods, as far as the period can be known."""
+    periods = cadence_of(rung) / period
+    return periods < 20 and any(abs(math.remainder(k * periods, 1)) < 0.05 for k in range(1, 5))
 
 
 class Knee:

@@ -53,6 +53,14 @@ def test_a_lane_rules_its_cadence_out_only_on_clear_evidence(excess, error, shar
     assert (select(inflation, 0, slack=1.0) == 1) == passed_over
 
 
+def test_beside_a_cycle_an_untried_cadence_is_the_last_resort_and_out_of_step():
+    """Rung 0 is one second, which is four periods."""
+    passing = Lane(0.3, 1.0, 0.1)
+    assert select(Inflation(1.4, STEP, 2.0, {2: passing}), 0, 1.0) == 0
+    assert select(Inflation(1.4, STEP, 2.0, {2: passing}), 0, 1.0, cycle=0.25) == 2
+    assert select(Inflation(1.4, STEP, 2.0, {}), 0, 1.0, cycle=0.25) > 0
+
+
 def test_several_time_scales_do_not_shorten_the_knee():
     """The slowest part has a fifth of the variance, and most of the correlation time."""
     parts = (0.5, 20), (0.3, 2), (0.2, 0.25)
