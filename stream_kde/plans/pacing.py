@@ -23,7 +23,7 @@ from stream_kde import state
 from stream_kde.estimate import Estimate
 from stream_kde.estimator import StreamKDE
 from stream_kde.migrations.pacer_state import migrate_pacers
-from stream_kde.plans.advice import ROUND_INTERVALS
+from stream_kde.plans.advice import ROUND_INTERVALS, Advice
 from stream_kde.plans.periods import DAY
 from stream_kde.plans.tracker import GROUP, PACED, Knee
 from stream_kde.settings import Settings
@@ -91,6 +91,14 @@ class Need(NamedTuple):
         interval = advice.interval if advice.interval and advice.limit != "spacing" else 0.0
         doubt = None if advice.settled else advice.reason.partition(" Record for")[0]
         return cls(interval, spacing, period, doubt, final, bool(estimate.cycle))
+
+
+def _period_just_ended(advice: Advice) -> bool:
+    """The last readings before a command count as paced, so the advice must not hang on them."""
+    if not (advice.interval and advice.period and (spacing := advice.mean_spacing)):
+        return False
+    since = (advice.readings + 0.5) * spacing % advice.period
+    return since < min((GROUP + 1) * spacing, advice.period / 2)
 
 
 def timer_of(silences: list[float]) -> float | None:
@@ -219,8 +227,10 @@ class Pacer(msgspec.Struct):
         at_full_rate = field.silences and field.silences[-1] < PACED * (field.full_spacing or 0)
         if at_full_rate and not field.check:
             field.check = StreamKDE(**msgspec.structs.asdict(estimate.settings))
+        if self._most_readings() < self.due or _period_just_ended(estimate.advice):
+            return
         # A new δ* changes only the next estimate, so the conclusion waits for that one.
-        if self._most_readings() >= self.due and not field.finds_new_knee(estimate):
+        if not field.finds_new_knee(estimate):
             field.need = Need.of(estimate)
             self._conclude()
 
@@ -294,12 +304,8 @@ class Pacer(msgspec.Struct):
         if interval < PACED * own or not need.interval:
             self._hold_back(name, "No readings can be spared.")
             return
-        if self.held_back:
-            # The last readings before a command count as paced, so the advice must not need them.
-            self.held_back, self.due = None, self._most_readings() + 2 * GROUP
-            return
         self.full = self.full or self.policy.at_least(own)
-        self.checking, self.reason = False, f"{name} allows no slower"
+        self.checking, self.held_back, self.reason = False, None, f"{name} allows no slower"
         self.paced = self.wanted = interval
         for each, field in self.fields.items():
             usual = needs[each].spacing if each in needs else 0.0
