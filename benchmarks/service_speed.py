@@ -77,8 +77,8 @@ def listener_costs(config):
 def fleet_reports(series=20_000, rounds=4, spacing=30):
     """Every series has two days of readings, and hears another each `spacing` seconds.
 
-    Gives the reports a second while all are due; then the share of a core that the service uses
-    once they have been made, and the seconds by which reports lag.
+    Gives the reports a second while all are due, and the CPU seconds of each. Then, once those are
+    made, the share of a core that the service uses and the seconds by which reports lag.
     """
     with tempfile.TemporaryDirectory() as folder, Mosquitto(folder) as broker:
         service = ServiceProcess(folder, broker.url, cold=True)
@@ -101,7 +101,8 @@ def fleet_reports(series=20_000, rounds=4, spacing=30):
             later = [sample for _ in range(rounds) for sample in hear()]
     due = [sample for sample in first if sample[1]["reports_total"] < series]
     lag = max(metrics["report_delay_seconds"] for _, metrics in later)
-    return _rate(due, "reports_total"), _rate(later, "process_cpu_seconds_total"), lag
+    rate, cpu = _rate(due, "reports_total"), "process_cpu_seconds_total"
+    return rate, _rate(due, cpu) / rate, _rate(later, cpu), lag
 
 
 def _rate(samples, metric):
@@ -156,11 +157,9 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["peer"]:
         asyncio.run(_peer(*map(int, sys.argv[2:])))
     elif sys.argv[1:2] == ["fleet"]:
-        rate, share, lag = fleet_reports(*map(int, sys.argv[2:]))
-        print(
-            f"{rate:.0f} reports a second while all are due; then {share:.0%} of a core, ", end=""
-        )
-        print(f"lagging by {lag:.0f} s at most")
+        rate, cost, share, lag = fleet_reports(*map(int, sys.argv[2:]))
+        print(f"While all are due: {rate:.0f} reports a second, at {1000 * cost:.1f} ms of CPU")
+        print(f"Afterwards: {share:.0%} of a core, lagging by {lag:.0f} s at most")
     elif sys.argv[1:2] == ["listeners"]:
         print(f"{'µs of CPU a message':22}", *(f"{3 * count:>7,} series" for count, _ in FLEETS))
         for name, config in LISTENERS.items():

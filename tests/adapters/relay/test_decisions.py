@@ -219,5 +219,6 @@ def test_mistakes_are_named_and_cost_no_file(tmp_path):
     assert "other than FILE" in command(table, "-o", table, status=2).stderr
     assert "cannot write" in command(table, "-o", tmp_path / "no" / "out", status=1).stderr
     assert "--to URL" in command("--topic", "a", status=2).stderr
+    assert "`url`" in command("--to-username", "ada", status=2).stderr
     assert "prefix" in command("--to", "localhost", "--prefix", "a/#", status=2).stderr
     assert table.read_text() == "time,a\n1,2\n2,3\n"

@@ -332,6 +332,26 @@ async def test_a_listener_hears_of_acknowledgements_and_can_be_saved_first(mosqu
             assert checkpointer.store.read("listener", "sender").data.endswith(b"%d" % count)
 
 
+async def test_an_acknowledgement_is_saved_so_that_a_crash_does_not_repeat_it(mosquitto, tmp_path):
+    class Sender(Listener):
+        name, state = "sender", b"unsent"
+
+        def on_connect(self):
+            mosquitto.process.send_signal(signal.SIGSTOP)
+            yield Outgoing("out", b"").then(lambda: setattr(self, "state", b"acknowledged"))
+
+        def save(self):
+            return self.state
+
+    async with watch(mosquitto.url, "a", state=tmp_path, listeners=[Sender()]) as reports:
+        store = reports.service.checkpointer.store
+        try:
+            await until(lambda: store.read("listener", "sender"))
+        finally:
+            mosquitto.process.send_signal(signal.SIGCONT)
+        await until(lambda: store.read("listener", "sender").data == b"acknowledged")
+
+
 async def test_a_checkpoint_bounds_the_work_that_a_crash_would_repeat(
     mosquitto, tmp_path, monkeypatch
 ):

@@ -15,6 +15,7 @@ class FarBrokerSettings(BrokerSettings, frozen=True, kw_only=True):
     """`[relay.to]`. It has its own password, so that neither broker is sent the other's."""
 
     password_variable: ClassVar[str] = "STREAM_KDE_TO_PASSWORD"
+    url: str
 
 
 class RelaySettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
