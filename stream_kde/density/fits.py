@@ -6,6 +6,7 @@ readings are scarce. It is never negative, needs no correction at an edge, and s
 the shapes that cost nothing: normal, exponential and uniform.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -29,21 +30,25 @@ class Path(NamedTuple):
     optimism: Floats  # what leaving out a block at a time would add to the loss
 
 
-def fit_path(
+def fit_paths(
     nodes: Floats,
     widths: Floats,
     mass: Floats,
     noise: Floats,
     tolerance: Floats,
     bandwidths: Floats,
-) -> Path:
-    """Fit the cells' `mass` at each bandwidth. A row of `noise`, squared, adds to its variance."""
-    size, rungs = mass.size, bandwidths.size
-    path = Path(np.empty((rungs, size)), np.empty((rungs, size, 5)), *np.empty((2, rungs)))
-    expected = penalty.moving_average(mass, 0.5) + 1000 * TRACE
-    cells = widths, mass, np.vecdot(noise, noise), tolerance, expected, np.log(expected / widths)
-    count = _climb(bandwidths, noise, cells, penalty.lay_penalty(nodes), tuple(path))
-    return Path(*(column[:count] for column in path))
+) -> Iterator[Path]:
+    """Fit the cells' `mass` at each bandwidth, for each profile of the penalty.
+
+    The squares of a row of `noise` add to that cell's variance.
+    """
+    size, rungs, (rows, profiles) = mass.size, bandwidths.size, penalty.lay_penalty(nodes)
+    first, variance = penalty.moving_average(mass, 0.5) + 1000 * TRACE, np.vecdot(noise, noise)
+    for profile in profiles:
+        path = np.empty((rungs, size)), np.empty((rungs, size, 5)), np.empty(rungs), np.empty(rungs)
+        cells = widths, mass, variance, tolerance, first.copy(), np.log(first / widths)
+        count = _climb(bandwidths, noise, cells, (rows, profile), path)
+        yield Path(*(column[:count] for column in path))
 
 
 def errors_of(factor: Floats, noise: Floats) -> Floats:

@@ -15,13 +15,15 @@ HEAVIEST = 1e9
 LACK_OF_FIT = 10.0
 # A row fades where its first and last gaps differ by more than this factor.
 STEEPEST = 2.5
+# How much heavier the penalty is where nodes crowd, and how much lighter toward the ends. The
+# first suits heavy tails, and the second light ones.
+PROFILES = np.array([[6.0, 1.0], [15.0, 4.0]])
 
 
 def lay_penalty(nodes: Floats) -> tuple[Floats, Floats]:
-    """The rows, and the part of the weights that depends only on the nodes' spacing.
+    """The rows, and for each profile the part of the weights that depends only on the nodes.
 
-    Row j gives 0 for any parabola over its nodes, and on even nodes it is (-1, 3, -3, 1). The
-    weights smooth more where nodes are closer than those around them, and less toward the ends.
+    Row j gives 0 for any parabola over its nodes, and on even nodes it is (-1, 3, -3, 1).
     """
     spans = nodes[3:] - nodes[:-3]
     b, c = (nodes[1:-2] - nodes[:-3]) / spans, (nodes[2:-1] - nodes[:-3]) / spans
@@ -31,7 +33,7 @@ def lay_penalty(nodes: Floats) -> tuple[Floats, Floats]:
     rows *= (evenness**2 * np.sqrt(20 / np.vecdot(rows, rows)))[:, None]
     logs, outward = np.log(spans), np.arange(4, 2 * nodes.size - 2, 2) / nodes.size - 1
     crowding = (moving_average(logs, 0.12 * nodes.size) - logs).clip(-1, 1)
-    return rows, np.exp(11 * crowding + 1 - 3 * outward**2)
+    return rows, np.exp(PROFILES @ np.array((crowding, 1 / 3 - outward**2)))
 
 
 def moving_average(values: Floats, width: float) -> Floats:

@@ -7,14 +7,14 @@ on the record itself (the loss), plus what leaving out a block at a time would a
 import numpy as np
 
 from stream_kde.arrays import Floats
-from stream_kde.density.fits import errors_of, fit_path
+from stream_kde.density.fits import Path, errors_of, fit_paths
 from stream_kde.density.grid import NODES, lay_grid
 from stream_kde.density.penalty import moving_average
 from stream_kde.density.pieces import FINEST_GAP, Piece
 from stream_kde.density.spread import centre, replicates
 
 # The width of the kernel that each fit resembles, in cells. Fewer readings than so many widen all.
-BANDWIDTHS = np.geomspace(1.8, 21.5, 12)
+BANDWIDTHS = np.geomspace(1.8, 21.5, 10)
 MANY_READINGS = 1000
 # The weight of the optimism in the risk; 1 is unbiased. Cross-validation now and then undersmooths
 # at great cost, so the density leans smooth. Bands lean rough, so that bias is small beside noise.
@@ -23,7 +23,7 @@ BAND_VARIANCE_WEIGHT = 0.8
 # A simultaneous band must hold at a kink too, where bias is largest, so its fits are rougher still.
 RUNGS_FOR_KINKS = 2
 # A fit's weight falls by e each time that its risk exceeds the least by this share of the optimism.
-TEMPERATURE = 0.1
+TEMPERATURE = 0.08
 # How far a fit's cdf may be from the readings' at the median, on a short record and on a long one.
 CDF_TOLERANCE = (0.003, 0.03)
 LONG_RECORD = 100  # effective readings
@@ -51,9 +51,11 @@ class PenalisedFit:
         excess -= moving_average(excess, 6.0)
         excess *= RIPPLE_MARGIN / held.sum()
         ladder = BANDWIDTHS * max(MANY_READINGS / readings, 1) ** 0.25
-        self._path = fit_path(offsets / span, self._widths / span, mass, noise, tolerance, ladder)
-        self._noise = noise
-        self.heights: Floats = self._weights(VARIANCE_WEIGHT) @ self._path.fits / self._widths
+        paths = list(fit_paths(offsets / span, self._widths / span, mass, noise, tolerance, ladder))
+        self._path, self._noise = paths[0], noise
+        # Each path's choice of bandwidth is noisy, so their mean is nearer the truth than either.
+        fits = [_weights(path, VARIANCE_WEIGHT) @ path.fits for path in paths]
+        self.heights: Floats = sum(fits) / (len(fits) * self._widths)
 
     def uncertainty(self, simultaneous: bool) -> tuple[Floats, Floats]:
         """The undersmoothed heights that a band surrounds, and the variance of their logarithm."""
@@ -74,16 +76,9 @@ class PenalisedFit:
         return errors_of(self._path.factors[rung], self._noise)
 
     def _band_weights(self, simultaneous: bool) -> Floats:
-        weights = self._weights(BAND_VARIANCE_WEIGHT)
+        weights = _weights(self._path, BAND_VARIANCE_WEIGHT)
         rougher = np.maximum(np.arange(weights.size) - RUNGS_FOR_KINKS * simultaneous, 0)
         return np.asarray(np.bincount(rougher, weights, weights.size), float)
-
-    def _weights(self, variance_weight: float) -> Floats:
-        risks = self._path.losses + variance_weight * self._path.optimism
-        best = risks.argmin()
-        scale = TEMPERATURE * max(self._path.optimism[best], 1e-15)
-        weights: Floats = np.exp((risks[best] - risks) / scale)
-        return weights / float(weights.sum())
 
 
 class Triangle:
@@ -102,6 +97,14 @@ class Triangle:
         return 0.0
 
 
+def _weights(path: Path, variance_weight: float) -> Floats:
+    risks = path.losses + variance_weight * path.optimism
+    best = risks.argmin()
+    scale = TEMPERATURE * max(path.optimism[best], 1e-15)
+    weights: Floats = np.exp((risks[best] - risks) / scale)
+    return weights / float(weights.sum())
+
+
 def _tolerance(mass: Floats, noise: Floats, readings: int, turns: int) -> Floats:
     """How far a fit's cdf may be from the readings' after each cell.
 
@@ -115,4 +118,6 @@ def _tolerance(mass: Floats, noise: Floats, readings: int, turns: int) -> Floats
     share = short + (long - short) * min(effective_readings / LONG_RECORD, 1.0) ** 2
     # Unrolling halves a circle's mass, and an arc of it can be off at both of its ends.
     share /= turns * turns
+    # Independent readings' own cdf is ragged by this much, and smoothing must be free to remove it.
+    share += 0.7 * min(effective_readings / readings, 1.0) / readings**0.5
     return np.asarray(2 * share * np.sqrt(binomial) + (share / 10 + 3 / readings))
