@@ -207,6 +207,7 @@ class Study:
                 for reading in reader.read(trial, records, received):
                     series[reading[0]].append(reading)
                     first[reading[0]] += number < source.learnt.reviewed
+        trial.lay_out_again()  # Its layouts refer back to it, which delays freeing.
         return series, first
 
 
