@@ -15,7 +15,9 @@ _LONGER = {HOUR: (DAY, 8 * DAY), DAY: (WEEK, 10 * WEEK), WEEK: (_YEAR, _YEAR)}
 _GROWTH = 8
 
 
-class Cell(NamedTuple):
+class Slot(NamedTuple):
+    """One cell of the calendar: an hour, a day, a week or longer."""
+
     start: float
     length: float
 
@@ -23,19 +25,19 @@ class Cell(NamedTuple):
     def end(self) -> float:
         return self.start + self.length
 
-    def successor(self, now: float) -> "Cell | None":
+    def successor(self, now: float) -> "Slot | None":
         """The longer cell that has taken this one's place by `now`, if there is one."""
         length, age = _LONGER.get(self.length, (_GROWTH * self.length,) * 2)
         longer = _around(self.start, length)
         return longer if longer.end + age <= now else None
 
 
-def cell_at(time: float, now: float) -> Cell:
+def cell_at(time: float, now: float) -> Slot:
     cell = _around(time, HOUR)
     while longer := cell.successor(now):
         cell = longer
     return cell
 
 
-def _around(time: float, length: float) -> Cell:
-    return Cell((time - _MONDAY) // length * length + _MONDAY, length)
+def _around(time: float, length: float) -> Slot:
+    return Slot((time - _MONDAY) // length * length + _MONDAY, length)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_kde.arrays import Flags, Floats
-from stream_kde.history.calendar import Cell
+from stream_kde.history.calendar import Slot
 
 if TYPE_CHECKING:
     from stream_kde.density import Distribution
@@ -32,7 +32,7 @@ _SCATTER = np.array([-3, -1, 1, 3]) / 8
 class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
     """The distribution within one cell of the calendar. Closed, it is saved in under 2 KiB."""
 
-    cell: Cell
+    cell: Slot
     start: float
     end: float
     """When it was first and last observed."""
@@ -91,7 +91,7 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
         )
 
 
-def merged(spans: Sequence[Span], cell: Cell) -> Span:
+def merged(spans: Sequence[Span], cell: Slot) -> Span:
     """One open span of several that lie within a cell."""
     values = np.concatenate([span.knots for span in spans])
     seconds, first = np.zeros((BLOCKS, values.size)), 0
@@ -121,7 +121,7 @@ def merged(spans: Sequence[Span], cell: Cell) -> Span:
 
 def aged(spans: Iterable[Span]) -> list[Span]:
     """In order of time and one to a cell, with old spans merged into the longer cells now due."""
-    groups: defaultdict[Cell, list[Span]] = defaultdict(list)
+    groups: defaultdict[Slot, list[Span]] = defaultdict(list)
     now = 0.0
     for span in sorted(spans, key=lambda span: span.clock):
         groups[span.cell].append(span)
