@@ -54,7 +54,16 @@ def finish(script):
 
 
 @pytest.mark.parametrize(
-    "name", ["README", "docs/estimator", "docs/method", "docs/plans", "docs/changes", "docs/relay"]
+    "name",
+    [
+        "README",
+        "docs/estimator",
+        "docs/method",
+        "docs/plans",
+        "docs/changes",
+        "docs/comparing",
+        "docs/relay",
+    ],
 )
 def test_snippets_run(name, capsys):
     for snippet in blocks((ROOT / f"{name}.md").read_text("utf-8"), "python"):

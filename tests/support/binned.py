@@ -18,9 +18,3 @@ def distribution(values, *, atoms=(), blocks=24, **options):
     np.add.at(sums, (rows, left.astype(int)), 1 - part)
     np.add.at(sums, (rows, left.astype(int) + 1), part)
     return Distribution(knots, sums[:, :-1].copy(), np.isin(knots, atoms), **options)
-
-
-def stray(found, values):
-    """The largest distance between the cdf and the readings' own."""
-    ordered = np.sort(values)
-    return np.abs(found.cdf(ordered) - (np.arange(ordered.size) + 0.5) / ordered.size).max()

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from stream_kde.adapters.errors import UserError
-from stream_kde.history.calendar import Cell
+from stream_kde.history.calendar import Slot
 from stream_kde.history.spans import Span, aged
 from stream_kde.migrations.folder_state import HISTORY_FILE, migrate_folder, view_as_current
 from stream_kde.state import StateError, decode, encode
@@ -169,7 +169,7 @@ class Store:
     def _add_spans(self, series: str, spans: Sequence[Span]) -> None:
         """Merge new spans into those on file, and age any that they make old."""
         query = "SELECT start, length, clock FROM spans WHERE series = ?"
-        filed = {Cell(*cell): clock for *cell, clock in self._db.execute(query, (series,))}
+        filed = {Slot(*cell): clock for *cell, clock in self._db.execute(query, (series,))}
         # Version 2 filed a span first, and only later took it out of its series.
         newest = max(filed.values(), default=-math.inf)
         if not (spans := [span for span in spans if span.clock > newest]):
