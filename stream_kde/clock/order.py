@@ -204,7 +204,6 @@ class Order(msgspec.Struct):
 
         # The arrivals from `cut` on are judged in the next round.
         if not old.any() or stepped is not None:
-            self.resending |= stepped is None and bool(known[:_RUN].all())
             self._end_resending()
         self.resending |= bool(old.any() and (known & real)[:cut].any())
         self.duplicate += int(np.sum((known & real)[:cut]))
