@@ -222,3 +222,16 @@ def test_mistakes_are_named_and_cost_no_file(tmp_path):
     assert "`url`" in command("--to-username", "ada", status=2).stderr
     assert "prefix" in command("--to", "localhost", "--prefix", "a/#", status=2).stderr
     assert table.read_text() == "time,a\n1,2\n2,3\n"
+
+
+@pytest.mark.parametrize(("usual", "alarm"), [(None, "overheat"), (None, True), ("N/A", "E5")])
+def test_an_alarm_in_a_field_that_is_usually_empty_goes_at_once(relayed, usual, alarm):
+    bodies = [{"x": 20.5, "alarm": alarm if 600 <= n < 620 else usual} for n in range(700)]
+    assert {600, 620} <= set(times_of(relayed((n, "t", x) for n, x in enumerate(bodies))))
+
+
+def test_so_does_one_in_a_column_that_is_usually_empty(tmp_path):
+    rows = [f"{START + n},20.5,{'overheat' * (9_000 <= n < 9_020)}\n" for n in range(10_000)]
+    (tmp_path / "in.csv").write_text("".join(["time,x,alarm\n", *rows]))
+    command(tmp_path / "in.csv", "-o", tmp_path / "out.csv")
+    assert {rows[9_000], rows[9_020]} <= set((tmp_path / "out.csv").read_text().splitlines(True))

@@ -108,6 +108,7 @@ LAYOUTS = {
     "stale": flagged(0, 3, lambda n: C[49]),
     "error text": one(lambda n: {"x": "E-07" if BAD[n] else C[n]}, GOOD),
     "a pump that stops": one(lambda n: {"f": int(ON[n]), "x": POWER[n]}, ON, POWER),
+    "a state that blips": one(lambda n: {"m": "ab"[n in (40, 70)], "x": 20.5}, [20.5] * SIZE),
     "a night at first": one(lambda n: {"f": int(n % 50 > 20), "x": SUN[n]}, DAY, SUN),
     "two gateways": one(lambda n: {"d": f"g{n % 2}", "x": SLOW[n]}, SLOW),
     "modes": one(lambda n: {"m": MODES[n], "x": LOAD[n]}, LOAD),
@@ -151,6 +152,29 @@ def test_each_device_gets_its_own_readings_whatever_the_fields_are_called(tmp_pa
     names = {key: "".join(generator.choices(string.ascii_lowercase, k=7)) for key in records[0]}
     renamed = [{names[key]: raw for key, raw in record.items()} for record in records]
     assert readings(tmp_path, renamed, form) == found
+
+
+@pytest.mark.parametrize("form", ["messages", "lines", "table"])
+@pytest.mark.parametrize(
+    "more",
+    [
+        lambda n: {"x": 3 * C[n] if BAD[n] else C[n], "Questionable": BAD[n]},
+        lambda n: {"x": 0 if BAD[n] else C[n], "exception": 11 * BAD[n]},
+        lambda n: {"x": 0 if BAD[n] else C[n], "Sts_00": "E" * BAD[n], "msgCount": n},
+    ],
+)
+def test_a_name_backs_up_what_a_flag_or_a_counter_does(tmp_path, more, form):
+    (found,) = readings(tmp_path, one(more)[0], form)
+    assert [x for x, _ in found] == GOOD
+
+
+@pytest.mark.parametrize("form", ["messages", "table"])
+def test_secrets_and_places_stay_out_in_other_languages(tmp_path, form):
+    names = "Latitud Longitud Breitengrad Längengrad 纬度 经度 широта 密码 Kennwort contraseña"
+    more = {"wifi_pass": "s3cr3t", "session": 7731}
+    records, _ = one(lambda n: {"x": C[n], **dict.fromkeys(names.split(), B[n]), **more})
+    assert len(readings(tmp_path, records, form)) == 1
+    assert len(readings(tmp_path, one(lambda n: {"x": C[n], "longitud": B[n]})[0], form)) == 2
 
 
 def inspect(*arguments):

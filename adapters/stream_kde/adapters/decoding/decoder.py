@@ -13,6 +13,7 @@ from stream_kde.adapters.decoding.availability import Availability
 from stream_kde.adapters.decoding.joint import joined
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.reader import Reader, Record, UnknownFieldError
+from stream_kde.adapters.decoding.roles.evidence import NO_VALUE_YET
 from stream_kde.adapters.decoding.sources import Learnt, Source
 from stream_kde.adapters.decoding.study import MESSAGES_A_SAMPLE, Revision, Study
 from stream_kde.adapters.names import OUTPUT_PREFIX, topic_of
@@ -85,11 +86,16 @@ class Decoder:
 
     @property
     def rest(self) -> list[tuple[str, object]]:
-        """The last message's values that are neither readings, times nor counters, by field."""
+        """The last message's values that are neither readings, times nor counters, by field.
+
+        A field that began as null may hold words, such as an alarm's, as well as numbers.
+        """
         return [
             (".".join((*layout.place.path, *cell.path)), cells[cell.number])
             for layout, cells in self.reader.rows
-            for cell in layout.states
+            for cell in layout.states + layout.blanks
+            if cell.verdict.why != NO_VALUE_YET
+            or math.isnan(layout.source.number(cells[cell.number]))
         ]
 
     @property

@@ -15,7 +15,7 @@ from stream_kde.adapters.decoding.fields import (
 )
 from stream_kde.adapters.decoding.joint import Axis
 from stream_kde.adapters.decoding.roles.classifier import UNLESS_FRACTIONAL, left_out_by
-from stream_kde.adapters.decoding.roles.evidence import Role, Verdict
+from stream_kde.adapters.decoding.roles.evidence import NO_VALUE_YET, Role, Verdict
 from stream_kde.adapters.decoding.roles.quality import flag_path
 from stream_kde.adapters.decoding.rows import Path, Shape, paths_of
 from stream_kde.adapters.decoding.sources import Labels, Place, Source
@@ -121,6 +121,7 @@ class Layout:
         self.private = bool(self._having(Role.PRIVATE))
         self.ignores = bool(self._having(Role.IGNORED))
         self.states = tuple(cell for cell in self.cells if cell.verdict.role not in _NO_STATE)
+        self.blanks = tuple(cell for cell in self._readings if cell.verdict.why == NO_VALUE_YET)
         learnt = [cell for cell in self.cells if cell.verdict.why != BY_SETTING]
         self.left_out = tuple(
             cell

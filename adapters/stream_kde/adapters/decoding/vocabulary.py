@@ -65,7 +65,8 @@ _PATTERNS = {
     Hint.MAYBE_TIME: r"\b(?:t|time|date|at|seen|updated?|changed|since|tst)$",
     Hint.STATE: r"\b(?:state|status|mode|event|action|step|condition|sample|hour|minute|day)$",
     Hint.QUANTITY: r"\b(?:value|temp(?:erature)?|power|energy|voltage|current|pressure|level|flow"
-    r"|speed|total|count|parts|pieces|cycles|pulses|strokes|k?wh|rain|soc|battery)(?: \d+)?$",
+    r"|speed|total|(?<!msg )(?<!message )(?<!frame )(?<!packet )count"
+    r"|parts|pieces|cycles|pulses|strokes|k?wh|rain|soc|battery)(?: \d+)?$",
 }
 _NAMES = {hint: re.compile(pattern) for hint, pattern in _PATTERNS.items()}
 _DESCRIPTIONS = HEADERS | {"tags", "settings", "config", "deviceinfo", "timestamp", "stamp"}
@@ -81,11 +82,20 @@ _PRIVATE = re.compile(
     r"\b(?:(?:(?:pin|pass|user|zip|post)?code|key|apikey|t?otp|psk|puk|pwd)(?: \d+)?"
     r"|(?:badge|rfid|nfc|keycard|card(?= ))(?: ?(?:id|uid|no|nr|num|number|tag))?|cardid"
     r"|locations?|coords?|coordinates|geometry|geohash|easting|northing|(?:gps|gnss|geo|loc) [xy]"
-    r"|auth|imsi|iccid|msisdn|phone"
+    r"|(?:wifi|wlan|mqtt|ap|admin|user) ?pass|auth|imsi|iccid|msisdn|phone"
     r"|(?:gps)?(?:lat|lon|lng|long|latlon|latlng)(?: (?:\d+|i|e \d|deg|degrees|dd|rad|raw))?)$"
     r"|passw|passphrase|token\b|secret\b|credential|latitude|longitude"
 )
-_PRIVATE_IF_WHOLE = re.compile(r"\b(?:(?:user)?pin|(?<!sd )card)$")
+# Latitude, longitude and password in other languages, searched in the key as it is written.
+_PRIVATE_ABROAD = re.compile(
+    r"latitud|longitudine|breitengrad|l(?:ä|ae)ngengrad|breedtegraad|lengtegraad|широта|долгота"
+    r"|[纬緯经經経]度|위도|contrase[ñn]a|senha|kennwort|mot.?de.?passe|wachtwoord|hasło|пароль"
+    r"|密[码碼钥]|パスワード|비밀번호",
+    re.I,
+)
+# These also mean length and hardness, so they are a place only beside their latitude.
+_LATITUDE_OF = {"longitud": "latitud", "경도": "위도"}
+_PRIVATE_IF_WHOLE = re.compile(r"\b(?:(?:user)?pin|(?<!sd )card|session(?: ?id)?)$")
 # A label is as often a place's or a machine's name, so only the plainest words count there.
 _PRIVATE_LABEL = re.compile(
     r"^(?:gps )?(?:lat|lon|lng)$|^(?:rfid|badge|card)$"
@@ -135,6 +145,8 @@ def hint_of(path: tuple[str, ...], beside: Collection[str] = ()) -> Hint:
             return inherited
     if not path or any(symbol in beside for symbol in _SYMBOLS.get(plain(path[-1]), ())):
         return Hint.QUANTITY
+    if _LATITUDE_OF.get(plain(path[-1])) in beside:
+        return Hint.PRIVATE
     if path[-1] in ("0", "1", "2") and plain(("", *path)[-2]) in _PLACES and "3" not in beside:
         return Hint.PRIVATE  # An array of two or three coordinates.
     if any(path[-len(end) :] == end and sign in beside for sign, end in _BESIDE.items()):
@@ -150,6 +162,8 @@ def _hint_of_key(key: str, parent: str) -> Hint:
     in_context = f"{words_of(parent)} {words}" if _QUALIFIERS.fullmatch(parent) else words
     if _PRIVATE.search(in_context):
         return Hint.NONE if _OTHER_SENSE.search(in_context) else Hint.PRIVATE
+    if _PRIVATE_ABROAD.search(key):
+        return Hint.PRIVATE
     if _PRIVATE_IF_WHOLE.search(words):
         return Hint.PRIVATE_IF_WHOLE
     if clock_rank(key) is not None:
@@ -166,7 +180,7 @@ def _hint_of_key(key: str, parent: str) -> Hint:
 @lru_cache(maxsize=4096)
 def labels_private(label: str) -> bool:
     """Whether a label says that the value beside it is a secret or a coordinate."""
-    return _PRIVATE_LABEL.search(words_of(label)) is not None
+    return bool(_PRIVATE_LABEL.search(words_of(label)) or _PRIVATE_ABROAD.search(label))
 
 
 def path_of_topic(topic: str) -> tuple[str, ...]:

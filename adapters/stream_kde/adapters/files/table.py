@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import structs
 
-from stream_kde.adapters.decoding.scalars import tidy
+from stream_kde.adapters.decoding.scalars import resembles_number, tidy
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.batches import Batch, Column, worth_a_batch
 from stream_kde.adapters.files.cells import Kind, for_each_text
@@ -71,7 +71,9 @@ class Table:
         """Whether a row's time depends on the file that it is in."""
         self._wanted = list(dict.fromkeys((*clock.columns, *columns.wanted)))
         taken = {*clock.columns, *columns.roles.labels}
-        self._words = [n for n in sheet.names if sample.kinds[n] is Kind.TEXT and n not in taken]
+        # A column that is blank in the sample may hold words later, such as an alarm's.
+        worded = (n for n in sheet.names if sample.kinds[n] in (Kind.TEXT, Kind.BLANK))
+        self._words = [name for name in worded if name not in taken]
         if isinstance(sheet, TextSheet):
             numeric = {n: of for n, of in columns.numbers.items() if sample.kinds[n] is Kind.NUMBER}
             sheet.expect(numeric | clock.numbers, clock.types(sample.block), columns.roles.labels)
@@ -121,7 +123,8 @@ class Table:
             points = map(tuple, values.tolist()) if values.ndim > 1 else values.tolist()
             for row, value in zip(np.arange(len(times))[rows].tolist(), points, strict=True):
                 readings[row].append((series, value))
-        words = (block[name].cast(pa.string()).to_pylist() for name in self._words)
+        cells = (block[name].cast(pa.string()).to_pylist() for name in self._words)
+        words = ([x if x and not resembles_number(x) else None for x in each] for each in cells)
         rests = zip(*words, strict=True) if self._words else repeat(())
         return [
             Row(at, source_of(own[0][0]) if own else self.name, own, rest, text)

@@ -13,7 +13,14 @@ import numpy as np
 
 from stream_kde.adapters.decoding.roles import identity
 from stream_kde.adapters.decoding.roles.clocks import as_time, choose_clocks
-from stream_kde.adapters.decoding.roles.evidence import BY_NAME, Column, Role, Rows, Verdict
+from stream_kde.adapters.decoding.roles.evidence import (
+    BY_NAME,
+    NO_VALUE_YET,
+    Column,
+    Role,
+    Rows,
+    Verdict,
+)
 from stream_kde.adapters.decoding.roles.quality import as_flag
 from stream_kde.adapters.decoding.scalars import is_gap, is_identifier, to_number
 from stream_kde.adapters.decoding.units import measured_in, shared_by
@@ -113,7 +120,7 @@ def _suggested(column: Column) -> Verdict:
         if any(map(identity.holds_coordinates, column.levels[:3])):
             return Verdict(Role.PRIVATE, "it holds coordinates")
         if all(map(is_gap, column.levels)) and hint not in (*_NAMED_IDENTIFIERS, Hint.CLOCK):
-            return Verdict(Role.READING, "no value so far")
+            return Verdict(Role.READING, NO_VALUE_YET)
         return as_time(column) or _as_unit(column, ()) or Verdict(Role.TEXT)
     if time := as_time(column):
         return time

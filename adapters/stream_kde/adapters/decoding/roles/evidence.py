@@ -14,7 +14,7 @@ from stream_kde.arrays import Floats
 
 Codes = npt.NDArray[np.intp]
 FEW_LEVELS = 12
-BY_NAME = "its name"
+BY_NAME, NO_VALUE_YET = "its name", "no value so far"
 
 
 class Role(StrEnum):

@@ -22,6 +22,7 @@ _HINTED_ROWS, _UNHINTED_ROWS = 4, 6
 _HINTED = (Hint.DEVICE_NUMBER, Hint.MAYBE_DEVICE, Hint.IDENTIFIER)
 _REGULAR = 0.15  # see `_irregularity`
 _SMOOTHER, _ROUGHER = 4, 0.75  # see `_smoothing`
+_LEAST_TURNS = 0.2  # of the rows, at which the device changes
 _MOST_READINGS, _MOST_CANDIDATES, _MOST_PAIRED, _LONGEST_NAME = 8, 24, 4, 200
 # A bare `id` as often numbers the message. Those are counters, hashes, UUIDs and long tokens.
 _MESSAGE_ID = re.compile(r"[0-9a-f-]*|[^.]{20,}|(?:m|msg|message|evt|event|req)[-_]?\d+", re.I)
@@ -166,7 +167,9 @@ def _evidence(column: Column, readings: Sequence[Column], rows: Rows) -> str:
     if irregular > 2 * still_irregular + 0.01 and changes.sum() > 2 * len(column.levels):
         return "each of its values comes at regular times"
     is_plausible = not is_bare and not is_rougher and (gains or not column.is_numeric)
-    return "its values take turns" if interleaved and is_plausible else ""
+    # A state that blips now and then also changes as often as chance would have it.
+    takes_turns = interleaved and changes.mean() > _LEAST_TURNS
+    return "its values take turns" if takes_turns and is_plausible else ""
 
 
 def _counts_messages(column: Column, is_rougher: bool) -> bool:

@@ -28,8 +28,10 @@ _NAME = re.compile(
 )
 # These are as often about the machine as about its sensor, so they only back up behaviour.
 _FAULT_NAME = re.compile(
-    r"\b(?:ok|err|error|fault|flags?|stale|bad|health|qual|diag|online|connected|comms?)\b"
+    r"\b(?:ok|err|error|exception|fault|flags?|stale|bad|health|qual|diag|sts|online|connected"
+    r"|comms?)\b"
 )
+_TRUE_IF_BAD = re.compile(r"(?:is)?(?:questionable|invalid|uncertain)")
 _OWN_CODES = ("qa", "qc", "qf", "flag")  # Each data centre numbers these in its own way.
 _INNER_KEYS = ("value", "code", "symbol", "name")
 _AIR = re.compile(r"pm\d|co2|voc|aqi|iaq")
@@ -89,6 +91,8 @@ def as_flag(column: Column, readings: Iterable[Column], rows: Rows) -> Verdict |
     path = flag_path(column.path)
     if not path or not column.whole or (column.hint is Hint.QUANTITY and path == column.path):
         return None
+    if _TRUE_IF_BAD.fullmatch(column.key) and set(map(_code, column.by_frequency)) <= {0, 1}:
+        return Verdict(Role.QUALITY, "its name, and it is true or false", codes="=false")
     name = _NAME.fullmatch(plain(path[-1]))
     kind, prefix = (name[2], name[1]) if name else ("", "")
     own = [column.beside.get(prefix + end, "") for end in ("", ".value", "value")]
