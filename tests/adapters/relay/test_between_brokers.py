@@ -107,6 +107,7 @@ async def test_on_one_broker_by_any_name_it_never_feeds_on_itself(mosquitto, hos
 
 async def test_what_the_far_broker_refuses_holds_up_nothing_else(mosquitto, far, monkeypatch):
     monkeypatch.setattr("stream_kde.adapters.mqtt.connection._LONGEST_WAIT", 0.1)
+    monkeypatch.setattr("stream_kde.adapters.service.forwarder._PATIENCE", 0.05)
     far.restart("max_packet_size 500", "max_qos 1")
     with Receiver(far) as receiver:
         async with (
@@ -118,6 +119,41 @@ async def test_what_the_far_broker_refuses_holds_up_nothing_else(mosquitto, far,
             await until(lambda: receiver.got)
             assert reports.service.vitals().figures["relay_dropped_total"] == 1
     assert [payload for _, _, payload in receiver.got] == [b"small"]
+
+
+async def test_a_brief_run_of_hang_ups_loses_nothing(mosquitto, far, monkeypatch, caplog):
+    monkeypatch.setattr("stream_kde.adapters.mqtt.connection._LONGEST_WAIT", 0.1)
+    far.restart("max_packet_size 500")
+    async with relaying(mosquitto, far.url) as reports:
+        publish(mosquitto, [("plant/a", b"x" * 999)])
+        await until(lambda: caplog.text.count("Lost the broker") > 8)
+        far.config.clear()
+        await asyncio.to_thread(far.restart)
+        await until(lambda: not reports.service.forwarder.queue.waiting)
+        assert reports.service.forwarder.dropped == 0
+
+
+async def test_a_refused_reconnection_is_waited_out(mosquitto, far, monkeypatch, caplog):
+    monkeypatch.setattr("stream_kde.adapters.service.forwarder._AFTER_REFUSAL", 0.1)
+    async with relaying(mosquitto, far.url) as reports:
+        forwarder = reports.service.forwarder
+        await until(lambda: forwarder.connected)
+        await asyncio.to_thread(far.restart, "allow_anonymous false")
+        publish(mosquitto, [("plant/a", b"on")])
+        await until(lambda: "refused the connection" in caplog.text and forwarder.queue.waiting)
+        await asyncio.to_thread(far.restart, "allow_anonymous true")
+        await until(lambda: not forwarder.queue.waiting)
+        assert forwarder.dropped == 0
+
+
+async def test_one_broker_is_known_although_its_access_list_drops_the_probe(mosquitto):
+    (acl := mosquitto.folder / "acl").write_text("topic plant/#\ntopic thinned/#\n")
+    mosquitto.restart(f"acl_file {acl}")
+    with Receiver(mosquitto, "thinned/#") as receiver:
+        async with relaying(mosquitto, f"mqtt://localhost:{mosquitto.port}") as reports:
+            publish(mosquitto, [("plant/door/set", b"TOGGLE")])
+            await until(lambda: receiver.got or reports.service.relay.total.messages_in > 1)
+            assert reports.service.relay.total.messages_in == 1
 
 
 async def test_each_end_has_its_own_password(mosquitto, far, monkeypatch):

@@ -235,3 +235,15 @@ def test_so_does_one_in_a_column_that_is_usually_empty(tmp_path):
     (tmp_path / "in.csv").write_text("".join(["time,x,alarm\n", *rows]))
     command(tmp_path / "in.csv", "-o", tmp_path / "out.csv")
     assert {rows[9_000], rows[9_020]} <= set((tmp_path / "out.csv").read_text().splitlines(True))
+
+
+def test_a_message_that_is_only_partly_read_goes_at_once(relayed):
+    bodies = [{"x": 20.5, "spectrum": [n + 0.5] * 300} for n in range(40)]
+    assert len(relayed((n, "t", x) for n, x in enumerate(bodies))) == 40
+
+
+def test_the_input_is_not_written_over_under_another_name(tmp_path):
+    (tmp_path / "in.csv").write_text(text := "time,x\n1,2\n2,2\n3,2\n")
+    (tmp_path / "out.csv").hardlink_to(tmp_path / "in.csv")
+    command(tmp_path / "in.csv", "-o", tmp_path / "out.csv", status=2)
+    assert (tmp_path / "in.csv").read_text() == text

@@ -1,6 +1,7 @@
 """`stream-kde relay`: pass on only the messages that are needed, between brokers or from a file."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -81,12 +82,20 @@ def relay(*, settings: "Settings", path: str | None, output: str | None, as_json
     run_service(with_overrides(settings, given), as_json)
 
 
+def _is_same_file(path: str, output: Path) -> bool:
+    """Under any name, or as standard input."""
+    with suppress(OSError):
+        given = os.fstat(0) if path == "-" else Path(path).stat()
+        return output.is_file() and os.path.samestat(given, output.stat())
+    return False
+
+
 def _relay_file(path: str, output: str | None, settings: "Settings") -> None:
     from stream_kde.adapters.files.relayed import relay_recording
     from stream_kde.adapters.relay.summary import summary_lines
     from stream_kde.adapters.runtime.compiling import compiling_explained
 
-    if output and output != "-" and Path(output).resolve() == Path(path).resolve():
+    if output and output != "-" and _is_same_file(path, Path(output)):
         raise click.BadParameter("name a file other than FILE", param_hint="--output")
     with reading(path, settings) as recording, compiling_explained():
         try:

@@ -27,6 +27,7 @@ class _RowContents(NamedTuple):
     carried: Sequence[Found]
     rest: Sequence[tuple[str, object]]
     batched: bool = False
+    faulty: bool = False
     gone: Sequence[str] = ()
     revision: object = None
 

@@ -9,7 +9,7 @@ import socket
 import ssl
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import aiomqtt
@@ -25,6 +25,7 @@ log = logging.getLogger("stream_kde")
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 15.0
 _SUSPICIOUS_CUTS = 5
+_TO_HANG_UP = 0.5  # seconds
 
 
 class BrokerError(UserError):
@@ -81,6 +82,26 @@ async def stay_connected(
                 "id, as a service and one on a copy of its state folder have."
             )
         wait = await _back_off(_FIRST_WAIT if cuts == 1 else wait)
+
+
+async def are_one_broker(first: BrokerSettings, second: BrokerSettings) -> bool:
+    """A broker ends a connection when another brings the same client id, whatever its access list.
+
+    It is False too where that cannot be tried, as when a broker takes only one id.
+    """
+    if first.exact_id or second.exact_id:
+        return False
+    own_id, taken_over = {"identifier": first.passing_id()}, False
+    with suppress(aiomqtt.MqttError):
+        async with (
+            _Client(**await _keywords(first) | own_id) as earlier,
+            _Client(**await _keywords(second) | own_id),
+        ):
+            try:
+                await asyncio.wait_for(anext(earlier.messages), _TO_HANG_UP)
+            except (TimeoutError, aiomqtt.MqttError) as error:
+                taken_over = isinstance(error, aiomqtt.MqttError)
+    return taken_over
 
 
 async def subscribe(session: Session, topics: Sequence[str]) -> None:

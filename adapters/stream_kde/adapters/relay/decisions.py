@@ -42,6 +42,8 @@ class Contents(Protocol):
     @property
     def batched(self) -> bool: ...
     @property
+    def faulty(self) -> bool: ...
+    @property
     def gone(self) -> Sequence[str]: ...
     @property
     def revision(self) -> object: ...
@@ -186,6 +188,10 @@ class Relay:
             return _NO_READINGS
         if contents.batched:
             return "its messages are batches, SenML or Sparkplug"
+        if contents.faulty:
+            return "part of it cannot be read"
+        if contents.revision:
+            return "its fields' roles are still being learnt"
         for series, _, _ in contents.carried:
             if series not in self._accounts:
                 if len(self._accounts) >= self._settings.limits.series:

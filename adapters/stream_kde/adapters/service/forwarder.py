@@ -5,7 +5,7 @@ import logging
 import secrets
 from functools import partial
 
-from stream_kde.adapters.mqtt.connection import stay_connected
+from stream_kde.adapters.mqtt.connection import BrokerError, are_one_broker, stay_connected
 from stream_kde.adapters.mqtt.session import Session
 from stream_kde.adapters.readings import Delivery
 from stream_kde.adapters.runtime.tasks import first_to_end
@@ -20,6 +20,8 @@ from stream_kde.adapters.storage.relay_queue import RelayQueue
 log = logging.getLogger("stream_kde")
 
 _MOST_PROBES = 3  # a broker may hang up on a subscription that it does not allow
+_AFTER_REFUSAL = 15.0  # seconds
+_PATIENCE = 20.0  # seconds of hang-ups that count as one against a message
 
 
 class Forwarder:
@@ -31,7 +33,8 @@ class Forwarder:
         self.queue, self.connected = queue, False
         self.failure: OSError | None = None
         """Why the queue cannot be written, while that is so."""
-        self._far, self._near = far, near
+        self._far, self._near, self._near_broker = far, near, settings.broker
+        self._was_connected = False
         one_broker = near and far.address == settings.broker.address
         prefix = settings.relay.prefix or (DEFAULT_PREFIX if one_broker else None)
         self._prefix = f"{prefix}/" if prefix else ""
@@ -41,7 +44,9 @@ class Forwarder:
             each.startswith(f"{DEFAULT_PREFIX}/") for each in settings.broker.topics
         )
         self._probe = b"relay " + secrets.token_hex(8).encode()
-        self._outbox = Outbox(lambda topic: self._prefix + topic, latest_only=False)
+        self._outbox = Outbox(
+            lambda topic: self._prefix + topic, latest_only=False, patience=_PATIENCE
+        )
         self._progress_unsaved = False
         self._queued = asyncio.Event()
 
@@ -75,8 +80,19 @@ class Forwarder:
             await asyncio.sleep(0.01)
 
     async def run(self) -> None:
+        await first_to_end(self._stay_connected(), self._fill_outbox())
+
+    async def _stay_connected(self) -> None:
+        """A broker that once took our password and now refuses it is waited for, as if down."""
         connect = partial(Session, self._hear, len(self._probe))
-        await first_to_end(stay_connected(self._far, connect, self._use), self._fill_outbox())
+        while True:
+            try:
+                await stay_connected(self._far, connect, self._use)
+            except BrokerError as error:
+                if not self._was_connected:
+                    raise
+                log.error("Messages wait on disk, since %s.", error)
+                await asyncio.sleep(_AFTER_REFUSAL)
 
     async def _use(self, session: Session) -> None:
         if self._near and self._probes_left:
@@ -85,14 +101,20 @@ class Forwarder:
             await self._find_whether_near(session, self._near)
         self._probes_left, self._may_be_near = 0, False
         log.info("Relaying to %s%s.", self._far.address, self._prefix and f" under {self._prefix}")
-        self.connected = True
+        self.connected = self._was_connected = True
         try:
             await first_to_end(self._outbox.publish_all(session), session.lost())
         finally:
             self.connected = False
 
     async def _find_whether_near(self, session: Session, near: Link) -> None:
-        """Two addresses may lead to one broker. Then a probe sent to one is heard at the other."""
+        """Two addresses may lead to one broker, or to two that a bridge joins.
+
+        Then a probe sent to one is heard at the other, unless an access list drops it.
+        """
+        if await are_one_broker(self._near_broker, self._far):
+            self._prefix = f"{DEFAULT_PREFIX}/"
+            return
         await session.subscribe([roll_call.TOPIC])
         said = asyncio.Event()
         near.outbox.put(Outgoing(roll_call.TOPIC, self._probe).at_qos(0).then(said.set))

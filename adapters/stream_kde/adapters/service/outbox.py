@@ -38,11 +38,17 @@ def settle(message: Outgoing) -> None:
 class Outbox:
     """With `latest_only`, a retained message replaces an unsent one on its topic.
 
-    Otherwise messages are settled in the order in which they were put.
+    Otherwise messages are settled in the order in which they were put. Hang-ups within `patience`
+    seconds count as one, so that a broker's brief trouble is not blamed on a message.
     """
 
     def __init__(
-        self, fitted: Callable[[str], str], *, may_retain: bool = True, latest_only: bool = True
+        self,
+        fitted: Callable[[str], str],
+        *,
+        may_retain: bool = True,
+        latest_only: bool = True,
+        patience: float = 0.0,
     ) -> None:
         self.dropped = 0
         self._fitted, self._latest_only = fitted, latest_only
@@ -52,7 +58,8 @@ class Outbox:
         self._serial = count()
         self._queued, self._sent = asyncio.Event(), asyncio.Event()
         self._suspects = 0  # messages at the head that were in flight when a connection ended
-        self._strikes = 0
+        self._strikes, self._patience, self._struck_at = 0, patience, -math.inf
+        self._just_banned: str | None = None  # until the broker has taken another message
         self._banned: dict[str, tuple[float, int]] = {}  # by topic: until when, and from what size
 
     @property
@@ -109,6 +116,8 @@ class Outbox:
             elif self._strikes >= _STRIKES:
                 log.warning("The broker refuses QoS 2, so such messages are sent at QoS 1.")
                 self._qos_2_from = began + _DAY
+            if allowed:
+                self._just_banned = None
             self.dropped += len(batch) - len(allowed)
             self._remove(batch)
 
@@ -126,7 +135,8 @@ class Outbox:
 
     def _suspect(self, batch: _Batch) -> None:
         self._suspects = max(self._suspects, len(batch))
-        self._strikes += len(batch) == 1
+        if len(batch) == 1 and time.monotonic() >= self._struck_at + self._patience:
+            self._strikes, self._struck_at = self._strikes + 1, time.monotonic()
         key, message = next(iter(batch.items()))
         if self._strikes >= _STRIKES + (message.qos == 2) + (message.retain and self.retains):
             log.error(
@@ -134,6 +144,9 @@ class Outbox:
                 "Check its limits on a packet's size and a topic's levels, and its access list.",
                 message.topic[:200],
             )
+            if self._patience and self._just_banned:  # it takes nothing, so no topic is to blame
+                self._banned.pop(self._just_banned, None)
+            self._just_banned = message.topic
             self._banned[message.topic] = time.monotonic() + _DAY, len(message.payload)
             self.dropped += 1
             self._remove({key: self._messages[key]})
