@@ -112,10 +112,11 @@ def compare(
         records = _from_start(first, start), _from_start(second, start)
         usual, (p_value, vague) = _usual_gap(records), _test(*records)
 
-    unusual = usual is not None and _is_unusual(gap, usual)
+    # The test can miss a brief episode, so it does not call records alike whose gap is glaring.
+    glaring = usual is not None and _is_unusual(gap, 2 * usual)
     if p_value < LEVEL:
         differs, judgement = True, "That is beyond chance."
-    elif vague or unusual:
+    elif vague or glaring:
         differs, judgement = None, "The records are too short to tell a lasting change from chance."
     else:
         differs, judgement = False, "Two records of one signal would differ as much."

@@ -71,6 +71,11 @@ def test_short_records_seldom_differ_more_than_usual_unless_the_signal_has_moved
     assert moved["more than usual"] + moved["differs"] >= 24
 
 
+def test_long_records_of_one_signal_are_alike_even_if_a_little_further_apart_than_usual():
+    found = compare(estimate(wander(1, 20_000)), estimate(wander(2, 20_000)))
+    assert (found.gap > 1.25 * found.usual_gap, found.verdict) == (True, "alike")
+
+
 def test_two_records_of_an_exact_cycle_do_not_differ_by_their_knots():
     cycle = np.sin(np.arange(400_000) * (np.sqrt(5) - 1) * np.pi) ** 3
     assert compare(estimate(cycle[:200_000]), estimate(cycle[200_000:])).verdict == "alike"
