@@ -94,7 +94,7 @@ class StreamKDE(Intake[State]):
     @property
     def recorder(self) -> Recorder | None:
         """Set one to keep a small distribution for each hour from now on."""
-        return self._state.recorder
+        return self._flush().recorder
 
     @recorder.setter
     def recorder(self, recorder: Recorder | None) -> None:
