@@ -274,7 +274,7 @@ def test_a_series_costs_a_few_kibibytes_beside_its_estimator():
     with mock.patch("stream_kde.adapters.pipeline.series.new_estimator", Nothing):
         pipeline = Pipeline()
         tracemalloc.start()
-        for k in range(100 * 255):
+        for k in range(100 * 600):  # past the messages that are kept as a sample
             pipeline.take(message({"ts": NOW + k, "value": math.sin(k)}, NOW + k, f"s/{k % 100}"))
         used, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()

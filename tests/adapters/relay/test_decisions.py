@@ -240,6 +240,7 @@ def test_so_does_one_in_a_column_that_is_usually_empty(tmp_path):
 def test_a_message_that_is_only_partly_read_goes_at_once(relayed):
     bodies = [{"x": 20.5, "spectrum": [n + 0.5] * 300} for n in range(40)]
     assert len(relayed((n, "t", x) for n, x in enumerate(bodies))) == 40
+    assert len(relayed((n, "t", {"x": 20.5, "lat": 48.1}) for n in range(40))) < 4
 
 
 def test_the_input_is_not_written_over_under_another_name(tmp_path):

@@ -33,6 +33,7 @@ async def test_the_page_follows_live_traffic_and_shows_names_as_text(page, mosqu
         await shows(page, "#extent", "1,000 readings")
         before = await plotted(page, DENSITY)
         whole = await shown_range(page)
+        await page.locator(DENSITY).scroll_into_view_if_needed()
         box = await page.locator(DENSITY).bounding_box()
         await page.mouse.move(box["x"] + 200, box["y"] + 80)
         await page.mouse.down()
@@ -142,7 +143,10 @@ async def test_the_total_counts_messages_as_the_audit_does():
         await asyncio.Event().wait()
 
     settings = Settings(page=PageSettings(enabled=True), service=ServiceSettings(http=0))
-    async with watch(source(), settings=settings) as reports:
-        await anext(reports), await anext(reports)
+    async with watch(source(), settings=settings, every=0.01) as reports:
+        counts = {}
+        while sum(counts.values()) < 30:
+            report = await anext(reports)
+            counts[report.series] = report.readings
         async with aiohttp.ClientSession(reports.service.url) as client:
             assert "30 messages" in (await (await client.get("/rows")).json())["total"]

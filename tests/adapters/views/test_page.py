@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 from support.browser import (
     MARKUP,
     assert_markup_is_text,
@@ -183,8 +184,10 @@ async def test_replay_s_page_says_what_can_be_slowed_has_changed_or_is_silent(pa
 
     slowed = sum(each["saving"] > 1 for each in reports.values())
     await shows(page, "#slowed", f"{slowed} of 3 series can be slowed")
-    kept = max(each["advice"]["kept"] for each in reports.values())
-    assert f"messages would be {kept:,}" in await page.locator("#total").inner_text()
+    # The whole message goes at the shortest interval that any of its fields needs.
+    kept = round(size * 60 / min(each["advice"]["interval"] for each in reports.values()))
+    said = re.search(r"would be ([\d,]+)", await page.locator("#total").inner_text())[1]
+    assert int(said.replace(",", "")) == pytest.approx(kept, abs=2)
     await shows(page, "#incidents", "1 open incident")
     await shows(page, "#silent", "=plant/.dead2 days earlier")
     await shows(page, "#reading", "Times without a zone are read as UTC")
@@ -309,7 +312,8 @@ def test_tracing_a_log_changes_no_report():
     for topic, payload in stream(2, 400):
         for pipeline in (plain, traced):
             pipeline.take(Message(topic, payload, 2 * START))
-    assert list(traced.reports()) == list(plain.reports())
+    # A page turns alerts on, so its reports also say from when each series is watched.
+    assert [replace(each, watched_from=None) for each in traced.reports()] == list(plain.reports())
     assert traced.changed == plain.changed
     assert len(knees.points(traced.histories["plant/1"].knees)) > 3
 

@@ -75,6 +75,8 @@ class Decoder:
         """Whether it may have held several readings of one series."""
         self.faulty = False
         """Whether part of it was counted as a fault."""
+        self.partly_read = False
+        """Whether part of it could not be read at all."""
         self.by_exception = False
         """Whether its sender is silent for as long as its values hold."""
         self.gone: tuple[str, ...] = ()
@@ -105,7 +107,7 @@ class Decoder:
 
     def decode(self, message: Message) -> list[Found]:
         """A message's readings. RefusedError says why a message is left out whole."""
-        self.batched = self.faulty = self.by_exception = False
+        self.batched = self.faulty = self.partly_read = self.by_exception = False
         self.carried, self.gone, self.revision, self.reader.rows = [], (), None, []
         # The announcement may be retained, or come on a topic that is ignored.
         if self._paces_tasmota and message.payload.startswith(b'{"DeepSleep":'):
@@ -127,6 +129,7 @@ class Decoder:
         found = self._read(source, records, message.received)
         for reason, where, number in self.reader.notes:
             self.faulty |= reason not in _NO_FAULT
+            self.partly_read |= reason in ("long_array", "malformed")
             self._count(reason, where, number)
         if self._barren and found and source.topic in self._barren:
             self._sources[source.topic] = self._barren.pop(source.topic)

@@ -27,7 +27,7 @@ class _RowContents(NamedTuple):
     carried: Sequence[Found]
     rest: Sequence[tuple[str, object]]
     batched: bool = False
-    faulty: bool = False
+    partly_read: bool = False
     gone: Sequence[str] = ()
     revision: object = None
 

@@ -17,6 +17,7 @@ from aiomqtt.exceptions import MqttConnectError
 
 from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.mqtt.session import Session
+from stream_kde.adapters.names import OUTPUT_PREFIX
 from stream_kde.adapters.settings.broker import BrokerSettings
 
 Result = TypeVar("Result")
@@ -25,7 +26,7 @@ log = logging.getLogger("stream_kde")
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 15.0
 _SUSPICIOUS_CUTS = 5
-_TO_HANG_UP = 0.5  # seconds
+_TO_ANSWER = 3.0  # seconds
 
 
 class BrokerError(UserError):
@@ -91,16 +92,16 @@ async def are_one_broker(first: BrokerSettings, second: BrokerSettings) -> bool:
     """
     if first.exact_id or second.exact_id:
         return False
-    own_id, taken_over = {"identifier": first.passing_id()}, False
+    own_id: dict[str, Any] = {"identifier": first.passing_id()}
+    taken_over = False
     with suppress(aiomqtt.MqttError):
-        async with (
-            _Client(**await _keywords(first) | own_id) as earlier,
-            _Client(**await _keywords(second) | own_id),
-        ):
-            try:
-                await asyncio.wait_for(anext(earlier.messages), _TO_HANG_UP)
-            except (TimeoutError, aiomqtt.MqttError) as error:
-                taken_over = isinstance(error, aiomqtt.MqttError)
+        async with _Client(**await _keywords(first) | own_id) as earlier:
+            # Any request that changes nothing shows whether a connection still stands.
+            await earlier.unsubscribe(OUTPUT_PREFIX)
+            async with _Client(**await _keywords(second) | own_id):
+                taken_over = True
+                await earlier.unsubscribe(OUTPUT_PREFIX, timeout=_TO_ANSWER)
+                taken_over = False
     return taken_over
 
 

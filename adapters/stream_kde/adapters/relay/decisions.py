@@ -42,7 +42,7 @@ class Contents(Protocol):
     @property
     def batched(self) -> bool: ...
     @property
-    def faulty(self) -> bool: ...
+    def partly_read(self) -> bool: ...
     @property
     def gone(self) -> Sequence[str]: ...
     @property
@@ -188,7 +188,7 @@ class Relay:
             return _NO_READINGS
         if contents.batched:
             return "its messages are batches, SenML or Sparkplug"
-        if contents.faulty:
+        if contents.partly_read:
             return "part of it cannot be read"
         if contents.revision:
             return "its fields' roles are still being learnt"
