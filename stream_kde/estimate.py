@@ -18,8 +18,8 @@ from stream_kde.display import notebook, words
 from stream_kde.estimator_state import State
 from stream_kde.history.spans import Span
 from stream_kde.measured.calibration import Calibration
-from stream_kde.measured.cells import Cell, cells_of
 from stream_kde.measured.joint import AtPoints, JointDensity
+from stream_kde.measured.pair_estimates import Cell, cells_of
 from stream_kde.measured.selection import Pair
 from stream_kde.plans import advising, budgets
 from stream_kde.plans.advice import Advice, Plan

@@ -4,9 +4,9 @@ from stream_kde.arrays import ShapeError
 from stream_kde.clock.timeline import Timeline
 from stream_kde.intake import Intake
 from stream_kde.migrations.estimators import migrate_paper
-from stream_kde.printed.estimate import PaperEstimate
-from stream_kde.printed.lanes import PaperState
-from stream_kde.printed.settings import PaperSettings
+from stream_kde.printed.learning_period import PaperState
+from stream_kde.printed.paper_estimate import PaperEstimate
+from stream_kde.printed.paper_settings import PaperSettings
 from stream_kde.settings import above
 from stream_kde.sums.lattice import check_axes
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_kde import kernels, schedule
 from stream_kde.arrays import Floats, Integers
-from stream_kde.printed.settings import PaperSettings
+from stream_kde.printed.paper_settings import PaperSettings
 
 Smoother = Callable[[int, float], Floats]
 """One lane's kernel estimate at the points, given the kernel's order and bandwidth."""

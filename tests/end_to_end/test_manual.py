@@ -14,7 +14,7 @@ from support.brokers import wait_until
 from support.manual import blocks
 
 from stream_kde.adapters.settings import Settings
-from stream_kde.adapters.settings.durations import converted
+from stream_kde.adapters.settings.duration_keys import converted
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

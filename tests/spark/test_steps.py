@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stream_kde.adapters.spark import steps
+from stream_kde.adapters.spark import stepped_clocks
 
 TIMES = np.arange(3000.0)
 
@@ -11,12 +11,12 @@ TIMES = np.arange(3000.0)
 def restored(times):
     rows = times.argsort(kind="stable")
     parts = ({"time": times[some], "row": some} for some in np.array_split(rows, 30))
-    return np.concatenate([part["time"] for part in steps.with_steps_restored(parts)])
+    return np.concatenate([part["time"] for part in stepped_clocks.with_steps_restored(parts)])
 
 
 @pytest.mark.parametrize("back", [4, 60, 60.5, 199.9])
 def test_a_step_is_found_wherever_it_falls_among_the_blocks(back, monkeypatch):
-    monkeypatch.setattr(steps, "_BLOCK", 1000)
+    monkeypatch.setattr(stepped_clocks, "_BLOCK", 1000)
     for place in range(300, 2700, 37):
         stepped = TIMES - back * (place <= TIMES)
         assert restored(stepped).tolist() == stepped.tolist()

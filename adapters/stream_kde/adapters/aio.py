@@ -13,7 +13,7 @@ from stream_kde.adapters.listeners.configured import configured_listeners
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.readings import Message, Reading
 from stream_kde.adapters.runtime.tasks import first_to_end
-from stream_kde.adapters.service.feed import Source
+from stream_kde.adapters.service.iterable_source import Source
 from stream_kde.adapters.service.listener import Host, Listener, Outgoing
 from stream_kde.adapters.service.service import Service
 from stream_kde.adapters.settings import Settings

@@ -6,7 +6,7 @@ from support.probe import NOW, message
 
 from stream_kde.adapters.decoding.roles.angles import DEGREES, RADIANS, circle_of
 from stream_kde.adapters.pipeline.pipeline import Pipeline
-from stream_kde.adapters.pipeline.screening import Screen
+from stream_kde.adapters.pipeline.value_screen import Screen
 from stream_kde.adapters.settings import Settings, TopicSettings
 
 
@@ -173,7 +173,7 @@ def test_a_direction_is_circular_unless_it_has_bounds_or_was_saved_as_linear():
     assert (report.circular, bounded.report("mast/.wind_dir").circular) == ((0, 360), None)
     assert (report.quantiles["0.5"] + 180) % 360 - 180 == pytest.approx(2, abs=3)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("stream_kde.adapters.pipeline.screening.circle_of", lambda *_: None)
+        patch.setattr("stream_kde.adapters.pipeline.value_screen.circle_of", lambda *_: None)
         (linear := Pipeline()).extend("mast/.wind_dir", values, times)
     for saved in (pipeline, linear):
         (later := Pipeline()).import_series("mast/.wind_dir", saved.export_series("mast/.wind_dir"))

@@ -15,7 +15,7 @@ from support.fleet import START, publish
 from stream_kde.adapters.aio import watch
 from stream_kde.adapters.cli import main
 from stream_kde.adapters.files.playback import readings
-from stream_kde.adapters.listeners.events import Events
+from stream_kde.adapters.listeners.event_publisher import Events
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.readings import Message, Reading

@@ -12,7 +12,7 @@ from support.manual import blocks
 from support.paced import room
 
 from stream_kde.adapters.aio import watch
-from stream_kde.adapters.listeners.control import ClosedLoop
+from stream_kde.adapters.listeners.closed_loop import ClosedLoop
 from stream_kde.adapters.mqtt.connection import connected, run_loop
 from stream_kde.adapters.mqtt.simulation import obeying, publish_batch, publish_sensors
 from stream_kde.adapters.pipeline.pipeline import Pipeline
@@ -20,7 +20,7 @@ from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.settings.broker import BrokerSettings
 from stream_kde.adapters.settings.control import ControlSettings
-from stream_kde.adapters.settings.durations import converted
+from stream_kde.adapters.settings.duration_keys import converted
 from stream_kde.adapters.settings.service import ServiceSettings
 from stream_kde.plans import pacing
 from stream_kde.simulators import Sensor

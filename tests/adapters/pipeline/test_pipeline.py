@@ -21,7 +21,7 @@ from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.readings import Reading
 from stream_kde.adapters.settings import Limits, Settings
-from stream_kde.printed.settings import PaperSettings
+from stream_kde.printed.paper_settings import PaperSettings
 from stream_kde.simulators import ornstein_uhlenbeck
 
 DOCS = ROOT / "docs"

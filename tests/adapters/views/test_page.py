@@ -170,7 +170,7 @@ async def test_the_reader_keeps_their_place_in_the_list(page, tmp_path):
 async def test_replay_s_page_says_what_can_be_slowed_has_changed_or_is_silent(page, tmp_path):
     table, out, size = tmp_path / "=plant.csv", tmp_path / "out.html", SIGNAL.size
     stamps = np.datetime64("2026-03-01T00:00:00") + np.arange(size) * np.timedelta64(1, "m")
-    steps = SIGNAL + 8 * (np.arange(size) >= 3_000)
+    steps = SIGNAL + 8 * (np.arange(size) >= 3_900)
     rows = [
         f"{stamp},{x:.4f},{y:.4f},{'' if row >= 2_000 else 'ERR' if row == 700 else x}"
         for row, (stamp, x, y) in enumerate(zip(stamps, SIGNAL[::-1], steps, strict=True))
@@ -216,7 +216,7 @@ async def test_replay_s_page_says_what_can_be_slowed_has_changed_or_is_silent(pa
     picture, marks = await plotted(page, "#past")
     await shows(page, "#past", "Mar 3")
     (began,) = marks["x"]
-    assert abs(np.datetime64(began) - stamps[3_000]) < np.timedelta64(2, "h")
+    assert abs(np.datetime64(began) - stamps[3_900]) < np.timedelta64(2, "h")
     shares, edges = np.array(picture["z"], float), np.array(picture["y"])
     means = (edges[1:] + edges[:-1]) / 2 @ shares
     assert means[[1, -2]] == pytest.approx([steps[60:120].mean(), steps[-80:-20].mean()], abs=0.5)

@@ -17,7 +17,7 @@ from stream_kde.adapters.audit.totals import devices, traffic_of
 from stream_kde.adapters.audit.tracks import Track, tracking
 from stream_kde.adapters.files.cores import on_cores
 from stream_kde.adapters.files.replay import feed_into
-from stream_kde.adapters.files.stored import Stored
+from stream_kde.adapters.files.spooled import Stored
 from stream_kde.adapters.names import fields_of, selects, source_of
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Traffic

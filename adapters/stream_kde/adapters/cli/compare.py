@@ -12,8 +12,8 @@ from stream_kde.adapters.cli.ranges import FROM, TO, calendar_of
 from stream_kde.adapters.errors import UserError
 
 if TYPE_CHECKING:
-    from stream_kde.adapters.history.ranges import Calendar
     from stream_kde.adapters.history.sides import Records, Side
+    from stream_kde.adapters.history.time_ranges import Calendar
     from stream_kde.adapters.settings import Settings
 
 

@@ -19,7 +19,7 @@ from stream_kde.adapters.settings.files import DateOrder, TimeUnit
 if TYPE_CHECKING:
     from stream_kde.adapters.files.recording import Recording
     from stream_kde.adapters.files.replay import Job
-    from stream_kde.adapters.files.stored import Stored
+    from stream_kde.adapters.files.spooled import Stored
     from stream_kde.adapters.settings import Settings
 
 Answer = TypeVar("Answer")

@@ -23,7 +23,7 @@ from stream_kde.adapters.errors import UserError
 
 if TYPE_CHECKING:
     from stream_kde.adapters.audit.findings import Finding
-    from stream_kde.adapters.files.stored import Stored
+    from stream_kde.adapters.files.spooled import Stored
     from stream_kde.adapters.pipeline.pipeline import Pipeline
     from stream_kde.adapters.settings import Settings
 

@@ -8,7 +8,7 @@ import click
 from stream_kde.adapters.cli.options import setting
 
 if TYPE_CHECKING:
-    from stream_kde.adapters.history.ranges import Calendar
+    from stream_kde.adapters.history.time_ranges import Calendar
     from stream_kde.adapters.settings import Settings
 
 FROM = click.option(
@@ -21,6 +21,6 @@ ZONE = setting(
 
 
 def calendar_of(settings: "Settings") -> "Calendar":
-    from stream_kde.adapters.history.ranges import Calendar
+    from stream_kde.adapters.history.time_ranges import Calendar
 
     return Calendar(settings.file.timezone or settings.override.timezone, time.time())

@@ -35,7 +35,7 @@ from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.files.account import ReadSummary
 
 if TYPE_CHECKING:
-    from stream_kde.adapters.files.stored import Stored
+    from stream_kde.adapters.files.spooled import Stored
     from stream_kde.adapters.pipeline.report import Report
     from stream_kde.adapters.settings import Settings
     from stream_kde.adapters.views.page.knees import TracingPipeline

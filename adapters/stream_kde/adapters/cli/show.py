@@ -17,7 +17,7 @@ from stream_kde.adapters.cli.ranges import FROM, TO, ZONE, calendar_of
 from stream_kde.adapters.errors import UserError
 
 if TYPE_CHECKING:
-    from stream_kde.adapters.history.ranges import Calendar, Range
+    from stream_kde.adapters.history.time_ranges import Calendar, Range
     from stream_kde.adapters.settings import Settings
 
 

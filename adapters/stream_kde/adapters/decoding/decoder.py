@@ -10,10 +10,10 @@ import numpy as np
 
 from stream_kde.adapters.decoding import sparkplug
 from stream_kde.adapters.decoding.availability import Availability
-from stream_kde.adapters.decoding.joint import joined
+from stream_kde.adapters.decoding.joint_fields import joined
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.reader import Reader, Record, UnknownFieldError
-from stream_kde.adapters.decoding.roles.evidence import NO_VALUE_YET
+from stream_kde.adapters.decoding.roles.sampled import NO_VALUE_YET
 from stream_kde.adapters.decoding.sources import Learnt, Source
 from stream_kde.adapters.decoding.study import MESSAGES_A_SAMPLE, Revision, Study
 from stream_kde.adapters.names import OUTPUT_PREFIX, topic_of

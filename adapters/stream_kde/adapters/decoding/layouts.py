@@ -5,7 +5,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from stream_kde.adapters.decoding.fields import (
+from stream_kde.adapters.decoding.field_settings import (
     BY_SETTING,
     assigned,
     is_excluded,
@@ -13,11 +13,11 @@ from stream_kde.adapters.decoding.fields import (
     is_wanted,
     preferred,
 )
-from stream_kde.adapters.decoding.joint import Axis
+from stream_kde.adapters.decoding.joint_fields import Axis
+from stream_kde.adapters.decoding.json_rows import Path, Shape, paths_of
 from stream_kde.adapters.decoding.roles.classifier import UNLESS_FRACTIONAL, left_out_by
-from stream_kde.adapters.decoding.roles.evidence import NO_VALUE_YET, Role, Verdict
 from stream_kde.adapters.decoding.roles.quality import flag_path
-from stream_kde.adapters.decoding.rows import Path, Shape, paths_of
+from stream_kde.adapters.decoding.roles.sampled import NO_VALUE_YET, Role, Verdict
 from stream_kde.adapters.decoding.sources import Labels, Place, Source
 from stream_kde.adapters.decoding.units import shared_by
 from stream_kde.adapters.decoding.vocabulary import (

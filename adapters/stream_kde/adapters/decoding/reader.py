@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from stream_kde.adapters.decoding import senml
-from stream_kde.adapters.decoding.influx import point_of
+from stream_kde.adapters.decoding.json_rows import MOST_CHANNELS, Items, Row, paths_of, row_of
 from stream_kde.adapters.decoding.layouts import Layout, Names, is_known
+from stream_kde.adapters.decoding.line_protocol import point_of
 from stream_kde.adapters.decoding.payload import RefusedError, parse
-from stream_kde.adapters.decoding.roles.evidence import Role, Verdict
 from stream_kde.adapters.decoding.roles.quality import is_bad
-from stream_kde.adapters.decoding.rows import MOST_CHANNELS, Items, Row, paths_of, row_of
+from stream_kde.adapters.decoding.roles.sampled import Role, Verdict
 from stream_kde.adapters.decoding.scalars import (
     EARLIEST_SET_CLOCK,
     resembles_number,

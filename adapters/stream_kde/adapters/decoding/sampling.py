@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_kde.adapters.decoding.fields import BY_SETTING, assigned, is_excluded, is_open
+from stream_kde.adapters.decoding.field_settings import BY_SETTING, assigned, is_excluded, is_open
+from stream_kde.adapters.decoding.json_rows import Items, Path, Row, Shape, paths_of, row_of
 from stream_kde.adapters.decoding.layouts import closed_hint
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.reader import Record
 from stream_kde.adapters.decoding.roles.classifier import Findings, classify
-from stream_kde.adapters.decoding.roles.evidence import Codes, Column, Role, Rows, Verdict
 from stream_kde.adapters.decoding.roles.identity import find_identities, is_named_label
-from stream_kde.adapters.decoding.rows import Items, Path, Row, Shape, paths_of, row_of
+from stream_kde.adapters.decoding.roles.sampled import Codes, Column, Role, Rows, Verdict
 from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK
 from stream_kde.adapters.decoding.sources import POSITION, Place, Source
 from stream_kde.adapters.decoding.times import to_time

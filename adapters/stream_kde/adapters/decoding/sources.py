@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from stream_kde.adapters.decoding.availability import availability_of
-from stream_kde.adapters.decoding.fields import hinting_keys
-from stream_kde.adapters.decoding.joint import Axis
-from stream_kde.adapters.decoding.roles.evidence import Verdict
-from stream_kde.adapters.decoding.rows import Path, Shape
+from stream_kde.adapters.decoding.field_settings import hinting_keys
+from stream_kde.adapters.decoding.joint_fields import Axis
+from stream_kde.adapters.decoding.json_rows import Path, Shape
+from stream_kde.adapters.decoding.roles.sampled import Verdict
 from stream_kde.adapters.decoding.scalars import split_unit, to_number
 from stream_kde.adapters.decoding.sparkplug import address_of
 from stream_kde.adapters.decoding.vocabulary import Hint, hint_of, path_of_topic

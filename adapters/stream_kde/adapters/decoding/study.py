@@ -21,8 +21,8 @@ from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.reader import Reader, Record, UnknownFieldError
 from stream_kde.adapters.decoding.roles import fault_codes
 from stream_kde.adapters.decoding.roles.angles import circle_of
-from stream_kde.adapters.decoding.roles.evidence import BY_NAME, FEW_LEVELS, Column, Role, Verdict
 from stream_kde.adapters.decoding.roles.identity import may_be_shown
+from stream_kde.adapters.decoding.roles.sampled import BY_NAME, FEW_LEVELS, Column, Role, Verdict
 from stream_kde.adapters.decoding.sampling import Examined, examine
 from stream_kde.adapters.decoding.sources import POSITION, Learnt, Place, Source
 from stream_kde.adapters.decoding.vocabulary import Hint

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from stream_kde.adapters.decoding.json_rows import Items, Path
 from stream_kde.adapters.decoding.layouts import Layout, verdict_on
-from stream_kde.adapters.decoding.roles.evidence import Role, Verdict
-from stream_kde.adapters.decoding.rows import Items, Path
+from stream_kde.adapters.decoding.roles.sampled import Role, Verdict
 from stream_kde.adapters.decoding.sources import POSITION
 from stream_kde.adapters.names import MAIN_FIELD
 

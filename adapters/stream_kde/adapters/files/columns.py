@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from stream_kde.adapters.decoding.fields import names_outright
+from stream_kde.adapters.decoding.field_settings import names_outright
 from stream_kde.adapters.decoding.scalars import tidy
 from stream_kde.adapters.decoding.units import in_first_unit, unit_of
 from stream_kde.adapters.decoding.vocabulary import VALUE_KEYS, labels_private, plain

@@ -17,7 +17,7 @@ from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.cores import on_cores
 from stream_kde.adapters.files.sequences import Alike, alike, follow
 from stream_kde.adapters.files.spool import Spool
-from stream_kde.adapters.files.stored import Stored, store
+from stream_kde.adapters.files.spooled import Stored, store
 from stream_kde.adapters.settings import Settings
 
 if TYPE_CHECKING:

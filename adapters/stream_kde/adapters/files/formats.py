@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from stream_kde.adapters.decoding.influx import point_of
+from stream_kde.adapters.decoding.line_protocol import point_of
 from stream_kde.adapters.files import archives, influx, labview, serial, text_log
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.decoded import MessageLines

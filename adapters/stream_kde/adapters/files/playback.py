@@ -10,7 +10,7 @@ import numpy as np
 from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK
 from stream_kde.adapters.files.metronome import Metronome
 from stream_kde.adapters.files.recording import FilePath, Recording, open_recording
-from stream_kde.adapters.files.stored import Stored
+from stream_kde.adapters.files.spooled import Stored
 from stream_kde.adapters.readings import Message, Reading
 from stream_kde.adapters.settings import Settings
 

@@ -10,7 +10,7 @@ from msgspec import structs
 from stream_kde.adapters.files.account import ReadSummary
 from stream_kde.adapters.files.playback import paced_messages
 from stream_kde.adapters.files.recording import FilePath, Recording, open_recording
-from stream_kde.adapters.files.stored import Stored
+from stream_kde.adapters.files.spooled import Stored
 from stream_kde.adapters.mqtt.connection import BrokerError, connected
 from stream_kde.adapters.names import OUTPUT_PREFIX
 from stream_kde.adapters.settings import Settings

@@ -15,13 +15,13 @@ from stream_kde.adapters.files.decoded import MessageLines, decoded
 from stream_kde.adapters.files.documents import JsonLines
 from stream_kde.adapters.files.formats import Reader, open_reader
 from stream_kde.adapters.files.log import Gap
-from stream_kde.adapters.files.order import in_order
+from stream_kde.adapters.files.row_order import in_order
 from stream_kde.adapters.files.sheets import RowSheet, TextSheet
 from stream_kde.adapters.files.source import Source
 from stream_kde.adapters.files.spool import Place, Spool
 from stream_kde.adapters.files.table import Row, Table
 from stream_kde.adapters.files.trends import joined_up, watched
-from stream_kde.adapters.pipeline.screening import named_codes, unusable
+from stream_kde.adapters.pipeline.value_screen import named_codes, unusable
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings, SettingsError
 

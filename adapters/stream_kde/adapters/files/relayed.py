@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from stream_kde.adapters.decoding.influx import point_of
+from stream_kde.adapters.decoding.line_protocol import point_of
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.decoded import new_decoder

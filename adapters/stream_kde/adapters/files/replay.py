@@ -20,7 +20,7 @@ from stream_kde.adapters.files.log import Gap, time_of
 from stream_kde.adapters.files.metronome import Metronome
 from stream_kde.adapters.files.sequences import files_in
 from stream_kde.adapters.files.spool import Spool
-from stream_kde.adapters.files.stored import Stored
+from stream_kde.adapters.files.spooled import Stored
 from stream_kde.adapters.names import source_name, source_of
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report

@@ -10,10 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from stream_kde.adapters.decoding.fields import BY_SETTING, assigned, is_open, is_wanted, preferred
+from stream_kde.adapters.decoding.field_settings import (
+    BY_SETTING,
+    assigned,
+    is_open,
+    is_wanted,
+    preferred,
+)
 from stream_kde.adapters.decoding.roles.classifier import classify
-from stream_kde.adapters.decoding.roles.evidence import BY_NAME, Codes, Column, Role, Rows, Verdict
 from stream_kde.adapters.decoding.roles.quality import is_bad
+from stream_kde.adapters.decoding.roles.sampled import BY_NAME, Codes, Column, Role, Rows, Verdict
 from stream_kde.adapters.decoding.scalars import tidy
 from stream_kde.adapters.decoding.vocabulary import LABEL_ORDER, VALUE_KEYS, Hint, hint_of, plain
 from stream_kde.adapters.files.account import FileError, listed

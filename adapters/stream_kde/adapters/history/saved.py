@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from stream_kde.adapters.history.archive import whole_history
-from stream_kde.adapters.history.ranges import Range
+from stream_kde.adapters.history.time_ranges import Range
 from stream_kde.adapters.pipeline.report import Marginal, Report, Spec, marginal_of, spec_of
 from stream_kde.history.spans import Span, distribution_of
 

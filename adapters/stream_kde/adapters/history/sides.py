@@ -13,8 +13,8 @@ from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.files.recording import Recording
 from stream_kde.adapters.files.replay import feed_into
 from stream_kde.adapters.history.excerpt import Excerpt
-from stream_kde.adapters.history.ranges import Range
 from stream_kde.adapters.history.saved import spans_within
+from stream_kde.adapters.history.time_ranges import Range
 from stream_kde.adapters.names import selects
 from stream_kde.adapters.pipeline.compared import Compared
 from stream_kde.adapters.pipeline.pipeline import Pipeline

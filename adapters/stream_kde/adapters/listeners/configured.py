@@ -20,7 +20,7 @@ def configured_listeners(settings: Settings) -> list[Listener]:
 
         listeners.append(LivePage())
     if settings.events.enabled:
-        from stream_kde.adapters.listeners.events import Events
+        from stream_kde.adapters.listeners.event_publisher import Events
 
         listeners.append(Events())
     if settings.home_assistant.enabled:
@@ -32,7 +32,7 @@ def configured_listeners(settings: Settings) -> list[Listener]:
 
         listeners.append(RelayLog())
     if settings.control:
-        from stream_kde.adapters.listeners.control import ClosedLoop
+        from stream_kde.adapters.listeners.closed_loop import ClosedLoop
 
         listeners.append(ClosedLoop(settings))
     tables = (*settings.topic.values(), settings.override)

@@ -19,8 +19,8 @@ from stream_kde.adapters.service.listener import Host, Listener, Outgoing
 from stream_kde.adapters.views import sentences
 from stream_kde.adapters.views.page.detail import detail_of
 from stream_kde.adapters.views.page.document import chart_library, live_document
+from stream_kde.adapters.views.page.fleet_rows import Row, notes, row_of, totals, unreported
 from stream_kde.adapters.views.page.knees import Trace, Traces, extended
-from stream_kde.adapters.views.page.rows import Row, notes, row_of, totals, unreported
 
 log = logging.getLogger("stream_kde")
 

@@ -14,8 +14,8 @@ from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.study import Revision
 from stream_kde.adapters.names import fields_of, source_of
 from stream_kde.adapters.pipeline.registry import Registry
-from stream_kde.adapters.pipeline.screening import named_codes, unusable
 from stream_kde.adapters.pipeline.series import Series
+from stream_kde.adapters.pipeline.value_screen import named_codes, unusable
 from stream_kde.adapters.readings import Found, Message, Reading, Traffic, Value
 from stream_kde.adapters.settings import Settings
 from stream_kde.arrays import Floats

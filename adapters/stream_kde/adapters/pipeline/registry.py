@@ -17,11 +17,11 @@ from stream_kde.adapters.decoding.decoder import Decoder, Memory
 from stream_kde.adapters.names import fields_of, source_name, source_of, topic_of
 from stream_kde.adapters.pipeline.observers import Observer
 from stream_kde.adapters.pipeline.report import Overdue, Report, Snapshot
-from stream_kde.adapters.pipeline.screening import OutgrownError
 from stream_kde.adapters.pipeline.series import Series, Watching, new_estimator
 from stream_kde.adapters.pipeline.shelf import Shelf
 from stream_kde.adapters.pipeline.silences import Silences, SilenceState, aged
 from stream_kde.adapters.pipeline.tally import IN_REPORTS, Tally
+from stream_kde.adapters.pipeline.value_screen import OutgrownError
 from stream_kde.adapters.readings import Traffic
 from stream_kde.adapters.settings import Settings, SettingsError
 from stream_kde.arrays import Floats

@@ -14,7 +14,7 @@ from stream_kde.arrays import Floats
 from stream_kde.changes.events import Change, Event
 from stream_kde.display import words
 from stream_kde.plans.advice import Advice, Plan
-from stream_kde.printed.summary import PaperSummary
+from stream_kde.printed.paper_summary import PaperSummary
 
 if TYPE_CHECKING:
     from stream_kde import Estimate

@@ -11,9 +11,9 @@ import stream_kde
 from stream_kde.adapters.pipeline.feed import Feed
 from stream_kde.adapters.pipeline.observers import Observer
 from stream_kde.adapters.pipeline.report import Snapshot
-from stream_kde.adapters.pipeline.screening import Screen
 from stream_kde.adapters.pipeline.shelf import Shelf, StandIn, Stub, switch_history
 from stream_kde.adapters.pipeline.silences import Silences
+from stream_kde.adapters.pipeline.value_screen import Screen
 from stream_kde.adapters.readings import Value
 from stream_kde.adapters.settings import TopicSettings
 from stream_kde.adapters.settings.listeners import EventSettings

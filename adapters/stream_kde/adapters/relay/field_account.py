@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from stream_kde.adapters.pipeline.screening import Screen
+from stream_kde.adapters.pipeline.value_screen import Screen
 from stream_kde.adapters.readings import Delivery
 from stream_kde.adapters.settings import TopicSettings
 from stream_kde.clock.arrival import FUTURE, Arrival

@@ -24,9 +24,9 @@ from stream_kde.adapters.readings import Delivery
 from stream_kde.adapters.runtime.tasks import Turn, cancel, first_to_end, within
 from stream_kde.adapters.service.dispatcher import Dispatcher
 from stream_kde.adapters.service.echoes import Echoes
-from stream_kde.adapters.service.feed import Source, feed
 from stream_kde.adapters.service.forwarder import Forwarder
 from stream_kde.adapters.service.inbox import Inbox
+from stream_kde.adapters.service.iterable_source import Source, feed
 from stream_kde.adapters.service.link import Link
 from stream_kde.adapters.service.listener import Listener, Outgoing, Vitals
 from stream_kde.adapters.service.outbox import settle

@@ -15,7 +15,7 @@ from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.names import matches, topic_of
 from stream_kde.adapters.settings.broker import BrokerSettings
 from stream_kde.adapters.settings.control import ControlSettings
-from stream_kde.adapters.settings.durations import Seconds, converted
+from stream_kde.adapters.settings.duration_keys import Seconds, converted
 from stream_kde.adapters.settings.files import FileSettings
 from stream_kde.adapters.settings.listeners import (
     PAGE_PORT,
@@ -27,7 +27,7 @@ from stream_kde.adapters.settings.listeners import (
 from stream_kde.adapters.settings.relay import RelaySettings
 from stream_kde.adapters.settings.service import ServiceSettings
 from stream_kde.adapters.settings.topics import RoleName, holds_no_readings
-from stream_kde.printed.settings import PaperSettings
+from stream_kde.printed.paper_settings import PaperSettings
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e15)]

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from stream_kde.adapters.names import matches, topic_of
-from stream_kde.adapters.settings.durations import DURATION
+from stream_kde.adapters.settings.duration_keys import DURATION
 
 Seconds = Annotated[float, msgspec.Meta(ge=1e-3, le=1e9), DURATION]
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 from stream_kde.adapters.names import selects
-from stream_kde.adapters.settings.durations import DURATION
+from stream_kde.adapters.settings.duration_keys import DURATION
 
 PAGE_PORT = 8765
 

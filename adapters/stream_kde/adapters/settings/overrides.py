@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from stream_kde.adapters.settings import Settings, SettingsError
-from stream_kde.adapters.settings.durations import converted
+from stream_kde.adapters.settings.duration_keys import converted
 
 
 def with_overrides(settings: Settings, given: Mapping[str, Any]) -> Settings:

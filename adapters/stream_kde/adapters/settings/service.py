@@ -4,7 +4,7 @@ from typing import Annotated
 
 import msgspec
 
-from stream_kde.adapters.settings.durations import DURATION
+from stream_kde.adapters.settings.duration_keys import DURATION
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9), DURATION]
 LOOPBACK = "127.0.0.1"

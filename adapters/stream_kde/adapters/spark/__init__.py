@@ -12,8 +12,8 @@ from pyspark.sql.streaming.state import GroupStateTimeout
 
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.settings import Settings
-from stream_kde.adapters.spark import tasks
-from stream_kde.adapters.spark.columns import normalised, recorded
+from stream_kde.adapters.spark import worker_tasks
+from stream_kde.adapters.spark.task_columns import normalised, recorded
 from stream_kde.adapters.spark.wills import with_wills
 from stream_kde.durations import Duration, seconds
 from stream_kde.settings import above
@@ -42,16 +42,18 @@ def reports(
         rows = with_wills(rows)
     if not frame.isStreaming:
         ordered = rows.repartition("source").sortWithinPartitions("source", "time", "row")
-        return ordered.mapInPandas(partial(tasks.whole_groups, settings), tasks.OUTPUT)
+        return ordered.mapInPandas(
+            partial(worker_tasks.whole_groups, settings), worker_tasks.OUTPUT
+        )
     if idle:
         # Spark's own timeouts by processing time would keep a query under `availableNow` running
         # for ever. So each micro-batch's start serves as an event time, which moves only with news.
         rows = rows.withColumn("seen", sql.current_timestamp())
-        rows = rows.withWatermark("seen", f"{tasks.WATERMARK_DELAY} seconds")
+        rows = rows.withWatermark("seen", f"{worker_tasks.WATERMARK_DELAY} seconds")
     return rows.groupBy("source").applyInPandasWithState(
-        partial(tasks.continued_group, settings, idle),
-        tasks.OUTPUT,
-        tasks.STATE,
+        partial(worker_tasks.continued_group, settings, idle),
+        worker_tasks.OUTPUT,
+        worker_tasks.STATE,
         "update",
         GroupStateTimeout.EventTimeTimeout if idle else GroupStateTimeout.NoTimeout,
     )

@@ -15,7 +15,7 @@ from stream_kde.adapters.runtime.tasks import Turn
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.storage import journal
 from stream_kde.adapters.storage.folder import locked
-from stream_kde.adapters.storage.identity import next_identity
+from stream_kde.adapters.storage.folder_identity import next_identity
 from stream_kde.adapters.storage.recovery import Checkpoint, Counts, Recovery, service_row
 from stream_kde.adapters.storage.set_aside import set_aside_unfit
 from stream_kde.adapters.storage.store import Row, Store, StoreError

@@ -10,7 +10,7 @@ import platformdirs
 from stream_kde.adapters.names import OUTPUT_PREFIX, matches
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.settings.broker import BrokerSettings
-from stream_kde.adapters.storage.identity import account_of, default_name, saved_identity
+from stream_kde.adapters.storage.folder_identity import account_of, default_name, saved_identity
 from stream_kde.adapters.storage.store import FILE_NAME, Store, StoreError
 
 

@@ -17,7 +17,7 @@ from stream_kde.adapters.readings import Flow
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.storage import journal
 from stream_kde.adapters.storage.applier import Applier
-from stream_kde.adapters.storage.identity import Identity, saved_identity
+from stream_kde.adapters.storage.folder_identity import Identity, saved_identity
 from stream_kde.adapters.storage.journal import Record
 from stream_kde.adapters.storage.receipts import Receipts
 from stream_kde.adapters.storage.store import Row, Store, StoreError

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.settings import Settings
-from stream_kde.adapters.storage.identity import saved_identity
+from stream_kde.adapters.storage.folder_identity import saved_identity
 from stream_kde.adapters.storage.recovery import Recovery, service_row
 from stream_kde.adapters.storage.store import Row, Store
 from stream_kde.state import StateError

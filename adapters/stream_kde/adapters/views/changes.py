@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stream_kde.adapters.history.ranges import Calendar
 from stream_kde.adapters.history.saved import Summary
+from stream_kde.adapters.history.time_ranges import Calendar
 from stream_kde.adapters.pipeline.compared import Compared
 from stream_kde.adapters.views.sentences import printable, readable, value
 from stream_kde.adapters.views.terminal import say

@@ -9,11 +9,11 @@ from urllib.parse import unquote
 import numpy as np
 
 from stream_kde.adapters.decoding.roles.angles import Circle
-from stream_kde.adapters.decoding.roles.evidence import Role
+from stream_kde.adapters.decoding.roles.sampled import Role
 from stream_kde.adapters.decoding.survey import Field, Survey
 from stream_kde.adapters.files.recording import Recording
 from stream_kde.adapters.names import MAIN_FIELD, fields_of, topic_of
-from stream_kde.adapters.pipeline.screening import OutgrownError, Screen
+from stream_kde.adapters.pipeline.value_screen import OutgrownError, Screen
 from stream_kde.adapters.views.sentences import printable
 
 _LONGEST_VALUE = 25

@@ -13,7 +13,8 @@ import numpy as np
 
 from stream_kde.adapters.decoding.roles import identity
 from stream_kde.adapters.decoding.roles.clocks import as_time, choose_clocks
-from stream_kde.adapters.decoding.roles.evidence import (
+from stream_kde.adapters.decoding.roles.quality import as_flag
+from stream_kde.adapters.decoding.roles.sampled import (
     BY_NAME,
     NO_VALUE_YET,
     Column,
@@ -21,7 +22,6 @@ from stream_kde.adapters.decoding.roles.evidence import (
     Rows,
     Verdict,
 )
-from stream_kde.adapters.decoding.roles.quality import as_flag
 from stream_kde.adapters.decoding.scalars import is_gap, is_identifier, to_number
 from stream_kde.adapters.decoding.units import measured_in, shared_by
 from stream_kde.adapters.decoding.vocabulary import Hint

@@ -5,7 +5,7 @@ from collections.abc import Sequence, Set
 
 import numpy as np
 
-from stream_kde.adapters.decoding.roles.evidence import BY_NAME, Column, Role, Rows, Verdict
+from stream_kde.adapters.decoding.roles.sampled import BY_NAME, Column, Role, Rows, Verdict
 from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK
 from stream_kde.adapters.decoding.times import DAY, YEAR_2100, split, ticks_per_second, to_time
 from stream_kde.adapters.decoding.vocabulary import HEADERS, Hint, clock_rank, plain

@@ -12,7 +12,7 @@ from itertools import combinations
 
 import numpy as np
 
-from stream_kde.adapters.decoding.roles.evidence import Codes, Column, Rows
+from stream_kde.adapters.decoding.roles.sampled import Codes, Column, Rows
 from stream_kde.adapters.decoding.scalars import is_gap, to_number
 from stream_kde.adapters.decoding.vocabulary import DEVICE_KEYS, NAME_KEYS, Hint
 from stream_kde.adapters.names import MAIN_FIELD

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from stream_kde.adapters.decoding.roles.evidence import (
+from stream_kde.adapters.decoding.roles.sampled import (
     BY_NAME,
     FEW_LEVELS,
     Column,

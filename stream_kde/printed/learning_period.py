@@ -10,8 +10,8 @@ import numpy as np
 from stream_kde.arrays import Floats, Integers
 from stream_kde.clock.held import Held
 from stream_kde.clock.timeline import Timeline
+from stream_kde.printed.paper_settings import PaperSettings
 from stream_kde.printed.rules import Smoother, smoothings
-from stream_kde.printed.settings import PaperSettings
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.lattice import Lattice
 from stream_kde.sums.points import quantiles

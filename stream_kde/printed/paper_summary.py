@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from stream_kde.printed.settings import Scheme
+from stream_kde.printed.paper_settings import Scheme
 
 
 class PaperPoint(msgspec.Struct, frozen=True):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from itertools import accumulate
 
-from stream_kde.adapters.decoding.roles.evidence import Role, Verdict
+from stream_kde.adapters.decoding.roles.sampled import Role, Verdict
 from stream_kde.adapters.names import MAIN_FIELD
 from stream_kde.adapters.settings import TopicSettings
 

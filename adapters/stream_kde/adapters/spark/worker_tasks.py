@@ -16,7 +16,7 @@ from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings
-from stream_kde.adapters.spark.steps import Columns, in_order, with_steps_restored
+from stream_kde.adapters.spark.stepped_clocks import Columns, in_order, with_steps_restored
 from stream_kde.state import decode, encode
 
 _COLUMNS = {

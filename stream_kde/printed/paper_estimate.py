@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from stream_kde import schedule
 from stream_kde.arrays import Floats
 from stream_kde.printed import rules
-from stream_kde.printed.lanes import Lanes, PaperState
+from stream_kde.printed.learning_period import Lanes, PaperState
+from stream_kde.printed.paper_summary import PaperPoint, PaperSummary
 from stream_kde.printed.rules import Selection
-from stream_kde.printed.summary import PaperPoint, PaperSummary
 
 _REPORTED_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
