@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 # In a checkout, adapters/ and simulators/ add their subpackages from folders of their own.
 __path__[:] = extend_path(__path__, __name__)
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Estimate", "StateError", "Status", "StreamKDE", "compare"]
 
 if TYPE_CHECKING:

@@ -36,7 +36,7 @@ def fed(name):
     return kde
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_every_version_opens_and_carries_on(name, version):
     fresh = fed(name)
