@@ -118,9 +118,10 @@ def order_grid(n: float) -> tuple[int, ...]:
 
 
 def gamma_grid(d: int = 1, step: float = 0.5) -> tuple[float, ...]:
-    """Γ_n: ½, then steps from 1 (one at least) until d, which bounds γ₀, is reached, then ∞.
+    """Γ_n, the candidates for the path's smoothness γ₀: ½, 1, 1 + step, 1 + 2·step, ..., ∞.
 
-    A constant step suits every n, and ½ is never below `least_gamma_step`.
+    At least one step is taken, and they stop on reaching d, which bounds γ₀. The grid need not
+    depend on n, since the default step is never below `least_gamma_step`.
 
     >>> gamma_grid()
     (0.5, 1.0, 1.5, inf)

@@ -86,7 +86,7 @@ def _mark_breaks(knots: Floats, usual: float, breaks: Flags) -> None:
             while last + 1 < breaks.size and last - gap < NEAREST_GAPS and not breaks[last + 1]:
                 last += 1
             limit = (knots[gap + 1] - knots[gap]) / BREAK_RATIO
-            # Two readings that happen to lie close together set no scale.
+            # Compare with a side only if it has two gaps or more: one may be small by chance.
             below = gap - first > 1 and knots[gap] - knots[first] < limit * (gap - first)
             above = last - gap > 1 and knots[last + 1] - knots[gap + 1] < limit * (last - gap)
             if below or above:

@@ -35,7 +35,11 @@ def accumulate(
     pilot: Placed,
     means: batch_means.Arrays,
 ) -> None:
-    """Add each batch, up to one event at a time: the end of a block, of a piece or of the batch."""
+    """Add each batch's readings to the open block and to the lanes.
+
+    Each step runs to whichever ends first: the block, the batch, or the stretch of time that
+    `batch_means` is averaging.
+    """
     state, piece, measured = progress[0], means[2][0], means[0].size > 0
     open_block, closed, columns, _ = sums
     for batch in range(edges.size - 1):

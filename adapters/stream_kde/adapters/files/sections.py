@@ -16,7 +16,7 @@ MOST_TABLES = 1_000
 
 
 def dealt(rows: Iterable[tuple[Header, bytes]], stack: ExitStack) -> dict[Header, Blocks]:
-    """The text under each header, which waits in a spool until `stack` closes."""
+    """Group the rows by their header. The text waits in a spool until `stack` closes."""
     spool, size = stack.enter_context(Spool()), 0
     places: defaultdict[Header, list[Place]] = defaultdict(list)
     waiting: defaultdict[Header, list[bytes]] = defaultdict(list)
