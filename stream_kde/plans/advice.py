@@ -37,8 +37,8 @@ class Advice(msgspec.Struct, frozen=True, kw_only=True):
     At `interval`, the share of each `period` spent below any level stays within `error` of what
     all the readings give. `limit` names what set the interval.
 
-    `saving` is against the present rate: it would leave `kept` of every `readings`. A sensor that
-    has been slowed sends `saved` times fewer readings already. `mean_spacing` is that of the
+    `saving` is against the `present_spacing`: it would leave `kept` of every `readings`. A sensor
+    that has been slowed sends `saved` times fewer readings already. `mean_spacing` is that of the
     readings which the advice rests on.
 
     `tried` periods were thinned by the advice of the periods before them, and it `held` in so
@@ -62,6 +62,7 @@ class Advice(msgspec.Struct, frozen=True, kw_only=True):
     still: float | None = None
     saved: float | None = None
     mean_spacing: float | None = None
+    present_spacing: float | None = None
     remaining: float | None = None
 
 

@@ -69,7 +69,7 @@ def advise(tracker: ThinningTracker, settings: Settings, known: Known) -> Advice
     kind = "constant" if known.constant or steady else kind
 
     mean, is_paced = seconds / readings, tracker.full_spacing < math.inf
-    present = known.spacing if known.spacing and not _alike(known.spacing, mean) else mean
+    present = _present_spacing(periods, known.spacing or mean, mean)
     # A paced sensor's advice stays that of its full rate, which its pacer goes by.
     own, interval = mean if is_paced else present, plan.interval if plan else 0.0
     limit: Limit = "delta_star" if interval == slowest else "period"
@@ -117,6 +117,7 @@ def advise(tracker: ThinningTracker, settings: Settings, known: Known) -> Advice
         still=still if kind == "stuck" else None,
         saved=_saved(periods, present, mean if is_paced else None),
         mean_spacing=mean,
+        present_spacing=present,
         remaining=remaining,
     )
 
@@ -142,6 +143,16 @@ def period_plan(advice: Advice, tracker: ThinningTracker) -> Plan:
 
 def _alike(a: float, b: float) -> bool:
     return max(a, b) < LEAST_SAVING * min(a, b)
+
+
+def _present_spacing(periods: Periods, latest: float, mean: float) -> float:
+    """A faster rate counts once it has lasted a whole period. Until then it may be a burst."""
+    counts = periods.readings[periods.readings > 0]
+    lasting = float(periods.length / counts[-1]) if counts.size else latest
+    present = (
+        latest if latest > min(lasting, mean) or _alike(latest, lasting) else min(lasting, mean)
+    )
+    return mean if _alike(present, mean) else present
 
 
 def _kind(tally: Record, run: float) -> Kind:

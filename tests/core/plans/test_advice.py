@@ -177,13 +177,16 @@ def test_a_sensor_that_was_slowed_by_hand_has_only_the_rest_to_spare():
     assert slowed.saved == pytest.approx(first.saving, rel=0.01)
 
 
-@pytest.mark.parametrize("step", [0.2, 4])
-def test_a_saving_is_against_the_present_rate(step):
-    kde = fed(WALK[:50_000], period=5_000)
-    kde.update_many(WALK[50_000:50_100], 50_000 + step * np.arange(100))
+@pytest.mark.parametrize(
+    ("step", "readings", "present"), [(4, 100, 4), (0.2, 100, 1), (0.2, 30_000, 0.2)]
+)
+def test_a_saving_is_against_the_present_rate_and_not_a_burst(step, readings, present):
+    kde, times = fed(WALK[:50_000], period=5_000), 50_000 + step * np.arange(readings)
+    kde.update_many(np.interp(times, np.arange(WALK.size), WALK), times)
     estimate = kde.estimate()
     assert estimate.spacing == pytest.approx(step)
-    assert estimate.advice.saving == pytest.approx(estimate.advice.interval / step, rel=0.01)
+    assert estimate.advice.present_spacing == pytest.approx(present, rel=0.01)
+    assert estimate.advice.saving == pytest.approx(estimate.advice.interval / present, rel=0.01)
 
 
 def test_the_loss_is_that_of_really_holding_readings():

@@ -171,6 +171,11 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return report_topic(self.series)
 
     @property
+    def now_every(self) -> float | None:
+        """The spacing to show beside a saving, which a burst of readings does not move."""
+        return self.advice.present_spacing or self.spacing
+
+    @property
     def action(self) -> str:
         """What to do, in a word or two for a list."""
         return "dead sensor" if self.summary == _DEAD else words.action(self.advice)

@@ -99,7 +99,7 @@ def relayed(figures: Mapping[str, float]) -> tuple[str, str] | None:
 
 
 def extent(report: Report) -> str:
-    sentence = words.extent(report.remembered or report.readings, report.observed, report.spacing)
+    sentence = words.extent(report.remembered or report.readings, report.observed, report.now_every)
     if report.effective_readings:
         sentence += f", worth about {rounded(report.effective_readings)} independent ones"
     return f"{sentence}."

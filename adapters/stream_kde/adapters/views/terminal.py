@@ -111,7 +111,7 @@ def _row(report: Report, under: str, *, drawn: bool) -> dict[str, Text]:
         "series": Text(printable(readable(report.series).removeprefix(under))),
         "advice": Text(report.action, style),
         "saving": Text(words.saving(report.advice), style),
-        "now every": Text(duration(report.spacing) if report.spacing else "-"),
+        "now every": Text(duration(report.now_every) if report.now_every else "-"),
         "δ*": Text(words.knee(report.status, report.delta_star)),
         "readings": Text(f"{report.readings:,}"),
         "5%": Text(value(known["0.05"], known)),

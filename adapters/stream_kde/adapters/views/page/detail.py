@@ -109,7 +109,7 @@ def _short(x: list[float]) -> list[float]:
 
 def _figures(report: Report) -> list[tuple[str, str]]:
     return [
-        ("now", f"every {duration(report.spacing)}" if report.spacing else "-"),
+        ("now", f"every {duration(report.now_every)}" if report.now_every else "-"),
         ("advice", report.action),
         ("saving", words.saving(report.advice)),
         ("δ*, the paper's figure", words.knee(report.status, report.delta_star)),

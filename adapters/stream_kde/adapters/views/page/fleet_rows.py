@@ -57,7 +57,7 @@ def unreported(series: str) -> Row:
 
 
 def row_of(report: Report) -> Row:
-    advice, spacing = report.advice, report.spacing
+    advice, spacing = report.advice, report.now_every
     behind = report.heard - (report.end or report.heard)
     incidents = [
         Incident(kind_of(each), each.severity, each.sentence, each.time + behind)
