@@ -205,7 +205,7 @@ def service():
 
 
 def fleet():
-    rate, _, lag = service_speed.fleet_reports()
+    rate, _, _, lag = service_speed.fleet_reports()
     print(f"| reports of 20,000 series | {rate:.0f} a second, {lag:.0f} s late | | | | 645 |")
 
 
