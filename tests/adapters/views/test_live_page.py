@@ -150,3 +150,19 @@ async def test_the_total_counts_messages_as_the_audit_does():
             counts[report.series] = report.readings
         async with aiohttp.ClientSession(reports.service.url) as client:
             assert "30 messages" in (await (await client.get("/rows")).json())["total"]
+
+
+async def test_the_page_gives_a_relay_s_counts_and_notices_a_hung_broker(page, mosquitto, tmp_path):
+    config, flags = f'[relay.to]\nurl = "{mosquitto.url}"', ["--web", "--every", "0.1"]
+    with ServiceProcess(tmp_path, mosquitto.url, config, flags=flags) as service:
+        service.wait_for("healthy")
+        await page.goto(f"http://127.0.0.1:{service.port}/")
+        publish(mosquitto, [("plant/a", b"21.5")] * 50)
+        await shows(page, "#total", "50 messages came in and 1 went out")
+        await shows(page, "#slowed", "The relay sends 50 times fewer")
+        await shows(page, "#link", "Live")
+        mosquitto.process.send_signal(signal.SIGSTOP)
+        try:
+            await shows(page, "#link", "Broker not connected")
+        finally:
+            mosquitto.process.send_signal(signal.SIGCONT)
