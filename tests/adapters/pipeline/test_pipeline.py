@@ -1,6 +1,7 @@
 """The pipeline with real estimators: reports, saved state, limits and failures."""
 
 import csv
+import gc
 import json
 import math
 import subprocess
@@ -21,6 +22,7 @@ from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.readings import Reading
 from stream_kde.adapters.settings import Limits, Settings
+from stream_kde.adapters.settings.overrides import with_overrides
 from stream_kde.printed.paper_settings import PaperSettings
 from stream_kde.simulators import ornstein_uhlenbeck
 
@@ -304,3 +306,15 @@ def test_limits_that_are_open_at_both_ends_are_none():
     pipeline = Pipeline(Settings().overridden(spec=(-np.inf, np.inf)))
     pipeline.extend("flow", np.arange(10.0), np.arange(10.0))
     assert pipeline.report("flow").spec is None
+
+
+def test_topics_past_the_limit_are_freed_without_the_garbage_collector():
+    pipeline = Pipeline(with_overrides(Settings(), {"limits.series": 10}))
+    gc.collect()
+    gc.disable()
+    try:
+        for number in range(8_000):
+            pipeline.take(message(1, NOW, f"new/{number}"))
+        assert gc.collect() < 2_000
+    finally:
+        gc.enable()

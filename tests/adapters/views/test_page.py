@@ -225,7 +225,12 @@ async def test_replay_s_page_says_what_can_be_slowed_has_changed_or_is_silent(pa
         both = await plotted(page, "#ranges")
         return [np.average(each["x"], weights=each["y"]) for each in both]
 
-    assert await means_of_ranges() == pytest.approx([0, 8], abs=0.4)
+    split = float(await page.get_by_label("Second range from").input_value())
+    later = stamps >= np.datetime64(int(split), "s")
+    assert abs(later.argmax() - 3_900) <= 120
+    assert await means_of_ranges() == pytest.approx(
+        [steps[~later].mean(), steps[later].mean()], abs=0.2
+    )
     await page.get_by_label("Second range from").select_option(index=0)
     assert (await means_of_ranges())[1] == pytest.approx(steps.mean(), abs=0.2)
     await page.get_by_label("Time zone").select_option("Asia/Tokyo")

@@ -224,10 +224,12 @@ class Decoder:
     def _read(self, source: Source, records: list[Record], received: float) -> list[Found]:
         reader, noted = self.reader, len(self.reader.notes)
         if reader.cached > self._most_cached:
+            # Layouts refer back to their source, and such cycles would be freed much later.
+            for each in [source, *self._sources.values(), *self._barren.values()]:
+                each.lay_out_again()
             self._sources, self._barren = {source.topic: source}, {}
             self._latest, reader.cached = {}, 0
             self._study.recount()
-            source.lay_out_again()
         try:
             found = reader.read(source, records, received)
         except UnknownFieldError:
