@@ -176,3 +176,16 @@ def test_the_caption_does_not_excuse_an_inflation_far_over_its_limit():
     note = detail_of(raised, Trace(), ())["repetition"]["note"]
     assert "does not bear δ* out" in note
     assert "doubt" not in note
+
+
+def test_the_marked_readings_follow_the_relay_s_settings():
+    tables = {
+        "x": TopicSettings(tolerance=0.2),
+        "vane": TopicSettings(circular=(0, 360), spec=(350, 10)),
+    }
+    pipeline = TracingPipeline(Settings(topic=tables))
+    pipeline.extend("x", NOISE[:900], MINUTES[:900])
+    pipeline.extend("vane", 20 * NOISE[:900] % 360, MINUTES[:900])
+    sent = thin(NOISE[:900], MINUTES[:900], tolerance=0.2, heartbeat=3600)
+    assert pipeline.histories["x"].recent.stretch()[2].tolist() == sent[:-1].tolist()
+    assert pipeline.report("vane").readings == 900

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from stream_kde.adapters.relay.field_account import promises_of
 from stream_kde.adapters.settings import TopicSettings
 from stream_kde.arrays import Flags, Floats
 from stream_kde.clock.rows import are_readings
-from stream_kde.relay import FieldGate, Promises
+from stream_kde.relay import FieldGate
 
 MOST_FOLLOWED = 500  # series, at up to 24 KiB each
 _SHOWN, _BATCH = 1000, 128  # readings
@@ -20,7 +21,7 @@ class Recent:
     Its gate sees every reading from then on, since the relay's choice depends on the whole period.
     """
 
-    __slots__ = ("_gate", "_rows", "_sent", "_waiting", "promises", "readings", "sent")
+    __slots__ = ("_gate", "_rows", "_sent", "_waiting", "readings", "sent")
 
     def __init__(self) -> None:
         self._gate: FieldGate | None = None
@@ -28,8 +29,7 @@ class Recent:
 
     def follow(self, settings: TopicSettings) -> None:
         if self._gate is None:
-            self.promises = Promises(heartbeat=3600, spec=settings.spec)
-            self._gate, self._waiting = FieldGate(self.promises), array("d")
+            self._gate, self._waiting = FieldGate(promises_of(settings)), array("d")
             self._rows: Floats = np.empty((0, 2))
             self._sent: Flags = np.empty(0, np.bool_)
 
