@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from numpy.typing import ArrayLike
 
 from stream_kde.arrays import Flags, Floats, ShapeError
-from stream_kde.clock.stamps import Time, index_of, second, seconds, without_na
+from stream_kde.clock.stamps import Time, are_times, index_of, second, seconds, without_na
 from stream_kde.jit import compiled
 from stream_kde.relay import rule
 from stream_kde.relay.promises import Errors, Promises, accounts_for
@@ -30,7 +30,7 @@ def thin(values: ArrayLike, times: Any = None, **promises: Any) -> Flags:
     >>> print(times.size // sent.sum() > 20)
     True
     """
-    if np.asarray(values).dtype.kind in "mM" or hasattr(values, "tz"):
+    if are_times(values):
         raise TypeError("these values are times: give the values first, then their times")
     rows = np.asarray(without_na(values), dtype=np.float64)
     stamps = seconds(index_of(values) if times is None else times)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.arrays import Floats
+from stream_kde.density.circle import wrapped
 
 
 class Seam(NamedTuple):
@@ -22,11 +23,13 @@ class Seam(NamedTuple):
         if not report.circular or (median := report.quantiles.get("0.5")) is None:
             return cls()
         low, high = report.circular
-        return cls(low + (median + (high - low) / 2 - low) % (high - low), high - low)
+        return cls(wrapped(median + (high - low) / 2, low, high), high - low)
 
     def unrolled(self, values: ArrayLike) -> Floats:
         values = np.asarray(values, dtype=float)
-        return self.start + (values - self.start) % self.turn if self.turn else values
+        return (
+            np.asarray(wrapped(values, self.start, self.start + self.turn)) if self.turn else values
+        )
 
     def curve(self, x: Sequence[float], *heights: Sequence[float]) -> list[list[float]]:
         """The positions and each list of heights, in the order in which they are drawn."""
