@@ -7,10 +7,11 @@ slowest that keeps each period's distribution. A user who sets `period` gets the
 import math
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from stream_kde.arrays import Record
 from stream_kde.plans import backtest
 from stream_kde.plans.advice import LEAST_SAVING, Advice, Kind, Limit, Plan
-from stream_kde.plans.backtest import PeriodPlan
 from stream_kde.plans.hold_errors import loss_at
 from stream_kde.plans.periods import DAY, ENOUGH_PERIODS, Periods
 from stream_kde.plans.tracker import PACED, ThinningTracker
@@ -54,24 +55,35 @@ class Known(NamedTuple):
 
 
 def advise(tracker: ThinningTracker, settings: Settings, known: Known) -> Advice:
-    error, holding, periods = settings.allowed_error, tracker.holding, tracker.periods
-    tally = holding.total() if holding else {"readings": 0, "seconds": 0}
+    holding, error = tracker.holding, settings.allowed_error
+    tally = holding.total[0] if holding else {"readings": 0, "seconds": 0}
     readings, seconds = int(tally["readings"]), float(tally["seconds"])
-    if not (holding and periods and readings > 1 and seconds > readings * _INSTANT):
+    if not (holding and tracker.ladder and readings > 1 and seconds > readings * _INSTANT):
         return Advice(reason=_TOO_SOON, period=settings.period, error=error, readings=readings)
-    slowest = math.inf if settings.period else known.slowest
-    plan, measured = backtest.plan(periods, slowest), periods.indices.size
-    plain = periods.centres.size == 1 and not settings.circular
-    run, still = (float(holding.present[0][key]) for key in ("run", "still"))
-    kind = _kind(tally, run) if plain else "varying"
-    # A value that changed only between measured periods is as good as constant.
-    steady = plain and not plan and measured >= ENOUGH_PERIODS and still >= periods.length
-    kind = "constant" if known.constant or steady else kind
-
+    periods, slowest = tracker.ladder[0], math.inf if settings.period else known.slowest
+    choice, measured = backtest.choose(periods, slowest), periods.indices.size
     mean, is_paced = seconds / readings, tracker.full_spacing < math.inf
-    present = _present_spacing(periods, known.spacing or mean, mean)
+    present, saved = _present_rate(periods, known.spacing or mean, mean, is_paced)
+    advice = Advice(
+        period=periods.length,
+        error=error,
+        settled=True,
+        reason=_REASONS["constant"],
+        kind="constant",
+        readings=readings,
+        kept=readings,
+        saved=saved,
+        mean_spacing=mean,
+        present_spacing=present,
+    )
+    plain, (now,) = len(periods.trace) == 1 and not settings.circular, holding.present
+    # A value that changed only between measured periods is as good as constant.
+    steady = not choice.varied and measured >= ENOUGH_PERIODS and now["still"] >= periods.length
+    if known.constant or (plain and steady):
+        return advice
+
     # A paced sensor's advice stays that of its full rate, which its pacer goes by.
-    own, interval = mean if is_paced else present, plan.interval if plan else 0.0
+    own, interval = mean if is_paced else present, choice.interval
     limit: Limit = "delta_star" if interval == slowest else "period"
     # Unless `max_hold` says that the long silences are outages, a timer may send through them too.
     overall = mean if settings.max_hold else (seconds + known.excluded) / readings
@@ -85,74 +97,73 @@ def advise(tracker: ThinningTracker, settings: Settings, known: Known) -> Advice
     setpoint = plain and tally["rises"] + tally["falls"] < _CHANGES
     # More days would not change the advice for readings that are independent already.
     enough = ENOUGH_PERIODS if slowest else periods.needed
-    lacking = enough - (plan.varied if plan and not setpoint else measured)
-    slows = limit != "spacing" and not setpoint
-    doubt = None if kind == "constant" else _doubt(tracker, plan, readings, lacking, slows)
-    reason = (
-        (doubt or (_FUTILE if futile else _REASONS[limit])) if kind == "varying" else _REASONS[kind]
-    )
-    remaining, is_final = None, settings.period or periods.length >= DAY
-    if kind == "varying" and lacking > 0 and is_final and (plan or not periods.open):
-        remaining = lacking * periods.length - periods.elapsed
+    lacking = enough - (measured if setpoint else choice.varied or measured)
+    doubt = _doubt(tracker, choice, readings, lacking, slows=limit != "spacing" and not setpoint)
+    kind, remaining = _kind(tally, now["run"]) if plain else "varying", None
+    reason = doubt or (_FUTILE if futile else _REASONS[limit])
+    is_final = settings.period or periods.length >= DAY
+    remembers_days = (settings.window or math.inf) >= ENOUGH_PERIODS * DAY
+    if kind != "varying":
+        reason = _REASONS[kind]
+    elif is_final and lacking > 0 and (choice.varied or not periods.open):
+        remaining = periods.length * (lacking - periods.trace.shape[1] / periods.ticks)
         reason += f" Record for another {duration(remaining)} to settle it."
-    elif kind == "varying" and slowest > LEAST_SAVING * interval and _awaits_day(settings, seconds):
+    elif not is_final and seconds < DAY and remembers_days and slowest > LEAST_SAVING * interval:
         remaining = DAY - seconds
         reason += f" Record for another {duration(remaining)}: a whole day may allow more."
-    # Slower readings of a counter average its rate, and so hold nothing.
+    # Slower readings of a counter average its rate, so no value is held.
     holds = plain and not settings.counter and limit != "spacing"
-    return Advice(
-        interval=None if kind == "constant" else interval,
-        saving=None if kind == "constant" else readings / kept,
-        period=periods.length,
-        error=error,
+    return replace(
+        advice,
+        interval=interval,
+        saving=readings / kept,
         settled=not doubt and kind != "stuck",
         reason=reason,
         kind=kind,
-        limit=None if kind == "constant" else limit,
-        readings=readings,
+        limit=limit,
         kept=kept,
-        tried=plan.tried if plan else 0,
-        held=plan.held if plan else 0,
+        tried=choice.tried,
+        held=choice.held,
         loss=loss_at(tally, interval / mean) if holds else None,
-        still=still if kind == "stuck" else None,
-        saved=_saved(periods, present, mean if is_paced else None),
-        mean_spacing=mean,
-        present_spacing=present,
+        still=float(now["still"]) if kind == "stuck" else None,
         remaining=remaining,
     )
 
 
 def period_plan(advice: Advice, tracker: ThinningTracker) -> Plan:
     """The advice, in the form of the other plans."""
-    period = advice.period
-    plan = tracker.periods and backtest.plan(tracker.periods, math.inf)
-    if not (plan and period and advice.interval):
-        return Plan(question="period", reason=advice.reason, duration=period, error=advice.error)
-    return Plan(
-        question="period",
-        reason=advice.reason,
+    plan = Plan(question="period", reason=advice.reason, duration=advice.period, error=advice.error)
+    if not (advice.interval and advice.period):
+        return plan
+    if not (choice := backtest.choose(tracker.ladder[0], math.inf)).varied:
+        return plan
+    return replace(
+        plan,
         settled=advice.settled,
         interval=advice.interval,
         saving=advice.saving,
-        readings=math.ceil(period / advice.interval),
-        duration=period,
-        error=advice.error,
-        avoid=plan.avoid,
+        readings=math.ceil(advice.period / advice.interval),
+        avoid=choice.avoid,
     )
+
+
+def _present_rate(
+    periods: Periods, latest: float, mean: float, is_paced: bool
+) -> tuple[float, float | None]:
+    """The present spacing, and how many times slower that is than before, if it has been slowed.
+
+    A faster rate counts once it has lasted a whole period, since until then it may be a burst.
+    Unless the sensor is paced, it must keep a slower rate as long before it counts as slowed.
+    """
+    spacings = (periods.length / periods.readings[periods.readings > 0]).tolist() or [latest]
+    present = latest if _alike(latest, spacings[-1]) else max(latest, min(spacings[-1], mean))
+    present = mean if _alike(present, mean) else present
+    before = mean if is_paced else min(spacings) if _alike(spacings[-1], present) else present
+    return present, present / before if present >= PACED * before else None
 
 
 def _alike(a: float, b: float) -> bool:
     return max(a, b) < LEAST_SAVING * min(a, b)
-
-
-def _present_spacing(periods: Periods, latest: float, mean: float) -> float:
-    """A faster rate counts once it has lasted a whole period. Until then it may be a burst."""
-    counts = periods.readings[periods.readings > 0]
-    lasting = float(periods.length / counts[-1]) if counts.size else latest
-    present = (
-        latest if latest > min(lasting, mean) or _alike(latest, lasting) else min(lasting, mean)
-    )
-    return mean if _alike(present, mean) else present
 
 
 def _kind(tally: Record, run: float) -> Kind:
@@ -164,34 +175,21 @@ def _kind(tally: Record, run: float) -> Kind:
 
 
 def _doubt(
-    tracker: ThinningTracker, plan: PeriodPlan | None, readings: int, lacking: int, slows: bool
+    tracker: ThinningTracker, choice: backtest.Choice, readings: int, lacking: int, slows: bool
 ) -> str | None:
     """Why the advice is provisional, if it is. `lacking` counts the periods still needed."""
     if readings < _ENOUGH_READINGS:
         return f"Only {counted(readings, 'reading')} so far: too few to rely on."
-    if not (plan and tracker.periods):
+    if not choice.varied:
         return _TOO_SOON
     if lacking > 0:
-        return f"It has varied in only {counted(plan.varied, 'whole period')}: too few to rely on."
-    if tracker.paced and backtest.grown_rougher(tracker.periods, tracker.paced):
+        return (
+            f"It has varied in only {counted(choice.varied, 'whole period')}: too few to rely on."
+        )
+    if tracker.paced and backtest.grown_rougher(tracker.ladder[0], tracker.paced):
         return "The signal has grown rougher since it was slowed: check it at the full rate."
-    if slows and not plan.tried:
+    if slows and not choice.tried:
         return "It has not been tried on a later period yet."
-    if slows and plan.tried - plan.held > 1 + _POOR * plan.tried:
+    if slows and choice.tried - choice.held > 1 + _POOR * choice.tried:
         return "Earlier advice missed too often on later periods, so the signal keeps changing."
     return None
-
-
-def _awaits_day(settings: Settings, seconds: float) -> bool:
-    """Whether the period will grow to a day, once the record is that long."""
-    remembers = (settings.window or math.inf) >= ENOUGH_PERIODS * DAY
-    return seconds < DAY and remembers and not settings.period
-
-
-def _saved(periods: Periods, present: float, unpaced: float | None) -> float | None:
-    """How many times slower the sensor is than it was, if it has been slowed."""
-    spacings = periods.length / periods.readings[periods.readings > 0]
-    # Without a pacer, only a rate that has lasted for a whole period shows a change of setting.
-    if not unpaced and spacings.size and _alike(spacings[-1], present):
-        unpaced = float(spacings.min())
-    return present / unpaced if unpaced and present >= PACED * unpaced else None

@@ -7,16 +7,17 @@ which leaves out outages. Nothing here changes in place, so copies of an estimat
 """
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import msgspec
 import numpy as np
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from stream_kde.arrays import Floats, Integers, Singles
+from stream_kde.arrays import Floats
 from stream_kde.clock.held import Held
 from stream_kde.jit import compiled
-from stream_kde.plans import grading
+from stream_kde.plans.grading import STARTS, Rule, grades_of
+from stream_kde.sums.points import count_below
 
 DAY = 86_400.0
 ENOUGH_PERIODS, MOST_PERIODS = 3, 32
@@ -26,15 +27,6 @@ _OFF_BEAT = math.sqrt(0.2)
 _MOST_INDEX = 2**52
 
 
-class Rule(NamedTuple):
-    """How periods are graded."""
-
-    error: float  # that is allowed
-    window: float = math.inf
-    averaged: bool = False  # the values are a counter's rate, which slower readings average
-    totals: bool = False  # a period of a day or more must keep its total too
-
-
 class Periods(msgspec.Struct, frozen=True, array_like=True):
     """Period i starts i lengths after `origin`. Those below 0 came from a merged record."""
 
@@ -42,46 +34,54 @@ class Periods(msgspec.Struct, frozen=True, array_like=True):
     ticks: int
     origin: float
     first: int  # the index of the oldest period that is remembered
-    centres: np.ndarray  # a typical value of each axis in the open period
-    trace: np.ndarray  # the open period so far, by (axis, tick): `squeezed` offsets from `centres`
+    trace: np.ndarray  # of the open period so far, by (axis, tick)
     indices: np.ndarray  # of the graded periods, oldest first
     readings: np.ndarray  # in each graded period
-    grades: np.ndarray  # by (graded period, rung)
+    grades: np.ndarray  # by (graded period, rung, start)
     open: int = 0  # the index of the period that has not ended yet
     begun: int = 0  # readings in the open period
 
     @classmethod
     def new(cls, length: float, ticks: int, rungs: int, origin: float, axes: int) -> Self:
-        none = np.empty(0, np.int64), np.empty(0), np.empty((0, rungs), np.uint16)
-        return cls(length, ticks, origin, 0, np.zeros(axes), np.empty((axes, 0), np.float32), *none)
+        none_graded = np.empty(0, np.int64), np.empty(0), np.empty((0, rungs, STARTS), np.uint8)
+        return cls(length, ticks, origin, 0, np.empty((axes, 0)), *none_graded)
 
     @property
     def needed(self) -> int:
         """How many must have ended before the advice uses this length. One day is enough."""
         return 1 if self.length == DAY else ENOUGH_PERIODS
 
-    @property
-    def elapsed(self) -> float:
-        """The seconds of the open period that its trace covers."""
-        return float(self.length * self.trace.shape[1] / self.ticks)
-
-    def after(self, held: Held, until: float, rule: Rule) -> Self:
-        """A copy that has taken these readings, up to the moment `until` among them."""
-        given: Any = *astuple(self), held.values, held.clocks, held.edges, until, *rule
-        return type(self)(self.length, self.ticks, self.origin, self.first, *_after(*given))
-
-    def lengthened(self, length: float, held: Held, until: float, rule: Rule) -> Self:
-        """Longer periods from the same origin, with a copy of this trace up to `until`."""
-        noted = self.after(held, until, rule)
-        ticks = np.arange(_OFF_BEAT, (until - self.origin) * self.ticks / length)
-        trace = noted.trace.take((ticks * (length / self.length)).astype(np.int64), 1, mode="clip")
-        return replace(self, length=length, trace=trace, centres=noted.centres)
+    def after(self, held: Held, rule: Rule, window: float) -> Self:
+        """A copy that has taken these readings, and forgotten the periods before the window."""
+        now = int(min(max((held.clocks[-1] - self.origin) / self.length, self.open), _MOST_INDEX))
+        remembered = math.ceil(min(max(window / self.length, ENOUGH_PERIODS), _MOST_INDEX))
+        first = max(self.first, now - remembered)
+        stride, step = _stride(now - first), self.length / self.ticks
+        if self.length < DAY:
+            rule = Rule(rule.error, rule.averaged, totals=False)
+        trace, begun, ended = np.empty((len(self.trace), 0)), 0, []
+        for index in range(-(-max(self.open, first) // stride) * stride, now + 1, stride):
+            earlier, before = (self.trace, self.begun) if index == self.open else (trace, 0)
+            start = self.origin + index * self.length
+            longer, count = _continued(earlier, held.values, held.clocks, start, step, self.ticks)
+            if index == now:
+                trace, begun = longer, before + count
+            elif (count := before + count) >= _LEAST_READINGS:
+                ended.append((index, count, grades_of(longer, count, self.grades.shape[1], rule)))
+        later = replace(self, first=first, trace=trace, open=now, begun=begun)
+        if now == self.open:
+            return later
+        kept = (self.indices >= first) & (self.indices % stride == 0)
+        indices, readings, grades = (
+            np.concatenate((old[kept], [each[place] for each in ended])) if ended else old[kept]
+            for place, old in enumerate((self.indices, self.readings, self.grades))
+        )
+        return replace(later, indices=indices, readings=readings, grades=grades)
 
     def behind(self, earlier: "Periods") -> Self:
         """A copy that also holds the graded periods of an earlier record."""
         periods = earlier.open - earlier.first
-        stride = 1 << (periods // MOST_PERIODS).bit_length()
-        first = (self.first - periods) // stride * stride
+        first = (self.first - periods) // _stride(periods) * _stride(periods)
         return replace(
             self,
             first=first,
@@ -91,135 +91,31 @@ class Periods(msgspec.Struct, frozen=True, array_like=True):
         )
 
 
-@compiled
-def _after(
-    length: float,
-    ticks: int,
-    origin: float,
-    first: int,
-    centres: Floats,
-    trace: Singles,
-    old_indices: Integers,
-    old_readings: Floats,
-    old_grades: grading.Grades,
-    opened: int,
-    begun: int,
-    values: Floats,
-    clocks: Floats,
-    edges: Integers,
-    until: float,
-    error: float,
-    window: float,
-    averaged: bool,
-    totals: bool,
-) -> tuple[Floats, Singles, Integers, Floats, grading.Grades, int, int]:
-    """Takes the fields of `Periods`, the readings and the rule. Returns the fields that change.
-
-    Only periods whose index is a multiple of `stride` are graded, and kept.
-    """
-    last = int(min(max((until - origin) / length, opened), _MOST_INDEX))
-    first = max(first, last - math.ceil(min(max(window / length, ENOUGH_PERIODS), _MOST_INDEX)))
-    stride, step = 1, length / ticks
-    while stride * MOST_PERIODS < last - first:
-        stride *= 2
-    index, noted = -(-max(opened, first) // stride) * stride, trace.shape[1]
-    room = old_indices.size + (last - index + stride - 1) // stride
-    rungs, count = old_grades.shape[1], 0
-    indices, readings = np.empty(room, np.int64), np.empty(room)
-    grades = np.zeros((room, rungs), np.uint16)
-    for row in range(old_indices.size):
-        if last == opened or (old_indices[row] >= first and old_indices[row] % stride == 0):
-            indices[count], readings[count] = old_indices[row], old_readings[row]
-            for rung in range(rungs):
-                grades[count, rung] = old_grades[row, rung]
-            count += 1
-    while True:
-        index = min(index, last)
-        start, wanted = origin + index * length, index % stride == 0
-        # A merge or a longer window can widen the stride while a period is open.
-        if index != opened or not wanted:
-            noted = begun = 0
-        if not noted:
-            centres = np.zeros(centres.size)
-        due = math.ceil(min(max((until - start) / step - _OFF_BEAT, noted), ticks)) * wanted
-        earlier, trace = trace, np.empty((centres.size, due), np.float32)
-        for axis in range(centres.size):
-            for tick in range(noted):
-                trace[axis, tick] = earlier[axis, tick]
-        if wanted:
-            begun += _note(values, clocks, edges, trace, centres, noted, start, step, length)
-        if index == last:
-            break
-        if begun >= _LEAST_READINGS:
-            indices[count], readings[count] = index, begun
-            summed = totals and length >= DAY
-            grading.measure(trace, centres, begun, error, averaged, summed, grades[count])
-            count += 1
-        index += stride
-    return centres, trace, indices[:count], readings[:count], grades[:count], last, begun
+def _stride(periods: int) -> int:
+    """Of so many periods, those are graded whose index is a multiple of this power of two."""
+    return 1 << (max(periods - 1, 0) // MOST_PERIODS).bit_length()
 
 
 @compiled
-def _note(
-    values: Floats,
-    clocks: Floats,
-    edges: Integers,
-    trace: Singles,
-    centres: Floats,
-    noted: int,
-    start: float,
-    step: float,
-    length: float,
-) -> int:
-    """Fill in the trace from tick `noted` on. Returns how many readings lie in its period."""
-    due = trace.shape[1] - noted
-    moments = np.empty(due + 2)
-    for tick in range(due):
-        moments[tick] = start + (noted + tick + _OFF_BEAT) * step
-    moments[due], moments[due + 1] = start, start + length
-    begun, offsets = _begun(clocks, moments), moments
-    for axis in range(centres.size):
-        if due and not noted:
-            # The median of three from this batch, which one fault code cannot move.
-            row, batch = max(begun[0] - 1, 0), 1
-            while edges[batch] <= row:
-                batch += 1
-            last = edges[batch] - 1
-            a, b, c = values[row, axis], values[(row + last) // 2, axis], values[last, axis]
-            centres[axis] = max(min(a, b), min(max(a, b), c))
-        centre, new = centres[axis], trace[axis, noted:]
-        for tick in range(due):
-            offsets[tick] = values[np.uint64(max(begun[tick] - 1, 0)), axis] - centre
-        for tick in range(due):
-            new[tick] = grading.squeezed(offsets[tick])
-    return int(begun[due + 1] - begun[due])
-
-
-@compiled
-def _begun(clocks: Floats, moments: Floats) -> Integers:
-    """How many readings began before each moment.
-
-    A guess from the mean rate is right for even readings. Wrong guesses are then bisected side by
-    side, without a branch, so that the processor looks for many at once. `moments` is overwritten.
-    """
-    rows, size = clocks.size - 1, moments.size
-    rate = rows / max(clocks[-1] - clocks[0], 1e-290)
-    begun, astray = np.empty(size, np.int64), np.empty(size, np.int64)
-    for k in range(size):
-        begun[k] = math.ceil(min(max((moments[k] - clocks[0]) * rate, 0.0), rows))
-    count = np.uint64(0)
-    for k in range(size):
-        row, moment = begun[k], moments[k]
-        early = (row > 0) & (clocks[np.uint64(max(row - 1, 0))] >= moment)
-        late = (row < rows) & (clocks[np.uint64(row)] < moment)
-        astray[count], moments[count] = k, moment
-        count += np.uint64(early | late)
-    found, span = np.zeros(size, np.int64), rows + 1
-    while span > 1:
-        half = span >> 1
-        for k in range(count):
-            found[k] += half * (clocks[np.uint64(found[k] + half - 1)] < moments[k])
-        span -= half
-    for k in range(count):
-        begun[astray[k]] = found[k]
-    return begun
+def _continued(
+    earlier: Floats, values: Floats, clocks: Floats, start: float, step: float, ticks: int
+) -> tuple[Floats, int]:
+    """A period's trace with the ticks of these readings added, and how many lie in the period."""
+    axes, noted = earlier.shape
+    due = math.ceil(min(max((clocks[-1] - start) / step - _OFF_BEAT, noted), ticks))
+    trace, begins = np.empty((axes, due)), clocks[:-1]
+    # Each tick's reading is looked for as many rows on as the mean rate suggests.
+    jump = int(min(step * begins.size / max(clocks[-1] - clocks[0], 1e-290), begins.size))
+    first, last = count_below(begins, start), begins.size - 1
+    for axis in range(axes):
+        for tick in range(noted):
+            trace[axis, tick] = earlier[axis, tick]
+        row = first
+        for tick in range(noted, due):
+            moment, row = start + (tick + _OFF_BEAT) * step, min(row + jump, last)
+            while row < last and begins[np.uint64(row + 1)] < moment:
+                row += 1
+            while row and begins[np.uint64(row)] >= moment:
+                row -= 1
+            trace[axis, np.uint64(tick)] = values[np.uint64(row), axis]
+    return trace, count_below(begins, start + ticks * step) - first

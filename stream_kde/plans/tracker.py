@@ -1,8 +1,8 @@
 """Gathers the advice's evidence from a stream, and chooses the length of the period.
 
-The period is the longest of `LENGTHS` that the record holds three times, or a day as soon as it
-holds one. It goes past a day only if a day has too few readings. Three lengths are followed at
-once, so that the next has been measured from the record's start by the time it is needed.
+The period is the longest of `_LENGTHS` that the record holds three times, or a day as soon as it
+holds one. It goes past a day only if a day has too few readings. Every length that may yet be
+needed is followed from the record's start, and each is dropped once the next can take its place.
 """
 
 import math
@@ -13,13 +13,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from stream_kde.clock.held import Held
-from stream_kde.plans.grading import READINGS
+from stream_kde.plans.grading import READINGS, Rule
 from stream_kde.plans.hold_errors import Holding
-from stream_kde.plans.periods import DAY, ENOUGH_PERIODS, Periods, Rule
+from stream_kde.plans.periods import DAY, ENOUGH_PERIODS, Periods
 from stream_kde.settings import Settings
 
-LENGTHS = 1e-3, 1e-2, 0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, DAY, 7 * DAY, 30 * DAY
-_LONGER, _TRACKED = dict(pairwise(LENGTHS)), 3
+_LENGTHS = 1e-3, 1e-2, 0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, DAY, 7 * DAY, 30 * DAY
 _ENOUGH_READINGS = 100  # in a day or a week, or else the period grows
 # Ticks and rungs; a user's own period or error gets more. A prime count fits no round cycle.
 _USUAL, _FINE = (1021, 48), (5003, READINGS.size)
@@ -39,11 +38,8 @@ class ThinningTracker(msgspec.Struct):
     knee: Knee | None = None  # δ* as it was at the full rate, once a device is paced
     paced: Periods | None = None  # the latest paced periods, until readings at the full rate come
 
-    @property
-    def periods(self) -> Periods | None:
-        return self.ladder[0] if self.ladder else None
-
     def absorb(self, held: Held, settings: Settings) -> None:
+        """Paced readings are kept out of the evidence, since they would make any rate look safe."""
         if self.full_spacing == math.inf:
             self._absorb(held, settings, paced=False)
             return
@@ -58,15 +54,15 @@ class ThinningTracker(msgspec.Struct):
 
     def prepend(self, earlier: "ThinningTracker", before: float, after: float) -> None:
         """Add an earlier record, observed for `before` seconds, to this one of `after` seconds."""
-        if not (self.periods and self.holding and earlier.periods and earlier.holding):
+        if not (self.ladder and self.holding and earlier.ladder and earlier.holding):
             return
         self.holding.include(earlier.holding)
-        theirs, self.paced = earlier.periods, None
-        self._pause(before)
-        if theirs.length > self.periods.length:
+        self.holding.origin += before
+        self.ladder, self.paced = _delayed(self.ladder, before), None
+        if earlier.ladder[0].length > self.ladder[0].length:
             self.ladder, self.readings = _delayed(earlier.ladder, after), earlier.readings
-        elif theirs.length == self.periods.length:
-            self.ladder = self.periods.behind(theirs), *self.ladder[1:]
+        elif earlier.ladder[0].length == self.ladder[0].length:
+            self.ladder = self.ladder[0].behind(earlier.ladder[0]), *self.ladder[1:]
 
     def forget_periods(self) -> None:
         self.ladder, self.paced, self.readings = (), None, 0
@@ -75,73 +71,43 @@ class ThinningTracker(msgspec.Struct):
         start, end = float(held.clocks[0]), float(held.clocks[-1])
         self.holding = self.holding or Holding.new(start)
         totals = not (settings.counter or settings.circular)
-        rule = Rule(settings.allowed_error, settings.window or math.inf, settings.counter, totals)
-        if paced:
-            self.holding.absorb_paced(held)
-            self._pause(end - start)
-            if periods := self.periods:
-                watched = self.paced or _begin(periods.length, held, settings)
-                rule = rule._replace(error=PACED_ERRORS * rule.error, window=periods.length)
-                self.paced = watched.after(held, end, rule)
+        rule = Rule(settings.allowed_error, settings.counter, totals)
+        if not paced:
+            self.holding.absorb(held, settings.window)
+            ladder, window = self._ladder_for(held, settings), settings.window or math.inf
+            self.ladder, self.paced = tuple(each.after(held, rule, window) for each in ladder), None
+            self.readings += len(held.values)
             return
-        self.paced = None
-        self.holding.absorb(held, settings.window)
-        ladder = self._filled(held, settings)
-        while len(ladder) > 1:
-            moment = max(ladder[1].origin + ladder[1].needed * ladder[1].length, start)
-            if moment > end:
-                break
-            readings = self.readings + int(held.clocks.searchsorted(moment))
-            if len(ladder := _needed(ladder, readings, settings)) > 1:
-                del ladder[0]
-                if length := _next(ladder[-1].length, readings, settings):
-                    ladder.append(ladder[-1].lengthened(length, held, moment, rule))
-        self.readings += len(held.values)
-        ladder = _needed(ladder, self.readings, settings)
-        self.ladder = tuple([periods.after(held, end, rule) for periods in ladder])
+        # The paced seconds are left out of the periods and windows, by moving their origins.
+        self.holding.pass_over(held)
+        self.ladder = _delayed(self.ladder, end - start)
+        if self.ladder:
+            watched = self.paced or _begin(self.ladder[0].length, held, settings)
+            self.paced = watched.after(held, rule._replace(error=PACED_ERRORS * rule.error), 0)
 
-    def _filled(self, held: Held, settings: Settings) -> list[Periods]:
-        """The ladder, with any lengths that it lacks begun now."""
-        ladder = list(self.ladder)
-        if not ladder:
-            # Skip the lengths that the first batch already holds three times.
-            seconds = min(held.clocks[held.edges[1]] - held.clocks[0], settings.window or math.inf)
-            fitting = [each for each in LENGTHS if each <= min(seconds / ENOUGH_PERIODS, DAY)]
-            first = settings.period or max(fitting, default=LENGTHS[0])
-            ladder = [_begin(first, held, settings)]
-        while len(ladder) < _TRACKED and (
-            length := _next(ladder[-1].length, self.readings, settings)
-        ):
-            ladder.append(_begin(length, held, settings))
-        return ladder
-
-    def _pause(self, seconds: float) -> None:
-        """Leave these seconds out of the periods and windows."""
-        self.ladder = _delayed(self.ladder, seconds)
-        if self.holding:
-            self.holding.origin += seconds
+    def _ladder_for(self, held: Held, settings: Settings) -> list[Periods]:
+        """The lengths that are to take these readings."""
+        if settings.period:
+            return [*self.ladder] or [_begin(settings.period, held, settings)]
+        longest = (settings.window or math.inf) / ENOUGH_PERIODS
+        ladder = [*self.ladder[:1], *(each for each in self.ladder[1:] if each.length <= longest)]
+        if (last := ladder[-1].length if ladder else 0) < DAY:
+            lengths = (each for each in _LENGTHS if last < each <= max(longest, _LENGTHS[0]))
+            ladder += [_begin(length, held, settings) for length in lengths]
+        needed = ladder[:1]
+        for shorter, longer in pairwise(ladder):
+            ready = longer.origin + longer.needed * longer.length
+            if shorter.length >= DAY:
+                readings = self.readings + held.clocks[:-1].searchsorted(ready)
+                if readings * shorter.length >= _ENOUGH_READINGS * ENOUGH_PERIODS * longer.length:
+                    break
+            needed = [longer] if ready <= held.clocks[-1] else [*needed, longer]
+        return needed
 
 
 def _begin(length: float, held: Held, settings: Settings) -> Periods:
     ticks, rungs = _FINE if settings.period or settings.error else _USUAL
     return Periods.new(length, ticks, rungs, float(held.clocks[0]), held.values.shape[1])
-
-
-def _next(length: float, readings: int, settings: Settings) -> float | None:
-    """The length after this one, unless a record of so many readings will never need it."""
-    if settings.period or not (longer := _LONGER.get(length)):
-        return None
-    seconds = ENOUGH_PERIODS * longer
-    full = length >= DAY and readings * length / seconds >= _ENOUGH_READINGS
-    return None if full or seconds > (settings.window or seconds) else longer
-
-
-def _needed(ladder: list[Periods], readings: int, settings: Settings) -> list[Periods]:
-    """The ladder without the lengths that a record of so many readings will never need."""
-    for count, periods in enumerate(ladder[:-1], 1):
-        if not _next(periods.length, readings, settings):
-            return ladder[:count]
-    return ladder
 
 
 def _delayed(ladder: tuple[Periods, ...], seconds: float) -> tuple[Periods, ...]:

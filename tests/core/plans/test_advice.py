@@ -318,3 +318,13 @@ def test_advice_to_keep_the_rate_says_when_a_longer_record_may_allow_more():
     estimate = kde.estimate()
     assert (estimate.advice.limit, estimate.advice.period) == ("spacing", 3_600)
     assert "Record for another 4 h" in repr(estimate)
+
+
+def test_the_evidence_of_state_version_2_carries_on():
+    old = StreamKDE.from_bytes(lzma.decompress((SAVED / "full-2.xz").read_bytes()))
+    steps = np.arange(12_000.0)
+    values = np.sin(steps / 11) + np.sin(steps / 37.7) + np.sin(steps**2) / 4
+    old.update_many(values[old.readings :], steps[old.readings :])
+    advice, fresh = old.estimate().advice, advised(values, period=1_000)
+    assert (advice.interval, advice.tried) == (fresh.interval, fresh.tried)
+    assert advice.loss.typical == pytest.approx(fresh.loss.typical, rel=0.05)
