@@ -12,7 +12,7 @@ import numpy as np
 from stream_kde.arrays import Floats
 from stream_kde.jit import compiled
 from stream_kde.plans.advice import LEAST_SAVING
-from stream_kde.plans.grading import RATIOS, READINGS, STARTS, Grades
+from stream_kde.plans.grading import BITS, RATIOS, READINGS, STARTS, Grades
 from stream_kde.plans.periods import Periods
 from stream_kde.plans.tracker import PACED_ERRORS
 
@@ -44,7 +44,7 @@ class Choice(NamedTuple):
 
 def choose(periods: Periods, slowest: float) -> Choice:
     """The choice, with an interval of `slowest` at most."""
-    grades, varied = periods.grades, periods.grades.any(axis=(1, 2))
+    grades, varied = periods.grades, periods.grades.any(axis=1)
     # A period that was slowed already makes every interval look safe, so it has no vote.
     usual = min(sorted(periods.readings[varied].tolist())[-2:], default=0)
     votes = varied & ~(periods.readings < usual / 2)  # periods of state version 1 have NaN
@@ -61,14 +61,19 @@ def grown_rougher(full: Periods, paced: Periods) -> bool:
     Only the paced readings are known, so they are thinned by half. The error of that must exceed
     both the allowed error and what the same interval gave among readings at the full rate.
     """
-    varied, latest = full.grades[full.grades.any(axis=(1, 2))], np.arange(-_ROUGH_PERIODS, 0)
+    varied, latest = full.grades[full.grades.any(axis=1)], np.arange(-_ROUGH_PERIODS, 0)
     if paced.indices.size < _ROUGH_PERIODS or not varied.size:
         return False
     halved = READINGS[: varied.shape[1]].searchsorted(paced.readings[latest] / 2, "right")
     rungs = (halved - 1).clip(0)
-    expected = RATIOS[varied[:, rungs]].mean(axis=(0, 2)).clip(1)
-    found = PACED_ERRORS * RATIOS[paced.grades[latest, rungs]].mean(axis=1)
+    expected = _mean_ratios(varied[:, rungs]).mean(axis=0).clip(1)
+    found = PACED_ERRORS * _mean_ratios(paced.grades[latest, rungs])
     return bool((found >= _ROUGHER * expected).all())
+
+
+def _mean_ratios(grades: Grades) -> Floats:
+    by_start = (grades[..., None] >> BITS * np.arange(STARTS)) % RATIOS.size
+    return np.asarray(RATIOS[by_start].mean(axis=-1))
 
 
 @compiled
@@ -86,8 +91,9 @@ def _walk_forward(
         for rung in range(misses.size):
             misses[rung] = 0
             for start in range(STARTS):
-                seen[grades[period, rung, start], rung] += 1
-                held += is_tried and rung == given and RATIOS[grades[period, rung, start]] < 1
+                grade = (grades[period, rung] >> BITS * start) % RATIOS.size
+                seen[grade, rung] += 1
+                held += is_tried and rung == given and RATIOS[grade] < 1
         spread = math.sqrt(2 * (_SPREAD**2 + _EARLY_SPREAD**2 / (period + 1)))
         for grade in range(RATIOS.size):
             chance = math.erfc(-math.log(RATIOS[grade]) / spread) / 2 / (STARTS * (period + 1))

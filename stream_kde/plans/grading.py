@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_kde.arrays import Floats, Integers
+from stream_kde.arrays import Floats, Integers, Singles
 from stream_kde.jit import compiled
 from stream_kde.sums.points import count_below
 
@@ -20,7 +20,8 @@ READINGS = 2.0 ** ((np.arange(80) + 0.5) / 4)
 STARTS = 4
 # An error is stored as a *grade*: the index of the nearest of these ratios to the error allowed.
 # Grade 0 means no error at all.
-RATIOS = 2.0 ** ((np.arange(16) - 9.5) / 8)
+BITS = 4
+RATIOS = 2.0 ** ((np.arange(1 << BITS) - 9.5) / 8)
 _EDGES = np.append(1e-9, np.sqrt(RATIOS[1:-1] * RATIOS[2:]))
 # On a trace that lacks readings, an interval of fewer ticks than this cannot be tried.
 _LEAST_STRIDE = 4
@@ -29,7 +30,7 @@ _LEAST_STRIDE = 4
 _BELOW_ZERO = 0.01
 _ROUNDING = 1e-14
 
-Grades = NDArray[np.uint8]
+Grades = NDArray[np.uint16]  # each number packs the grades from all the starts
 
 
 class Rule(NamedTuple):
@@ -40,30 +41,34 @@ class Rule(NamedTuple):
     totals: bool = False  # the period's total must be kept too
 
 
-def grades_of(trace: Floats, readings: int, rungs: int, rule: Rule) -> Grades:
-    """The grades of a period's worst axis, by (rung, start). The trace is by (axis, tick)."""
-    grades = np.zeros((rungs, STARTS), np.uint8)
-    for values in trace:
-        _raise_grades(grades, values, values.argsort(), readings, *rule)
+def grades_of(centres: Floats, trace: Singles, readings: int, rungs: int, rule: Rule) -> Grades:
+    """Each rung's grades for a period's worst axis. `Periods` describes the trace."""
+    grades = np.zeros(rungs, np.uint16)
+    for axis in range(len(trace)):
+        _raise_grades(grades, centres[axis], trace[axis], trace[axis].argsort(), readings, *rule)
     return grades
 
 
 @compiled
 def _raise_grades(
     grades: Grades,
-    values: Floats,
+    centre: float,
+    roots: Singles,
     order: Integers,
     readings: int,
     error: float,
     averaged: bool,
     totals: bool,
 ) -> None:
-    """Thin one axis by each rung from each start. `order` sorts the values.
+    """Thin one axis by each rung from each start. `order` sorts its trace.
 
     If there are more readings than ticks, the trace lacks some. Short intervals are then
     extrapolated as if readings were independent, which errs on the safe side: the squared error
     is proportional to the number of readings left out for each that is taken.
     """
+    values = np.empty(roots.size)
+    for index, root in enumerate(roots):
+        values[index] = centre + np.float64(root) ** 3 * abs(root)
     ticks, low, high = values.size, values[order[0]], values[order[-1]]
     if low == high:
         return
@@ -78,23 +83,24 @@ def _raise_grades(
         cells[tick], tops[last], ends[last], sums[rank + 1] = last, top, rank + 1, whole
 
     spacing = ticks / readings  # in ticks, as a stride is
-    shortest = _LEAST_STRIDE if spacing < 1 else max(spacing / 2, 1)
+    shortest = _LEAST_STRIDE if spacing < 1 else max(spacing / 1.5, 1)
     tried = count_below(READINGS, ticks / shortest)
-    trials, errors = tried * STARTS, np.zeros(grades.size)
+    trials, errors = tried * STARTS, np.zeros(grades.size * STARTS)
     counts, taken = np.zeros((last + 1, trials), np.uint16), np.zeros(trials, np.int32)
     for trial in range(trials):
         stride, total = ticks / READINGS[trial // STARTS], 0.0
-        place = stride * (trial % STARTS + 0.5) / STARTS
-        taken[trial] = math.ceil((ticks - place) / stride - 1e-9)
+        first = stride * (trial % STARTS + 0.5) / STARTS
+        taken[trial] = math.ceil((ticks - first) / stride - 1e-9)
+        place, step = np.uint64(first * 2**32), np.uint64(stride * 2**32)  # in fixed point
         for _ in range(taken[trial]):
-            cell, total = cells[np.uint32(place)], total + values[np.uint32(place)]
+            tick, place = np.uint32(place >> np.uint64(32)), place + step
+            cell, total = cells[tick], total + values[tick]
             if averaged:
-                begin = max(int(place - stride / 2 + 0.5), 0)
-                end = min(int(place + stride / 2 + 0.5), ticks)
+                begin = max(int(tick + 1 - stride / 2), 0)
+                end = min(int(tick + 1 + stride / 2), ticks)
                 mean = (sums[end] - sums[begin]) / (end - begin) - _ROUNDING * whole
                 cell = np.uint32(count_below(tops[:last], mean))
             counts[cell, np.uint32(trial)] += 1
-            place += stride
         if totals and low >= -_BELOW_ZERO * high:
             errors[trial] = abs(total / taken[trial] * ticks / whole - 1)
 
@@ -116,4 +122,5 @@ def _raise_grades(
             square, grade = errors[rung * STARTS + start] ** 2 + per_tick * left_out, 0
             for edge in _EDGES:
                 grade += square > (edge * error) ** 2
-            grades[rung, start] = max(grades[rung, start], grade)
+            before = (grades[rung] >> BITS * start) % RATIOS.size
+            grades[rung] += max(grade - before, 0) << BITS * start

@@ -7,16 +7,16 @@ which leaves out outages. Nothing here changes in place, so copies of an estimat
 """
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from stream_kde.arrays import Floats
+from stream_kde.arrays import Floats, Singles
 from stream_kde.clock.held import Held
 from stream_kde.jit import compiled
-from stream_kde.plans.grading import STARTS, Rule, grades_of
+from stream_kde.plans.grading import Rule, grades_of
 from stream_kde.sums.points import count_below
 
 DAY = 86_400.0
@@ -26,6 +26,8 @@ _LEAST_READINGS = 4  # in a period that is graded
 _OFF_BEAT = math.sqrt(0.2)
 _MOST_INDEX = 2**52
 
+_Open = tuple[Floats, Singles, int]  # a period's centres, trace and count of readings
+
 
 class Periods(msgspec.Struct, frozen=True, array_like=True):
     """Period i starts i lengths after `origin`. Those below 0 came from a merged record."""
@@ -34,17 +36,21 @@ class Periods(msgspec.Struct, frozen=True, array_like=True):
     ticks: int
     origin: float
     first: int  # the index of the oldest period that is remembered
-    trace: np.ndarray  # of the open period so far, by (axis, tick)
+    # The open period's trace so far is kept in single precision, by (axis, tick), as the signed
+    # fourth roots of its offsets from `centres`. That keeps values of any size in their order.
+    centres: np.ndarray
+    trace: np.ndarray
     indices: np.ndarray  # of the graded periods, oldest first
     readings: np.ndarray  # in each graded period
-    grades: np.ndarray  # by (graded period, rung, start)
+    grades: np.ndarray  # by (graded period, rung)
     open: int = 0  # the index of the period that has not ended yet
     begun: int = 0  # readings in the open period
 
     @classmethod
     def new(cls, length: float, ticks: int, rungs: int, origin: float, axes: int) -> Self:
-        none_graded = np.empty(0, np.int64), np.empty(0), np.empty((0, rungs, STARTS), np.uint8)
-        return cls(length, ticks, origin, 0, np.empty((axes, 0)), *none_graded)
+        none_graded = np.empty(0, np.int64), np.empty(0), np.empty((0, rungs), np.uint16)
+        trace = np.empty((axes, 0), np.float32)
+        return cls(length, ticks, origin, 0, np.zeros(axes), trace, *none_graded)
 
     @property
     def needed(self) -> int:
@@ -59,24 +65,29 @@ class Periods(msgspec.Struct, frozen=True, array_like=True):
         stride, step = _stride(now - first), self.length / self.ticks
         if self.length < DAY:
             rule = Rule(rule.error, rule.averaged, totals=False)
-        trace, begun, ended = np.empty((len(self.trace), 0)), 0, []
-        for index in range(-(-max(self.open, first) // stride) * stride, now + 1, stride):
-            earlier, before = (self.trace, self.begun) if index == self.open else (trace, 0)
-            start = self.origin + index * self.length
-            longer, count = _continued(earlier, held.values, held.clocks, start, step, self.ticks)
-            if index == now:
-                trace, begun = longer, before + count
-            elif (count := before + count) >= _LEAST_READINGS:
-                ended.append((index, count, grades_of(longer, count, self.grades.shape[1], rule)))
-        later = replace(self, first=first, trace=trace, open=now, begun=begun)
-        if now == self.open:
-            return later
-        kept = (self.indices >= first) & (self.indices % stride == 0)
-        indices, readings, grades = (
-            np.concatenate((old[kept], [each[place] for each in ended])) if ended else old[kept]
-            for place, old in enumerate((self.indices, self.readings, self.grades))
+        unbegun: _Open = (
+            np.zeros(self.centres.size),
+            np.empty((self.centres.size, 0), np.float32),
+            0,
         )
-        return replace(later, indices=indices, readings=readings, grades=grades)
+        still_open, ended = unbegun, list[Any]()
+        for index in range(-(-max(self.open, first) // stride) * stride, now + 1, stride):
+            so_far: _Open = (
+                (self.centres, self.trace, self.begun) if index == self.open else unbegun
+            )
+            ticks = self.origin + index * self.length, step, self.ticks
+            noted = _continued(*so_far, held.values, held.clocks, *ticks)
+            if index == now:
+                still_open = noted
+            elif (count := noted[2]) >= _LEAST_READINGS:
+                ended.append(([index], [count], [grades_of(*noted, self.grades.shape[1], rule)]))
+        indices, readings, grades = self.indices, self.readings, self.grades
+        if now > self.open:
+            kept = (indices >= first) & (indices % stride == 0)
+            earlier = indices[kept], readings[kept], grades[kept]
+            indices, readings, grades = map(np.concatenate, zip(earlier, *ended, strict=True))
+        (centres, trace, begun), same = still_open, (self.length, self.ticks, self.origin)
+        return type(self)(*same, first, centres, trace, indices, readings, grades, now, begun)
 
     def behind(self, earlier: "Periods") -> Self:
         """A copy that also holds the graded periods of an earlier record."""
@@ -98,24 +109,37 @@ def _stride(periods: int) -> int:
 
 @compiled
 def _continued(
-    earlier: Floats, values: Floats, clocks: Floats, start: float, step: float, ticks: int
-) -> tuple[Floats, int]:
-    """A period's trace with the ticks of these readings added, and how many lie in the period."""
+    centres: Floats,
+    earlier: Singles,
+    begun: int,
+    values: Floats,
+    clocks: Floats,
+    start: float,
+    step: float,
+    ticks: int,
+) -> _Open:
+    """A period's centres, trace and count of readings, once it has taken these readings."""
     axes, noted = earlier.shape
     due = math.ceil(min(max((clocks[-1] - start) / step - _OFF_BEAT, noted), ticks))
-    trace, begins = np.empty((axes, due)), clocks[:-1]
+    trace, begins = np.empty((axes, due), np.float32), clocks[:-1]
+    centres = centres if noted else np.zeros(axes)
     # Each tick's reading is looked for as many rows on as the mean rate suggests.
     jump = int(min(step * begins.size / max(clocks[-1] - clocks[0], 1e-290), begins.size))
     first, last = count_below(begins, start), begins.size - 1
     for axis in range(axes):
         for tick in range(noted):
             trace[axis, tick] = earlier[axis, tick]
-        row = first
-        for tick in range(noted, due):
-            moment, row = start + (tick + _OFF_BEAT) * step, min(row + jump, last)
+        row, offsets = first, np.empty(due - noted)
+        for new in range(offsets.size):
+            moment, row = start + (noted + new + _OFF_BEAT) * step, min(row + jump, last)
             while row < last and begins[np.uint64(row + 1)] < moment:
                 row += 1
             while row and begins[np.uint64(row)] >= moment:
                 row -= 1
-            trace[axis, np.uint64(tick)] = values[np.uint64(row), axis]
-    return trace, count_below(begins, start + ticks * step) - first
+            if noted + new == 0:
+                centres[axis] = values[row, axis]
+            offsets[new] = values[np.uint64(row), axis] - centres[axis]
+        roots = trace[axis, noted:]
+        for new in range(offsets.size):
+            roots[new] = math.copysign(math.sqrt(math.sqrt(abs(offsets[new]))), offsets[new])
+    return centres, trace, begun + count_below(begins, start + ticks * step) - first

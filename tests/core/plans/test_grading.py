@@ -22,7 +22,8 @@ def test_a_trace_has_the_values_that_held_at_its_ticks(holds, period):
         periods = periods.after(held.part(batch, batch + 1), RULE, np.inf)
     moments = np.arange(0.2**0.5, clocks[-1] * TICKS / period) * period / TICKS
     assert periods.begun == 3_000
-    assert np.array_equal(periods.trace[0], WALK[clocks.searchsorted(moments) - 1])
+    values = periods.centres + periods.trace[0] ** 3 * np.abs(periods.trace[0])
+    assert values == pytest.approx(WALK[clocks.searchsorted(moments) - 1], abs=1e-4)
 
 
 def test_an_open_period_is_dropped_when_a_merge_widens_the_stride():
@@ -35,8 +36,8 @@ def test_an_open_period_is_dropped_when_a_merge_widens_the_stride():
 
 @pytest.mark.parametrize("values", [WALK, (WALK / 4).round(), np.sin(np.arange(3_000) / 3)])
 def test_grades_are_those_of_really_thinning_the_trace(values):
-    trace = values[:TICKS]
-    grades, levels = grading.grades_of(trace[None], TICKS, RUNGS, RULE), np.sort(trace)
+    trace = values[:TICKS].astype(np.float32)
+    grades, levels = grading.grades_of(np.zeros(1), trace[None], TICKS, RUNGS, RULE), np.sort(trace)
     full = levels.searchsorted(levels, "right") / TICKS
     for rung, start in np.ndindex(36, grading.STARTS):
         stride = TICKS / grading.READINGS[rung]
@@ -45,4 +46,4 @@ def test_grades_are_those_of_really_thinning_the_trace(values):
         gap = np.abs(taken.searchsorted(levels, "right") / taken.size - full).max()
         # The trace is looked at only after every fourth rank.
         least, most = grading._EDGES.searchsorted(np.array([gap - 4 / TICKS, gap]) / RULE.error)
-        assert least <= grades[rung, start] <= most
+        assert least <= (grades[rung] >> grading.BITS * start) % 16 <= most
