@@ -9,10 +9,11 @@ import narwhals.stable.v2 as nw
 import pyarrow as pa
 from msgspec.structs import asdict
 
-from stream_kde.adapters.files.account import FileError
+from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.parquet import ArrowSheet
-from stream_kde.adapters.files.recording import recording_of
+from stream_kde.adapters.files.recording import Recording, laid_over
 from stream_kde.adapters.files.replay import feed_into, renamed
+from stream_kde.adapters.files.table import Table
 from stream_kde.adapters.names import MAIN_FIELD, fields_of, source_of
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
@@ -48,8 +49,9 @@ def reports(frame: Any, time: Any = None, by: Any = None, **settings: Any) -> di
     labels = () if by is None else tuple(map(str, by if isinstance(by, list | tuple) else [by]))
     file = FileSettings(time=(_TIME,), time_unit="s", by=labels or ("",) * (by is not None))
     try:
-        recording = recording_of(sheet, "frame", Settings(file=file).overridden(**settings))
-        feed_into(pipeline := Pipeline(recording.settings), recording)
+        own, summary = laid_over(Settings(file=file).overridden(**settings)), ReadSummary()
+        recording = Recording([Table(sheet, "frame", own, summary)], 0, own, summary)
+        feed_into(pipeline := Pipeline(own), recording)
     except FileError as error:
         raise ValueError(str(error)) from None
     found = {}

@@ -24,9 +24,9 @@ DATED = {
     "numbered parts, day first": "{t.day},{t.month},{t.year},{t.hour},{t.minute}",
     "numbered date, and time": "{t.year},{t.month},{t.day},{t:%T}",
     "month's name apart": "{t.day},{t:%b},{t.year},{t:%T}",
-    "day of the year": "{t.year},{t:%-j},{t:%-H%M}",
     "packed time": "{t:%Y%m%d},{t:%H%M%S}",
     "Japanese": "{t.year}年{t.month}月{t.day}日 {t:%T}",
+    "Japanese throughout": "{t:%Y年%m月%d日 %H時%M分%S秒}",
     "epoch": "{e:.0f}",
     "French": "{t:%d/%m/%Y},{t:%Hh%M}",
     "time first": "{t:%T %d/%m/%Y}",
@@ -93,17 +93,18 @@ def test_a_date_is_not_used_without_a_time_that_is_beside_it(read):
         read("date,at,x\n" + rows("{t:%F},kl {t:%H.%M},{v}"))
 
 
-def test_times_of_day_may_head_the_columns(read):
-    header = "meter,date," + ",".join(f"{hour:02}:00" for hour in range(1, 25)) + ",total\n"
-    days = (
-        f"M1,2024-01-{13 + d}," + ",".join(f"{24 * d + h}.5" for h in range(24)) + ",9\n"
-        for d in range(3)
-    )
-    ((values, times),) = read(header + "".join(days)).values()
-    assert (values, times) == (
-        [n + 0.5 for n in range(72)],
-        [TIMES[18] + 3600 * n for n in range(72)],
-    )
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("date,01:00,02:00\n" + rows("{t:%F},{v},{v}"), "give each time a row"),
+        ("date,time,x\n2024-01-12" + rows(",{t:%T},{v}"), "cannot read times"),
+        (unnamed("{t.year},{t:%-j},{t:%-H%M}"), "name it with --time"),
+    ],
+    ids=["times across the columns", "a date in the first row alone", "the day of the year"],
+)
+def test_a_clock_that_is_not_known_is_refused(read, text, message):
+    with pytest.raises(FileError, match=message):
+        read(text)
 
 
 def test_a_first_column_that_advances_is_the_time_unless_it_is_something_else(read):
@@ -194,9 +195,7 @@ def test_of_two_clocks_the_one_that_tells_rows_apart_is_taken(read):
     assert read("time,qa,x\n" + rows("{t:%F %H}:59," + ISO + ",{v}"))["log/.x"][1] == TIMES
 
 
-def test_a_date_may_be_in_the_first_row_of_its_day_or_in_the_file_s_name(read):
-    lines = (f"{t:%F}" * (n in (0, 12)) + f",{t:%T},1\n" for n, t in enumerate(MOMENTS))
-    assert read("date,time,x\n" + "".join(lines) + ",,40\n")["log/.x"][1] == TIMES
+def test_the_date_may_be_in_the_file_s_name(read):
     assert read("time,x\n" + rows("{t:%T},{v}"), "a20240112.csv")["a20240112/.x"][1] == TIMES
 
 

@@ -120,7 +120,24 @@ def test_a_file_without_a_header_keeps_its_first_row(read):
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 @pytest.mark.parametrize("name", ["T °C", "µ", "Größe ±1°", "débit m³/h"])
 def test_names_keep_their_letters(read, encoding, name):
-    assert list(read(CLEAN.replace("level", name).encode(encoding))) == [f"log/.{name}"]
+    garbled = b"\n\xfe\xc8\x9a\xf1\n" * (encoding != "utf-16")
+    assert list(read(CLEAN.replace("level", name).encode(encoding) + garbled)) == [f"log/.{name}"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "time", "name"),
+    [
+        ("cp932", "日時", "温度"),
+        ("cp932", "time", "温度(℃)"),
+        ("gbk", "时间", "温度"),
+        ("cp949", "시간", "온도"),
+        ("cp1251", "Время", "Температура"),
+        ("utf-16-le", "time", "T °C"),
+    ],
+)
+def test_other_scripts_are_read_in_their_code_pages(read, encoding, time, name):
+    text = CLEAN.replace("time,level", f"{time},{name}")
+    assert read(text.encode(encoding)) == {f"log/.{name}": (VALUES, TIMES)}
 
 
 @pytest.mark.parametrize(

@@ -33,8 +33,8 @@ def write_days(folder, form=ISO, name="%Y%m%d", step=1):
 
 def recordings_in(folder):
     with Spool() as spool:
-        read = Folders(Settings(), spool).read(list(files_in([str(folder)])))
-        batches = [batch for each in read.recordings for batch in each.batches()]
+        recordings, _ = Folders(Settings(), spool).read(list(files_in([str(folder)])))
+        batches = [batch for each in recordings for batch in each.batches()]
     return [(c.series, c.values.tolist(), c.times.tolist()) for batch in batches for c in batch]
 
 

@@ -91,10 +91,10 @@ def recordings_in(
             recordings, left_out = Folders(settings, spool, interleaved=interleaved).read(
                 files, meanwhile
             )
-        faults = [f"{click.format_filename(path)!r}: {why}" for path, why in left_out.items()]
+        faults = [f"{click.format_filename(path)!r}: {why}" for path, why in left_out]
         if not recordings:
             why = "\n".join(["no readings were found", *faults])
-            raise UserError(left_out[files[0]] if len(files) == 1 else why)
+            raise UserError(left_out[0].why if len(files) == 1 else why)
         tell(_account(recordings, len(files)))
         yield recordings
     for fault in faults:

@@ -1,94 +1,113 @@
-"""Files that hold other files: a zip archive's members, and a workbook's sheets."""
+"""Files that hold other files. Each is unpacked into plain files, which are then read as any is."""
 
+import json
 import lzma
 import shutil
-import tempfile
+import subprocess
+import sys
 import zipfile
 import zlib
-from contextlib import ExitStack
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from stream_kde.adapters.files import workbook
 from stream_kde.adapters.files.account import FileError, ReadSummary, listed
 from stream_kde.adapters.files.sequences import is_hidden, pattern_of
 from stream_kde.adapters.files.source import Source, stem
 
-_ZIP = b"PK\x03\x04"
-SIGNATURES = (_ZIP, b"\xd0\xcf\x11\xe0")
-_OF_A_WORKBOOK = frozenset({"[Content_Types].xml", "mimetype"})
+SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # of zip, xlsx and ods; of xls
+MOST_TABLES = 1_000
 _MOST_FILES, _MOST_BYTES = 400, 16 << 30
 _A_FEW_LINES = 500  # bytes
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError, EOFError)
 
 
 class Member(NamedTuple):
-    """A file that has been unpacked. Those of one logger, on different days, share a `title`."""
+    """A file that was unpacked from another, with the settings that its format implies."""
 
     path: Path
-    title: str
-    settings: dict[str, Any]  # those of `[file]` that its making has settled
+    label: str = "a table"  # what a message calls it
+    title: str = ""  # what it adds to the names of its series, if other members have other titles
+    encoding: str | None = "utf-8"
+    delimiter: str | None = None
+    time: str | None = None
+    identity: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
 
 
-def members(
-    source: Source, sheet: str | None, summary: ReadSummary, stack: ExitStack
-) -> dict[str, Member]:
-    """By what to call each in a message. They last until `stack` closes."""
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+# One table's header as text, and the columns that name its series, if those are known.
+Heading = tuple[str, tuple[str, ...] | None]
+
+
+def dealt(rows: Iterable[tuple[Heading, bytes]], folder: Path) -> list[Member]:
+    """Write runs of rows that belong to several tables into a file for each table."""
+    members: dict[Heading, Member] = {}
+    for heading, text in rows:
+        if heading not in members:
+            if len(members) == MOST_TABLES:
+                raise FileError(f"the file holds more than {MOST_TABLES:,} different tables")
+            label = f"table {len(members) + 1}"
+            members[heading] = Member(folder / label, label, identity=heading[1])
+            text = heading[0].encode() + text
+        with members[heading].path.open("ab") as file:
+            file.write(text)
+    return list(members.values())
+
+
+def unpacked(source: Source, folder: Path, sheet: str | None, summary: ReadSummary) -> list[Member]:
+    """A zip archive's files, or a workbook's visible sheets, or only the one `sheet`."""
     try:
-        if source.magic.startswith(_ZIP):
-            with zipfile.ZipFile(source.file) as archive:
-                if _OF_A_WORKBOOK.isdisjoint(archive.namelist()):
-                    return _unzipped(archive, folder, summary)
-        sheets = workbook.export(source.file, folder, sheet)
-    except workbook.WorkbookError as error:
-        raise FileError(str(error)) from None
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        lzma.LZMAError,
-        RuntimeError,
-        OSError,
-        EOFError,
-    ) as error:
+        if source.magic.startswith(b"PK") and _is_archive(source.path):
+            summary.note("A zip archive.")
+            with zipfile.ZipFile(source.path) as archive:
+                return _unzipped(archive, folder, summary)
+    except _DAMAGE as error:
         raise FileError(f"the zip archive or workbook cannot be unpacked: {error}") from None
     summary.note("A workbook.")
-    return {
-        f"sheet {title!r}": Member(
-            path,
-            title,
-            {"encoding": "utf-8"} | ({"delimiter": ","} if path.suffix == ".csv" else {}),
+    program = sys.executable, "-P", Path(__file__).with_name("workbook.py")
+    done = subprocess.run(
+        [*program, source.path, folder, *filter(None, [sheet])], capture_output=True
+    )
+    if done.returncode:
+        raise FileError(
+            "the workbook is damaged, or a sheet needs more than the limit of 2 GiB; clear any "
+            "stray cell far from the table, or save the sheet as CSV"
         )
-        for title, path in sheets.items()
-    }
+    if isinstance(files := json.loads(done.stdout), str):
+        raise FileError(files)
+    return [
+        Member(folder / file, f"sheet {title!r}", title, delimiter="," if "csv" in file else None)
+        for title, file in files.items()
+    ]
 
 
-def _unzipped(archive: zipfile.ZipFile, folder: Path, summary: ReadSummary) -> dict[str, Member]:
+def _is_archive(path: Path) -> bool:
+    """Whether a zip file is a plain archive. Workbooks are zip files too."""
+    with zipfile.ZipFile(path) as archive:
+        return {"[Content_Types].xml", "mimetype"}.isdisjoint(archive.namelist())
+
+
+def _unzipped(archive: zipfile.ZipFile, folder: Path, summary: ReadSummary) -> list[Member]:
     files = [f for f in archive.infolist() if not f.is_dir() and not is_hidden(Path(f.filename))]
     sizes = [file.file_size for file in files]
-    if not files or len(files) > _MOST_FILES or sum(sizes) > _MOST_BYTES:
+    if not 0 < len(files) <= _MOST_FILES or sum(sizes) > _MOST_BYTES:
         raise FileError(
             f"a zip archive may hold 1 to {_MOST_FILES} files and {_MOST_BYTES >> 30} GiB; "
             "unpack it, and give the folder"
         )
-    summary.note("A zip archive.")
     # Beside the data, an export often has a few lines about the device or the session.
-    notes = [f for f in files if f.file_size < min(_A_FEW_LINES, max(sizes) / 10)]
-    if notes:
-        summary.note(f"Passed over as too short: {listed(file.filename for file in notes)}.")
-    found = {}
-    for number, file in enumerate(sorted(set(files) - set(notes), key=lambda f: f.filename)):
+    if short := [f for f in files if f.file_size < min(_A_FEW_LINES, max(sizes) / 10)]:
+        summary.note(f"Passed over as too short: {listed(file.filename for file in short)}.")
+    members = []
+    for number, file in enumerate(sorted(set(files) - set(short), key=lambda f: f.filename)):
         inside = Path(file.filename)
         (path := folder / str(number) / inside.name).parent.mkdir()
-        with archive.open(file) as packed, path.open("wb") as unpacked:
-            shutil.copyfileobj(packed, unpacked)
-        if zipfile.is_zipfile(path) and not _is_workbook(path):
+        with archive.open(file) as packed, path.open("wb") as plain:
+            shutil.copyfileobj(packed, plain)
+        if zipfile.is_zipfile(path) and _is_archive(path):
             raise FileError("the zip archive holds another; unpack it, and give the folder")
+        # A logger's daily files share a title, so that they are one recording.
         pattern, dated = pattern_of(inside)
         title = str(pattern.with_suffix("") if dated else inside.with_name(stem(inside)))
-        found[repr(file.filename)] = Member(path, title.strip("-_. /"), {})
-    return found
-
-
-def _is_workbook(path: Path) -> bool:
-    with zipfile.ZipFile(path) as archive:
-        return not _OF_A_WORKBOOK.isdisjoint(archive.namelist())
+        members.append(Member(path, repr(file.filename), title.strip("-_. /"), encoding=None))
+    return members

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,30 +28,27 @@ class Unit(NamedTuple):
     spellings: str  # in a header
     origin: float = 0.0
 
-    def seconds(self, counts: Floats) -> Floats:
-        counts = counts - self.origin if self.origin else counts
-        return counts * self.size if self.size >= 1 else counts / round(1 / self.size)
-
 
 UNITS = {
-    "ns": Unit("nanoseconds", 1e-9, r"ns|nsec|nanos(ec(ond)?s?)?"),
-    "us": Unit("microseconds", 1e-6, r"[uµμ]s|usec|micros(econds?)?"),
-    "ms": Unit("milliseconds", 1e-3, r"ms|msec|millis(econds?)?"),
+    "ns": Unit("nanoseconds", 1e-9, r"ns|nsec|nano\w*"),
+    "us": Unit("microseconds", 1e-6, r"[uµμ]s|usec|micros\w*"),
+    "ms": Unit("milliseconds", 1e-3, r"ms|msec|milli(s\w*|tm)"),
     "s": Unit("seconds", 1.0, r"s|ss|secs?|seconds?"),
     "min": Unit("minutes", 60.0, r"mins?|minutes?|mn"),
     "h": Unit("hours", 3600, r"h|hh|hrs?|hours?"),
     "d": Unit("days", DAY, r"d|days?"),
+    "year": Unit("years", 365.25 * DAY, r"y{2,4}|yr|years?", 1970),
     "excel": Unit("spreadsheet days", DAY, r"excel|serial", 25_569),
     "matlab": Unit("MATLAB's days", DAY, "datenum", 719_529),
     "julian": Unit("Julian days", DAY, "jd", 2_440_587.5),
-    "year": Unit("years", 365.25 * DAY, r"years?|yr", 1970),
-    "doy": Unit("days of the year", DAY, "doy", 1),
     "labview": Unit("seconds since 1904", 1.0, "labview", 2_082_844_800),
     "filetime": Unit("Windows' ticks since 1601", 1e-7, "filetime", 116_444_736e9),
     "dotnet": Unit(".NET's ticks since the year 1", 1e-7, "dotnet", 621_355_968e9),
+    # These are no multiples of a second, so `in_seconds` treats them apart.
+    "epoch": Unit("Unix time", math.nan, ""),
+    "hhmm": Unit("hours and minutes, as 0930", math.nan, "hhmm"),
+    "hhmmss": Unit("hours, minutes and seconds, as 093000", math.nan, "hhmmss"),
 }
-EPOCH = "epoch"  # Unix time, in the unit that its size tells.
-PACKED = {"hhmm": 100, "hhmmss": 1}  # A time of day as one number, and its factor to `hhmmss`.
 READ_AS_UTC = "Times without a zone are read as UTC; --timezone names another."
 
 
@@ -71,70 +68,56 @@ class Clock:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (*self.written, *self.numbers)
-
-    @property
-    def numbers(self) -> dict[str, Numbers]:
-        return {name: numbers for name, _, numbers in self.counted}
+        return (*self.written, *(name for name, _, _ in self.counted))
 
     def read(self, block: Block, summary: ReadSummary) -> Floats:
         """Seconds for each row, NaN where there are none. Zeros if there are no columns."""
         rows = len(next(iter(block.values())))
-        seconds, zoned = self._read_written(block) if self.written else (np.zeros(rows), True)
-        dated = self.dated
+        seconds, is_local = self._read_written(block) if self.written else (np.zeros(rows), False)
         for name, unit, numbers in self.counted:
             counts = numbers.read(block[name])
             seconds += in_seconds(np.where(np.isfinite(counts), counts, math.nan), unit)
-            if unit == "excel":
-                zoned, dated = False, True
-        if not dated or zoned is True or np.all(zoned | np.isnan(seconds)):
+            is_local |= unit == "excel"
+        if not np.any(is_local) or not np.any(is_local & np.isfinite(seconds)):
             return seconds
         if self.zone is None:
             summary.note(READ_AS_UTC)
             return seconds
-        return np.where(zoned, seconds, dates.from_local(seconds, self.zone))
-
-    def types(self, block: Block) -> dict[str, Any]:
-        """The Arrow type that a column of ISO 8601 times may be read as, with the same result."""
-        alone = len(self.written) == 1 and not self.time_format
-        kind = dates.iso_type(block[self.written[0]]) if alone else None
-        return {self.written[0]: kind} if kind is not None and kind.unit == "us" else {}
+        return np.where(is_local, dates.from_local(seconds, self.zone), seconds)
 
     def text(self, block: Block) -> Cells:
         """The written columns as one, respelled."""
-        first, *rest = (block[name] for name in self.written)
-        cells = joined([dates.filled_down(first, rest[0]) if rest else first, *rest], " ")
+        cells = joined((block[name] for name in self.written), " ")
         for pattern, replacement in self.rules:
             cells = pc.replace_substring_regex(cells, pattern, replacement)
         return cells
 
-    def _read_written(self, block: Block) -> tuple[Floats, dates.Zoned]:
+    def _read_written(self, block: Block) -> tuple[Floats, dates.IsLocal]:
         first = block[self.written[0]]
-        if pa.types.is_timestamp(first.type):
-            return dates.stored_seconds(first), first.type.tz is not None
-        if pa.types.is_duration(first.type):
-            return dates.stored_seconds(first), True
+        if pa.types.is_temporal(first.type):
+            return dates.read_stored(first)
         if self.time_format:
             return dates.read_formatted(self.text(block), self.time_format)
-        seconds, zoned = dates.read_moments(self.text(block), self.order, dated=self.dated)
-        return seconds / 60 if self.in_minutes else seconds, zoned
+        seconds, is_local = dates.read_moments(self.text(block), self.order, dated=self.dated)
+        return seconds / 60 if self.in_minutes else seconds, is_local & self.dated
 
 
 def in_seconds(counts: Floats, unit: str) -> Floats:
-    """`unit` is `EPOCH`, or a key of `UNITS` or `PACKED`."""
-    if unit in PACKED:
-        digits = counts * PACKED[unit]
-        return digits // 10_000 * 3600 + digits // 100 % 100 * 60 + digits % 100
-    if unit != EPOCH:
-        seconds = UNITS[unit].seconds(counts)
-        # A spreadsheet's days carry about a microsecond of rounding.
-        return seconds.round(3) if unit == "excel" else seconds
-    known = np.isfinite(counts)
-    ticks = ticks_per_second(counts.max(initial=0, where=known))
-    if ticks == ticks_per_second(counts.min(initial=math.inf, where=known)):
-        return counts / ticks
-    # A logger's update may change seconds to milliseconds.
-    return np.array([count / ticks_per_second(count) for count in counts.tolist()])
+    """`unit` is a key of `UNITS`. Numbers that are no times in it, as 975 in `hhmm`, give NaN."""
+    if unit == "epoch":
+        # Its size tells its unit, which a logger's update may change from seconds to milliseconds.
+        sizes = np.fmin.reduce(counts, initial=math.inf), np.fmax.reduce(counts, initial=0)
+        least, most = map(ticks_per_second, sizes)
+        return counts / (most if least == most else np.array([*map(ticks_per_second, counts)]))
+    if unit.startswith("hhmm"):
+        hours, rest = np.divmod(counts * (100 if unit == "hhmm" else 1), 10_000)
+        minutes, seconds = np.divmod(rest, 100)
+        is_time = (np.maximum(minutes, seconds) < 60) & (counts % 1 == 0)
+        return np.where(is_time, 3600 * hours + 60 * minutes + seconds, math.nan)
+    _, size, _, origin = UNITS[unit]
+    seconds = (counts - origin) * size if size >= 1 else (counts - origin) / round(1 / size)
+    # A spreadsheet's days carry about a microsecond of rounding.
+    return seconds.round(3) if unit == "excel" else seconds
 
 
 class RowTimes:
@@ -145,7 +128,7 @@ class RowTimes:
 
     def __init__(self, clock: Clock, rate: float | None, day: float | None = None) -> None:
         self._cycle, self._rate, self._start = clock.cycle, rate, 0.0
-        if day is not None and not clock.dated and clock.cycle == DAY:
+        if day is not None and clock.cycle == DAY:
             self._start = dates.from_local(np.array([day]), clock.zone)[0] if clock.zone else day
         self._rows = 0
         self._last: Floats = np.empty(0)

@@ -1,72 +1,68 @@
 """Which columns of a table tell the time.
 
-The evidence is in the cells: they read as a time, and on the whole they advance. A name is a
-hint. It chooses between columns that are equally good, and lowers the evidence that is needed.
+A clock is a main part, followed by ever finer ones: a date, then an hour, then a minute. The
+evidence is in the cells, which read as times and on the whole advance. A name is a hint. It
+chooses between columns that are equally good, and lowers the evidence that is needed.
 
-The fullest clock wins: a date with its time, then an epoch, then a date in numbered parts, then
-the time elapsed, and last a time of day or a date alone.
+The fullest main part wins: a date with its time, then an epoch, then a date with numbers after
+it, then the time elapsed, and last a time of day or a date alone.
 """
 
+import math
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
 from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK
-from stream_kde.adapters.decoding.times import COMPACT
-from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, clock_rank, plain
+from stream_kde.adapters.decoding.times import COMPACT, DAY
+from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, clock_rank
 from stream_kde.adapters.files.account import FileError, listed
 from stream_kde.adapters.files.cells import Kind, kind_of, without_unit
-from stream_kde.adapters.files.clock import EPOCH, UNITS, in_seconds
-from stream_kde.adapters.files.respelling import zone_offsets
+from stream_kde.adapters.files.clock import UNITS, in_seconds
+from stream_kde.adapters.files.respelling import SHORT_DATE, zone_offsets
 from stream_kde.adapters.files.sample import Sample
 
 Names = tuple[str, ...]
+# For each column of a clock, a key of `UNITS` if it is a count, or else what its text holds.
+Parts = dict[str, str | Kind]
 
-_DATE_PARTS = (r"y{2,4}|yr|year", r"mm|mo|mon|month", r"dd|dy|day")
-# The parts of a time of day, with how many of each make the part before it.
-TIME_PARTS = {"h": 24, "min": 60, "s": 60, "ms": 1000}
 _TIME_WORD = re.compile(
     r"time|date|datum|fecha|elapsed|epoch|^(zeit|temps|tiempo|tijd|tempo)", re.I
 )
-SHORT_DATE = r"^([0-3]\d)([0-3]\d)([0-3]\d)\b"  # `240131` or `310124`
-SERIALS = 25_570, 73_050  # A spreadsheet's numbers for the days from 1970 to 2099.
-_HINTED, _UNHINTED = 100, 200  # ranks, after those of the usual names for a clock
+_DATE_PARTS = (UNITS["year"].spellings, r"mm|mo|mon|month", r"dd|dy|day")
 _AFTER_A_TIME = re.compile(r"[ap]m|z|(utc|gmt)?([+-]\d\d:\d\d)?", re.I)
+_SERIALS = 25_570, 73_050  # A spreadsheet's numbers for the days from 1970 to 2099.
 _LATEST_EPOCH = 3e9  # 2065; from there on, seconds are LabVIEW's
+_HINTED, _UNHINTED = 100, 200  # ranks, after those of the usual names for a clock
+# For a span of seconds, the units that may divide it. Unless a column is named for such a unit,
+# its numbers have to reach the one given here: 1, 2, 3 after a date may be devices, and not hours.
+_FINER: dict[float, dict[str, float]] = {
+    DAY: {"d": 0, "h": 12, "hhmm": 100, "hhmmss": 10_000, "s": math.inf},
+    3600: {"min": 30},
+    60: {"s": 30},
+    1: dict.fromkeys(("ms", "us", "ns"), math.inf),
+}
+_SPANS: dict[str | Kind, float] = {Kind.DATE: DAY, "h": 3600, "min": 60}
 
 
-def find_columns(sample: Sample) -> Names:
-    """The columns that together make a row's time, the largest part first."""
-    moments, days, hours = (
-        _of_kind(kind, sample) for kind in (Kind.MOMENT, Kind.DATE, Kind.TIME_OF_DAY)
-    )
-    counts = [name for name in _of_kind(Kind.NUMBER, sample) if _counts_time(name, sample)]
-    if moments and hours and _all_match(moments[0], r".*[T ]00:00(:00(\.0+)?)?", sample):
-        days.insert(0, moments.pop(0))
-    if moments and not (sample.constant(moments[0]) and (hours or counts)):
-        return _with_suffixes((moments[0],), sample)
-    if hours and (date := tuple(days[:1]) or _date_before(hours[0], sample)):
-        return _with_suffixes((*date, hours[0]), sample)
-    if hours and (serials := [name for name in sample.names if _is_serial_date(name, sample)]):
-        return serials[0], hours[0]
-    if epochs := [name for name in counts if sample.median(name) >= EARLIEST_SET_CLOCK]:
-        return _with_suffixes((epochs[0],), sample)
-    if date := _numbered_date(sample):
-        last = max(date, key=sample.names.index)
-        return (*date, *(hours[:1] or _time_after(last, date, sample)))
-    if days and (parts := _time_after(days[0], (days[0],), sample)):
-        return (days[0], *parts)
-    hinted = [name for name in counts if _rank(name) <= _HINTED or _is_a_unit(name, sample)]
-    named = [name for name in _of_kind(Kind.TEXT, sample) if _rank(name) < _HINTED]
-    if found := hinted or hours or days or counts or named:
-        _refuse_doubtful(found[0], days, sample)
-        return _with_suffixes((found[0],), sample) if found is hours else (found[0],)
-    raise FileError(
-        f"none of the columns {listed(sample.names)} is clearly the time; name it with --time, "
-        "or give the rows a second with --rate"
-    )
+def find_parts(given: Names, sample: Sample, time_unit: str | None, *, as_text: bool) -> Parts:
+    """The clock that the `given` columns make or, if none are given, the table's best."""
+    names = given or _main_columns(sample)
+    if as_text:
+        return dict.fromkeys(names, Kind.TEXT)
+    kinds = {name: _kind(name, sample) for name in names}
+    parts: Parts = {}
+    if _is_numbered_date(names[:3], sample):
+        parts = dict.fromkeys(names[:3], Kind.DATE)
+    elif kinds[names[0]] is Kind.NUMBER and Kind.TEXT not in kinds.values():
+        parts, time_unit = {names[0]: time_unit or _unit_of(names[0], sample)}, None
+    for name in names[len(parts) :]:
+        # A number before some text is part of that text, as in `14`, `Jul`, `01:00`.
+        is_count = all(kinds[later] is Kind.NUMBER for later in names[names.index(name) :])
+        unit = is_count and (time_unit or _finer_unit(name, parts, sample, is_part=True))
+        parts[name] = unit or kinds[name]
+    return parts if given else _extended(parts, sample)
 
 
 def clocks_side_by_side(sample: Sample, first: Names) -> list[Names]:
@@ -74,8 +70,8 @@ def clocks_side_by_side(sample: Sample, first: Names) -> list[Names]:
 
     The first of each is its clock. Empty if the table is not of that shape.
     """
-    names, kind = sample.names, clock_kind(first[0], sample)
-    clocks = [name for name in names if clock_kind(name, sample) is kind]
+    names, kind = sample.names, _kind(first[0], sample)
+    clocks = [name for name in names if _kind(name, sample) is kind]
     if kind is Kind.NUMBER:
         clocks = [name for name in clocks if re.sub(r"[_.]\d+$", "", name) == names[0]]
     step = names.index(clocks[1]) if clocks[1:] else 0
@@ -86,7 +82,185 @@ def clocks_side_by_side(sample: Sample, first: Names) -> list[Names]:
     return [names[start : start + step] for start in range(0, len(names), step)]
 
 
-def clock_kind(name: str, sample: Sample) -> Kind:
+def _main_columns(sample: Sample) -> Names:
+    moments, days, hours, numbers, texts = (
+        _of_kind(kind, sample)
+        for kind in (Kind.MOMENT, Kind.DATE, Kind.TIME_OF_DAY, Kind.NUMBER, Kind.TEXT)
+    )
+    counts = [name for name in numbers if _counts_time(name, sample)]
+    if moments and hours and _all_match(moments[0], r".*[T ]00:00(:00(\.0+)?)?", sample):
+        days.insert(0, moments.pop(0))
+    if moments and not (sample.constant(moments[0]) and (hours or counts)):
+        return (moments[0],)
+    date = tuple(days[:1]) or _date_in_parts(sample, hours)
+    if date and hours:
+        return (*date, hours[0])
+    if epochs := [name for name in counts if sample.median(name) >= EARLIEST_SET_CLOCK]:
+        return (epochs[0],)
+    if date[1:] or (date and len(_extended({date[0]: Kind.DATE}, sample)) > 1):
+        return date
+    hinted = [name for name in counts if _rank(name) <= _HINTED or _is_a_unit(name)]
+    if found := hinted or hours or days or counts or [n for n in texts if _rank(n) < _HINTED]:
+        _refuse_doubtful(found[0], days, sample)
+        return (found[0],)
+    raise FileError(
+        f"none of the columns {listed(sample.names)} is clearly the time; name it with --time, "
+        "or give the rows a second with --rate"
+    )
+
+
+def _extended(parts: Parts, sample: Sample) -> Parts:
+    """With the columns after the last that belong to it: finer counts, `PM` or a zone."""
+    for name in sample.names[max(map(sample.names.index, parts)) + 1 :]:
+        cells = list(filter(None, sample.varied[name]))
+        if sample.kinds[name] is Kind.NUMBER and (unit := _finer_unit(name, parts, sample)):
+            parts = parts | {name: unit}
+        elif (
+            cells
+            and all(_AFTER_A_TIME.fullmatch(cell) or zone_offsets(cell) for cell in cells)
+            and not _read_together((*parts, name), Kind.TEXT, sample)
+        ):
+            parts = parts | {name: Kind.TEXT}
+        else:
+            break
+    return parts
+
+
+def _finer_unit(name: str, parts: Parts, sample: Sample, *, is_part: bool = False) -> str | None:
+    """The unit in which a column divides the last of the `parts`, as hours divide a date.
+
+    Its numbers must stay within that part's span. Then a name settles it, or else the column has
+    to advance in those rows that the parts do not tell apart. `is_part` says that it belongs.
+    """
+    span, values = _SPANS.get([*parts.values()][-1], 1), sample.values(name)
+    if is_part and (named := _named_unit(name, sample)):
+        return named
+    earlier = np.array([sample.cells[part] for part in parts])
+    counts = sample.numbers(name).read(sample.block[name][: earlier.shape[1]])
+    tied = (earlier[:, 1:] == earlier[:, :-1]).all(axis=0)
+    before, after = counts[:-1][tied], counts[1:][tied]
+    fewer, more = sorted((np.sum(after > before), np.sum(after < before)))
+    for unit, least in _FINER[span].items() if len(values) else ():
+        seconds = in_seconds(values, unit)
+        is_named = _is_called(name, UNITS[unit].spellings + "|mm" * (unit == "min"))
+        shows_it = (is_part or more > 20 * fewer) and values.max() >= least
+        if 0 <= seconds.min() <= seconds.max() <= span - (unit == "d") and (is_named or shows_it):
+            return unit
+    return {DAY: "h", 3600: "min"}.get(span, "s") if is_part else None
+
+
+def _unit_of(name: str, sample: Sample) -> str:
+    """The unit of a column of numbers that is the whole of the time."""
+    cells, size, values = sample.cells[name], sample.median(name), sample.values(name)
+    if 2 * len(set(cells)) < len(cells) and re.fullmatch(r"1\.\d{1,5}E\+1\d", cells[0]):
+        raise FileError(
+            f"times such as {cells[0]} in column {name!r} have lost their last digits, as happens "
+            "when a spreadsheet saves long numbers; use the original file, or give --rate"
+        )
+    if (unit := _named_unit(name, sample)) and not (unit == "s" and size > _LATEST_EPOCH):
+        return unit
+    if size >= EARLIEST_SET_CLOCK:
+        return _epoch_of(size) or "epoch"
+    # 950, 1000, 1010 are steadier as times of day than as seconds.
+    unit = max(("s", "hhmm", "hhmmss"), key=lambda unit: _steadiness(in_seconds(values, unit)))
+    if unit != "s" or not _SERIALS[0] <= values.min(initial=np.inf) <= _SERIALS[1]:
+        return unit
+    # A minute is 0.000694 days. Steps of whole seconds that are no round numbers show days.
+    step = float(np.median(np.abs(np.diff(values)))) if len(values) > 1 else 0.0
+    in_days = abs(step * DAY - round(step * DAY)) < 0.1 and abs(step - round(step, 4)) > 1e-7
+    if in_days or "date" in name.lower():
+        return "excel"
+    raise FileError(
+        f"times such as {size:.10g} in column {name!r} could be a spreadsheet's dates or "
+        "seconds; say which with --time-unit excel or --time-unit s"
+    )
+
+
+def _steadiness(times: np.ndarray) -> int:
+    """How many steps equal the step before, if all the times are within a day."""
+    return int(np.sum(np.diff(times, 2) == 0)) if np.all(np.isfinite(times)) else 0
+
+
+def _epoch_of(count: float) -> str | None:
+    """The epoch in which a number is a time between 2001 and 2065, if there is one."""
+    for unit in ("epoch", "labview", "filetime", "dotnet"):
+        if EARLIEST_SET_CLOCK <= in_seconds(np.array([count]), unit)[0] < _LATEST_EPOCH:
+            return unit
+    return None
+
+
+def _counts_time(name: str, sample: Sample) -> bool:
+    """Whether a column of numbers is a clock. `T` and `response_time` are more often not."""
+    bare, values = without_unit(name), sample.values(name)
+    if clock_rank(bare) is not None and bare not in DOUBTFUL_CLOCKS:
+        return True
+    if sample.constant(name):
+        return False
+    # Rows may be shuffled, or list one sensor after another, and still have an epoch.
+    if (size := sample.median(name)) >= EARLIEST_SET_CLOCK and _epoch_of(size):
+        return sample.one_way(name) or bool(np.ptp(values) < 0.1 * size)
+    if _is_a_unit(name) or bare == "t" or _TIME_WORD.search(name):
+        return sample.one_way(name)
+    if name != sample.names[0] or not sample.names[1:] or not sample.one_way(name):
+        return False
+    # With no hint, a first column that advances is the time, unless it numbers the rows or is in
+    # a unit such as `(Hz)`.
+    steps = np.abs(np.diff(values))
+    numbers_rows = np.mean(steps <= 1) > 0.95 and np.isin(steps, (0, 1)).any()
+    return bool(_named_unit(name, sample) or (bare == name and not numbers_rows))
+
+
+def _date_in_parts(sample: Sample, hours: Sequence[str]) -> Names:
+    """A date that no one column spells out, such as `2024,1,31` or `Jan,31`."""
+    names = sample.names
+    for place, name in enumerate(names):
+        if name in hours[:1]:
+            for run in (names[max(place - size, 0) : place] for size in (3, 2, 1)):
+                if run and _read_together((*run, name), Kind.MOMENT, sample):
+                    return run
+        if hours and "date" in name.lower() and _all_match(name, r"[3-6]\d{4}", sample):
+            return (name,)  # as a spreadsheet numbers its days
+        if _is_called(name, _DATE_PARTS[0]) or _is_year(name, sample):
+            near = names[place : place + 3] + names[max(place - 2, 0) : place]
+            named = tuple(next((n for n in near if _is_called(n, p)), "") for p in _DATE_PARTS)
+            for run in (named, names[place : place + 3], names[max(place - 2, 0) : place + 1]):
+                if all(run) and _is_numbered_date(run, sample):
+                    return run
+    return ()
+
+
+def _refuse_doubtful(name: str, days: Sequence[str], sample: Sample) -> None:
+    """A name alone does not make a clock, and a date or a time of day may be only part of one."""
+    kind = _kind(name, sample)
+    if kind is Kind.NUMBER and not sample.constant(name) and not sample.one_way(name, 2):
+        raise FileError(
+            f"column {name!r} neither rises nor falls, so it may not be the time; name the "
+            "time with --time, or pass over the lines above the header with --skip"
+        )
+    rest = [other for other in sample.names if other != name]
+    if kind is Kind.TIME_OF_DAY:
+        parts = [other for other in rest if _is_called(other, "day|doy|date")]
+    elif kind is Kind.DATE:
+        texts = (other for other in rest if sample.kinds[other] is Kind.TEXT)
+        parts = [other for other in texts if _all_match(other, r".*\d[:h.]\d\d.*", sample)]
+        parts += [other for other in rest if kind_of(other) is Kind.TIME_OF_DAY]
+    else:
+        parts = [day for day in days if not sample.constant(day)]
+    if parts:
+        raise FileError(
+            f"column {parts[0]!r} seems part of the date or time, beside {name!r}; give each time "
+            "a row, name its columns with --time, and their form with --time-format or --time-unit"
+        )
+
+
+def _of_kind(kind: Kind, sample: Sample) -> list[str]:
+    """Those that advance come first: the start of an export, in every row, is a poor clock."""
+    found = [name for name in sample.names if _kind(name, sample) is kind]
+    most = max((sample.levels[name] for name in found if kind is not Kind.NUMBER), default=0)
+    return sorted(found, key=lambda n: (sample.constant(n), 3 * sample.levels[n] < most, _rank(n)))
+
+
+def _kind(name: str, sample: Sample) -> Kind:
     """A column's kind, knowing that `20240131` may be a date and `18.00.00` a time."""
     kind = sample.kinds[name]
     if kind is Kind.NUMBER:
@@ -100,7 +274,13 @@ def clock_kind(name: str, sample: Sample) -> Kind:
     return Kind.TIME_OF_DAY if dotted else kind
 
 
-def named_unit(name: str, sample: Sample) -> str | None:
+def _rank(name: str) -> int:
+    """How strongly a name suggests a clock, 0 being the strongest."""
+    rank = clock_rank(without_unit(name))
+    return rank if rank is not None else _HINTED if _TIME_WORD.search(name) else _UNHINTED
+
+
+def _named_unit(name: str, sample: Sample) -> str | None:
     """The unit at the end of a name, as in `Time (ms)` or `time_ms`, or in the row below it."""
     for text in (name, sample.units[name], sample.numbers(name).unit):
         words = re.findall(r"[^\W_A-Z]+|[A-Z]+(?![a-z])|[A-Z][a-z]+", text)
@@ -110,187 +290,29 @@ def named_unit(name: str, sample: Sample) -> str | None:
     return None
 
 
-def epoch_unit(name: str, sample: Sample) -> str | None:
-    """The epoch in which a column's numbers are times between 2001 and 2065, if there is one."""
-    size = np.array([sample.median(name)])
-    fitting = (
-        unit
-        for unit in (EPOCH, "labview", "filetime", "dotnet")
-        if EARLIEST_SET_CLOCK <= in_seconds(size, unit)[0] < _LATEST_EPOCH
-    )
-    return next(fitting, None)
-
-
-def packed_unit(name: str, sample: Sample) -> str | None:
-    """How a column holds times of day, if it may: as `930`, as `93000`, or as parts of a day."""
-    values = sample.values(name)
-    if len(values) and 0 <= values.min() < values.max() < 1:
-        return "d"
-    for unit, last, minutes in (("hhmm", 2400, values), ("hhmmss", 240_000, values // 100)):
-        if _are_within(values, 0, last) and minutes.max() >= 100:
-            return unit if max((values % 100).max(), (minutes % 100).max()) < 60 else None
-    return None
-
-
-def is_year(name: str, sample: Sample) -> bool:
-    return sample.kinds[name] is Kind.NUMBER and _are_within(sample.values(name), 1900, 2100)
-
-
-def _of_kind(kind: Kind, sample: Sample) -> list[str]:
-    """Those that advance come first: the start of an export, in every row, is a poor clock."""
-    found = [name for name in sample.names if clock_kind(name, sample) is kind]
-    most = max((sample.levels[name] for name in found if kind is not Kind.NUMBER), default=0)
-    return sorted(found, key=lambda n: (sample.constant(n), 3 * sample.levels[n] < most, _rank(n)))
-
-
-def _rank(name: str) -> int:
-    """How strongly a name suggests a clock, 0 being the strongest."""
-    rank = clock_rank(without_unit(name))
-    return rank if rank is not None else _HINTED if _TIME_WORD.search(name) else _UNHINTED
-
-
-def _counts_time(name: str, sample: Sample) -> bool:
-    """Whether a column of numbers is a clock. `T` and `response_time` are more often not."""
-    bare = without_unit(name)
-    if clock_rank(bare) is not None and bare not in DOUBTFUL_CLOCKS:
-        return True
-    if sample.constant(name):
-        return False
-    is_first = name == sample.names[0]
-    if not sample.one_way(name):
-        # Rows may be shuffled, or list one sensor after another, and still have an epoch.
-        values = sample.values(name)
-        return bool(epoch_unit(name, sample) and np.ptp(values) < 0.1 * np.median(values))
-    if (
-        epoch_unit(name, sample)
-        or _is_a_unit(name, sample)
-        or bare == "t"
-        or _TIME_WORD.search(name)
-    ):
-        return True
-    # With no hint, a first column that advances is the time, unless it numbers the rows or is in
-    # a unit such as `(Hz)`.
-    steps = np.abs(np.diff(sample.values(name)))
-    numbers_rows = np.mean(steps <= 1) > 0.95 and np.isin(steps, (0, 1)).any()
-    unnamed = bare == name and not numbers_rows
-    return is_first and len(sample.names) > 1 and bool(named_unit(name, sample) or unnamed)
-
-
-def _is_a_unit(name: str, sample: Sample) -> bool:
+def _is_a_unit(name: str) -> bool:
     """Whether a column is called `millis`, `seconds` or the like, and no more."""
-    whole = len(name.split()) == 1 and plain(name) == plain(without_unit(name))
-    return whole and named_unit(name, sample) in ("s", "ms", "us", "ns")
-
-
-def _is_serial_date(name: str, sample: Sample) -> bool:
-    """Whether a column holds a spreadsheet's numbers for dates, each in several rows."""
-    if sample.kinds[name] is not Kind.NUMBER or not _are_within(sample.values(name), *SERIALS):
-        return False
-    repeats = 2 * sample.levels[name] < len(sample.values(name))
-    return "date" in name.lower() or (repeats and sample.one_way(name))
-
-
-def _refuse_doubtful(name: str, days: Sequence[str], sample: Sample) -> None:
-    """A name alone does not make a clock, and a date or a time of day may be only part of one."""
-    kind = clock_kind(name, sample)
-    if kind is Kind.NUMBER and not sample.constant(name) and not sample.one_way(name, 2):
-        raise FileError(
-            f"column {name!r} neither rises nor falls, so it may not be the time; name the "
-            "time with --time, or pass over the lines above the header with --skip"
-        )
-    rest = [other for other in sample.names if other != name]
-    if kind is Kind.TIME_OF_DAY:
-        parts = [other for other in rest if _is_called(other, "day|doy|date")]
-    elif kind is Kind.DATE:
-        texts = (other for other in rest if sample.kinds[other] is Kind.TEXT)
-        parts = [other for other in texts if _all_match(other, r".*\d[:h.]\d\d.*", sample)]
-    else:
-        parts = [day for day in days if not sample.constant(day)]
-    if parts:
-        raise FileError(
-            f"column {parts[0]!r} seems part of the date or time, beside {name!r}; name the "
-            "time's columns with --time, and give their form with --time-format or --time-unit"
-        )
-
-
-def _date_before(hour: str, sample: Sample) -> Names:
-    """The columns before a time of day that, joined to it, read as a date, as `Jul`, `14` do."""
-    place = sample.names.index(hour)
-    for start in range(max(place - 3, 0), place):
-        rows = zip(*(sample.cells[name] for name in sample.names[start : place + 1]), strict=True)
-        kinds = [kind_of(" ".join(row)) for row in rows]
-        if kinds.count(Kind.MOMENT) > 0.9 * len(kinds):
-            return sample.names[start:place]
-    return ()
-
-
-def _with_suffixes(names: Names, sample: Sample) -> Names:
-    """With the columns after the last that belong to it: `PM`, a zone, or parts of a second."""
-    for after in sample.names[sample.names.index(names[-1]) + 1 :]:
-        cells = list(filter(None, sample.varied[after]))
-        if sample.kinds[after] is Kind.NUMBER:
-            units = (UNITS[unit] for unit in ("ms", "us", "ns"))
-            sizes = [unit.size for unit in units if _is_called(after, unit.spellings)]
-            within = sizes and sizes[0] * sample.values(after).max(initial=0) < 1
-            return (*names, after) if within else names
-        if not cells or not all(_AFTER_A_TIME.fullmatch(c) or zone_offsets(c) for c in cells):
-            break
-        if kind_of(" ".join(sample.cells[name][0] for name in (*names, after))) is Kind.TEXT:
-            break
-        names = (*names, after)
-    return names
-
-
-def _numbered_date(sample: Sample) -> Names:
-    """A date as numbers in three columns, or as a year and the day of that year."""
-    names = sample.names
-    trios = [names[start : start + 3] for start in range(len(names) - 2)]
-    named = tuple(next((n for n in names if _is_called(n, part)), "") for part in _DATE_PARTS)
-    for date in (*trios, named):
-        if all(map(_is_called, date, _DATE_PARTS)):
-            return date
-    for date in trios:
-        if is_year(date[0], sample) or is_year(date[2], sample):
-            rows = zip(*(sample.cells[name] for name in date), strict=True)
-            if all(kind_of("-".join(row)) is Kind.DATE for row in rows if any(row)):
-                return date
-    for year, day in pairwise(names):
-        if is_year(year, sample) and _are_within(sample.values(day), 1, 366):
-            return year, day
-    return ()
-
-
-def _time_after(last: str, date: Sequence[str], sample: Sample) -> Names:
-    """The columns after a date that hold its hour, minute and so on, or all of them as `2359`.
-
-    With no name to say so, such a column covers much of its range, and advances in those rows
-    that the parts before it do not tell apart.
-    """
-    parts: list[str] = []
-    tied = np.ones(max(len(sample.cells[last]) - 1, 0), bool)
-    following = sample.names[sample.names.index(last) + 1 :]
-    for after, (unit, size) in zip(following, TIME_PARTS.items(), strict=False):
-        if sample.kinds[after] is not Kind.NUMBER:
-            break
-        for earlier in (*date, *parts):
-            cells = np.array(sample.cells[earlier])
-            tied &= cells[1:] == cells[:-1]
-        steps = np.diff(sample.numbers(after).read(sample.block[after][: len(tied) + 1]))[tied]
-        fewer, more = sorted((np.sum(steps > 0), np.sum(steps < 0)))
-        advances, values = more > 20 * fewer, sample.values(after)
-        if not parts and advances and (packed_unit(after, sample) or _is_a_unit(after, sample)):
-            return (after,)
-        covers = _are_within(np.floor(values), 0, size) and np.ptp(values) >= size / 2
-        spellings = UNITS[unit].spellings + "|mm" * (unit == "min")
-        if not (_is_called(after, spellings) or (advances and covers and unit != "ms")):
-            break
-        parts.append(after)
-    return tuple(parts)
+    return any(_is_called(name, UNITS[unit].spellings) for unit in ("s", "ms", "us", "ns"))
 
 
 def _is_called(name: str, spellings: str) -> bool:
     # A repeated name, such as a second `MM`, has had its column's number added.
     return re.fullmatch(rf"(?:{spellings})(?:_\d+)?", name, re.I) is not None
+
+
+def _is_numbered_date(names: Names, sample: Sample) -> bool:
+    return len(names) == 3 and _read_together(names, Kind.DATE, sample, "-")
+
+
+def _is_year(name: str, sample: Sample) -> bool:
+    return _all_match(name, r"(19|20)\d\d", sample)
+
+
+def _read_together(names: Names, kind: Kind, sample: Sample, between: str = " ") -> bool:
+    """Whether some columns' cells, joined, are of this kind in nearly every row."""
+    rows = zip(*(sample.cells[name] for name in names), strict=True)
+    kinds = [kind_of(between.join(row)) for row in rows]
+    return kinds.count(kind) > 0.9 * len(kinds)
 
 
 def _all_match(name: str, form: str, sample: Sample) -> bool:
@@ -299,8 +321,3 @@ def _all_match(name: str, form: str, sample: Sample) -> bool:
     if not any(re.fullmatch(form, cell) for cell in cells[:5]):
         return False
     return sum(bool(re.fullmatch(form, cell)) for cell in cells) > 0.95 * len(cells)
-
-
-def _are_within(values: np.ndarray, low: int, high: int) -> bool:
-    """Whether there are values, and all are whole numbers from `low` to `high`."""
-    return len(values) > 0 and bool(np.all((low <= values) & (values <= high) & (values % 1 == 0)))

@@ -15,19 +15,12 @@ import pyarrow.compute as pc
 from stream_kde.adapters.decoding import times
 from stream_kde.adapters.decoding.times import ORDERS, midnight
 from stream_kde.adapters.files.account import FileError
-from stream_kde.adapters.files.cells import (
-    ELAPSED_DAYS,
-    Cells,
-    as_floats,
-    as_numpy,
-    for_each_text,
-    joined,
-)
-from stream_kde.adapters.settings.files import DateOrder, TimeUnit
+from stream_kde.adapters.files.cells import ELAPSED_DAYS, Cells, as_floats, for_each_text, joined
+from stream_kde.adapters.settings.files import DateOrder
 from stream_kde.arrays import Flags, Floats
 
-Zoned = Flags | bool  # Whether each time was written with its zone.
-TICKS: dict[TimeUnit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+IsLocal = Flags | bool  # Whether each time was written without a zone.
+_TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SHORT_BREAK_MINUTES = 360
 _PAST_THE_END = 1 << 30
 # As a header gives them, such as `MM/DD/YYYY` or the German `TT.MM.JJJJ`.
@@ -38,11 +31,10 @@ _STATED: dict[DateOrder, str] = {
 }
 
 
-def stored_seconds(cells: Cells) -> Floats:
+def read_stored(cells: Cells) -> tuple[Floats, IsLocal]:
     """Timestamps or durations, with NaN for nulls."""
-    ticks = cells.view(pa.int64())
-    counts = as_floats(ticks, math.nan) if cells.null_count else as_numpy(ticks)
-    return counts / float(TICKS[cells.type.unit])
+    seconds = as_floats(cells.view(pa.int64()), math.nan) / _TICKS[cells.type.unit]
+    return seconds, pa.types.is_timestamp(cells.type) and not cells.type.tz
 
 
 def iso_type(cells: Cells) -> Any:
@@ -53,13 +45,12 @@ def iso_type(cells: Cells) -> Any:
     return None
 
 
-def read_moments(cells: Cells, order: DateOrder | None, *, dated: bool) -> tuple[Floats, Zoned]:
+def read_moments(cells: Cells, order: DateOrder | None, *, dated: bool) -> tuple[Floats, IsLocal]:
     """Seconds, NaN where unreadable. Times that are not `dated` count from midnight."""
     # Arrow reads ISO 8601 fast, but is slow to fail, so the first cell tries the cast out.
     if (kind := iso_type(cells)) is not None:
         with suppress(pa.ArrowInvalid):
-            moments = cells.cast(kind).cast(pa.timestamp("us", kind.tz), safe=False)
-            return stored_seconds(moments), bool(kind.tz)
+            return read_stored(cells.cast(kind).cast(pa.timestamp("us", kind.tz), safe=False))
 
     def hour_start(text: str) -> float:
         hour, half, zone, date = text.split("|", 3) if text else ("",) * 4
@@ -74,21 +65,10 @@ def read_moments(cells: Cells, order: DateOrder | None, *, dated: bool) -> tuple
     seconds += as_floats(pc.utf8_lpad(second, 1, "0"), 0)
     # Whole microseconds give the same float as the cast above.
     micros = as_floats(pc.utf8_rpad(pc.utf8_slice_codeunits(fraction, 0, 6), 6, "0"), 0)
-    return (seconds * 1e6 + micros) / 1e6, as_floats(pc.binary_length(offset), 0) > 0
+    return (seconds * 1e6 + micros) / 1e6, as_floats(pc.binary_length(offset), 0) == 0
 
 
-def filled_down(dates: Cells, hours: Cells) -> Cells:
-    """A date beside each time of day, where a file writes it only in the first row of its day."""
-    dates, hours = dates.cast(pa.string()), hours.cast(pa.string())
-    omitted = pc.and_(pc.invert(_filled(dates)), _filled(hours))
-    return pc.fill_null_forward(pc.if_else(omitted, pa.nulls(len(dates), pa.string()), dates))
-
-
-def _filled(cells: Cells) -> Cells:
-    return pc.binary_length(cells).cast(pa.bool_())
-
-
-def read_formatted(cells: Cells, time_format: str) -> tuple[Floats, Zoned]:
+def read_formatted(cells: Cells, time_format: str) -> tuple[Floats, IsLocal]:
     """Seconds by the user's `strptime` format."""
 
     def convert(text: str) -> float:
@@ -98,7 +78,7 @@ def read_formatted(cells: Cells, time_format: str) -> tuple[Floats, Zoned]:
             return math.nan
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
-    return for_each_text(cells, convert), "%z" in time_format
+    return for_each_text(cells, convert), "%z" not in time_format
 
 
 def from_local(seconds: Floats, zone: tzinfo) -> Floats:

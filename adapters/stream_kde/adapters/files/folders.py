@@ -5,9 +5,9 @@ largest. Small ones are read some at a time, as if they were one file. If rows a
 of order, they are read one by one, and a file that still does not fit is detected afresh.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,7 +17,7 @@ from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.cores import on_cores
 from stream_kde.adapters.files.sequences import Alike, alike, follow
 from stream_kde.adapters.files.spool import Spool
-from stream_kde.adapters.files.spooled import Stored, store
+from stream_kde.adapters.files.spooled import Stored
 from stream_kde.adapters.settings import Settings
 
 if TYPE_CHECKING:
@@ -27,105 +27,95 @@ _BYTES_WORTH_A_PROCESS = 200_000
 _FILES_AT_ONCE, _BYTES_AT_ONCE = 32, 4 << 20
 
 
-class Read(NamedTuple):
-    recordings: list[Stored]
-    left_out: dict[str, str]  # why, by path
-
-
-class _Task(NamedTuple):
-    """Files to read at once. If they are taken for parts of a `group`, they have its name."""
-
-    paths: Sequence[str]
-    group: Alike | None = None
+class LeftOut(NamedTuple):
+    path: str
+    why: str
 
 
 class Folders:
-    """Reads each file once into a spool, and joins those that follow one another."""
+    """Reads each file into a spool, and joins those that follow one another."""
 
     def __init__(self, settings: Settings, spool: Spool, *, interleaved: bool = False) -> None:
-        self._settings = settings
-        self._store = partial(store, spool=spool, interleaved=interleaved)
+        self._settings, self._spool, self._interleaved = settings, spool, interleaved
         self._model = cache(self._open_model)
 
-    def read(self, files: Sequence[str], meanwhile: Callable[[], object] | None = None) -> Read:
+    def read(
+        self, files: Sequence[str], meanwhile: Callable[[], object] | None = None
+    ) -> tuple[list[Stored], list[LeftOut]]:
         """With `meanwhile`, other processes may do the reading while this one calls it."""
         if missing := [path for path in files if path != "-" and not Path(path).exists()]:
             raise FileError(f"cannot read {missing[0]}: No such file or directory")
-        large = "-" not in files and sum(map(_size, files)) > _BYTES_WORTH_A_PROCESS
-        left_out: dict[str, str] = {}
-
-        def parts_of(groups: dict[Alike, bool]) -> dict[Alike, list[Stored]]:
-            tasks = [(g, task) for g, joined in groups.items() for task in _tasks(g, joined)]
-            work = [task for _, task in tasks]
-            forks = large and meanwhile
-            done = on_cores(self._read, work, meanwhile) if forks else map(self._read, work)
-            parts: dict[Alike, list[Stored]] = {group: [] for group in groups}
-            for (group, _), read in zip(tasks, done, strict=True):
-                left_out.update(read.left_out)
-                for part in read.recordings:
-                    if part.places or not files[1:]:  # A lone file's account says why it is empty.
-                        parts[group].append(part)
-                    else:
-                        left_out.update(dict.fromkeys(part.paths, "the file holds no readings"))
-            return parts
-
+        if "-" in files or sum(map(_size, files)) < _BYTES_WORTH_A_PROCESS:
+            meanwhile = None
         # Series are named after their recording, so a group is read again if this guess was wrong.
         guess = {group: group.dated and len(group.paths) > 1 for group in alike(files)}
-        parts = parts_of(guess)
-        joined = {group: _follow(group, own) for group, own in parts.items()}
-        parts |= parts_of({group: one for group, one in joined.items() if one != guess[group]})
-        recordings = []
-        for group, own in parts.items():
-            recordings += [_one_recording(own)] if joined[group] and own else own
-        return Read(recordings, left_out)
+        found = self._read_groups(guess, meanwhile)
+        is_one = {group: _follow(group, _stored(own)) for group, own in found.items()}
+        found |= self._read_groups(
+            {g: one for g, one in is_one.items() if one != guess[g]}, meanwhile
+        )
+        recordings, left_out = [], []
+        for group, own in found.items():
+            recordings += _joined(_stored(own)) if is_one[group] else _stored(own)
+            left_out += [each for each in own if isinstance(each, LeftOut)]
+        return recordings, left_out
 
-    def _read(self, task: _Task) -> Read:
+    def _read_groups(
+        self, is_one: dict[Alike, bool], meanwhile: Callable[[], object] | None
+    ) -> dict[Alike, list[Stored | LeftOut]]:
+        def read(lot: tuple[Alike, Sequence[str]]) -> list[Stored | LeftOut]:
+            return self._read(lot[1], lot[0] if is_one[lot[0]] else None)
+
+        lots = []
+        for group, one in is_one.items():
+            fitting = (
+                _BYTES_AT_ONCE // max(1, *map(_size, group.paths)) if one and group.dated else 1
+            )
+            count = max(min(fitting, _FILES_AT_ONCE), 1)
+            lots += [(group, group.paths[n : n + count]) for n in range(0, len(group.paths), count)]
+        results = on_cores(read, lots, meanwhile) if meanwhile else map(read, lots)
+        found: dict[Alike, list[Stored | LeftOut]] = {group: [] for group in is_one}
+        for (group, _), result in zip(lots, results, strict=True):
+            found[group] += result
+        return found
+
+    def _read(self, paths: Sequence[str], group: Alike | None) -> list[Stored | LeftOut]:
+        """Files that are taken for parts of a `group` have its name."""
         # Imported here, so that a process that only waits for others need not load Arrow.
-        from stream_kde.adapters.files.recording import open_like, open_recording
+        from stream_kde.adapters.files.recording import open_recording
 
-        paths, group = task
         if group and group.dated and (model := self._model(group)):
-            with suppress(FileError), open_like(model, paths) as recording:
-                contents = self._store(paths, recording)
-                if (
-                    not contents.steps_back
-                    and 100 * contents.summary.bad_rows <= contents.summary.rows
-                ):
-                    return Read([contents], {})
+            with suppress(FileError):
+                stored = model.over(paths).stored(self._spool, paths, interleaved=self._interleaved)
+                lost_rows = 100 * stored.summary.bad_rows >= stored.summary.rows
+                if not (lost_rows or (paths[1:] and stored.steps_back)):
+                    return [stored]
         if paths[1:]:
-            each = [self._read(_Task([path], group)) for path in paths]
-            left_out = {path: why for one in each for path, why in one.left_out.items()}
-            return Read([part for one in each for part in one.recordings], left_out)
+            return [each for path in paths for each in self._read([path], group)]
         try:
             with open_recording(paths[0], self._named(group)) as recording:
-                return Read([self._store(paths, recording)], {})
+                stored = recording.stored(self._spool, paths, interleaved=self._interleaved)
         except FileError as error:
-            return Read([], {paths[0]: str(error)})
+            return [LeftOut(paths[0], str(error))]
+        why = " ".join(["the file holds no readings.", *stored.summary.sentences()])
+        return [stored if stored.places else LeftOut(paths[0], why)]
 
     def _open_model(self, group: Alike) -> "Recording | None":
         from stream_kde.adapters.files.recording import open_recording
 
-        largest = max(group.paths, key=_size)
-        with (
-            suppress(FileError),
-            open_recording(largest, self._named(group), others=group.paths) as model,
-        ):
+        largest, settings = max(group.paths, key=_size), self._named(group)
+        with suppress(FileError), open_recording(largest, settings, siblings=group.paths) as model:
             return model
         return None
 
     def _named(self, group: Alike | None) -> Settings:
-        if group is None or self._settings.file.name:
-            return self._settings
-        return structs.replace(
-            self._settings, file=structs.replace(self._settings.file, name=group.name)
-        )
+        file = self._settings.file
+        named = structs.replace(file, name=file.name or (group and group.name) or None)
+        return structs.replace(self._settings, file=named)
 
 
-def _tasks(group: Alike, joined: bool) -> Iterator[_Task]:
-    count = _BYTES_AT_ONCE // max(1, *map(_size, group.paths)) if joined and group.dated else 1
-    count = max(min(count, _FILES_AT_ONCE), 1)
-    for start in range(0, len(group.paths), count):
-        yield _Task(group.paths[start : start + count], group if joined else None)
+def _stored(results: Sequence[Stored | LeftOut]) -> list[Stored]:
+    return [each for each in results if isinstance(each, Stored)]
 
 
 def _follow(group: Alike, parts: Sequence[Stored]) -> bool:
@@ -135,11 +125,11 @@ def _follow(group: Alike, parts: Sequence[Stored]) -> bool:
     return several and len(logs) == 1 and follow(spans, with_gaps=group.dated or True in logs)
 
 
-def _one_recording(parts: Sequence[Stored]) -> Stored:
-    first, *rest = sorted(parts, key=lambda part: (part.first, part.last))
-    for later in rest:
-        first.extend(later)
-    return first
+def _joined(parts: list[Stored]) -> list[Stored]:
+    parts.sort(key=lambda part: (part.first, part.last))
+    for later in parts[1:]:
+        parts[0].extend(later)
+    return parts[:1]
 
 
 def _size(path: str) -> int:

@@ -3,23 +3,21 @@
 import glob
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
-from copy import copy
-from functools import partial
-from typing import TypeVar
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from msgspec import structs
 
 from stream_kde.adapters.decoding.line_protocol import point_of
 from stream_kde.adapters.files import archives, influx, labview, serial, text_log
 from stream_kde.adapters.files.account import FileError, ReadSummary
+from stream_kde.adapters.files.archives import Member
 from stream_kde.adapters.files.decoded import MessageLines
 from stream_kde.adapters.files.documents import JsonLines, is_comment
-from stream_kde.adapters.files.layout import FREE_TEXT, find_layout
+from stream_kde.adapters.files.layout import FREE_TEXT, find_layout, split_rows
 from stream_kde.adapters.files.log import Gap, is_log, read_log
-from stream_kde.adapters.files.reshaping import has_times_across, is_quoted_whole, stacked, unquoted
-from stream_kde.adapters.files.sheets import Part, TextSheet
+from stream_kde.adapters.files.sheets import TextSheet
 from stream_kde.adapters.files.source import Source, first_lines
 from stream_kde.adapters.files.table import Table
 from stream_kde.adapters.readings import Message
@@ -28,31 +26,35 @@ from stream_kde.adapters.settings import Settings
 Rows = Table | JsonLines | MessageLines
 Log = Callable[[], Iterator[Message | Gap]]
 Reader = Log | list[Rows]
-Opened = TypeVar("Opened")
 
 _WORDS_AND_A_NUMBER = re.compile(rb"[A-Za-z]{2}[ :-]+[A-Za-z]{2,40}[ :=]+-?\d")
 _STARTS_JSON = re.compile(rb'\{\s*("|$)|\[\s*([{[]|$)')
+_ONE_QUOTED_CELL = re.compile(rb'"(?=.*,)(?:[^"]|"")*"')
 
 
-def open_reader(
-    source: Source, settings: Settings, summary: ReadSummary, stack: ExitStack
-) -> Reader:
-    """A log of messages with their arrival times, or else each table of rows."""
+def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder: Path) -> Reader:
+    """A log of messages with their arrival times, or else each table of rows.
+
+    A file that holds several is unpacked into `folder`, which must outlast the reading.
+    """
     file = settings.file
     name = file.name or source.name
+
+    def members(unpack: Callable[[Path], list[Member]]) -> Reader:
+        own = Path(tempfile.mkdtemp(dir=folder))
+        return _open_members(unpack(own), name, settings, summary, folder)
+
     if source.magic.startswith(b"PAR1"):
         from stream_kde.adapters.files.parquet import ParquetSheet
 
         summary.note("A Parquet table.")
         return [Table(ParquetSheet(source, summary), name, settings, summary)]
     if source.magic.startswith(archives.SIGNATURES):
-        return _members(source, name, settings, summary, stack)
+        return members(lambda into: archives.unpacked(source, into, file.sheet, summary))
     # A log of ours is UTF-8, though a binary payload in it could suggest another encoding.
     source.encoding = file.encoding or ("utf-8" if source.magic.startswith(b'{"tst"') else None)
-    head = source.head
-    written = [line for line in first_lines(head, 1000) if not is_comment(line.strip())]
-    lines = [line.strip() for line in written]
-    zone = settings.for_topic(name).zone
+    written = [line for line in first_lines(source.head, 1000) if not is_comment(line.strip())]
+    lines, zone = [line.strip() for line in written], settings.for_topic(name).zone
     if is_log(lines[:5]):
         summary.note("A log of MQTT messages, timed as they were live.")
         return lambda: read_log(source.blocks(), summary)
@@ -61,11 +63,12 @@ def open_reader(
     if lines and not (file.delimiter or file.skip):
         if lines[0].startswith(labview.SIGNATURE):
             summary.note("A LabVIEW measurement file.")
-            parts = labview.parts(source.blocks(), name, stack, zone, summary)
-            return _tables(parts, settings, summary)
+            return members(lambda into: labview.tables(source.blocks(), zone, summary, into))
         if delimiter := influx.delimiter_of(lines[:20]):
             summary.note("InfluxDB's CSV.")
-            return _tables(influx.parts(source.blocks(), delimiter, name, stack), settings, summary)
+            return members(lambda into: influx.tables(source.blocks(), delimiter, into))
+        if lines[1:] and all(map(_ONE_QUOTED_CELL.fullmatch, lines[:20])):
+            return members(lambda into: _unquoted(source, into))
         if _are_points(lines):
             summary.note("InfluxDB's line protocol.")
             return [MessageLines(_points(source, name, summary), settings, summary)]
@@ -79,32 +82,66 @@ def open_reader(
             summary.note("A serial monitor's log.")
             return [JsonLines(source, name, settings, summary, serial.as_record)]
     try:
-        return _text_tables(source, name, settings, summary)
+        layout = find_layout(source.head, file.delimiter, file.skip)
+        if not file.delimiter:
+            summary.note(layout.description())
+        table = Table(TextSheet(source, layout), name, settings, summary)
     except FileError as error:
         if _is_prose(lines) and not str(error).startswith(FREE_TEXT):
             raise FileError(f"{FREE_TEXT}. Read as a table, {error}") from None
         raise
-
-
-def _text_tables(source: Source, name: str, settings: Settings, summary: ReadSummary) -> list[Rows]:
-    file = settings.file
-    blocks = unquoted(source.blocks) if is_quoted_whole(source.head) else source.blocks
-    layout = find_layout(next(blocks(), b""), file.delimiter, file.skip)
-    summary.note(layout.description())
-    if has_times_across(layout):
-        summary.note("Each row is a day, with a column for each time of day.")
-        blocks, layout = stacked(blocks, layout)
-    sheet, trial = TextSheet(blocks, layout, source), ReadSummary()
-    table = Table(sheet, name, settings, trial)
-    if not table.side_by_side or file.time or file.value or file.joint:
-        summary.add(trial)
-        return [table.over(sheet, name, summary)]
+    if not table.side_by_side:
+        return [table]
     summary.note("Each sensor has a column of times of its own.")
-    groups = ((own[0], [n for n in sheet.names if n not in own]) for own in table.side_by_side)
-    parts = (
-        Part(copy(sheet), name, time, (), tuple(map(glob.escape, rest))) for time, rest in groups
-    )
-    return _tables(parts, settings, summary)
+    whole = Member(source.path, encoding=source.encoding)
+    others = {own[0]: [n for n in layout.names if n not in own] for own in table.side_by_side}
+    each = [whole._replace(time=t, exclude=(*map(glob.escape, ns),)) for t, ns in others.items()]
+    return members(lambda _: each)
+
+
+def _open_members(
+    members: list[Member], name: str, settings: Settings, summary: ReadSummary, folder: Path
+) -> Reader:
+    """Each member is detected as a file is. Those that cannot be read are noted."""
+
+    def opened(member: Member, name: str, summary: ReadSummary) -> Reader:
+        file, topic = settings.file, settings.for_topic(name)
+        encoding, delimiter = member.encoding or file.encoding, member.delimiter or file.delimiter
+        file = structs.replace(file, name=name, encoding=encoding, delimiter=delimiter)
+        own = structs.replace(settings, file=file).overridden(
+            time=topic.time or member.time,
+            identity=member.identity if topic.identity is None else None,
+            exclude=(*(topic.exclude or ()), *member.exclude) if member.exclude else None,
+        )
+        return open_reader(Source(member.path, summary), own, summary, folder)
+
+    if not members:
+        raise FileError("the file has no rows of numbers")
+    if len(members) > 1:  # The series' names depend on which members can be read.
+        faults = {}
+        for member in members:
+            try:
+                opened(member, name, ReadSummary())
+            except FileError as error:
+                faults[member] = f"{member.label}: {error}"
+                summary.note(f"Passed over {faults[member]}.")
+        if not (members := [member for member in members if member not in faults]):
+            raise FileError("; ".join([*faults.values()][:5]))
+    titled = len({member.title for member in members}) > 1
+    readers = [opened(m, f"{name}/{m.title}" if titled else name, summary) for m in members]
+    if len(readers) == 1:
+        return readers[0]
+    if any(map(callable, readers)):
+        raise FileError("the archive holds several logs; unpack it, and give the folder")
+    return [table for reader in readers if not callable(reader) for table in reader]
+
+
+def _unquoted(source: Source, folder: Path) -> list[Member]:
+    """A spreadsheet that failed to split a CSV file saves each of its lines as one quoted cell."""
+    rows = (row for block in source.blocks() for _, row in split_rows(block.splitlines(), ","))
+    with (folder / source.path.name).open("w", encoding="utf-8") as file:
+        file.writelines(",".join(row) + "\n" for row in rows)
+    return [Member(folder / source.path.name)]
 
 
 def _is_prose(lines: list[bytes]) -> bool:
@@ -126,62 +163,3 @@ def _points(source: Source, name: str, summary: ReadSummary) -> Iterator[Message
             if not is_comment(line.strip()):
                 summary.rows += 1
                 yield Message(name, line, math.nan)
-
-
-def _tables(parts: Iterable[Part], settings: Settings, summary: ReadSummary) -> list[Rows]:
-    def table(part: Part) -> Table:
-        topic = settings.for_topic(part.name)
-        own = settings.overridden(
-            time=topic.time or part.time,
-            identity=part.identity if topic.identity is None else None,
-            exclude=(*(topic.exclude or ()), *part.exclude),
-        )
-        return Table(part.sheet, part.name, own, summary)
-
-    openers = {f"table {number}": partial(table, part) for number, part in enumerate(parts, 1)}
-    return list(_readable(openers, summary).values())
-
-
-def _members(
-    source: Source, name: str, settings: Settings, summary: ReadSummary, stack: ExitStack
-) -> Reader:
-    """A workbook's sheets or a zip archive's files, each of which is detected as a file is.
-
-    Where several hold readings, each adds its title to the names of its series.
-    """
-
-    def opened(member: archives.Member, name: str, into: ReadSummary) -> Reader:
-        file = structs.replace(settings.file, name=name, **member.settings)
-        inner = Source(member.path, stack, into)
-        return open_reader(inner, structs.replace(settings, file=file), into, stack)
-
-    members = archives.members(source, settings.file.sheet, summary, stack)
-    if len(members) > 1:  # The names depend on which of them can be read.
-        trials = {key: partial(opened, each, name, ReadSummary()) for key, each in members.items()}
-        members = {key: members[key] for key in _readable(trials, summary)}
-    several = len({member.title for member in members.values()}) > 1
-    tables: list[Rows] = []
-    for member in members.values():
-        reader = opened(member, f"{name}/{member.title}" if several else name, summary)
-        if callable(reader):
-            if len(members) > 1:
-                raise FileError("the archive holds several logs; unpack it, and give the folder")
-            return reader
-        tables += reader
-    return tables
-
-
-def _readable(
-    openers: Mapping[str, Callable[[], Opened]], summary: ReadSummary
-) -> dict[str, Opened]:
-    """Those that open. The others are noted with their faults."""
-    opened, faults = {}, []
-    for title, opener in openers.items():
-        try:
-            opened[title] = opener()
-        except FileError as error:
-            faults.append(f"{title}: {error}")
-            summary.note(f"Passed over {title}: {error}.")
-    if not opened:
-        raise FileError("; ".join(faults[:5]) or "the file has no rows of numbers")
-    return opened

@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from pathlib import Path
 
-from stream_kde.adapters.files.layout import Layout, split_rows
-from stream_kde.adapters.files.sections import dealt
-from stream_kde.adapters.files.sheets import Part, TextSheet
+from stream_kde.adapters.files.archives import Heading, Member, dealt
+from stream_kde.adapters.files.layout import split_rows
 
 _NAMES = rb'[ ",;\t]*result"?[,;\t][ "]*table\b[^\n]*'
 _HEAD = re.compile(rb'\n("?#[^\n]*|%b)' % _NAMES)
 _NOT_TAGS = ("", "result", "table", "_start", "_stop", "_time", "_value")
-
-_Header = tuple[tuple[str, ...], tuple[str, ...] | None]
 
 
 def delimiter_of(lines: Iterable[bytes]) -> str | None:
@@ -21,28 +18,28 @@ def delimiter_of(lines: Iterable[bytes]) -> str | None:
     return next((chr(line.partition(b"result")[2].lstrip(b'"')[0]) for line in headers), None)
 
 
-def parts(blocks: Iterable[bytes], delimiter: str, name: str, stack: ExitStack) -> Iterator[Part]:
-    for (names, tags), text in dealt(_rows(blocks, delimiter), stack).items():
-        sheet = TextSheet(text, Layout.plain(delimiter, names))
-        yield Part(sheet, name, time="_time", identity=tags, exclude=("table",))
+def tables(blocks: Iterable[bytes], delimiter: str, folder: Path) -> list[Member]:
+    members = dealt(_rows(blocks, delimiter), folder)
+    return [m._replace(delimiter=delimiter, time="_time", exclude=("table",)) for m in members]
 
 
-def _rows(blocks: Iterable[bytes], delimiter: str) -> Iterator[tuple[_Header, bytes]]:
-    """Runs of rows, each with its table's column names and, if those are known, its tags."""
-    header: _Header | None = None
+def _rows(blocks: Iterable[bytes], delimiter: str) -> Iterator[tuple[Heading, bytes]]:
+    heading: Heading | None = None
     annotations: dict[str, list[str]] = {}
     for block in blocks:
-        lines = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        for place, text in enumerate(_HEAD.split(b"\n" + lines)):
+        # The pieces are runs of rows and, between those, single annotations and headers.
+        pieces = _HEAD.split(b"\n" + block.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+        for place, text in enumerate(pieces):
             if place % 2 == 0:
-                if header and (rows := text.strip(b"\n")):
-                    yield header, rows + b"\n"
+                if heading and (rows := text.strip(b"\n")):
+                    yield heading, rows + b"\n"
                 continue
             cells = [cell.strip() for _, row in split_rows([text], delimiter) for cell in row]
             if cells[0].startswith("#"):
                 annotations[cells[0]] = cells
             else:
-                header, annotations = (tuple(cells), _tags(cells, annotations)), {}
+                heading = text.decode(errors="replace") + "\n", _tags(cells, annotations)
+                annotations = {}
 
 
 def _tags(names: list[str], annotations: dict[str, list[str]]) -> tuple[str, ...] | None:

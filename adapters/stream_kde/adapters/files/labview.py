@@ -9,24 +9,21 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from datetime import tzinfo
+from pathlib import Path
 
 from stream_kde.adapters.decoding.scalars import to_number
 from stream_kde.adapters.decoding.times import to_time
 from stream_kde.adapters.files.account import FileError, ReadSummary
+from stream_kde.adapters.files.archives import Heading, Member, dealt
 from stream_kde.adapters.files.clock import READ_AS_UTC
-from stream_kde.adapters.files.layout import MOST_COLUMNS, TOO_WIDE, Layout
-from stream_kde.adapters.files.sections import dealt
-from stream_kde.adapters.files.sheets import Part, TextSheet
+from stream_kde.adapters.files.layout import check_width, csv_lines
 
 SIGNATURE = b"LabVIEW Measurement"
 _TIME = "time (s)"
 # Added to seconds since 1970, finer steps would be rounded, so such files count from their start.
 _FINEST_DATED_STEP = 1e-3
 _ESCAPE = re.compile(r"\\([0-9A-F]{2})")
-
-_Header = tuple[tuple[str, ...], tuple[str, ...]]  # names and units
 
 
 class _Clock:
@@ -35,7 +32,7 @@ class _Clock:
     def __init__(self, column: int | None, start: float, step: float) -> None:
         self.column, self.start, self.step = column, start, step
         self.channels: list[int] = []
-        self.header: _Header = ((), ())
+        self.header = ""
         self.rows, self.shift = 0, math.nan
 
     def read(self, cells: list[str]) -> float:
@@ -53,7 +50,7 @@ class _Reader:
         self._clocks: list[_Clock] = []
         self._origin: float | None = None
 
-    def rows(self, blocks: Iterable[bytes]) -> Iterator[tuple[_Header, bytes]]:
+    def rows(self, blocks: Iterable[bytes]) -> Iterator[tuple[Heading, bytes]]:
         separator, special = "", False
         for block in blocks:
             text, rows = block.decode(errors="replace"), defaultdict(list)
@@ -68,7 +65,7 @@ class _Reader:
                     for clock in self._clocks:
                         if row := self._row(clock, cells):
                             rows[clock.header].append(row)
-            yield from ((header, "".join(lines).encode()) for header, lines in rows.items())
+            yield from (((header, ()), "".join(lines).encode()) for header, lines in rows.items())
 
     def _row(self, clock: _Clock, cells: list[str]) -> str:
         # A channel may end before the others, and a row then leaves out its last cells.
@@ -81,8 +78,7 @@ class _Reader:
             return ""
 
     def _tag(self, cells: list[str]) -> None:
-        if len(cells) > 2 * MOST_COLUMNS + 1:
-            raise FileError(TOO_WIDE)
+        check_width(len(cells) // 2)  # Each channel may have an X column.
         if cells[0] == "X_Value":
             self._begin_segment(cells)
         elif cells[0] in ("X_Columns", "Date", "Time", "Y_Unit_Label", "X_Dimension", "Delta_X"):
@@ -113,7 +109,7 @@ class _Reader:
         for clock in self._clocks:
             own = [_ESCAPE.sub(lambda m: chr(int(m[1], 16)), names[at]) for at in clock.channels]
             units = (self._cell("Y_Unit_Label", at) for at in clock.channels)
-            clock.header = ((_TIME, *own), ("s", *units))
+            clock.header = csv_lines([(_TIME, *own), ("s", *units)], "\t").decode()
             # If a segment repeats the start of the one before, its rows carry on from there.
             if (last := before.get(tuple(clock.channels))) and last.start == clock.start:
                 clock.rows, clock.shift = last.rows, last.shift
@@ -129,9 +125,8 @@ class _Reader:
         return start - self._origin
 
 
-def parts(
-    blocks: Iterable[bytes], name: str, stack: ExitStack, zone: tzinfo | None, summary: ReadSummary
-) -> Iterator[Part]:
-    for (names, units), text in dealt(_Reader(zone, summary).rows(blocks), stack).items():
-        sheet = TextSheet(text, Layout.plain("\t", names, units))
-        yield Part(sheet, name, time=_TIME, identity=())
+def tables(
+    blocks: Iterable[bytes], zone: tzinfo | None, summary: ReadSummary, folder: Path
+) -> list[Member]:
+    members = dealt(_Reader(zone, summary).rows(blocks), folder)
+    return [member._replace(delimiter="\t", time=_TIME) for member in members]

@@ -1,30 +1,27 @@
 """The shape of a text table: what separates its cells, and where its names and its data are."""
 
 import csv
+import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 
 from stream_kde.adapters.decoding.scalars import tidy
 from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, clock_rank
 from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.cells import Kind, kind_of, usual_kind, without_unit
-from stream_kde.adapters.files.odd_rows import Usual, has_digits, splits_a_number
-from stream_kde.adapters.files.source import first_lines
+from stream_kde.adapters.files.source import MOST_LINES_IN_A_ROW, first_lines
 
 SPACES = " "
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACES: "spaces"}
-MOST_COLUMNS = 10_000
-TOO_WIDE = f"the file has more than {MOST_COLUMNS:,} columns"
+_MOST_COLUMNS = 10_000
 FREE_TEXT = (
     "the file looks like a free-text log, which is not read; extract a time, a name and a value "
     "from each line, with `sed` or `awk` say, and pipe them into `-`"
 )
 _HEAD_LINES, _HEAD_BYTES = 1_000, 1 << 19
-_MOST_LINES_IN_A_ROW = 20
 _ROWS_OF_A_TABLE = 10
 _MOMENTS = (Kind.MOMENT, Kind.DATE, Kind.TIME_OF_DAY)
 
@@ -38,25 +35,31 @@ class Layout:
     first_line: int  # Of the data, counted from 0.
     examples: Sequence[Sequence[str]] = ()  # Some rows that have the usual number of cells.
 
-    @classmethod
-    def plain(cls, delimiter: str, names: Sequence[str], units: Sequence[str] = ()) -> "Layout":
-        """Of rows whose header has been read and taken off."""
-        if len(names) > MOST_COLUMNS:
-            raise FileError(TOO_WIDE)
-        units = units or ("",) * len(names)
-        return cls(delimiter, unique_names(names), tuple(units), tuple(names), 0)
-
-    @cached_property
-    def usual(self) -> list[Usual]:
-        """What each column's cells are like."""
-        columns = range(len(self.names))
-        return [Usual.of([row[n] for row in self.examples if n < len(row)]) for n in columns]
-
     def description(self) -> str:
         separator = DELIMITERS.get(self.delimiter, repr(self.delimiter))
         start = f"; data from line {self.first_line + 1}" if self.first_line > 1 else ""
         header = "with" if self.header else "without"
         return f"A table separated by {separator}, {header} a header{start}."
+
+
+def check_width(columns: int) -> None:
+    if columns > _MOST_COLUMNS:
+        raise FileError(f"the file has more than {_MOST_COLUMNS:,} columns")
+
+
+def csv_lines(rows: Iterable[Sequence[object]], delimiter: str = ",") -> bytes:
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def has_digits(cells: Sequence[str]) -> bool:
+    return any(map(str.isdigit, "".join(cells)))
+
+
+def splits_a_number(row: Sequence[str], delimiter: str) -> bool:
+    """Whether a row that is too wide may owe that to a decimal comma, as `12:00,21,5` does."""
+    return delimiter == "," and re.search(r"(^|,)-?\d+,\d+(,|$)", ",".join(row)) is not None
 
 
 def split_rows(lines: Sequence[bytes], delimiter: str) -> Iterator[tuple[slice, list[str]]]:
@@ -70,7 +73,7 @@ def split_rows(lines: Sequence[bytes], delimiter: str) -> Iterator[tuple[slice, 
         if '"' not in line:
             row = line.split() if delimiter == SPACES else line.split(delimiter)
         else:
-            ahead = lines[number : number + _MOST_LINES_IN_A_ROW]
+            ahead = lines[number : number + MOST_LINES_IN_A_ROW]
             texts = (_decoded(text, delimiter) + "\n" for text in ahead)
             reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True)
             try:
@@ -99,8 +102,7 @@ def find_layout(block: bytes, delimiter: str | None = None, skip: int = 0) -> La
     above = rows[:start]
     data = [row for row in rows[start:] if not row[0].startswith("#")] or rows[start:]
     width, regular = Counter(map(len, data)).most_common(1)[0]
-    if width > MOST_COLUMNS:
-        raise FileError(TOO_WIDE)
+    check_width(width)
     if delimiter == SPACES and 3 * regular < 2 * len(data):
         raise FileError(f"{FREE_TEXT}. If it is a table, name its separator with --delimiter")
     if sum(map(_is_dated_reading, above)) >= _ROWS_OF_A_TABLE:
@@ -131,8 +133,7 @@ def _head(block: bytes, skip: int) -> list[bytes]:
         raise FileError("the file is not text, Parquet or a workbook; export it as CSV")
     head, size = first_lines(block, skip + _HEAD_LINES)[skip:], 0
     cells = (re.findall(rb"[\t;|,]| +(?=[-\d])", line[: 1 << 20]) for line in head[:2])
-    if max(map(len, cells), default=0) > 3 * MOST_COLUMNS:
-        raise FileError(TOO_WIDE)
+    check_width(max(map(len, cells), default=0) // 3)
     return [
         line for n, line in enumerate(head) if (size := size + len(line)) < _HEAD_BYTES or n < 9
     ]

@@ -2,56 +2,85 @@
 
 Such a row is either whole, as when a logger leaves out empty cells or an update adds a column, or
 damaged. A whole one is read from the left. It is taken for damaged if
-- a cell looks like its neighbour's and not its own, so one was lost or added before it; or
-- few rows have its width, and it may have been cut short or run into the next.
+- a cell is unlike its own column and like the one that it would have come from, had a cell before
+  it been lost or added; or
+- few rows have its width, and it may have been cut short or have run into the next.
 """
 
 import math
-import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import groupby
 
 from stream_kde.adapters.decoding.scalars import to_number
+from stream_kde.adapters.files.account import ReadSummary
 from stream_kde.adapters.files.cells import Kind, kind_of, usual_kind
+from stream_kde.adapters.files.layout import SPACES, Layout, has_digits, split_rows, splits_a_number
 
-ROWS_OF_A_HABIT = 3  # So many rows of one width are the logger's doing, and not damage.
+_ROWS_OF_A_HABIT = 3  # So many rows of one width are the logger's doing, and not damage.
 
 
-class Usual(NamedTuple):
+class _Usual:
     """What a column's cells are like: their kind and, with a margin, their range."""
 
-    kind: Kind
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, cells: Sequence[str]) -> "Usual":
+    def __init__(self, cells: Sequence[str]) -> None:
         numbers = [x for cell in set(cells) if not math.isnan(x := to_number(cell, comma=True))]
         low, high = min(numbers, default=-math.inf), max(numbers, default=math.inf)
-        return cls(usual_kind(cells[:20]), low - (high - low), high + (high - low))
+        self._kind = usual_kind(cells[:20])
+        self._low, self._high = low - (high - low), high + (high - low)
 
     def admits(self, cell: str) -> bool:
-        if self.kind is Kind.NUMBER:
-            return self.low <= to_number(cell, comma=True) <= self.high
-        return kind_of(cell) is self.kind
+        if self._kind is Kind.NUMBER:
+            return self._low <= to_number(cell, comma=True) <= self._high
+        return kind_of(cell) is self._kind
 
 
-def is_whole(row: Sequence[str], columns: Sequence[Usual], *, habit: bool) -> bool:
-    """Whether to read a row from the left. With `habit`, many rows have its width."""
-    extra = len(row) - len(columns)
-    for place, (cell, own) in enumerate(zip(row, columns, strict=False)):
-        neighbours = 0 <= place - extra < len(columns) and columns[place - extra].admits(cell)
-        if neighbours and cell.strip() and not own.admits(cell):
-            return False
-    if extra > 0:
-        return habit or not has_digits(row[len(columns) :])
-    return habit or (len(row) > 1 and columns[len(row) - 1].admits(row[-1]))
+class RowCheck:
+    """Tells whole rows from damaged ones, by what the layout's examples are like."""
 
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._width = layout, len(layout.names)
 
-def has_digits(cells: Sequence[str]) -> bool:
-    return any(map(str.isdigit, "".join(cells)))
+    def whole_rows(
+        self, lines: list[bytes], summary: ReadSummary
+    ) -> Iterator[tuple[slice, list[str]]]:
+        """The lines of each row that is not damaged, and a cell for each column."""
+        delimiter, width = self._layout.delimiter, self._width
+        rows = [
+            (span, row)
+            for span, row in split_rows(lines, delimiter)
+            if len(row) == width or not row[0].startswith(("#", "```"))
+        ]
+        widths = Counter(len(row) for _, row in rows)
+        # Rows of one width on adjacent lines share the verdict on the first, which saves time.
+        runs = groupby(enumerate(rows), lambda each: (len(each[1][1]), each[1][0].start - each[0]))
+        for (size, _), group in runs:
+            run = [row for _, row in group]
+            if size != width and not self._is_whole(run[0][1], widths[size] >= _ROWS_OF_A_HABIT):
+                summary.rows += len(run)
+                summary.skip_rows(
+                    f"rows without {width} cells", len(run), delimiter.join(run[0][1])
+                )
+                continue
+            if extra := [cell for _, row in run for cell in row[width:] if cell.strip()]:
+                summary.skip("cells past the last column", len(extra), extra[0])
+            yield from ((span, row[:width] + [""] * (width - size)) for span, row in run)
 
+    @cached_property
+    def _columns(self) -> list[_Usual]:
+        rows = self._layout.examples
+        return [_Usual([row[n] for row in rows if n < len(row)]) for n in range(self._width)]
 
-def splits_a_number(row: Sequence[str], delimiter: str) -> bool:
-    """Whether a row that is too wide may owe that to a decimal comma, as `12:00,21,5` does."""
-    return delimiter == "," and re.search(r"(^|,)-?\d+,\d+(,|$)", ",".join(row)) is not None
+    def _is_whole(self, row: list[str], is_habit: bool) -> bool:
+        delimiter, columns, extra = self._layout.delimiter, self._columns, len(row) - self._width
+        for place, (cell, own) in enumerate(zip(row, columns, strict=False)):
+            shifted = 0 <= place - extra < len(columns) and columns[place - extra].admits(cell)
+            if shifted and cell.strip() and not own.admits(cell):
+                return False
+        if extra > 0:
+            is_a_remark = not has_digits(row[-extra:])
+            return is_a_remark or (is_habit and not splits_a_number(row, delimiter))
+        if delimiter == SPACES:
+            return False  # An empty cell leaves no trace there, so it could have been anywhere.
+        return is_habit or (len(row) > 1 and columns[len(row) - 1].admits(row[-1]))

@@ -11,8 +11,8 @@ from pyarrow import parquet
 
 from stream_kde.adapters.files.account import FileError, ReadSummary, listed, progress
 from stream_kde.adapters.files.cells import Cells
-from stream_kde.adapters.files.layout import MOST_COLUMNS, TOO_WIDE, unique_names
-from stream_kde.adapters.files.sheets import Block, csv_lines, whole
+from stream_kde.adapters.files.layout import check_width, csv_lines, unique_names
+from stream_kde.adapters.files.sheets import Block, whole
 from stream_kde.adapters.files.source import Source
 
 _MOST_ROWS, _CELLS_A_PIECE = 1 << 16, 1 << 21
@@ -30,8 +30,8 @@ class ArrowSheet:
         self.names, self.units = unique_names(paths), ("",) * len(paths)
         self._paths = dict(zip(self.names, paths, strict=True))
 
-    def pieces(self, wanted: Sequence[str]) -> Iterator[Any]:
-        yield from self._table.to_batches(_MOST_ROWS)
+    def pieces(self, wanted: Sequence[str], scale: int = 1) -> Iterator[Any]:
+        yield from self._table.to_batches(scale * _MOST_ROWS)
 
     def parse(self, piece: Any, wanted: Sequence[str], summary: ReadSummary) -> Block:
         table = _flat(pa.Table.from_batches([piece]))
@@ -52,9 +52,8 @@ class ParquetSheet(ArrowSheet):
 
     def __init__(self, source: Source, summary: ReadSummary) -> None:
         with _explained():
-            metadata = parquet.read_metadata(source.file)
-            if metadata.num_columns > MOST_COLUMNS:
-                raise FileError(TOO_WIDE)
+            metadata = parquet.read_metadata(source.path)
+            check_width(metadata.num_columns)
             sizes: Counter[str] = Counter()  # For each column of text, its bytes a row.
             for group in map(metadata.row_group, range(min(metadata.num_row_groups, 10))):
                 for chunk in map(group.column, range(group.num_columns)):
@@ -66,7 +65,7 @@ class ParquetSheet(ArrowSheet):
             paths = [path for path in dict.fromkeys(paths) if sizes[path] <= _LONGEST_TEXT]
             # As a dictionary, a text that comes in every row is held once.
             self._file = parquet.ParquetFile(
-                source.file,
+                source.path,
                 metadata=metadata,
                 read_dictionary=[path for path in paths if path in sizes],
                 pre_buffer=False,
@@ -77,8 +76,8 @@ class ParquetSheet(ArrowSheet):
             summary.note(f"Lists and long texts are not read: {listed(left_out)}.")
         super().__init__(None, paths)
 
-    def pieces(self, wanted: Sequence[str]) -> Iterator[Any]:
-        rows, done = min(_MOST_ROWS, _CELLS_A_PIECE // max(len(wanted), 1)), 0
+    def pieces(self, wanted: Sequence[str], scale: int = 1) -> Iterator[Any]:
+        rows, done = min(scale * _MOST_ROWS, _CELLS_A_PIECE // max(len(wanted), 1)), 0
         with _explained():
             for batch in self._file.iter_batches(rows, columns=[self._paths[n] for n in wanted]):
                 done += len(batch)

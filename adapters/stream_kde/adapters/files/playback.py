@@ -1,7 +1,8 @@
 """A recording played out on its own clock: as readings or as messages."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import cache
 from typing import Generic, Self, TypeVar
 
 import msgspec
@@ -14,73 +15,62 @@ from stream_kde.adapters.files.spooled import Stored
 from stream_kde.adapters.readings import Message, Reading
 from stream_kde.adapters.settings import Settings
 
-_ITEMS_BETWEEN_YIELDS = 256
-
-
 Item = TypeVar("Item", Reading, Message)
+
+_ITEMS_BETWEEN_YIELDS = 256
 
 
 class Playback(Generic[Item]):
     """An async iterator over a recording. Its type tells `watch` to report on recorded time."""
 
-    def __init__(self, items: AsyncGenerator[Item], speed: float | None) -> None:
-        self._items: AsyncGenerator[Item] = items
-        self.speed = speed
+    def __init__(self, items: Generator[Item], speed: float | None) -> None:
+        self._items: Generator[Item] = items
+        self.speed, self._metronome, self._count = speed, Metronome(speed), 0
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Item:
-        return await anext(self._items)
+        if (item := next(self._items, None)) is None:
+            raise StopAsyncIteration
+        wait = self._metronome.wait_for(item.received if isinstance(item, Message) else item.time)
+        # Even at full speed, other tasks get their turn now and then.
+        if wait or self._count % _ITEMS_BETWEEN_YIELDS == 0:
+            await asyncio.sleep(wait)
+        self._count += 1
+        return item
 
     async def aclose(self) -> None:
-        await self._items.aclose()
+        self._items.close()
 
 
 def readings(
     path: FilePath, *, speed: float | None = None, settings: Settings | None = None
 ) -> Playback[Reading]:
     """A file's readings in order of time, with the series' names and times that `replay` uses."""
-    return Playback(_readings(path, speed, settings), speed)
+    return Playback(_from_file(path, settings, _readings), speed)
 
 
 def messages(
     path: FilePath, *, speed: float | None = None, settings: Settings | None = None
 ) -> Playback[Message]:
     """A log's messages as they came, or a `{"ts": ..., "value": ...}` for each reading."""
-    return Playback(_messages(path, speed, settings), speed)
+    return Playback(_from_file(path, settings, _messages), speed)
 
 
-async def _readings(
-    path: FilePath, speed: float | None, settings: Settings | None
-) -> AsyncGenerator[Reading]:
-    metronome = Metronome(speed)
+def paced_messages(recording: Recording | Stored, speed: float | None) -> Playback[Message]:
+    """`messages` of a recording that is already open."""
+    return Playback(_messages(recording), speed)
+
+
+def _from_file(
+    path: FilePath, settings: Settings | None, items_of: Callable[[Recording], Iterable[Item]]
+) -> Generator[Item]:
     with open_recording(path, settings) as recording:
-        for item, reading in enumerate(_rows(recording)):
-            await _turn(metronome.wait_for(reading.time), item)
-            yield reading
+        yield from items_of(recording)
 
 
-async def _messages(
-    path: FilePath, speed: float | None, settings: Settings | None
-) -> AsyncGenerator[Message]:
-    with open_recording(path, settings) as recording:
-        async for message in paced_messages(recording, speed):
-            yield message
-
-
-async def paced_messages(
-    recording: Recording | Stored, speed: float | None
-) -> AsyncIterator[Message]:
-    metronome = Metronome(speed)
-    source = recording.events() if recording.is_log else _as_messages(_rows(recording))
-    for item, event in enumerate(source):
-        if isinstance(event, Message):
-            await _turn(metronome.wait_for(event.received), item)
-            yield event
-
-
-def _rows(recording: Recording | Stored) -> Iterator[Reading]:
+def _readings(recording: Recording | Stored) -> Iterator[Reading]:
     for batch in filter(None, recording.batches(interleaved=True)):
         rows = [
             Reading(column.series, tuple(value) if type(value) is list else value, moment)
@@ -92,22 +82,14 @@ def _rows(recording: Recording | Stored) -> Iterator[Reading]:
         yield from map(rows.__getitem__, np.argsort(latest, kind="stable").tolist())
 
 
-def _as_messages(rows: Iterator[Reading]) -> Iterator[Message]:
-    shift, topics = None, {}
-    for row in rows:
+def _messages(recording: Recording | Stored) -> Generator[Message]:
+    if recording.is_log:
+        yield from (event for event in recording.events() if isinstance(event, Message))
+        return
+    shift, topic_of = None, cache(lambda series: series.replace("/.", "/").replace("/@", "/"))
+    for row in _readings(recording):
         if shift is None:
             # A consumer would take a time near 1970 for a clock that was never set.
-            shift = (
-                0.0 if row.time >= EARLIEST_SET_CLOCK else EARLIEST_SET_CLOCK + 86_400 - row.time
-            )
-        if row.series not in topics:
-            topics[row.series] = row.series.replace("/.", "/").replace("/@", "/")
-        moment = row.time + shift
-        payload = msgspec.json.encode({"ts": moment, "value": row.value})
-        yield Message(topics[row.series], payload, moment)
-
-
-async def _turn(wait: float, item: int) -> None:
-    """Wait for an item's turn. Even at full speed, other tasks get theirs now and then."""
-    if wait or item % _ITEMS_BETWEEN_YIELDS == 0:
-        await asyncio.sleep(wait)
+            shift = EARLIEST_SET_CLOCK + 86_400 - row.time if row.time < EARLIEST_SET_CLOCK else 0.0
+        payload = msgspec.json.encode({"ts": row.time + shift, "value": row.value})
+        yield Message(topic_of(row.series), payload, row.time + shift)

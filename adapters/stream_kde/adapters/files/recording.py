@@ -1,10 +1,14 @@
 """Open any file of readings, and read it in batches."""
 
 import math
+import shutil
+import sys
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
-from os import PathLike
+from os import PathLike, fspath
+from pathlib import Path
 
 import numpy as np
 
@@ -16,9 +20,9 @@ from stream_kde.adapters.files.documents import JsonLines
 from stream_kde.adapters.files.formats import Reader, open_reader
 from stream_kde.adapters.files.log import Gap
 from stream_kde.adapters.files.row_order import in_order
-from stream_kde.adapters.files.sheets import RowSheet, TextSheet
 from stream_kde.adapters.files.source import Source
-from stream_kde.adapters.files.spool import Place, Spool
+from stream_kde.adapters.files.spool import Spool
+from stream_kde.adapters.files.spooled import Stored
 from stream_kde.adapters.files.table import Row, Table
 from stream_kde.adapters.files.trends import joined_up, watched
 from stream_kde.adapters.pipeline.value_screen import named_codes, unusable
@@ -32,25 +36,19 @@ class Recording:
     """An open file, read once. `settings` has the `[file]` section laid over each topic's."""
 
     def __init__(self, reader: Reader, size: int, settings: Settings, summary: ReadSummary) -> None:
-        self._reader, self.size, self.settings, self.summary = reader, size, settings, summary
+        self._reader, self._size, self.settings, self.summary = reader, size, settings, summary
         self._codes = cache(lambda series: named_codes(series, settings.for_series(series)))
-
-    @property
-    def is_log(self) -> bool:
+        self._parts = parts = [] if callable(reader) else reader
+        self.is_log = callable(reader)
         """Whether it holds MQTT messages with the times of their arrival."""
-        return callable(self._reader)
-
-    @property
-    def table(self) -> Table | None:
+        self.table = parts[0] if len(parts) == 1 and isinstance(parts[0], Table) else None
         """The file's table, if it is one table and no more."""
-        only = None if callable(self._reader) or self._reader[1:] else self._reader[0]
-        return only if isinstance(only, Table) else None
-
-    @property
-    def lines(self) -> JsonLines | MessageLines | None:
+        self.lines = next((p for p in parts[:1] if isinstance(p, JsonLines | MessageLines)), None)
         """The file's reader, if each of its lines is a message with no time of arrival."""
-        first = None if callable(self._reader) else self._reader[0]
-        return None if isinstance(first, Table) else first
+
+    def events(self) -> Iterator[Message | Gap]:
+        """A log's messages, and the times at which its recorder was cut off."""
+        return self._reader() if callable(self._reader) else iter(())
 
     def rows(self) -> Iterator[Row]:
         """The rows of `table`, with their text."""
@@ -60,34 +58,44 @@ class Recording:
                     row.readings[place] = series, math.nan
             yield row
 
-    def events(self) -> Iterator[Message | Gap]:
-        """A log's messages, and the times at which its recorder was cut off."""
-        return self._reader() if callable(self._reader) else iter(())
-
     def batches(self, *, interleaved: bool = False) -> Iterator[Batch]:
         """Each series' readings, oldest first, though a clock may step back now and then.
 
         With `interleaved`, a file that lists one series after another is merged by time.
         """
         if self.is_log:
-            yield from self._as_they_come()
+            messages = (event for event in self.events() if isinstance(event, Message))
+            batches = decoded(messages, self.settings, self.summary, is_log=True)
+            yield from map(self._screened, batches)
             return
         with Spool() as spool:
-            yield from map(spool.get, self.spooled(spool, interleaved=interleaved))
+            yield from map(spool.get, self.stored(spool, interleaved=interleaved).places)
 
-    def spooled(self, spool: Spool, *, interleaved: bool) -> list[Place]:
-        """Put what `batches` gives in a spool."""
-        file, tables = self.settings.file, () if callable(self._reader) else self._reader
-        batches = self._as_they_come() if file.join else watched(self._as_they_come(), self.summary)
-        merge = interleaved and (len(tables) > 1 or any(table.labelled for table in tables))
-        places = in_order(filter(None, batches), spool, file.sort, self.summary.note, merge=merge)
-        return list(map(spool.put, joined_up(map(spool.get, places)))) if file.join else places
+    def stored(self, spool: Spool, paths: Sequence[str] = (), *, interleaved: bool) -> Stored:
+        """Read it to its end, into a spool. `paths` are those that it was opened from."""
+        stored = Stored([*paths], self.settings, self.summary, self._size, self.is_log, spool)
+        if self.is_log:
+            return stored.with_events(self.events())
+        file, parts = self.settings.file, self._parts
+        batches = (self._screened(batch) for part in parts for batch in part.batches())
+        stored = stored.with_batches(batches if file.join else watched(batches, self.summary))
+        merge = interleaved and (len(parts) > 1 or parts[0].labelled)
+        stored = in_order(stored, file.sort, merge=merge)
+        return (
+            stored.with_batches(joined_up(map(spool.get, stored.places))) if file.join else stored
+        )
 
-    def _as_they_come(self) -> Iterator[Batch]:
-        if callable(tables := self._reader):
-            messages = (event for event in tables() if isinstance(event, Message))
-            return map(self._screened, decoded(messages, self.settings, self.summary, is_log=True))
-        return (self._screened(batch) for table in tables for batch in table.batches())
+    def over(self, paths: Sequence[str]) -> "Recording":
+        """Other files, read as one with all that was detected in this one, which is still unread.
+
+        Opening or reading them raises `FileError` unless they are text tables with its header.
+        """
+        if self.table is None:
+            raise FileError("the files cannot be read as one")
+        summary = ReadSummary()
+        summary.add(self.summary)
+        table = self.table.over(files := [*map(Path, paths)], summary)
+        return Recording([table], sum(f.stat().st_size for f in files), self.settings, summary)
 
     def _screened(self, batch: Batch) -> Batch:
         """With the fault codes that the settings name as gaps."""
@@ -100,47 +108,21 @@ class Recording:
 
 @contextmanager
 def open_recording(
-    path: FilePath, settings: Settings | None = None, *, others: Sequence[str] = ()
+    path: FilePath, settings: Settings | None = None, *, siblings: Sequence[str] = ()
 ) -> Iterator[Recording]:
     """Open a file, or standard input if `path` is "-". Raises `FileError` naming the cause.
 
-    `others` are the same logger's files of other days, which may settle the order of its dates.
+    `siblings` are the same logger's files of other days, which may settle the order of its dates.
     """
-    settings, summary = _laid_over(settings or Settings()), ReadSummary()
-    with ExitStack() as stack:
-        source = Source(path, stack, summary, others)
-        yield Recording(
-            open_reader(source, settings, summary, stack), source.size, settings, summary
-        )
-
-
-@contextmanager
-def open_like(model: Recording, paths: Sequence[str]) -> Iterator[Recording]:
-    """Open files as one, with all that was detected in `model`, which has not been read.
-
-    Raises `FileError` unless they are text tables with its header.
-    """
-    table, summary = model.table, ReadSummary()
-    summary.add(model.summary)
-    with ExitStack() as stack:
-        sheet = None
-        if (
-            table
-            and isinstance(table.sheet, TextSheet)
-            and not (paths[1:] and table.counts_from_file)
-        ):
-            sources = [Source(path, stack, summary) for path in paths]
-            sheet = table.sheet.over(*sources)
-        if not (table and sheet):
-            raise FileError("the files are not of one layout")
-        size = sum(source.size for source in sources)
-        yield Recording([table.over(sheet, table.name, summary)], size, model.settings, summary)
-
-
-def recording_of(sheet: RowSheet, name: str, settings: Settings) -> Recording:
-    """A table that is in no file."""
-    settings, summary = _laid_over(settings), ReadSummary()
-    return Recording([Table(sheet, name, settings, summary)], 0, settings, summary)
+    settings, summary = laid_over(settings or Settings()), ReadSummary()
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            source = Source(_on_disk(fspath(path), Path(folder)), summary)
+            source.siblings = [*map(Path, siblings)]
+            reader = open_reader(source, settings, summary, Path(folder))
+        except OSError as error:
+            raise FileError(f"cannot read {path}: {error.strerror}") from None
+        yield Recording(reader, source.size, settings, summary)
 
 
 def read_batches(path: FilePath, settings: Settings | None = None) -> Iterator[Batch]:
@@ -149,7 +131,7 @@ def read_batches(path: FilePath, settings: Settings | None = None) -> Iterator[B
         yield from recording.batches()
 
 
-def _laid_over(settings: Settings) -> Settings:
+def laid_over(settings: Settings) -> Settings:
     """Copy what `[file]` says into the settings of every topic, so that messages obey it too."""
     file = settings.file
     codes = (
@@ -160,6 +142,7 @@ def _laid_over(settings: Settings) -> Settings:
     if any(len(set(group)) < 2 for group in joint):
         raise FileError("--joint takes two or more columns with commas between, such as u,v")
     try:
+        "".encode(file.encoding or "utf-8")
         return settings.overridden(
             include=(*file.value, *(name for group in joint for name in group)) or None,
             identity=tuple(filter(None, file.by)) if file.by else None,
@@ -169,5 +152,20 @@ def _laid_over(settings: Settings) -> Settings:
             missing=tuple(code for code in codes if code == code) or None,
             decimal_comma=file.decimal == "," or None,
         )
+    except LookupError:
+        raise FileError(f"--encoding {file.encoding!r} is unknown; try cp1252 or utf-16") from None
     except ValueError as error:
         raise SettingsError(str(error)) from None
+
+
+def _on_disk(path: str, folder: Path) -> Path:
+    """A pipe can be read only once, so it is copied into `folder`."""
+    if path != "-" and Path(path).is_file():
+        return Path(path)
+    copy = folder / ("stdin" if path == "-" else Path(path).name)
+    with (
+        sys.stdin.buffer if path == "-" else Path(path).open("rb") as pipe,
+        copy.open("wb") as file,
+    ):
+        shutil.copyfileobj(pipe, file)
+    return copy

@@ -4,7 +4,6 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 import numpy as np
 from msgspec import structs
 
-from stream_kde.adapters.files.account import FileError, ReadSummary
+from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.batches import Batch, split_at
 from stream_kde.adapters.files.cores import on_cores
 from stream_kde.adapters.files.folders import Folders
@@ -26,6 +25,7 @@ from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.pipeline.troubles import Troubles
 from stream_kde.adapters.readings import Message
+from stream_kde.adapters.runtime.compiling import compiling_explained
 from stream_kde.adapters.settings import Settings
 from stream_kde.arrays import Floats
 
@@ -36,7 +36,6 @@ Answer = TypeVar("Answer")
 # Feeds a recording into the new pipeline that it is given, and answers for each series.
 Job = Callable[[Pipeline, Stored], dict[str, Answer]]
 
-_Step = Batch | Message | Gap
 _PACING_SECONDS = 0.05
 
 
@@ -56,10 +55,11 @@ def replay(path: str | PathLike[str], settings: Settings | None = None) -> list[
         return {report.series: report for report in last_reports(pipeline, recording)}
 
     with Spool() as spool:
-        read = Folders(settings or Settings(), spool).read(list(files_in([fspath(path)])))
-        for file, why in read.left_out.items():
+        files = list(files_in([fspath(path)]))
+        recordings, left_out = Folders(settings or Settings(), spool).read(files)
+        for file, why in left_out:
             raise FileError(why if file == str(Path(path)) else f"{file}: {why}")
-        found = answers(read.recordings, job, in_turn=True)
+        found = answers(recordings, job, in_turn=True)
     found.troubles.raise_if_failed()
     return [renamed(report, name) for name, report in found.by_series.items()]
 
@@ -76,33 +76,27 @@ def answers(
     Where two recordings name a device alike, its series' names start with their paths.
     """
 
-    def work(share: Stored) -> Answers[Answer]:
-        found = job(pipeline := new_pipeline(share.settings), share)
+    def work(task: Stored) -> Answers[Answer]:
+        found = job(pipeline := new_pipeline(task.settings), task)
         return Answers(found, pipeline.skipped, pipeline.tally.troubles)
 
-    shares = [[each] if in_turn or recordings[1:] else each.shares() for each in recordings]
-    tasks = [share for own in shares for share in own]
-    results = iter([work(task) for task in tasks] if in_turn else on_cores(work, tasks))
-    whole, by_path = Answers[Answer]({}, Counter(), Troubles()), {}
-    for recording, own in zip(recordings, shares, strict=True):
-        found: dict[str, Answer] = {}
-        for part in islice(results, len(own)):
-            found |= part.by_series
-            whole.skipped.update(part.skipped)
-            whole.troubles.failures |= part.troubles.failures
-        in_file_order = {name: found[name] for name in recording.readings if name in found}
-        by_path[recording.paths[0]] = in_file_order | found if own[1:] else found
-    homes = Counter(source for found in by_path.values() for source in set(map(source_of, found)))
-    for path, found in by_path.items():
-        for name, answer in found.items():
+    tasks = recordings[0].shares() if len(recordings) == 1 and not in_turn else recordings
+    results = [*map(work, tasks)] if in_turn else on_cores(work, tasks)
+    homes = Counter(source for part in results for source in set(map(source_of, part.by_series)))
+    found, skipped, troubles = dict[str, Answer](), Counter[str](), Troubles()
+    for task, part in zip(tasks, results, strict=True):
+        for name, answer in part.by_series.items():
             clashes = homes[source_of(name)] > 1
-            whole.by_series[f"{source_name(path)}: {name}" if clashes else name] = answer
-    return whole
+            found[f"{source_name(task.paths[0])}: {name}" if clashes else name] = answer
+        skipped.update(part.skipped)
+        troubles.failures |= part.troubles.failures
+    if len(tasks) > len(recordings):  # The series go back into the order of their file.
+        found = {name: found[name] for name in recordings[0].readings if name in found} | found
+    return Answers(found, skipped, troubles)
 
 
 def renamed(report: Report, name: str) -> Report:
-    if name == report.series:
-        return report
+    """The report under another name. It keeps its estimate, which is no field of the struct."""
     copy = structs.replace(report, series=name)
     vars(copy).update(vars(report))
     return copy
@@ -125,60 +119,50 @@ def feed_into(
     running: Callable[[list[Report]], None] = lambda _: None,
 ) -> None:
     """`running` gets the reports that changed in each `every` seconds of recorded time."""
-    metronome, period = Metronome(speed), None
+    metronome, period, summary = Metronome(speed), None, recording.summary
     pace = speed * _PACING_SECONDS if speed and speed < math.inf else None
-    from stream_kde.adapters.runtime.compiling import compiling_explained
-
+    grains, units = [grain for grain in (every, pace) if grain], pipeline.decoder.memory.units
+    steps = (
+        recording.events()
+        if recording.is_log
+        else _cut(recording.batches(), grains, pipeline.foreseen)
+    )
     with compiling_explained():
-        units, read = pipeline.decoder.memory.units, recording.summary.units
-        grains = [grain for grain in (every, pace) if grain]
-        steps: Iterator[tuple[float, _Step]] = ((time_of(e), e) for e in recording.events())
-        if not recording.is_log:
-            batches = recording.batches(interleaved=pace is not None)
-            steps = _parts(batches, grains, pipeline.foreseen)
-        for moment, step in steps:
-            if every and period != (period := math.floor(moment / every)):
-                units.update((name, read[name]) for name in pipeline.changed if name in read)
-                running([pipeline.report(name) for name in sorted(pipeline.changed)])
-                pipeline.changed.clear()
-            if wait := metronome.wait_for(moment):
-                time.sleep(wait)
-            _feed(pipeline, step)
-    _pass_on(recording.summary, pipeline)
-
-
-def _pass_on(summary: ReadSummary, pipeline: Pipeline) -> None:
-    """Put in the series' reports what the reader knows of them."""
-    pipeline.decoder.memory.units.update(summary.units)
+        for step in steps:
+            if grains:
+                now = min(c.times[0] for c in step) if isinstance(step, list) else time_of(step)
+                if every and period != (period := math.floor(now / every)):
+                    units.update(summary.units)
+                    running([pipeline.report(name) for name in sorted(pipeline.changed)])
+                    pipeline.changed.clear()
+                if wait := metronome.wait_for(now):
+                    time.sleep(wait)
+            if isinstance(step, Message):
+                pipeline.take(step)
+            elif isinstance(step, Gap):
+                pipeline.gap(step.time)
+            else:
+                pipeline.extend_together(step)
+    # What the reader knows of the series goes into their reports.
+    units.update(summary.units)
     for (series, reason), number in summary.cells.items():
         pipeline.add_skipped(series, reason, number)
     for series in pipeline.series if summary.bad_rows else ():
         pipeline.add_skipped(series, "bad_row", summary.bad_rows)
 
 
-def _parts(
-    batches: Iterator[Batch], grains: list[float], foreseen: dict[str, Floats]
-) -> Iterator[tuple[float, _Step]]:
-    """Batches cut at every multiple of each grain, and the first time in each part.
+def _cut(
+    batches: Iterator[Batch], grains: list[float], whole: dict[str, Floats]
+) -> Iterator[Batch]:
+    """Batches cut at every multiple of each grain of time.
 
-    Meanwhile `foreseen` holds the whole batch, so that fault codes are judged as if it were uncut.
+    Meanwhile `whole` holds the uncut values, so that cutting cannot change what is a fault code.
     """
     for batch in filter(None, batches):
-        foreseen.update((column.series, column.values) for column in batch)
+        whole.update((column.series, column.values) for column in batch)
         parts = [batch]
         if grains:
             times = np.concatenate([column.times for column in batch])
-            edges = np.unique([np.floor(times / grain) * grain for grain in grains])
-            parts = split_at(batch, edges)
-        for part in filter(None, parts):
-            yield min(float(column.times[0]) for column in part), part
-        foreseen.clear()
-
-
-def _feed(pipeline: Pipeline, step: _Step) -> None:
-    if isinstance(step, Message):
-        pipeline.take(step)
-    elif isinstance(step, Gap):
-        pipeline.gap(step.time)
-    else:
-        pipeline.extend_together(step)
+            parts = split_at(batch, np.unique([times // grain * grain for grain in grains]))
+        yield from filter(None, parts)
+        whole.clear()

@@ -18,6 +18,7 @@ _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAY_AND_MONTH = rf"\d\d?[-/]\d\d?|\d\d?\.\d\d?\.|{_MONTH} +\d\d?|\d\d?[- ]{_MONTH}"
 NO_YEAR = rf"^ *({_DAY_AND_MONTH}),? +(\d\d?:\S*[ A-Za-z]*)$"  # `07/14 01:00`, `Jul 14 01:00`
 NO_HOUR = r"^(\d\d?:\d\d[.,]\d+)$"  # `59:58.5`, which is all that a spreadsheet's CSV may keep
+SHORT_DATE = r"^([0-3]\d)([0-3]\d)([0-3]\d)\b"  # `240131` or `310124`
 _LEAP_DAY = re.compile(r"\b(29\W+(0?2|feb)|(0?2|feb\w*)\W+29)\b", re.I)
 _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _UNTIL = rf"({_TIME})-({_TIME})$"
@@ -29,7 +30,8 @@ _RULES = (
     (r"([-/]\d\d|/\d{4})[-:](\d\d)[.:](\d\d)[.:](\d\d)", r"\1 \2:\3:\4"),  # `2024-01-31-12.00.00`
     (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일] ?", r"\1-\2-\3 "),
     (r"^(\d{8}):(\d{4})$", r"\1T\2"),
-    (r"(^| )(\d\d?)h(\d\d)$", r"\1\2:\3"),  # `12h30`
+    (r"(\d)[時时시] ?(\d\d?)[分분] ?(\d\d?)[秒초]", r"\1:\2:\3"),
+    (r"(^|\D)(\d\d?)[h時时시] ?(\d\d)[分분]?$", r"\1\2:\3"),  # `12h30`
     (rf"({_TIME}) ?([ap])\.?(?: ?m\.)?$", r"\1 \2m"),  # `1:30 p`, `1:30 p. m.`
     (r"^(\d{1,3})(?: ?d(?:ays?)?,? |\.)(\d\d?:\d\d:\d\d)", r"\1 days \2"),  # elapsed: `1.02:00:00`
     (NO_HOUR, r"0:\1"),
@@ -39,13 +41,8 @@ _ZONES = (
     *("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles"),
     *("America/Halifax", "America/Anchorage", "Pacific/Honolulu", "Europe/London", "Europe/Lisbon"),
     *("Europe/Paris", "Europe/Helsinki", "Europe/Moscow", "Africa/Johannesburg", "Asia/Tokyo"),
-    *(
-        "Asia/Seoul",
-        "Australia/Sydney",
-        "Australia/Adelaide",
-        "Australia/Perth",
-        "Pacific/Auckland",
-    ),
+    *("Asia/Seoul", "Australia/Sydney", "Australia/Adelaide", "Australia/Perth"),
+    "Pacific/Auckland",
 )
 _ABBREVIATION = re.compile(r":[\d.,]+ ?(?:[AP]M )?([A-Z]{3,4})(?: \d{4})?$")
 

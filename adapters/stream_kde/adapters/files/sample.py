@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from stream_kde.adapters.decoding.scalars import tidy
-from stream_kde.adapters.files.account import FileError, listed
+from stream_kde.adapters.files.account import FileError, ReadSummary, listed
 from stream_kde.adapters.files.cells import Kind, usual_kind
 from stream_kde.adapters.files.numbers import Numbers, bare, find_decimal, find_unit
 from stream_kde.adapters.files.sheets import Block, Sheet
+from stream_kde.adapters.settings import TopicSettings
+from stream_kde.adapters.settings.files import FileSettings
 from stream_kde.arrays import Floats
 
 _ROWS_LOOKED_AT, _CELLS_LOOKED_AT = 10_000, 300
@@ -91,6 +93,15 @@ class Sample:
         unit, cells = find_unit(self.varied[name]), self.varied[name]
         numbers_first = sorted(cells, key=lambda cell: not any(map(str.isdigit, cell[:3])))
         return usual_kind(bare(cell, unit) for cell in numbers_first)
+
+
+def take_sample(sheet: Sheet, settings: FileSettings, topic: TopicSettings) -> Sample:
+    """The first of a sheet's pieces that has any rows."""
+    for piece in sheet.pieces(sheet.names):
+        block = sheet.parse(piece, sheet.names, ReadSummary())
+        if block and len(block[sheet.names[0]]):
+            return Sample(sheet, block, settings.decimal or ("," if topic.decimal_comma else None))
+    raise FileError("the file has no rows of numbers")
 
 
 def _texts(cells: pa.Array) -> list[str]:

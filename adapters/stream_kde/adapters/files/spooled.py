@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import msgspec
+import numpy as np
 
 from stream_kde.adapters.files.account import ReadSummary, progress
 from stream_kde.adapters.files.batches import Batch, gathered
@@ -17,9 +18,6 @@ from stream_kde.adapters.names import source_of
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings
 
-if TYPE_CHECKING:
-    from stream_kde.adapters.files.recording import Recording
-
 _EVENTS_AT_ONCE = 10_000
 _SHARES = 4  # The same on every machine, so that results cannot depend on its cores.
 _FEWEST_SHARED = 8  # series
@@ -28,20 +26,42 @@ _decode_events = msgspec.msgpack.Decoder(list[Message | Gap]).decode
 
 @dataclass
 class Stored:
-    """What one or more files held. It gives what their `Recording` did, as often as it is asked."""
+    """What one or more files held: a log's events, or else batches of readings."""
 
     paths: list[str]
     settings: Settings
     summary: ReadSummary
-    size: int  # in bytes
+    size: int  # of the files, in bytes
     is_log: bool
     spool: Spool
     places: list[Place] = field(default_factory=list)
-    readings: Counter[str] = field(default_factory=Counter)  # by series; unknown for a log
     first: float = math.inf
     last: float = -math.inf
-    steps_back: bool = False  # Looked for only where several files were read as one.
+    # Unknown for a log: each series' readings, and how often their times go forward and back.
+    readings: Counter[str] = field(default_factory=Counter)
+    steps_forward: int = 0
+    steps_back: int = 0
     is_share: bool = False
+
+    def with_events(self, events: Iterator[Message | Gap]) -> Self:
+        while some := list(islice(events, _EVENTS_AT_ONCE)):
+            self.places.append(self.spool.put(msgspec.msgpack.encode(some)))
+            self.first, self.last = min(self.first, time_of(some[0])), time_of(some[-1])
+        return self
+
+    def with_batches(self, batches: Iterable[Batch]) -> "Stored":
+        """The same recording, with these batches in place of its own."""
+        new = Stored(self.paths, self.settings, self.summary, self.size, False, self.spool)
+        latest: dict[str, float] = {}
+        for batch in filter(None, batches):
+            new.places.append(self.spool.put(batch))
+            for series, _, times in batch:
+                before, latest[series] = latest.get(series, times[0]), float(times[-1])
+                new.steps_forward += np.count_nonzero(times[1:] > times[:-1]) + (times[0] > before)
+                new.steps_back += np.count_nonzero(times[1:] < times[:-1]) + (times[0] < before)
+                new.readings[series] += len(times)
+                new.first, new.last = min(new.first, float(times[0])), max(new.last, latest[series])
+        return new
 
     def events(self) -> Iterator[Message | Gap]:
         for packed in self._items() if self.is_log else ():
@@ -61,16 +81,17 @@ class Stored:
 
     def shares(self) -> list[Self]:
         """Parts that can be estimated apart, since each has whole devices."""
-        sources = list(dict.fromkeys(map(source_of, self.readings)))
+        sources = {
+            source: n for n, source in enumerate(dict.fromkeys(map(source_of, self.readings)))
+        }
         if (
-            not sources[1:]
+            len(sources) < 2
             or not _FEWEST_SHARED <= len(self.readings) <= self.settings.limits.series
         ):
             return [self]
-        turn = {source: number % _SHARES for number, source in enumerate(sources)}
-        parts = [Counter[str]() for _ in sources[:_SHARES]]
+        parts = [Counter[str]() for _ in range(min(len(sources), _SHARES))]
         for series, count in self.readings.items():
-            parts[turn[source_of(series)]][series] = count
+            parts[sources[source_of(series)] % _SHARES][series] = count
         each = self.size / self.readings.total()
         return [
             replace(self, readings=own, size=round(each * own.total()), is_share=True)
@@ -81,26 +102,3 @@ class Stored:
         for number, place in enumerate(self.places):
             progress(number / len(self.places))
             yield self.spool.get(place)
-
-
-def store(paths: Sequence[str], recording: "Recording", spool: Spool, interleaved: bool) -> Stored:
-    """Read a recording to its end."""
-    settings, summary = recording.settings, recording.summary
-    kept = Stored([*paths], settings, summary, recording.size, recording.is_log, spool)
-    events = recording.events()
-    while some := list(islice(events, _EVENTS_AT_ONCE)):
-        kept.places.append(spool.put(msgspec.msgpack.encode(some)))
-        kept.first, kept.last = min(kept.first, time_of(some[0])), max(kept.last, time_of(some[-1]))
-    if kept.is_log:
-        return kept
-    kept.places, latest = recording.spooled(spool, interleaved=interleaved), dict[str, float]()
-    for batch in map(spool.get, kept.places):
-        for series, _, times in batch:
-            if paths[1:] and (
-                times[0] < latest.get(series, -math.inf) or (times[1:] < times[:-1]).any()
-            ):
-                kept.steps_back = True
-            kept.readings[series] += len(times)
-            kept.first, latest[series] = min(kept.first, float(times[0])), float(times[-1])
-            kept.last = max(kept.last, latest[series])
-    return kept
