@@ -137,7 +137,7 @@ def test_many_series_come_in_few_batches(tmp_path, monkeypatch):
     lines = (f"{n // 50},s{n % 50},{n},W\n" for n in range(10_000))
     (path := tmp_path / "log.csv").write_text("t,sensor,value,unit\n" + "".join(lines))
     own = [c.values for batch in read_batches(path) for c in batch if c.series == "log/@sensor=s7"]
-    assert (len(own), np.concatenate(own).tolist()) == (2, list(range(7, 10_000, 50)))
+    assert (len(own), np.concatenate(own).tolist()) == (1, list(range(7, 10_000, 50)))
 
 
 def test_devices_that_show_themselves_late_leave_no_mixed_series(read, monkeypatch):

@@ -14,7 +14,7 @@ import xlwt
 from pyarrow import parquet
 from support.tables import ISO, MOMENTS, TIMES, VALUES, rows
 
-from stream_kde.adapters.files import sections
+from stream_kde.adapters.files import archives
 from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.recording import open_recording
 
@@ -143,7 +143,7 @@ def test_labview_channels_may_have_steps_of_their_own(read):
 def test_a_spectrum_and_too_many_tables_are_refused(read, monkeypatch):
     with pytest.raises(FileError, match="'Frequency', not time"):
         read(lvm("One").replace("\tTime\tTime", "\tFrequency\tFrequency"))
-    monkeypatch.setattr(sections, "MOST_TABLES", 1)
+    monkeypatch.setattr(archives, "MOST_TABLES", 1)
     with pytest.raises(FileError, match="more than 1 different tables"):
         read(lvm("Multi"))
 

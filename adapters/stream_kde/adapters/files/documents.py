@@ -19,11 +19,11 @@ from stream_kde.adapters.files.account import FileError, ReadSummary, listed
 from stream_kde.adapters.files.batches import Batch
 from stream_kde.adapters.files.cells import as_cells
 from stream_kde.adapters.files.clock import Clock, RowTimes
+from stream_kde.adapters.files.clock_choice import clock_for
 from stream_kde.adapters.files.decoded import count_times, decoded
-from stream_kde.adapters.files.sample import Sample
+from stream_kde.adapters.files.sample import Sample, take_sample
 from stream_kde.adapters.files.sheets import Block
 from stream_kde.adapters.files.source import Source, first_lines, without_lines
-from stream_kde.adapters.files.table import clock_for, take_sample
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings
 
