@@ -131,7 +131,7 @@ async def test_compiling_holds_up_neither_the_loop_nor_memory(monkeypatch):
     monkeypatch.setattr(inbox, "_MOST_BYTES", 50_000)
     source = each(reading for reading, _ in zip(ramp("a", 1000), given, strict=False))
     async with watch(source) as reports:
-        while reports.service.inbox.room.is_set():  # noqa: ASYNC110
+        while not reports.service.inbox.is_full():  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         await asyncio.sleep(0.05)
         assert next(given) < 200
@@ -189,14 +189,11 @@ def test_a_large_state_is_saved_at_a_bounded_rate_and_at_exit(monkeypatch):
     monkeypatch.setattr(dispatcher, "time", SimpleNamespace(monotonic=lambda: now))
     large = SimpleNamespace(name="large", save=lambda: b"%1000000d" % now)
     small = SimpleNamespace(name="small", save=lambda: b"%d" % now)
-    listeners, saves = (
-        dispatcher.Dispatcher([large, small], lambda _: None),
-        {"large": [], "small": []},
-    )
+    listeners, saves = dispatcher.Dispatcher([large, small]), {"large": [], "small": []}
     for now in range(121):
         if now < 60:
             listeners.tell(lambda _: [Outgoing("a", b"")])
-        for row in listeners.unsaved(everyone=now == 120):
+        for row in listeners.rows(listeners.is_due if now < 120 else bool):
             saves[row.name].append(now)
     assert saves == {"large": [0, 50, 100, 120], "small": [*range(60), 120]}
 

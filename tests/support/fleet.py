@@ -23,7 +23,7 @@ import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 from stream_kde.adapters.cli import main
-from stream_kde.adapters.mqtt.tap import Tap
+from stream_kde.adapters.mqtt.packets import Packets
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Message
 from stream_kde.simulators import ornstein_uhlenbeck
@@ -122,18 +122,19 @@ class Receiver:
         while self._open:
             with suppress(OSError), socket.create_connection(self._address) as line:
                 line.sendall(hello)
-                self._read(line, Tap(1 << 20))
+                self._read(line, Packets(1 << 20))
             time.sleep(0.01)
 
-    def _read(self, line, tap):
+    def _read(self, line, packets):
         while self._open:
             if select.select([line], [], [], 0.05)[0]:
                 if not (data := line.recv(1 << 16)):
                     return
-                self.got += [(time.time(), each.topic, each.payload) for each in tap.feed(data)[0]]
-                if len(tap.for_paho) == 9:  # CONNACK and SUBACK
+                messages, _ = packets.feed(data)
+                self.got += [(time.time(), each.topic, each.payload) for each in messages]
+                if packets.unanswered < 0:  # SUBACK has followed CONNACK
                     self.connections += 1
-                    tap.for_paho.clear()
+                    packets.unanswered = 0
 
     def __enter__(self):
         self._thread.start()

@@ -78,7 +78,7 @@ async def watch(
         listeners=listeners,
         durable=durable,
         publish=publish,
-        rationed=not recorded,
+        timed=not recorded,
     )
     running = asyncio.create_task(service.run())
     running.add_done_callback(lambda _: mailbox.filled.set())

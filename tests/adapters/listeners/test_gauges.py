@@ -14,7 +14,7 @@ from stream_kde.adapters.aio import Reading, watch
 from stream_kde.adapters.listeners.gauges import Gauges
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.settings import Settings
-from stream_kde.adapters.settings.listeners import CappedSettings
+from stream_kde.adapters.settings.listeners import CappedSettings, EventSettings
 from stream_kde.adapters.settings.service import ServiceSettings
 from stream_kde.simulators import ornstein_uhlenbeck
 
@@ -73,9 +73,29 @@ async def test_chosen_series_have_gauges_that_outlast_a_restart_and_feed_the_das
 
     restarted = Gauges(GAUGES)
     restarted.load(gauges.save())
+    restarted.on_start(reports.service)
     assert samples(restarted.collect()).keys() == found.keys()
     restarted.on_reset(AWKWARD)
     assert not any(names[1] in key for key in samples(restarted.collect()))
+
+
+async def test_incidents_are_counted_without_gauges_and_after_a_restart(tmp_path):
+    async def source(readings):
+        for reading in readings:
+            yield reading
+        await asyncio.Event().wait()
+
+    settings = Settings(events=EventSettings(enabled=True), service=ServiceSettings(http=0))
+    options = {"settings": settings.overridden(spec=(-1, 1)), "state": tmp_path}
+    for readings in [Reading("hot", 5.0, second) for second in range(9)], []:
+        async with watch(source(readings), **options) as reports:
+            await reports.service.ready.wait()
+            while readings and not (await anext(reports)).incidents:
+                pass
+            async with aiohttp.request("GET", f"{reports.service.url}/metrics") as reply:
+                text = await reply.text()
+        assert 'stream_kde_incidents{kind="limit",severity="critical"} 1.0' in text
+        assert "hot" not in text
 
 
 def test_a_device_s_silence_is_one_gauge():

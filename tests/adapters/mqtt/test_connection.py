@@ -139,7 +139,7 @@ async def test_a_full_inbox_makes_the_broker_wait(mosquitto, monkeypatch):
 
 async def test_a_broker_that_is_made_to_wait_is_not_taken_for_dead(mosquitto, monkeypatch, caplog):
     monkeypatch.setattr("stream_kde.adapters.service.inbox._MOST_BYTES", 0)
-    monkeypatch.setattr("stream_kde.adapters.service.service.warm_up", lambda _: asyncio.Future())
+    monkeypatch.setattr("stream_kde.adapters.service.worker.warm_up", lambda _: asyncio.Future())
     async with watch(
         mosquitto.url, "a", settings=Settings(broker=BrokerSettings(keepalive=1))
     ) as seen:

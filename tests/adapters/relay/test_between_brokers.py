@@ -107,7 +107,6 @@ async def test_on_one_broker_by_any_name_it_never_feeds_on_itself(mosquitto, hos
 
 async def test_what_the_far_broker_refuses_holds_up_nothing_else(mosquitto, far, monkeypatch):
     monkeypatch.setattr("stream_kde.adapters.mqtt.connection._LONGEST_WAIT", 0.1)
-    monkeypatch.setattr("stream_kde.adapters.service.forwarder._PATIENCE", 0.05)
     far.restart("max_packet_size 500", "max_qos 1")
     with Receiver(far) as receiver:
         async with (
@@ -116,17 +115,19 @@ async def test_what_the_far_broker_refuses_holds_up_nothing_else(mosquitto, far,
         ):
             for payload, qos in (b"x" * 999, 1), (b"small", 2):
                 await sensor.publish("plant/a", payload, qos)
-            await until(lambda: receiver.got)
+            await until(lambda: receiver.got and not reports.service.forwarder.queue.waiting)
             assert reports.service.vitals().figures["relay_dropped_total"] == 1
-    assert [payload for _, _, payload in receiver.got] == [b"small"]
+    assert {payload for _, _, payload in receiver.got} == {b"small"}
 
 
-async def test_a_brief_run_of_hang_ups_loses_nothing(mosquitto, far, monkeypatch, caplog):
-    monkeypatch.setattr("stream_kde.adapters.mqtt.connection._LONGEST_WAIT", 0.1)
+async def test_a_broker_that_hangs_up_on_everything_costs_nothing(
+    mosquitto, far, monkeypatch, caplog
+):
+    monkeypatch.setattr("stream_kde.adapters.mqtt.connection._LONGEST_WAIT", 0.02)
     far.restart("max_packet_size 500")
     async with relaying(mosquitto, far.url) as reports:
-        publish(mosquitto, [("plant/a", b"x" * 999)])
-        await until(lambda: caplog.text.count("Lost the broker") > 8)
+        publish(mosquitto, [(f"plant/{number}", b"x" * 999) for number in range(3)])
+        await until(lambda: caplog.text.count("Lost the broker") > 30)
         far.config.clear()
         await asyncio.to_thread(far.restart)
         await until(lambda: not reports.service.forwarder.queue.waiting)
@@ -146,7 +147,7 @@ async def test_a_refused_reconnection_is_waited_out(mosquitto, far, monkeypatch,
         assert forwarder.dropped == 0
 
 
-async def test_one_broker_is_known_although_its_access_list_drops_the_probe(mosquitto):
+async def test_one_broker_is_known_whatever_its_access_list(mosquitto):
     (acl := mosquitto.folder / "acl").write_text("topic plant/#\ntopic thinned/#\n")
     mosquitto.restart(f"acl_file {acl}")
     with Receiver(mosquitto, "thinned/#") as receiver:

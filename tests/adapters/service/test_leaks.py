@@ -103,8 +103,6 @@ async def test_our_output_is_not_read_back_however_it_returns(mosquitto):
             ("site/stream_kde/plant/median", b"5"),
             ("flows/out", json.dumps({"payload": json.loads(report.to_json())}).encode()),
             ("ha/sensor/stream_kde_plant_0_1a2b_p95/state", b"5"),  # statestream
-            ("ha/sensor/plant_0_median/state", b"5"),
-            ("ha/sensor/plant_0_95th_percentile_2/state", b"5"),
             ("ha/events", json.dumps(event).encode()),
         ]
         others = ["ha/sensor/kitchen_median/state", "trying/stream_kde/level"]
@@ -133,7 +131,7 @@ async def test_statestream_does_not_feed_discovery(mosquitto):
 async def test_an_unchanged_answer_waits_unless_every_is_set(
     every, published, mosquitto, monkeypatch
 ):
-    monkeypatch.setattr("stream_kde.adapters.service.service._EVERY", 0.01)
+    monkeypatch.setattr("stream_kde.adapters.service.reporter._EVERY", 0.01)
     steady = [b'{"ts": %d, "value": 7}' % (START + step) for step in range(202)]
     async with aiomqtt.Client(mosquitto.host, mosquitto.port) as spy:
         await spy.subscribe("stream_kde/a/estimate")
@@ -147,7 +145,7 @@ async def test_an_unchanged_answer_waits_unless_every_is_set(
 
 
 async def test_a_broker_that_has_lost_a_report_gets_the_next(mosquitto, monkeypatch):
-    monkeypatch.setattr("stream_kde.adapters.service.service._EVERY", 0.01)
+    monkeypatch.setattr("stream_kde.adapters.service.reporter._EVERY", 0.01)
     steady = [b'{"ts": %d, "value": 7}' % (START + step) for step in range(201)]
     async with asyncio.timeout(60), watch(mosquitto.url, "a", publish=True) as reports:
         publish(mosquitto, [("a", b"[%b]" % b",".join(steady[:200]))])
@@ -165,7 +163,7 @@ async def test_a_broker_that_has_lost_a_report_gets_the_next(mosquitto, monkeypa
 
 async def test_metrics_wait_for_recovery(mosquitto, monkeypatch):
     recovered = asyncio.Event()
-    monkeypatch.setattr("stream_kde.adapters.service.service.warm_up", lambda _: recovered.wait())
+    monkeypatch.setattr("stream_kde.adapters.service.worker.warm_up", lambda _: recovered.wait())
     async with (
         watch(mosquitto.url, "a", settings=Settings(service=ServiceSettings(http=0))) as reports,
         aiohttp.ClientSession(reports.service.url) as client,

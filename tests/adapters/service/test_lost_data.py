@@ -228,8 +228,8 @@ async def test_a_new_sensor_whose_clock_is_behind_does_not_give_way():
     pipeline, now = Pipeline(Settings(limits=Limits(series=1))), 1.8e9
     pipeline.take(Message("plant/0", b'{"ts": 1.7e9, "value": 1}', now))
     vacancies = Vacancies(pipeline, long_ago=3600)
-    assert await vacancies.find(now + 1) == []
-    assert await vacancies.find(now + 3601) == ["plant/0"]
+    assert [name async for name in vacancies.find(now + 1)] == []
+    assert [name async for name in vacancies.find(now + 3601)] == ["plant/0"]
 
 
 async def test_one_off_topics_give_way_to_a_sensor_which_is_named_meanwhile(
@@ -323,12 +323,12 @@ async def test_a_listener_hears_of_acknowledgements_and_can_be_saved_first(mosqu
     sender, settings = Sender(), Settings(service=ServiceSettings(checkpoint=0.02))
     options = {"state": tmp_path, "settings": settings, "listeners": [sender]}
     async with watch(mosquitto.url, "a", every=0.01, **options) as reports:
-        checkpointer = reports.service.checkpointer
+        checkpointer = reports.service.saver.checkpointer
         for count in 1, 2:
             await take(reports, mosquitto, [("a", b"1")])
             await until(lambda: sender.acknowledged and sender.reports == count)  # noqa: B023
             reports.service.applier.unsaved.add("a")
-            await checkpointer.checkpoint([])
+            await checkpointer.checkpoint(list)
             assert checkpointer.store.read("listener", "sender").data.endswith(b"%d" % count)
 
 
@@ -344,7 +344,7 @@ async def test_an_acknowledgement_is_saved_so_that_a_crash_does_not_repeat_it(mo
             return self.state
 
     async with watch(mosquitto.url, "a", state=tmp_path, listeners=[Sender()]) as reports:
-        store = reports.service.checkpointer.store
+        store = reports.service.saver.checkpointer.store
         try:
             await until(lambda: store.read("listener", "sender"))
         finally:
@@ -355,8 +355,8 @@ async def test_an_acknowledgement_is_saved_so_that_a_crash_does_not_repeat_it(mo
 async def test_a_checkpoint_bounds_the_work_that_a_crash_would_repeat(
     mosquitto, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("stream_kde.adapters.storage.checkpointer._MOST_WORK", 1e-4)
+    monkeypatch.setattr("stream_kde.adapters.service.saver._MOST_WORK", 1e-4)
     async with watch(mosquitto.url, "plant/#", state=tmp_path) as reports:
         await take(reports, mosquitto, stream(2, 100))
-        await until(lambda: not reports.service.checkpointer.journal.size)
+        await until(lambda: not reports.service.saver.checkpointer.journal.size)
     assert saved(tmp_path) == undisturbed(stream(2, 100))

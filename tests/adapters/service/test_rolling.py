@@ -12,8 +12,8 @@ from support.fleet import Cable, ServiceProcess, publish
 
 from stream_kde.adapters.files.log import GAP_TOPIC
 from stream_kde.adapters.service.rolling import RollingRecorder
-from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.settings.broker import BrokerSettings
+from stream_kde.adapters.storage.store import Store
 
 
 def payloads(paths):
@@ -59,21 +59,21 @@ def test_kills_lose_and_double_nothing_even_if_files_are_taken_away(mosquitto, t
 def test_a_crash_in_the_middle_of_a_roll_shows_its_file_once(
     committed, mosquitto, tmp_path, monkeypatch
 ):
-    settings = Settings(broker=BrokerSettings(url=mosquitto.url, topics=("a",)))
-    commit = RollingRecorder._commit
+    broker, write = BrokerSettings(url=mosquitto.url, topics=("a",)), Store.write
 
     def record():
-        asyncio.run(RollingRecorder(tmp_path, settings).run(60, duration=0))
+        asyncio.run(RollingRecorder(tmp_path, 60).run(broker, duration=0))
 
-    def crash(self, progress):
-        if committed or not progress.newest:
-            commit(self, progress)
-        if progress.newest:
+    def crash(store, rows):
+        names_a_file = b".jsonl" in rows[0].data
+        if committed or not names_a_file:
+            write(store, rows)
+        if names_a_file:
             raise LookupError
 
     record()
     publish(mosquitto, [("a", b"1"), ("a", b"2")])
-    monkeypatch.setattr(RollingRecorder, "_commit", crash)
+    monkeypatch.setattr(Store, "write", crash)
     with pytest.raises(LookupError):
         record()
     monkeypatch.undo()

@@ -73,7 +73,7 @@ async def test_reports_history_and_events_are_those_of_a_series_in_memory(keeper
         if number % 97 == 0:
             await keeper.evict()
         if number == 1300:
-            await keeper.checkpoint([])
+            await keeper.checkpoint(list)
     assert events == expected != []
     with saved_pipeline(shutil.copytree(keeper.folder, tmp_path / "crashed")) as recovered:
         assert answers(recovered) == answers(keeper.applier.pipeline) == answers(plain)
@@ -88,7 +88,7 @@ async def test_neither_a_few_readings_nor_a_report_has_the_sums_written_again(ke
             take(keeper, inbox, START + step, [("a", payload)])
         assert pipeline.report("a").readings == steps[-1] + 1
         await keeper.evict()
-        await keeper.checkpoint([])
+        await keeper.checkpoint(list)
         sums.append(keeper.store.read("sums", "a").data)
         assert len(keeper.store.read("series", "a").data) < len(sums[-1])
     assert sums[0] == sums[1] != sums[2]
@@ -97,5 +97,6 @@ async def test_neither_a_few_readings_nor_a_report_has_the_sums_written_again(ke
     assert not pipeline.resident
     pipeline.add(Reading("a", 1.0, START + 3000))
     assert not pipeline.whole
-    await keeper.write_resets(["a"])
+    keeper.note_reset("a")
+    await keeper.write()
     assert keeper.store.read("sums", "a") is None

@@ -50,7 +50,7 @@ class Run:
 
     async def checkpoint(self):
         self.checkpointer.journal.start_file(self.inbox.position)
-        await self.checkpointer.checkpoint([])
+        await self.checkpointer.checkpoint(list)
 
 
 @contextmanager
@@ -89,9 +89,11 @@ async def test_a_crash_at_any_step_of_a_checkpoint_counts_each_reading_once(tmp_
     with running(tmp_path / "live") as run:
         write = run.checkpointer.write
 
-        async def write_between_crashes(rows):
+        async def write_between_crashes():
             nonlocal taken
-            await write(rows)
+            if not run.checkpointer.pending:
+                return
+            await write()
             run.take(messages[taken : taken + 5], START + taken)
             taken += 5
             crashes.append((shutil.copytree(tmp_path / "live", tmp_path / str(taken)), taken))
@@ -317,9 +319,10 @@ async def test_history_outlives_a_failed_write_and_a_run_without_it(tmp_path, mo
     assert 3000 <= sum(after) < 6000
 
 
-async def test_a_series_that_the_pipeline_withdraws_leaves_the_database(folder):
+async def test_a_series_that_is_reset_leaves_the_database(folder):
     with running(folder) as run:
         run.applier.forget("plant/1")
+        run.checkpointer.note_reset("plant/1")
         await run.checkpoint()
         assert run.checkpointer.store.read("sums", "plant/1") is None
     assert list(saved(folder)) == ["plant/0", "plant/2"]
@@ -329,7 +332,9 @@ async def test_the_database_shrinks_after_a_reset(tmp_path):
     save_fleet(tmp_path, 100)
     full = (tmp_path / FILE_NAME).stat().st_size
     with running(tmp_path) as run:
-        await run.checkpointer.write_resets([f"plant/{number}" for number in range(1, 100)])
+        for number in range(1, 100):
+            run.checkpointer.note_reset(f"plant/{number}")
+        await run.checkpointer.write()
         assert sum(map(len, contents(tmp_path).values())) < full / 10
 
 

@@ -44,21 +44,15 @@ def record(
     roll: float,
 ) -> None:
     """Save live messages, as `mosquitto_sub -F %j` does, until Ctrl-C."""
-    from stream_kde.adapters.files.record import Recorder, open_log
     from stream_kde.adapters.mqtt.connection import run_loop, until_signalled
+    from stream_kde.adapters.service.recording import Recorder, open_log
+    from stream_kde.adapters.service.rolling import RollingRecorder
 
     if not settings.broker.topics:
         raise click.UsageError("give at least one --topic, such as --topic 'sensors/#'")
-    if folder:
-        from stream_kde.adapters.service.rolling import RollingRecorder
-
-        if count or output != "-":
-            raise click.UsageError("--folder goes with neither --output nor --count")
-        rolling = RollingRecorder(folder, settings)
-        run_loop(until_signalled(rolling.run(roll, duration)))
-        click.echo(f"Recorded {rolling.messages:,} messages.", err=True)
-        return
+    if folder and (count or output != "-"):
+        raise click.UsageError("--folder goes with neither --output nor --count")
     with open_log(output) as file:
-        recorder = Recorder(file, count)
+        recorder = RollingRecorder(folder, roll) if folder else Recorder(file, count)
         run_loop(until_signalled(recorder.run(settings.broker, duration)))
     click.echo(f"Recorded {recorder.messages:,} messages.", err=True)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable
+from copy import deepcopy
 from functools import partial
-from itertools import takewhile
+from itertools import count
 
 import msgspec
 
@@ -27,13 +28,13 @@ class Events(Listener):
     name = "events"
 
     def __init__(self) -> None:
-        self._saved = _Saved()
-        self._waiting: list[Event] = []
-        self._sent = -1  # the number of the last pending event that this run has handed on
+        self._saved, self._earlier = _Saved(), _Saved()  # now, and as the last run left it
+        self._unsent: list[Outgoing] = []
+        self._numbers = count()
 
     @property
     def pressing(self) -> bool:
-        return bool(self._waiting or self._saved.pending)
+        return bool(self._saved.pending)
 
     def on_start(self, service: Host) -> None:
         self._ready, self._pipeline = service.ready, service.pipeline
@@ -65,51 +66,43 @@ class Events(Listener):
         return ()
 
     def on_tick(self, now: float) -> Iterable[Outgoing]:
-        self._number()
-        pending = self._saved.pending
-        new = list(takewhile(self._sent.__lt__, reversed(pending)))[::-1]
-        self._sent = max(new, default=self._sent)
-        return [Outgoing(*pending[each]).then(partial(self._forget, each)) for each in new]
+        unsent, self._unsent = self._unsent, []
+        return unsent
 
     def on_stop(self) -> Iterable[Outgoing]:
         return self.on_tick(math.nan)
 
     def on_reset(self, series: str) -> Iterable[Outgoing]:
         self._saved.drifting.discard(series)
-        self._saved.told.pop(series, None)
+        for state in self._saved, self._earlier:
+            state.told.pop(series, None)
         return ()
 
     def save(self) -> bytes:
-        self._number()
         return msgspec.json.encode(self._saved)
 
     def load(self, data: bytes) -> None:
-        self._saved = msgspec.json.decode(data, type=_Saved)
-        pending = self._saved.pending
-        while self._saved.unsent:
-            series, payload = self._saved.unsent.popitem()
-            pending[len(pending)] = _topic(series), bytes(payload)
-
-    def _number(self) -> None:
-        """Make the waiting events pending."""
-        saved = self._saved
-        last = max(self._sent, next(reversed(saved.pending), -1))
-        for number, event in enumerate(self._waiting, last + 1):
-            saved.told.setdefault(event.series, {})[_key(event)] = _moment(event)
-            if isinstance(event, Silence) and event.series == LINK:
-                saved.link = event if event.active else None
-            saved.pending[number] = _topic(event.series), msgspec.json.encode(event)
-        self._waiting = []
-
-    def _forget(self, number: int) -> None:
-        self._saved.pending.pop(number, None)
+        self._earlier = earlier = msgspec.json.decode(data, type=_Saved)
+        self._saved = _Saved(earlier.drifting, told=deepcopy(earlier.told), link=earlier.link)
+        for series, payload in earlier.unsent.items():
+            self._publish(_topic(series), bytes(payload))
+        for message in earlier.pending.values():
+            self._publish(*message)
 
     def _take(self, event: Event) -> None:
-        told = self._saved.told.get(event.series, {}).get(_key(event), -math.inf)
+        told = self._earlier.told.get(event.series, {}).get(_key(event), -math.inf)
         # A silence is found again by the passing of time, after the journal has been read.
-        may_repeat = isinstance(event, Silence) or not self._ready.is_set()
-        if not (may_repeat and _moment(event) <= told):
-            self._waiting.append(event)
+        if _moment(event) <= told and (isinstance(event, Silence) or not self._ready.is_set()):
+            return
+        self._saved.told.setdefault(event.series, {})[_key(event)] = _moment(event)
+        if isinstance(event, Silence) and event.series == LINK:
+            self._saved.link = event if event.active else None
+        self._publish(_topic(event.series), msgspec.json.encode(event))
+
+    def _publish(self, topic: str, payload: bytes) -> None:
+        pending, number = self._saved.pending, next(self._numbers)
+        pending[number] = topic, payload
+        self._unsent.append(Outgoing(topic, payload).then(partial(pending.__delitem__, number)))
 
 
 def _topic(series: str) -> str:

@@ -4,14 +4,12 @@ import time
 from collections.abc import Iterable, Iterator
 
 import msgspec
-from aiohttp import web
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from stream_kde.adapters.listeners.chosen import Chosen
-from stream_kde.adapters.pipeline.pipeline import Pipeline
+from stream_kde.adapters.listeners.metrics import family
 from stream_kde.adapters.pipeline.report import Report
-from stream_kde.adapters.service.hosts import guard_loopback
 from stream_kde.adapters.service.listener import Host, Listener, Outgoing
 from stream_kde.adapters.settings.listeners import CappedSettings
 from stream_kde.adapters.views.sentences import readable
@@ -27,8 +25,10 @@ _MEANINGS = {
     "silent": "1 while the series is overdue by its own habits.",
     "watched": "1 once the series is old enough for all of its alerts.",
     "age_seconds": "The time since the series was last heard.",
+    "value": "The value below which the series spends that share of its time.",
+    "incident": "The size of an open incident: in the sensor's unit, or a duration in seconds.",
 }
-
+_MORE_LABELS = {"value": ["share"], "incident": ["kind", "severity"]}
 
 _Sizes = dict[tuple[str, str], float]  # of the open incidents, by kind and severity
 
@@ -48,13 +48,9 @@ class Gauges(Listener, Collector):
     def __init__(self, settings: CappedSettings) -> None:
         self._chosen = Chosen(settings, "gauges")
         self._latest: dict[str, _Latest] = {}
-        self._pipeline: Pipeline | None = None
-
-    def add_routes(self, app: web.Application) -> None:
-        guard_loopback(app, self._address)
 
     def on_start(self, service: Host) -> None:
-        self._address, self._pipeline = service.settings.service.http, service.pipeline
+        self._pipeline = service.pipeline
         for series in self._latest.keys() - set(service.pipeline.series):
             self.on_reset(series)
 
@@ -92,43 +88,20 @@ class Gauges(Listener, Collector):
         self._latest = {name: each for name, each in saved.items() if self._chosen.admits(name)}
 
     def collect(self) -> Iterator[Metric]:
-        """What is unknown is left out. Two names may read alike, so `series` is the exact one."""
-        labels, now = ["series", "name"], time.time()
-        values = GaugeMetricFamily(
-            "stream_kde_sensor_value",
-            "The value below which the series spends that share of its time.",
-            labels=[*labels, "share"],
-        )
-        families = {
-            key: GaugeMetricFamily(f"stream_kde_sensor_{key}", meaning, labels=labels)
-            for key, meaning in _MEANINGS.items()
-        }
+        """Two names may read alike, so the label `series` has the exact one."""
+        samples: dict[str, list[tuple[list[str], float | None]]] = {key: [] for key in _MEANINGS}
+        now, silences = time.time(), dict[str, Silence]()
         for series, latest in self._latest.items():
             names = [series, readable(series)]
-            for share, value in latest.quantiles.items():
-                if value is not None:
-                    values.add_metric([*names, share], value)
             for key, figure in (latest.figures | {"age_seconds": now - latest.heard}).items():
-                if figure is not None:
-                    families[key].add_metric(names, figure)
-        yield values
-        yield from families.values()
-        yield self._incidents(now)
-
-    def _incidents(self, now: float) -> Metric:
-        """A silence is given once, under the name of its branch, however many series it covers."""
-        family = GaugeMetricFamily(
-            "stream_kde_sensor_incident",
-            "The size of an open incident: in the sensor's unit, or in seconds if stuck or silent.",
-            labels=["series", "name", "kind", "severity"],
-        )
-        for series, latest in self._latest.items():
-            for labels, size in latest.incidents.items():
-                family.add_metric([series, readable(series), *labels], size)
-        if silences := self._pipeline and self._pipeline.silences:
-            found = {each.series: each for name in self._latest for each in silences.covering(name)}
-            for branch, each in found.items():
-                family.add_metric(
-                    [branch, readable(branch), "silence", each.severity], now - each.since
-                )
-        return family
+                samples[key].append((names, figure))
+            samples["value"] += (([*names, share], x) for share, x in latest.quantiles.items())
+            samples["incident"] += (([*names, *key], x) for key, x in latest.incidents.items())
+            silences |= {each.series: each for each in self._pipeline.silences.covering(series)}
+        # A silence is given once, under the name of its branch, however many series it covers.
+        for branch, each in silences.items():
+            labels = [branch, readable(branch), "silence", each.severity]
+            samples["incident"].append((labels, now - each.since))
+        for key, meaning in _MEANINGS.items():
+            labels = ["series", "name", *_MORE_LABELS.get(key, ())]
+            yield family(f"sensor_{key}", meaning, labels, samples[key])

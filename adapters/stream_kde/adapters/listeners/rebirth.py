@@ -23,4 +23,4 @@ class Rebirth(Listener):
             topic = unborn.pop()
             if topic not in self._asked and self._service.settings.for_topic(topic).rebirth:
                 self._asked[topic] = now
-                yield Outgoing(topic, rebirth_request(now)).at_qos(0)  # as specified
+                yield Outgoing(topic, rebirth_request(now), qos=0)  # as Sparkplug specifies

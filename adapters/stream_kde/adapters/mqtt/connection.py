@@ -8,16 +8,18 @@ import signal
 import socket
 import ssl
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from itertools import count
 from typing import Any, TypeVar
 
 import aiomqtt
 from aiomqtt.exceptions import MqttConnectError
+from msgspec.structs import replace
 
 from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.mqtt.session import Session
-from stream_kde.adapters.names import OUTPUT_PREFIX
 from stream_kde.adapters.settings.broker import BrokerSettings
 
 Result = TypeVar("Result")
@@ -26,7 +28,6 @@ log = logging.getLogger("stream_kde")
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 15.0
 _SUSPICIOUS_CUTS = 5
-_TO_ANSWER = 3.0  # seconds
 
 
 class BrokerError(UserError):
@@ -64,54 +65,42 @@ def connected(broker: BrokerSettings) -> AbstractAsyncContextManager[aiomqtt.Cli
 async def stay_connected(
     broker: BrokerSettings,
     make: Callable[..., AbstractAsyncContextManager[Session]],
-    use: Callable[[Session], Awaitable[Result]],
-) -> Result:
-    """Run `use` until it returns, starting it again on a new session after each cut."""
-    clock, wait, cuts = asyncio.get_running_loop().time, _FIRST_WAIT, 0
+    use: Callable[[Session], Awaitable[None]],
+) -> None:
+    """Run `use` on a session from `make`, and on a new one after each cut, until cancelled."""
+    cuts = 0
     while True:
-        began = clock()
-        try:
-            async with _connected(broker, make) as session:
-                began = clock()
-                return await use(session)
-        except aiomqtt.MqttError as error:
-            log.warning("Lost the broker at %s (%s); reconnecting.", broker.address, error)
-        cuts = 1 if clock() - began > 2 * _LONGEST_WAIT else cuts + 1
+        async with _connected(broker, make) as session:
+            began = time.monotonic()
+            try:
+                await use(session)
+            except aiomqtt.MqttError as error:
+                log.warning("Lost the broker at %s (%s); reconnecting.", broker.address, error)
+        cuts = 1 if time.monotonic() - began > 2 * _LONGEST_WAIT else cuts + 1
         if cuts == _SUSPICIOUS_CUTS:
             log.error(
                 "The broker keeps hanging up. It does so when two programs have the same client "
                 "id, as a service and one on a copy of its state folder have."
             )
-        wait = await _back_off(_FIRST_WAIT if cuts == 1 else wait)
+        await _back_off(cuts)
 
 
 async def are_one_broker(first: BrokerSettings, second: BrokerSettings) -> bool:
-    """A broker ends a connection when another brings the same client id, whatever its access list.
+    """Whether a connection to `second` ends one to `first` that has the same client id.
 
-    It is False too where that cannot be tried, as when a broker takes only one id.
+    A broker does so whatever its access list. One that takes only known ids cannot be tested.
     """
-    if first.exact_id or second.exact_id:
-        return False
-    own_id: dict[str, Any] = {"identifier": first.passing_id()}
+    same_id: dict[str, Any] = {"identifier": replace(first, exact_id=False).passing_id()}
     taken_over = False
     with suppress(aiomqtt.MqttError):
-        async with _Client(**await _keywords(first) | own_id) as earlier:
-            # Any request that changes nothing shows whether a connection still stands.
-            await earlier.unsubscribe(OUTPUT_PREFIX)
-            async with _Client(**await _keywords(second) | own_id):
-                taken_over = True
-                await earlier.unsubscribe(OUTPUT_PREFIX, timeout=_TO_ANSWER)
-                taken_over = False
+        async with (
+            Session(**await _keywords(first) | same_id) as earlier,
+            Session(**await _keywords(second) | same_id),
+        ):
+            taken_over = True
+            await earlier.ping()
+            taken_over = False
     return taken_over
-
-
-async def subscribe(session: Session, topics: Sequence[str]) -> None:
-    """Subscribe at QoS 1, or raise `BrokerError` naming the filters that were refused."""
-    granted = zip(topics, await session.subscribe(topics), strict=True)
-    if refused := [topic for topic, qos in granted if qos > 2]:
-        raise BrokerError(
-            f"the broker refused the subscription to {', '.join(refused)}; check its access list"
-        )
 
 
 class _Client(aiomqtt.Client):
@@ -131,16 +120,15 @@ async def _connected(
     broker: BrokerSettings, make: Callable[..., AbstractAsyncContextManager[Connection]]
 ) -> AsyncIterator[Connection]:
     async with AsyncExitStack() as stack:
-        wait = _FIRST_WAIT
-        while True:
+        for failures in count(1):
             try:
                 client = await stack.enter_async_context(make(**await _keywords(broker)))
                 break
             except aiomqtt.MqttError as error:
                 _raise_if_refused(broker, error)
-                if wait == _FIRST_WAIT:
+                if failures == 1:
                     log.warning("Waiting for the broker at %s (%s).", broker.address, error)
-            wait = await _back_off(wait)
+            await _back_off(failures)
         yield client
 
 
@@ -193,7 +181,7 @@ def _raise_if_refused(broker: BrokerSettings, error: aiomqtt.MqttError) -> None:
         ) from None
 
 
-async def _back_off(wait: float) -> float:
-    # Random jitter keeps a fleet from returning to a restarted broker all at once.
+async def _back_off(failures: int) -> None:
+    """The wait doubles with each failure. Jitter keeps a fleet from returning all at once."""
+    wait = min(_FIRST_WAIT * 2 ** min(failures - 1, 10), _LONGEST_WAIT)
     await asyncio.sleep(wait * random.uniform(0.5, 1))
-    return min(2 * wait, _LONGEST_WAIT)

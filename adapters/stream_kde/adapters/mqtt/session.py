@@ -3,251 +3,210 @@
 import asyncio
 import socket
 import ssl
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
-from aiomqtt import MqttError, Will
+from aiomqtt import MqttError
 from aiomqtt.exceptions import MqttConnectError
-from paho.mqtt.client import ConnectFlags
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.client import Client, convert_connack_rc_to_reason_code
+from paho.mqtt.enums import CallbackAPIVersion, ConnackCode
 
-from stream_kde.adapters.mqtt.overlaps import Overlaps
-from stream_kde.adapters.mqtt.tap import TappedClient
+from stream_kde.adapters.mqtt.packets import Outgoing, Packets
 from stream_kde.adapters.readings import Delivery
 
-# Events that are awaited like a packet's answer, under numbers that no packet has.
-_CONNECTED, _ALL_ANSWERED, _NEVER = 0, -1, -2
 _NOT_YET = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 _CHUNK = 1 << 15
 _MOST_FILTERS = 8  # in one packet, on AWS IoT Core
-_MOST_RETAINED_TOPICS = 1_000_000
+_PAUSE = 0.01  # seconds between looks at whether there is room again
 
 
 class Session:
-    """One connection, with the keywords and errors of `aiomqtt.Client`.
+    """One connection, with the keywords and errors of `aiomqtt.Client`. Make one request at a time.
 
-    Messages go to `take` in batches, and a batch is acknowledged if `take` returns True. A message
-    that several of the `filters` cover is delivered once. The broker is pinged when it has been
-    silent for `ping_after` seconds.
-
-    For a relay, `bridge` says whether to connect in Mosquitto's bridge mode. Only in that mode does
-    a broker pass on the retain flag of a live message.
+    Messages go to `take` in batches, and a batch is acknowledged if `take` returns True. Nothing is
+    read while `is_full`, so the broker has to queue. It is pinged when it has been silent for
+    `ping_after` seconds. Only in Mosquitto's `bridge` mode does it pass on a live retain flag.
     """
 
     def __init__(
         self,
-        take: Callable[[list[Delivery], float], bool],
-        largest_payload: int,
-        filters: Sequence[str] = (),
-        ping_after: int | None = None,
-        bridge: bool | None = None,
+        take: Callable[[list[Delivery]], bool] = lambda _: True,
+        *,
+        is_full: Callable[[], bool] = lambda: False,
+        largest_payload: int = sys.maxsize,
+        ping_after: int = sys.maxsize,
+        bridge: bool = False,
+        will: Outgoing | None = None,
         **given: Any,
     ) -> None:
+        self.packets = Packets(largest_payload)
         self.heard = time.time()
         """When the broker last sent anything."""
         self.silent_for = 0
         """For how many seconds nothing has come. Time in which we were not reading is left out."""
         self.qos = 2
         """The highest QoS to publish at. It falls if the broker grants a subscription less."""
-        self.resumed = False
-        """Whether the broker had kept the session."""
-        self.bridge = bridge
-        self._take, self._loop = take, asyncio.get_running_loop()
-        self._overlaps = Overlaps(filters)
-        self._retained_topics: set[str] = set()
+        self._take, self._is_full, self._loop = take, is_full, asyncio.get_running_loop()
         self._keepalive: int = given["keepalive"]
-        self._ping_after = min(ping_after or self._keepalive, self._keepalive)
-        self._unspoken_for = 0  # seconds since we last sent anything
-        self._answers: dict[int, asyncio.Future[Any]] = {}
-        self._paused = True
-        self._failure: Exception | None = None
-        self._paho = paho = TappedClient(
+        self._ping_after = min(ping_after, self._keepalive)
+        self._answered, self._ended = asyncio.Event(), asyncio.Event()
+        self._failure: Exception = MqttError("it is closed")
+        self._paho = paho = Client(
             CallbackAPIVersion.VERSION2,
             given["identifier"],
             given.get("clean_session"),
-            largest_payload,
             transport=given["transport"],
-            reconnect_on_failure=False,
         )
-        paho.connect_async(given["hostname"], given["port"], given["keepalive"])
+        paho.connect_async(given["hostname"], given["port"], self._keepalive)
         paho.username_pw_set(given["username"], given["username"] and given["password"])
         paho.ws_set_options(given["websocket_path"])
         if given["tls_context"]:
             paho.tls_set_context(given["tls_context"])
         if bridge:
             paho.enable_bridge_mode()
-        if isinstance(will := given.get("will"), Will):
+        if will:
             paho.will_set(will.topic, will.payload, will.qos, will.retain)
-        paho.on_connect = lambda _, __, flags, code, ___: self._connected(flags, code)
-        paho.on_disconnect = lambda _, __, ___, code, ____: self._fail(MqttError(str(code)))
-        paho.on_subscribe = paho.on_unsubscribe = self._acknowledged
 
     async def __aenter__(self) -> Self:
-        dialling = self._loop.run_in_executor(None, self._paho.reconnect)
         try:
-            await asyncio.shield(dialling)
+            await asyncio.to_thread(self._paho.reconnect)  # which dials, and sends CONNECT
         except OSError as error:
             raise MqttError(str(error)) from error
-        except asyncio.CancelledError:
-            dialling.add_done_callback(lambda _: dialling.exception() or self._paho.line.close())
-            raise
-        self._line = self._paho.line
-        if isinstance(self._line, socket.socket):
-            self._line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket: Any = self._paho.socket()
+        if not self._socket:
+            raise MqttError("it hung up")
+        if isinstance(self._socket, socket.socket):
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._read_on()
+        self._loop.call_later(1, self._keep_alive, 1)
         try:
-            self.resume()
-            self._timer = self._loop.call_later(1, self._keep_alive)
-            if (code := await self._answer(_CONNECTED)).is_failure:
-                raise MqttConnectError(code)
+            await self._answers()
+            if code := sum(self.packets.codes):
+                raise MqttConnectError(convert_connack_rc_to_reason_code(ConnackCode(code)))
         except BaseException:
             await self.__aexit__()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._paho.disconnect()
+        """If the session ended in an error, no goodbye is said, so the broker sends the will."""
+        self.packets.disconnect()
         self._write()
-        self._timer.cancel()
-        self._loop.remove_writer(self._line.fileno())
-        self.pause()
-        self._line.close()
+        self._end(self._failure)
+        self._socket.close()
 
-    async def subscribe(self, topics: Sequence[str]) -> list[int]:
-        """Returns the QoS that is granted to each, or 128 for a refusal."""
-        granted: list[int] = []
-        wanted = 2 if self.bridge else 1  # AWS IoT Core never answers a request for 2
-        for start in range(0, len(topics), _MOST_FILTERS):
-            some = [(topic, wanted) for topic in topics[start : start + _MOST_FILTERS]]
-            granted += [code.value for code in await self._answer(self._paho.subscribe(some)[1])]
-        self.qos = min([self.qos, *(qos for qos in granted if qos < wanted)])
-        return granted
+    async def subscribe(self, filters: Sequence[str], qos: int = 1) -> list[str]:
+        """Returns the filters that the broker refused."""
+        granted = b""
+        for start in range(0, len(filters), _MOST_FILTERS):
+            self.packets.subscribe(filters[start : start + _MOST_FILTERS], qos)
+            await self._answers()
+            granted += self.packets.codes
+        self.qos = min([self.qos, *(code for code in granted if code < qos)])
+        return [each for each, code in zip(filters, granted, strict=False) if code > 2]
 
-    async def unsubscribe(self, topics: list[str]) -> None:
-        for topic in topics:
-            await self._answer(self._paho.unsubscribe(topic)[1])
+    async def unsubscribe(self, filters: Iterable[str]) -> None:
+        for each in filters:
+            self.packets.unsubscribe(each)
+            await self._answers()
 
-    async def publish(self, messages: Iterable[tuple[str, bytes, bool, int]]) -> None:
-        """Send each (topic, payload, retain, QoS), and wait until the broker has them all."""
-        tap, lowest = self._paho.tap, self.qos
-        for topic, payload, retain, qos in messages:
-            tap.publish(topic, payload, retain, min(qos, self.qos))
-            lowest = min(lowest, qos)
-        if not lowest:  # QoS 0 has no acknowledgement, but a broker reads packets in order
-            tap.ping()
-        if tap.unanswered:
-            await self._answer(_ALL_ANSWERED)
+    async def publish(self, messages: Iterable[Outgoing]) -> None:
+        """Send the messages, and wait until the broker has them all."""
+        lowest = self.qos
+        for each in messages:
+            self.packets.publish(each.topic, each.payload, each.retain, min(each.qos, self.qos))
+            lowest = min(lowest, each.qos)
+        # QoS 0 has no acknowledgement, but a broker reads packets in order.
+        await (self._answers() if lowest else self.ping())
+
+    async def ping(self) -> None:
+        self.packets.ping()
+        await self._answers()
 
     async def lost(self) -> None:
-        """Waits for the connection to end, and raises why."""
-        await self._answer(_NEVER)
+        """Wait for the connection to end, and raise why."""
+        await self._ended.wait()
+        raise self._failure
 
-    def pause(self) -> None:
-        """Stop reading the socket, so that the broker has to hold what it has for us."""
-        self._paused = True
-        self._loop.remove_reader(self._line.fileno())
+    async def _answers(self) -> None:
+        """Send our requests, and wait for the broker's answers.
 
-    def resume(self) -> None:
-        if not self._failure:
-            self._paused = False
-            self._loop.add_reader(self._line.fileno(), self._read)
-
-    async def _answer(self, number: int | None) -> Any:
-        """Wait for the answer to a packet.
-
-        It may queue behind a backlog, so there is no timeout. The keepalive detects a dead broker.
+        They may queue behind a backlog, so there is no timeout. Pings detect a dead broker.
         """
         self._write()
-        if self._failure or number is None:
-            raise self._failure or MqttError("not connected")
-        self._answers[number] = answer = self._loop.create_future()
-        return await answer
+        while self.packets.unanswered > 0:
+            if self._ended.is_set():
+                raise self._failure
+            self._answered.clear()
+            await self._answered.wait()
 
-    def _connected(self, flags: ConnectFlags, code: object) -> None:
-        self.resumed = flags.session_present
-        self._answered(_CONNECTED, code)
+    def _end(self, error: Exception) -> None:
+        if not self._ended.is_set():
+            hint = "; does it want TLS, a client certificate, or another client id?"
+            hung_up = MqttError("it hung up" + hint * (self.packets.resumed is None))
+            self._failure = hung_up if isinstance(error, OSError) else error
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.remove_writer(self._socket.fileno())
+            self._ended.set()
+            self._answered.set()
 
-    def _acknowledged(self, _: object, __: object, number: int, codes: object, ___: object) -> None:
-        self._answered(number, codes)
-
-    def _answered(self, number: int, answer: object) -> None:
-        if (waiting := self._answers.pop(number, None)) and not waiting.done():
-            waiting.set_result(answer)
-
-    def _fail(self, error: Exception) -> None:
-        if isinstance(error, OSError):
-            hint = "; does it want TLS, a client certificate, or another client id?" * (
-                _CONNECTED in self._answers
-            )
-            error = MqttError(f"it hung up{hint}")
-        self._failure = self._failure or error
-        self.pause()
-        for waiting in self._answers.values():
-            if not waiting.done():
-                waiting.set_exception(self._failure)
-
-    def _keep_alive(self) -> None:
-        self._timer = self._loop.call_later(1, self._keep_alive)
-        self.silent_for = 0 if self._paused else self.silent_for + 1
-        self._unspoken_for += 1
+    def _keep_alive(self, second: int) -> None:
+        self.silent_for += 1
         if self.silent_for > self._ping_after + self._keepalive:
-            self._fail(MqttError("it has stopped answering"))
-        elif self._paho.is_connected() and (
-            self.silent_for == self._ping_after or self._unspoken_for >= self._keepalive - 1
-        ):
-            self._paho.tap.ping()
-        self._write()
+            self._end(MqttError("it has stopped answering"))
+        is_due = self.silent_for == self._ping_after or second % max(self._keepalive - 1, 1) == 0
+        if is_due and self.packets.resumed is not None:
+            self.packets.ping()
+            self._write()
+        if not self._ended.is_set():
+            self._loop.call_later(1, self._keep_alive, second + 1)
+
+    def _read_on(self) -> None:
+        """Watch the socket again, as soon as there is room for what it may hold."""
+        self.silent_for = 0
+        if self._ended.is_set():
+            return
+        if self._is_full():
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.call_later(_PAUSE, self._read_on)
+        else:
+            self._loop.add_reader(self._socket.fileno(), self._read)
 
     def _read(self) -> None:
-        tap = self._paho.tap
         try:
-            # TLS may hold bytes that the event loop cannot see.
-            while data := self._line.recv(_CHUNK):
-                self.heard, self.silent_for = time.time(), 0
-                deliveries, acknowledgements = tap.feed(data)
-                while tap.for_paho and self._paho.socket():
-                    self._paho.loop_read()
-                if not tap.unanswered:
-                    self._answered(_ALL_ANSWERED, None)
-                if self.bridge is not None:
-                    self._interpret_retain_flags(deliveries)
-                originals = self._overlaps.originals(deliveries, self.heard)
-                if deliveries and self._take(originals, self.heard):
-                    tap.unsent += acknowledgements
-                if not (hasattr(self._line, "pending") and self._line.pending()):
-                    return self._write()
-            raise ConnectionResetError
-        except _NOT_YET:
-            self._write()
+            with suppress(*_NOT_YET):
+                self._take_bytes(self._socket.recv(_CHUNK))
+                # TLS may hold bytes that the event loop cannot see.
+                while hasattr(self._socket, "pending") and self._socket.pending():
+                    self._take_bytes(self._socket.recv(_CHUNK))
         except Exception as error:
-            self._fail(error)
+            self._end(error)
+        self._write()
+        if self._is_full():
+            self._read_on()
 
-    def _interpret_retain_flags(self, deliveries: list[Delivery]) -> None:
-        """Only a topic's first flagged message on a connection is a replay of unknown age.
-
-        Outside bridge mode no other is flagged, and the replay stands for those that follow it.
-        """
-        known = self._retained_topics
-        for each in deliveries:
-            if each.topic in known:
-                each.retained_at_source, each.retain = each.retain or not self.bridge, False
-            elif each.retain:
-                each.retained_at_source = True
-                if len(known) < _MOST_RETAINED_TOPICS:
-                    known.add(each.topic)
+    def _take_bytes(self, data: bytes) -> None:
+        if not data:
+            raise ConnectionResetError
+        self.heard, self.silent_for = time.time(), 0
+        deliveries, acknowledgements = self.packets.feed(data)
+        self._answered.set()
+        if deliveries and self._take(deliveries):
+            self.packets.unsent += acknowledgements
 
     def _write(self) -> None:
-        unsent = self._paho.tap.unsent
+        if self._ended.is_set() or not (unsent := self.packets.unsent):
+            return
         try:
-            if unsent:
-                del unsent[: self._line.send(bytes(unsent))]
-                self._unspoken_for = 0
-        except _NOT_YET:
-            pass
+            with suppress(*_NOT_YET):
+                del unsent[: self._socket.send(bytes(unsent))]
         except OSError as error:
-            unsent.clear()
-            self._fail(error)
+            self._end(error)
+            return
         if unsent:
-            self._loop.add_writer(self._line.fileno(), self._write)
+            self._loop.add_writer(self._socket.fileno(), self._write)
         else:
-            self._loop.remove_writer(self._line.fileno())
+            self._loop.remove_writer(self._socket.fileno())

@@ -10,7 +10,7 @@ _TURN_SECONDS = 0.005
 
 
 class Turn:
-    """A time slice. Long work on the event loop calls `give_way` whenever its turn is `over`."""
+    """A time slice. Long work on the event loop calls `give_way` after each step."""
 
     def __init__(self) -> None:
         self._end = time.monotonic() + _TURN_SECONDS
@@ -20,8 +20,10 @@ class Turn:
         return time.monotonic() > self._end
 
     async def give_way(self) -> None:
-        await asyncio.sleep(0)
-        self._end = time.monotonic() + _TURN_SECONDS
+        """If the turn is over, let other tasks run, and begin another."""
+        if self.over:
+            await asyncio.sleep(0)
+            self._end = time.monotonic() + _TURN_SECONDS
 
 
 async def first_to_end(*jobs: Awaitable[object]) -> None:
@@ -35,12 +37,17 @@ async def first_to_end(*jobs: Awaitable[object]) -> None:
         task.result()
 
 
-async def within(seconds: float, *steps: Callable[[], Awaitable[None]]) -> None:
-    """Run the steps in order, and give up quietly when the time runs out."""
+async def within(seconds: float, job: Awaitable[object]) -> None:
+    """Run a job, and give up quietly when the time runs out."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            for step in steps:
-                await step()
+            await job
+
+
+async def until(condition: Callable[[], object], every: float = 0.01) -> None:
+    """Poll a condition. This is for rare waits, which are not worth an event."""
+    while not condition():  # noqa: ASYNC110
+        await asyncio.sleep(every)
 
 
 async def cancel(*tasks: asyncio.Future[Any]) -> None:

@@ -1,10 +1,15 @@
-"""Calls the listeners, logging their errors, and decides when each one's state is saved."""
+"""Calls the listeners, publishes what they return, and decides when each one's state is saved."""
 
 import logging
+import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
+import aiomqtt
+
+from stream_kde.adapters.mqtt.outbox import Outbox
 from stream_kde.adapters.service.listener import Listener, Outgoing
 from stream_kde.adapters.storage.store import Row, Store, StoreError
 
@@ -13,72 +18,73 @@ log = logging.getLogger("stream_kde")
 _SAVE_EVERY = 300.0
 # A listener's state is written whole, so a large one is saved less often: at most at this rate.
 _BYTES_A_SECOND = 20_000
+_MOST_TOPICS = 100_000
 
 
 class Dispatcher:
-    def __init__(self, listeners: Sequence[Listener], send: Callable[[Outgoing], None]) -> None:
+    """A listener's error is logged and counted, and stops nothing else."""
+
+    def __init__(self, listeners: Sequence[Listener]) -> None:
         self.listeners = listeners
+        self.outbox: Outbox | None = None
         self.failures = 0
-        self._send = send
-        self._due: set[str] = set()
-        self._resting: dict[str, float] = {}  # by listener, the earliest time of its next save
-        self._saved: dict[str, int] = {}  # hashes, since a state may be large
-        self._saved_at = time.monotonic()
+        self.topics: set[str] = set()
+        """Those that listeners have published on."""
+        self._active: set[str] = set()  # listeners that have sent something since they were saved
+        self._saved: dict[str, tuple[float, int, int]] = {}  # when, and the state's size and hash
 
     def tell(self, call: Callable[[Listener], Iterable[Outgoing]]) -> None:
         for listener in self.listeners:
-            try:
+            with self._guarded(listener):
                 for message in call(listener):
-                    if message.callbacks:  # they may change the listener's state
-                        message = message.then(partial(self._due.add, listener.name))
-                    self._send(message)
-                    self._due.add(listener.name)
-            except Exception:
-                self._failed(listener)
+                    self._send(listener, message)
 
     def load(self, store: Store) -> None:
         for listener in self.listeners:
-            if row := store.read("listener", listener.name):
+            if (row := store.read("listener", listener.name)) and row.data:
                 try:
                     listener.load(row.data)
                 except Exception as error:
                     raise StoreError(
                         f"{store.path}: the state of {listener.name!r} cannot be read ({error})"
                     ) from error
-                self._saved[listener.name] = hash(row.data)
 
-    def unsaved(self, *, everyone: bool = False) -> list[Row]:
-        """The states that are due to be saved, and differ from what `mark_saved` was given."""
-        now = time.monotonic()
-        if everyone or now > self._saved_at + _SAVE_EVERY:
-            self._saved_at = now
-            self._due.update(listener.name for listener in self.listeners)
-        due = {name for name in self._due if everyone or now >= self._resting.get(name, now)}
-        return self._rows(listener for listener in self.listeners if listener.name in due)
+    def is_due(self, listener: Listener) -> bool:
+        saved_at, size, _ = self._saved.get(listener.name, (-math.inf, 0, 0))
+        usual_wait = 0 if listener.name in self._active else _SAVE_EVERY
+        return time.monotonic() >= saved_at + max(usual_wait, size / _BYTES_A_SECOND)
 
-    def pressing(self) -> list[Row]:
-        """The changed states of the listeners that must be saved before any series is."""
-        return self._rows(listener for listener in self.listeners if listener.pressing)
+    def rows(self, wanted: Callable[[Listener], bool]) -> Iterator[Row]:
+        """The states of the `wanted` listeners, where they differ from the last ones given."""
+        for listener in self.listeners:
+            with self._guarded(listener):
+                if (name := listener.name) and wanted(listener):
+                    self._active.discard(name)
+                    data, before = listener.save(), self._saved.get(name, ())
+                    self._saved[name] = time.monotonic(), len(data), hash(data)
+                    if self._saved[name][1:] != before[1:]:
+                        yield Row("listener", name, 0, data)
 
-    def mark_saved(self, rows: Iterable[Row]) -> None:
-        self._saved.update((row.name, hash(row.data)) for row in rows)
+    def _send(self, listener: Listener, message: Outgoing) -> None:
+        self._active.add(listener.name)
+        if not self.outbox:
+            message.done()
+            return
+        aiomqtt.Topic(message.topic)  # raises here for a bad topic, rather than in a later batch
+        self.outbox.put(message.then(partial(self._acknowledged, listener, message)))
+        if len(self.topics) < _MOST_TOPICS:
+            self.topics.add(message.topic)
 
-    def _rows(self, listeners: Iterable[Listener]) -> list[Row]:
-        rows = []
-        for listener in listeners:
-            if name := listener.name:
-                self._due.discard(name)
-                try:
-                    data = listener.save()
-                except Exception:
-                    self._failed(listener)
-                    continue
-                self._resting[name] = time.monotonic() + len(data) / _BYTES_A_SECOND
-                if hash(data) != self._saved.get(name, hash(b"")):
-                    rows.append(Row("listener", name, 0, data))
-        return rows
+    def _acknowledged(self, listener: Listener, message: Outgoing) -> None:
+        self._active.add(listener.name)
+        with self._guarded(listener):
+            message.done()
 
-    def _failed(self, listener: Listener) -> None:
-        self.failures += 1
-        if self.failures.bit_count() == 1:  # the 1st, 2nd, 4th...
-            log.exception("%s failed (%d so far).", type(listener).__name__, self.failures)
+    @contextmanager
+    def _guarded(self, listener: Listener) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self.failures += 1
+            if self.failures.bit_count() == 1:  # the 1st, 2nd, 4th...
+                log.exception("%s failed (%d so far).", type(listener).__name__, self.failures)

@@ -6,14 +6,15 @@ import os
 import secrets
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
+from ipaddress import ip_address
 from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from stream_kde.adapters.errors import UserError
-from stream_kde.adapters.service.hosts import is_loopback
 from stream_kde.adapters.service.listener import Listener
+from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.settings.service import listen_address
 
 log = logging.getLogger("stream_kde")
@@ -22,17 +23,18 @@ TOKEN_VARIABLE = "STREAM_KDE_TOKEN"
 
 
 @asynccontextmanager
-async def serving(
-    listeners: Iterable[Listener], address: str | int, token_file: str | None
-) -> AsyncIterator[str]:
-    """Yields the server's URL, which has the real port if `address` asks for port 0."""
-    (host, port), token = listen_address(address), _token(token_file)
-    if not (token or is_loopback(host)):
+async def serving(listeners: Iterable[Listener], settings: Settings) -> AsyncIterator[str]:
+    """Yields the server's URL, which has the real port if the settings ask for port 0."""
+    host, port = listen_address(settings.service.http or 0)
+    token = _token(settings.service.token_file)
+    if not (token or _is_loopback(host)):
         raise UserError(
             f"other machines can reach {host}, so it needs a token: put a long random one in "
             f"{TOKEN_VARIABLE}, or in the file that token_file names under [service]"
         )
     app = web.Application(middlewares=[_requiring(token)] if token else [])
+    if _is_loopback(host) and (settings.page.enabled or settings.gauges.enabled):
+        app.middlewares.append(_loopback_hosts_only)
     for listener in listeners:
         listener.add_routes(app)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
@@ -78,3 +80,26 @@ def _requiring(token: str) -> Middleware:
         return await handler(request)
 
     return guard
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+@web.middleware
+async def _loopback_hosts_only(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Protects pages that name series from DNS rebinding.
+
+    A web site can point its own name at 127.0.0.1, and a browser would then let it read the
+    answers. Such requests still carry the site's name in their Host header.
+    """
+    try:
+        host = request.url.host or ""
+    except ValueError:
+        host = ""
+    if not _is_loopback(host):
+        raise web.HTTPForbidden(text="This server answers only as localhost or 127.0.0.1.")
+    return await handler(request)

@@ -1,10 +1,11 @@
 """The interface for whatever acts on reports: the live page, events, metrics and so on."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from stream_kde.adapters.mqtt.packets import Outgoing as Outgoing
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.settings import Settings
@@ -51,46 +52,6 @@ class Host(Protocol):
         """Ask the service to shut down cleanly."""
 
 
-class Outgoing(NamedTuple):
-    """A message to publish, by default at QoS 1. A trial run never retains one."""
-
-    topic: str
-    payload: bytes
-    retain: bool = False
-
-    def then(self, done: Callable[[], None]) -> "Outgoing":
-        """A copy that calls `done` once the broker has acknowledged it, or it is given up."""
-        return _Detailed(self, self.qos, (*self.callbacks, done))
-
-    def at_qos(self, qos: int) -> "Outgoing":
-        return _Detailed(self, qos, self.callbacks)
-
-    @property
-    def qos(self) -> int:
-        return 1
-
-    @property
-    def callbacks(self) -> tuple[Callable[[], None], ...]:
-        return ()
-
-    def done(self) -> None:
-        """Called by the service."""
-        for callback in self.callbacks:
-            callback()
-
-
-class _Detailed(Outgoing):
-    """Holds its details outside the tuple, so that it still unpacks as three."""
-
-    qos: int = 1
-    callbacks: tuple[Callable[[], None], ...] = ()
-
-    def __new__(cls, base: Outgoing, qos: int, callbacks: tuple[Callable[[], None], ...]) -> Self:
-        message = super().__new__(cls, *base)
-        message.qos, message.callbacks = qos, callbacks
-        return message
-
-
 class Listener:
     """Override what you need. Methods run on the event loop, so they must be quick.
 
@@ -119,7 +80,7 @@ class Listener:
     def follows(self, series: str) -> bool:
         """Whether it wants a report on all of a series' news.
 
-        If no listener does, reports are made only as often as the answer can change.
+        If no listener does, a report is made only when it is worth publishing.
         """
         return type(self).on_report is not Listener.on_report
 

@@ -6,113 +6,90 @@ is young, and later one a day. A change in its open incidents is always publishe
 """
 
 import math
-from collections.abc import KeysView
 
 import msgspec
 
-from stream_kde.adapters.pipeline.report import Report
+from stream_kde.adapters.pipeline.report import Snapshot
 
 _DAY = 86_400.0
 _MOST_CREDIT = 3.0  # reports
-_READINGS_A_REPORT = 10_000  # about 30 times the bytes of a report
-_SHARE_OF_AGE = 0.1
+_READINGS_A_CREDIT = 10_000  # about 30 times the bytes of a report
+_SHARE_OF_AGE, _LEAST_PACE = 0.1, 10.0
 _INTERVAL_RATIO, _SHARE_OF_SPREAD = 1.25, 0.05
-_LOOK_EVERY = 10.0
 # While a record grows by this share, no probability in it can move by more than that.
 _NOTABLE_GROWTH, _LONGEST_REST = 0.02, 600.0
 
 
-def unchanged_for(report: Report) -> float:
-    """Seconds for which new readings can hardly change a series' answer."""
-    remembered = min(report.observed, report.estimate.settings.window or math.inf)
-    return min(_NOTABLE_GROWTH * remembered, _LONGEST_REST)
-
-
-class _Answer(msgspec.Struct, gc=False):
-    """The parts of a report by which a change is judged."""
+class Answer(msgspec.Struct, gc=False):
+    """The parts of a report by which a change is judged. They cost about half as much as all."""
 
     alarm: object
     verdict: object
     interval: float
-    quantiles: list[float]  # the 5th, 50th and 95th percentiles of each axis in turn
+    quantiles: list[list[float]]  # the 5th, 50th and 95th percentiles of each axis
     readings: int
+    observed: float
 
     @classmethod
-    def of(cls, report: Report) -> "_Answer":
-        advice = report.advice
+    def of(cls, snapshot: Snapshot) -> "Answer":
+        estimate, advice = snapshot.estimate, snapshot.estimate.advice
+        axes = range(0 if estimate.settings.at else estimate.dimensions)
         return cls(
-            (report.silence is None, {(type(each), each.time) for each in report.incidents}),
-            (report.status, advice.kind, advice.settled, report.unit),
+            (snapshot.silence is None, {(type(each), each.time) for each in snapshot.incidents}),
+            (estimate.status, advice.kind, advice.settled, snapshot.unit, len(axes)),
             advice.interval or 0.0,
-            [
-                axis[share] or 0.0
-                for axis in [each.quantiles for each in report.marginals] or [report.quantiles]
-                for share in ("0.05", "0.5", "0.95")
-            ],
-            report.readings,
+            [estimate.marginal(axis).quantile([0.05, 0.5, 0.95]).tolist() for axis in axes],
+            estimate.readings,
+            estimate.observed,
         )
 
-    def differs(self, old: "_Answer") -> bool:
+    def differs(self, old: "Answer") -> bool:
         shorter, longer = sorted((self.interval, old.interval))
         return (
-            (self.verdict, len(self.quantiles)) != (old.verdict, len(old.quantiles))
+            self.verdict != old.verdict
             or longer > _INTERVAL_RATIO * shorter
             or self.readings >= 2 * old.readings
-            or any(self._moved(old, place) for place in range(len(self.quantiles)))
+            or any(
+                abs(now - then) > _SHARE_OF_SPREAD * (before[-1] - before[0])
+                for axis, before in zip(self.quantiles, old.quantiles, strict=True)
+                for now, then in zip(axis, before, strict=True)
+            )
         )
 
-    def _moved(self, old: "_Answer", place: int) -> bool:
-        low, _, high = old.quantiles[place - place % 3 :][:3]
-        return abs(self.quantiles[place] - old.quantiles[place]) > _SHARE_OF_SPREAD * (high - low)
+
+def unchanged_for(snapshot: Snapshot) -> float:
+    """Seconds for which new readings can hardly change a series' answer."""
+    remembered = min(snapshot.estimate.observed, snapshot.estimate.settings.window or math.inf)
+    return min(_NOTABLE_GROWTH * remembered, _LONGEST_REST)
 
 
-class _Sent(msgspec.Struct, gc=False):
-    answer: _Answer
+class Published(msgspec.Struct, frozen=True, gc=False):
+    """A series' last published answer, and the credit that it had left."""
+
+    answer: Answer
     time: float
     credit: float
     born: float  # when the series began, on the wall clock
 
+    @classmethod
+    def after(cls, last: "Published | None", answer: Answer, now: float) -> "Published":
+        if last is None:
+            return cls(answer, now, _MOST_CREDIT - 1, now - answer.observed)
+        credit = min(last._credit_with(answer) + (now - last.time) / last._pace, _MOST_CREDIT)
+        return cls(answer, now, max(credit - 1, 0), min(now - answer.observed, last.born))
 
-class Publication:
-    def __init__(self, *, everything: bool) -> None:
-        self.everything = everything
-        self._sent: dict[str, _Sent] = {}
-        self._due: dict[str, float] = {}
-        self._looked = -math.inf
+    def due(self, answer: Answer) -> float:
+        """The time from which this newer answer is worth publishing."""
+        if answer.alarm != self.answer.alarm:
+            return -math.inf
+        if answer.differs(self.answer):
+            return self.time + (1 - self._credit_with(answer)) * self._pace
+        return self.time + _DAY
 
     @property
-    def held(self) -> KeysView[str]:
-        """The series whose last report was not published."""
-        return self._due.keys()
+    def _pace(self) -> float:
+        """The seconds that earn one credit."""
+        return min(max(_SHARE_OF_AGE * (self.time - self.born), _LEAST_PACE), _DAY)
 
-    def admits(self, report: Report, now: float) -> bool:
-        if not self.everything:
-            answer, last = _Answer.of(report), self._sent.get(report.series)
-            credit, born = _MOST_CREDIT, now - report.observed
-            if last:
-                born = min(born, last.born)
-                pace = min(max(_SHARE_OF_AGE * (last.time - born), _LOOK_EVERY), _DAY)
-                credit = last.credit + (answer.readings - last.answer.readings) / _READINGS_A_REPORT
-                wait = (1 - credit) * pace if answer.differs(last.answer) else _DAY
-                if now < last.time + wait and answer.alarm == last.answer.alarm:
-                    self._due[report.series] = last.time + wait
-                    return False
-                credit = min(credit + (now - last.time) / pace, _MOST_CREDIT)
-            self._sent[report.series] = _Sent(answer, now, max(credit - 1, 0), born)
-        self._due.pop(report.series, None)
-        return True
-
-    def overdue(self, now: float) -> set[str]:
-        """Series to report on again, although they have no more news."""
-        if abs(now - self._looked) < _LOOK_EVERY:
-            return set()
-        self._looked = now
-        return {series for series, due in self._due.items() if due <= now}
-
-    def begin_again(self) -> None:
-        """Admit each series' next report, for a broker that may have lost what it retained."""
-        self._sent.clear()
-
-    def forget(self, series: str) -> None:
-        self._sent.pop(series, None)
-        self._due.pop(series, None)
+    def _credit_with(self, answer: Answer) -> float:
+        return self.credit + (answer.readings - self.answer.readings) / _READINGS_A_CREDIT

@@ -5,7 +5,6 @@ only some readings. A retained `online` status may be stale, so a question is pu
 running service answers with its name and a hash of its id.
 """
 
-import asyncio
 import hashlib
 from contextlib import suppress
 from typing import Any
@@ -13,9 +12,11 @@ from typing import Any
 from aiomqtt import MqttError
 
 from stream_kde.adapters.mqtt.connection import BrokerError
+from stream_kde.adapters.mqtt.packets import Outgoing
 from stream_kde.adapters.mqtt.session import Session
 from stream_kde.adapters.names import OUTPUT_PREFIX
 from stream_kde.adapters.readings import Delivery
+from stream_kde.adapters.runtime.tasks import until, within
 
 TOPIC, QUESTION = f"{OUTPUT_PREFIX}/roll-call", b"?"
 _PATIENCE = 2.0
@@ -28,45 +29,36 @@ def answer_of(name: str, client_id: str) -> bytes:
 
 async def call_roll(own: bytes, keywords: dict[str, Any]) -> bool:
     """Raises BrokerError if a service has our name or id. False if the broker forbids the topic."""
-    online, answers, news = set[bytes](), dict[bytes, bytes](), asyncio.Event()
+    online, id_by_name = set[bytes](), dict[bytes, bytes]()
 
-    def take(deliveries: list[Delivery], _: float) -> bool:
+    def take(deliveries: list[Delivery]) -> bool:
         for each in deliveries:
             if each.topic == TOPIC:
-                name, _space, mark = (each.payload or b"").partition(b" ")
-                answers[name] = mark
+                name, _, hashed_id = (each.payload or b"").partition(b" ")
+                id_by_name[name] = hashed_id
             elif each.payload == b"online":
                 online.add(each.topic.split("/")[1].encode())
-        news.set()
         return True
 
     allowed = False
     with suppress(MqttError):
-        async with Session(take, 200, **keywords) as session:
+        async with Session(take, largest_payload=200, **keywords) as session:
             await session.subscribe([f"{OUTPUT_PREFIX}/+/status"])
             # Once this subscription is answered, the first one's retained statuses have come.
-            allowed = max(await session.subscribe([TOPIC])) <= 2
+            allowed = not await session.subscribe([TOPIC])
             if allowed and online:
                 # At QoS 0, or it would be queued for services that are away.
-                await session.publish([(TOPIC, QUESTION, False, 0)])
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_PATIENCE):
-                        while online - answers.keys():
-                            news.clear()
-                            await news.wait()
-    _refuse_twins(own, answers)
-    return allowed
-
-
-def _refuse_twins(own: bytes, answers: dict[bytes, bytes]) -> None:
-    name, mark = own.split()
-    if mark in answers.values():
+                await session.publish([Outgoing(TOPIC, QUESTION, qos=0)])
+                await within(_PATIENCE, until(lambda: online <= id_by_name.keys()))
+    name, hashed_id = own.split()
+    if hashed_id in id_by_name.values():
         raise BrokerError(
             "a running service has the same client id, and the two would split the readings. "
             "Is this state folder a copy of its? Stop it, or give this one another --client-id."
         )
-    if name in answers:
+    if name in id_by_name:
         raise BrokerError(
             f"a running service is named {name.decode()} too, and the two would share a status "
             "topic; give this one another name under [service]"
         )
+    return allowed

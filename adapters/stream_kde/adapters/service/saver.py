@@ -1,20 +1,24 @@
-"""Background work on a state folder. A write that fails loses nothing, and is tried again."""
+"""Decides when a state folder is written. A write that fails loses nothing, and is tried again."""
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
-from functools import partial
 
-from stream_kde.adapters.runtime.tasks import within
+from stream_kde.adapters.runtime.tasks import until, within
 from stream_kde.adapters.service.dispatcher import Dispatcher
-from stream_kde.adapters.service.forwarder import Forwarder
+from stream_kde.adapters.service.inbox import Inbox
+from stream_kde.adapters.service.reporter import Reporter
 from stream_kde.adapters.storage.checkpointer import Checkpointer
-from stream_kde.adapters.storage.store import Row, StoreError
+from stream_kde.adapters.storage.relay_queue import RelayQueue
+from stream_kde.adapters.storage.store import StoreError
 
 log = logging.getLogger("stream_kde")
 
-_SYNC_EVERY, _TIDY_EVERY, _RETRY = 0.5, 1.0, 10.0
-_LAST_CHECKPOINT = 30.0  # seconds allowed at exit
+# A checkpoint is due when the journal reaches this many bytes, or has taken this many seconds of
+# CPU to apply. That bounds the time to recover from a crash.
+_MOST_JOURNAL, _MOST_WORK = 32 << 20, 3.0
+_SYNC_EVERY, _TIDY_EVERY, _RETRY, _LAST_CHECKPOINT = 0.5, 1.0, 10.0, 30.0  # seconds
 
 
 class Saver:
@@ -23,64 +27,95 @@ class Saver:
     def __init__(
         self,
         checkpointer: Checkpointer,
+        inbox: Inbox,
         dispatcher: Dispatcher,
-        checkpoint: Callable[[Checkpointer], Awaitable[None]],
-        forwarder: Forwarder | None,
+        reporter: Reporter,
+        queue: RelayQueue | None,
     ) -> None:
-        self.failure: str | None = None
+        self.checkpointer, self.checkpoints = checkpointer, 0
+        self.failure: Exception | None = None
         """Why state cannot be saved, while that is so."""
-        self._checkpointer, self._dispatcher = checkpointer, dispatcher
-        self._forwarder = forwarder
-        checkpointer.before_saving = self._save_pressing
-        self._checkpoint = partial(checkpoint, checkpointer)
+        self._applier, self._inbox = checkpointer.applier, inbox
+        self._dispatcher, self._reporter, self._queue = dispatcher, reporter, queue
+        self._work = 0.0  # CPU seconds spent applying records since the last checkpoint
+        self._last_time, self._last_position = time.monotonic(), -1
+        self._saving = asyncio.Lock()
+        checkpointer.before_writing = self._before_writing
+        if queue:
+            checkpointer.sync_first.append(queue.sync)
 
     async def keep_syncing(self) -> None:
         while True:
             await asyncio.sleep(_SYNC_EVERY)
-            await self.guarded(asyncio.to_thread(self._checkpointer.journal.sync))
-            await self.guarded(self._write(self._dispatcher.unsaved()))
+            await self._guarded(asyncio.to_thread(self.checkpointer.journal.sync))
 
-    async def keep_tidy(self) -> None:
-        settings = self._checkpointer.settings.service
+    async def keep_listeners_saved(self) -> None:
+        while True:
+            await asyncio.sleep(_RETRY if self.failure else _SYNC_EVERY)
+            self.checkpointer.pending += self._dispatcher.rows(self._dispatcher.is_due)
+            await self._guarded(self.checkpointer.write())
+
+    async def keep_tidy(self, reset: Callable[[list[str]], None]) -> None:
+        """Carry out the resets that `stream-kde reset` asks for, evict, and write checkpoints."""
+        settings = self._applier.pipeline.settings.service
         period = min(settings.checkpoint, settings.idle, _TIDY_EVERY)
         while True:
             await asyncio.sleep(_RETRY if self.failure else period)
-            if await self.guarded(self._tidy()):
+            if await self._guarded(self._tidy(reset, settings.checkpoint)):
                 self.failure = None
 
     async def make_room(self, work: float) -> None:
         """Note the CPU seconds spent on records, and wait until few enough series are in memory."""
-        self._checkpointer.work += work
-        while self._checkpointer.crowded and not await self.guarded(self._checkpointer.evict()):  # noqa: ASYNC110
+        self._work += work
+        while self.checkpointer.crowded and not await self._guarded(self._evict()):  # noqa: ASYNC110
             await asyncio.sleep(_RETRY)
 
     async def finish(self, *, checkpoint: bool) -> None:
-        await self.guarded(self._write(self._dispatcher.unsaved(everyone=True)))
+        self.checkpointer.pending += self._dispatcher.rows(lambda _: True)
+        await self._guarded(self.checkpointer.write())
         if checkpoint:
-            await self.guarded(within(_LAST_CHECKPOINT, self._checkpoint))
+            await self._guarded(within(_LAST_CHECKPOINT, self._checkpoint()))
 
-    async def _tidy(self) -> None:
-        await self._checkpointer.evict()
-        if self._checkpointer.checkpoint_due():
+    async def _tidy(self, reset: Callable[[list[str]], None], longest_wait: float) -> None:
+        await self.checkpointer.write()  # which deletes the requests that have been carried out
+        reset(self.checkpointer.store.resets())
+        await self._evict()
+        is_due = (
+            self.checkpointer.journal.size > _MOST_JOURNAL
+            or self._work > _MOST_WORK
+            or time.monotonic() > self._last_time + longest_wait
+        )
+        if is_due and self._applier.position > self._last_position and not self._applier.failures:
             await self._checkpoint()
 
-    async def _save_pressing(self) -> None:
-        await self._write(self._dispatcher.pressing())
-        if self._forwarder:
-            await self._forwarder.secure()
+    async def _evict(self) -> None:
+        async with self._saving:
+            await self.checkpointer.evict()
 
-    async def _write(self, rows: list[Row]) -> None:
-        if rows:
-            await self._checkpointer.write(rows)
-            self._dispatcher.mark_saved(rows)
+    async def _checkpoint(self) -> None:
+        applier, reporter, end = self._applier, self._reporter, self._inbox.position
+        self.checkpointer.journal.start_file(end)
+        # Catch up, so that the earlier files can go. An overdue checkpoint waits for no backlog.
+        await until(lambda: applier.position >= end or self._work > _MOST_WORK)
+        async with self._saving:
+            position, work = applier.position, self._work
+            if await self.checkpointer.checkpoint(lambda: reporter.unreported | {*reporter.held}):
+                self.checkpoints, self._work = self.checkpoints + 1, self._work - work
+                self._last_time, self._last_position = time.monotonic(), position
 
-    async def guarded(self, writing: Awaitable[None]) -> bool:
+    def _before_writing(self) -> None:
+        """Once a series is saved, a replay does not raise its events or relay its messages."""
+        self.checkpointer.pending += self._dispatcher.rows(lambda listener: listener.pressing)
+        if self._queue:
+            self._queue.flush()
+
+    async def _guarded(self, writing: Awaitable[None]) -> bool:
         """Await a write, and return whether it worked. If not, the journal still has its data."""
         try:
             await writing
         except (OSError, StoreError) as error:
             if not self.failure:
                 log.error("Cannot save state, and will try again: %s", error)
-            self.failure = str(error)
+            self.failure = error
             return False
         return True

@@ -1,12 +1,10 @@
 """At `limits.series`, makes room by resetting series that were heard once or twice, long ago."""
 
-import logging
 import math
+from collections.abc import AsyncIterator
 
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.runtime.tasks import Turn
-
-log = logging.getLogger("stream_kde")
 
 _RARE = 2  # readings
 _SHARE_FREED = 0.05
@@ -18,35 +16,26 @@ class Vacancies:
         self._pipeline, self._long_ago = pipeline, long_ago
         self._safe_until: dict[str, float] = {}
 
-    async def find(self, now: float) -> list[str]:
-        """The series to reset. The caller must do so before any more readings are applied."""
-        pipeline, turn = self._pipeline, Turn()
-        if pipeline.size < pipeline.settings.limits.series:
+    async def find(self, now: float) -> AsyncIterator[str]:
+        """The series to reset. Reset each at once, before it can get another reading."""
+        pipeline, limit, turn = self._pipeline, self._pipeline.settings.limits.series, Turn()
+        if pipeline.size < limit:
             pipeline.tally.troubles.refused.clear()
-            return []
-        wanted = math.ceil(_SHARE_FREED * pipeline.settings.limits.series)
+            return
         due = [name for name in pipeline.series if self._safe_until.get(name, now) <= now]
-        found: list[str] = []
         for name in due[:_MOST_OPENED]:
-            if len(found) < wanted and self._gives_way(name, now):
-                found.append(name)
-            if turn.over:
-                await turn.give_way()
-        # Check them again, since readings may have come while other tasks ran.
-        if found := [name for name in found if self._gives_way(name, now)]:
-            log.info("%d series that were heard once or twice, long ago, are reset.", len(found))
-        return found
+            if pipeline.size <= (1 - _SHARE_FREED) * limit:
+                break
+            self._safe_until[name] = self._expiry(name)
+            if self._safe_until[name] <= now:
+                del self._safe_until[name]
+                yield name
+            await turn.give_way()
 
-    def _gives_way(self, name: str, now: float) -> bool:
+    def _expiry(self, name: str) -> float:
         try:
             snapshot = self._pipeline.snapshot(name)
-            rare = snapshot.estimate.readings <= _RARE
-            until = (snapshot.heard or 0.0) + self._long_ago if rare else math.inf
-        except Exception as error:
-            self._pipeline.count("failed", name, error=error)
-            until = math.inf
-        if until > now:
-            self._safe_until[name] = until
-            return False
-        self._safe_until.pop(name, None)
-        return True
+        except Exception:  # it was reset meanwhile, or its reports will tell of the failure
+            return math.inf
+        is_rare = snapshot.estimate.readings <= _RARE
+        return (snapshot.heard or 0.0) + self._long_ago if is_rare else math.inf

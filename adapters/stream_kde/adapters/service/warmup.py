@@ -4,16 +4,14 @@ The service does so away from its event loop, a command while it reads its files
 `hatch_build.py` while a wheel is built.
 """
 
-import asyncio
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from stream_kde.adapters.pipeline.series import Series
+from stream_kde.adapters.runtime.tasks import until
 from stream_kde.adapters.settings import Settings, TopicSettings
 from stream_kde.arrays import Floats
 
@@ -23,25 +21,38 @@ _warmed: set[tuple[str, int]] = set()
 
 async def warm_up(settings: Settings, dimensions: int | None = None) -> None:
     """Run every kind of estimator that the settings ask for, or those of so many dimensions."""
-    for table in (settings.override, *map(settings.for_topic, settings.topic)):
-        for size in [dimensions] if dimensions else {1, *map(len, table.joint or ())}:
-            if (repr(table), size) not in _warmed:
-                await _in_daemon_thread(partial(_exercise, table, size))
-                _warmed.add((repr(table), size))
-    if settings.events.enabled or settings.page.enabled:
-        await _in_daemon_thread(_exercise_changes)
+
+    def exercise() -> None:
+        for table in (settings.override, *map(settings.for_topic, settings.topic)):
+            for size in [dimensions] if dimensions else {1, *map(len, table.joint or ())}:
+                if (repr(table), size) not in _warmed:
+                    _exercise(table, size)
+                    _warmed.add((repr(table), size))
+        if settings.events.enabled or settings.page.enabled:
+            _exercise_changes()
+        if settings.relay.to:
+            _exercise_relay()
+
+    # Unlike `asyncio.to_thread`, a daemon thread does not make Ctrl-C wait for the compiler.
+    thread = threading.Thread(target=exercise, name="stream_kde warm-up", daemon=True)
+    thread.start()
+    await until(lambda: not thread.is_alive(), every=0.002)
 
 
 def exercise_all() -> None:
     """Compile all that ordinary use needs."""
-    from stream_kde.adapters.relay.decisions import Relay
-
     for table in (TopicSettings(), TopicSettings(window=500), TopicSettings(circular=(0, 1))):
         _exercise(table, 1)
     for dimensions in (2, 3):
         _exercise(TopicSettings(), dimensions)
     _exercise_changes()
     _exercise_audit()
+    _exercise_relay()
+
+
+def _exercise_relay() -> None:
+    from stream_kde.adapters.relay.decisions import Relay
+
     Relay.load_rule()
 
 
@@ -103,19 +114,3 @@ def _reported(table: TopicSettings, values: Floats, times: Floats, parts: int = 
         series.extend(values[rows], times[rows])
     series.snapshot().report()
     return series
-
-
-async def _in_daemon_thread(exercise: Callable[[], None]) -> None:
-    """Unlike `asyncio.to_thread`, this does not make Ctrl-C wait for the compiler."""
-    future: Future[None] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            exercise()
-            future.set_result(None)
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="stream_kde warm-up", daemon=True).start()
-    await asyncio.wrap_future(future)

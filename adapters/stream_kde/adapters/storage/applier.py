@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from stream_kde.adapters.names import source_name, topic_of
+from stream_kde.adapters.names import source_name
 from stream_kde.adapters.pipeline.pipeline import Pipeline
+from stream_kde.adapters.pipeline.registry import Disk
 from stream_kde.adapters.pipeline.report import Snapshot
 from stream_kde.adapters.readings import Delivery, Message
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.storage.journal import Record
 from stream_kde.adapters.storage.receipts import Receipts
+from stream_kde.adapters.storage.store import Kind, Store, StoreError
 
 if TYPE_CHECKING:
     from stream_kde.adapters.relay.decisions import Relay
@@ -22,9 +24,10 @@ if TYPE_CHECKING:
 class Applier:
     """Records go through `apply`, whether they have just arrived or are being recovered."""
 
-    def __init__(self, settings: Settings, recall: Callable[[str], bytes | None] | None) -> None:
-        durable = recall is not None
+    def __init__(self, settings: Settings, store: Store | None = None) -> None:
+        durable, self._store = store is not None, store
         self.pipeline = Pipeline(settings, recall=self._recalled, history=durable, archived=durable)
+        self.pipeline.disk = Disk(self._read, lambda series: self._read(series, "sums"))
         self.relay: Relay | None = None
         if settings.relay.to:
             from stream_kde.adapters.relay import decisions
@@ -41,7 +44,6 @@ class Applier:
         self.unsaved: set[str] = set()
         self.used: dict[str, float] = {}
         """When each series in memory was last needed, on the monotonic clock."""
-        self._recall = recall
         self._resume: defaultdict[int, list[str]] = defaultdict(list)
 
     def pause(self, series: str, position: int) -> None:
@@ -51,8 +53,6 @@ class Applier:
             self._resume[position].append(series)
 
     def apply(self, record: Record) -> None:
-        if record.position < self.position:
-            return
         self.skip_to(record.position)
         pipeline, received = self.pipeline, record.time
         relay, news = self.relay, self.receipts.news(record)
@@ -106,12 +106,6 @@ class Applier:
         self.used.update(dict.fromkeys(changed, time.monotonic()))
         return changed
 
-    def has_failed(self, series: str) -> bool:
-        """A series that raised an error is not saved, so the next start replays its readings."""
-        return bool(self.failures) and not self.failures.keys().isdisjoint(
-            (series, topic_of(series))
-        )
-
     def forget(self, series: str) -> None:
         self.pipeline.forget(series)
         if self.relay:
@@ -124,9 +118,13 @@ class Applier:
         self.pipeline.messages += number
         self.pipeline.count(reason, topic, number)
 
-    def _recalled(self, series: str) -> bytes | None:
-        data = self._recall(series) if self._recall else None
+    def _recalled(self, series: str) -> bytes:
         # Loading a series can change it: a gap that passed while it was on disk is applied.
         self.unsaved.add(series)
         self.used[series] = time.monotonic()
-        return data
+        return self._read(series)
+
+    def _read(self, series: str, kind: Kind = "series") -> bytes:
+        if not (row := self._store and self._store.read(kind, series)):
+            raise StoreError(f"the state folder is damaged: it has lost the {kind} of {series!r}")
+        return row.data

@@ -1,22 +1,62 @@
-"""A service's name, and what follows from it: its status topic and its state folder."""
+"""Which state folder is whose: a service's name, its folder, and what the folder says of it."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import filelock
+import msgspec
 import platformdirs
 
 from stream_kde.adapters.names import OUTPUT_PREFIX, matches
 from stream_kde.adapters.settings import Settings
-from stream_kde.adapters.settings.broker import BrokerSettings
-from stream_kde.adapters.storage.folder_identity import account_of, default_name, saved_identity
+from stream_kde.adapters.settings.broker import BrokerSettings, new_client_id
+from stream_kde.adapters.settings.service import ServiceSettings
 from stream_kde.adapters.storage.store import FILE_NAME, Store, StoreError
+
+
+class Identity(msgspec.Struct):
+    """What a folder remembers of its service. One of version 1 has only the first three fields."""
+
+    client_id: str = ""
+    topics: list[str] = []
+    """Every filter that the session has been subscribed to, including dropped ones."""
+    settings: bytes = msgspec.msgpack.encode({})
+    name: str = ""
+    account: str = ""
+    filters: list[str] = []
+    """The filters in the present settings."""
+
+    def read_settings(self) -> Settings:
+        return msgspec.msgpack.decode(self.settings, type=Settings)
+
+    def under(self, settings: Settings) -> "Identity":
+        """A folder keeps its name and its session, unless the settings give others."""
+        broker, filters = settings.broker, sorted(set(settings.broker.topics))
+        client_id = self.client_id or new_client_id()
+        name = self.name or _default_name(broker, self.topics or filters)
+        if settings.service.state and not self.client_id:
+            # Services with the same topics but folders of their own must not share a status.
+            name += f"-{client_id[-6:]}"
+        # Only the sections that bear on reports are needed to read the folder back.
+        kept = msgspec.structs.replace(
+            settings, broker=BrokerSettings(), service=ServiceSettings(), control=()
+        )
+        return Identity(
+            broker.client_id or client_id,
+            sorted({*filters, *self.topics}),
+            msgspec.msgpack.encode(kept),
+            settings.service.name or name,
+            _account_of(broker),
+            filters,
+        )
 
 
 def service_name(settings: Settings) -> str:
     """Once a service has opened its folder, its settings hold the name that is saved there."""
-    return settings.service.name or default_name(settings.broker, settings.broker.topics)
+    return settings.service.name or _default_name(settings.broker, settings.broker.topics)
 
 
 def status_topic(settings: Settings) -> str:
@@ -45,23 +85,6 @@ def state_folder(settings: Settings) -> Path:
     return max(related, key=lambda folder: (folder / FILE_NAME).stat().st_mtime, default=own)
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Make the folder if need be, and keep other processes out of it."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / "lock", timeout=0, thread_local=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise StoreError(
-            f"{folder} is in use by another stream-kde; stop it, or choose another folder"
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 def find_state(settings: Settings) -> Path:
     """The folder that the settings name or, if they name none, the only one that there is."""
     if settings.service.state or settings.service.name or settings.broker.topics:
@@ -74,15 +97,39 @@ def find_state(settings: Settings) -> Path:
     return folders[0]
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make the folder if need be, and keep other processes out of it."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        with filelock.FileLock(folder / "lock", timeout=0, thread_local=False):
+            yield
+    except filelock.Timeout:
+        raise StoreError(
+            f"{folder} is in use by another stream-kde; stop it, or choose another folder"
+        ) from None
+
+
+def _default_name(broker: BrokerSettings, topics: Iterable[str]) -> str:
+    """A readable name that differs between brokers, users and sets of topic filters."""
+    topics = sorted(set(topics))
+    digest = hashlib.sha256(repr((str(broker.address), broker.user, topics)).encode()).hexdigest()
+    words = re.findall(r"[A-Za-z0-9]+", " ".join([broker.address.host, *topics]))
+    return f"{'-'.join(words)[:40].rstrip('-')}-{digest[:10]}"
+
+
 def _default_folders(broker: BrokerSettings) -> Iterator[tuple[Path, list[str]]]:
     """The folders with default names that belong to this broker and user, and their topics."""
     for path in _home().glob(f"*-{'[0-9a-f]' * 10}/{FILE_NAME}"):
         with suppress(StoreError), closing(Store(path.parent)) as store:
-            if (saved := saved_identity(store)) and (
-                saved.account == account_of(broker)
-                or path.parent.name == default_name(broker, saved.topics)
-            ):
+            saved, _ = store.load(Identity)
+            is_named_so = path.parent.name == _default_name(broker, saved.topics)
+            if is_named_so or saved.account == _account_of(broker):
                 yield path.parent, saved.filters or saved.topics
+
+
+def _account_of(broker: BrokerSettings) -> str:
+    return f"{broker.user or ''}@{broker.address}"
 
 
 def _covers(wide: Sequence[str], narrow: Sequence[str]) -> bool:

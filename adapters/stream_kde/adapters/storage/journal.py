@@ -22,7 +22,7 @@ from stream_kde.adapters.readings import Delivery, Reading
 
 _MARKER = b"\xf5KDJ"
 _HEADER = struct.Struct("<4sII")
-FILE_BYTES = 8 << 20
+_FILE_BYTES = 8 << 20
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -37,8 +37,6 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     """Messages that are counted, by reason, and kept off the disk."""
     resumed: bool | None = None
     """On a connection's first messages: whether the broker had kept the session."""
-    cause: int = 0
-    """In the relay's queue: the position of the service's record that sent these messages."""
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -66,10 +64,7 @@ def open_files(folder: Path, stack: ExitStack) -> dict[int, FileIO]:
 def read(file: FileIO, on_damage: Callable[[int], None] = lambda _: None) -> Iterator[Record]:
     """A file's records. At the end, `on_damage` gets the number of bytes skipped, if any were."""
     file.seek(0)
-    return records_in(file.readall(), on_damage)
-
-
-def records_in(data: bytes, on_damage: Callable[[int], None] = lambda _: None) -> Iterator[Record]:
+    data = file.readall()
     view, offset, unread = memoryview(data), 0, len(data)
     while 0 <= offset <= len(data) - _HEADER.size:
         marker, length, checksum = _HEADER.unpack_from(data, offset)
@@ -84,17 +79,13 @@ def records_in(data: bytes, on_damage: Callable[[int], None] = lambda _: None) -
         on_damage(unread)
 
 
-def last_record(opened: dict[int, FileIO]) -> Record | None:
-    for file in reversed(opened.values()):
-        if records := list(read(file)):
-            return records[-1]
-    return None
-
-
 def end_of(opened: dict[int, FileIO], position: int, time: float) -> tuple[int, float]:
     """The next record's position and the last one's time, or those given if they are later."""
-    if (last := last_record(opened)) and last.position >= position:
-        position, time = last.position + 1, last.time
+    for file in reversed(opened.values()):
+        if records := list(read(file)):
+            if records[-1].position >= position:
+                position, time = records[-1].position + 1, records[-1].time
+            break
     return max([position, *opened]), time
 
 
@@ -115,19 +106,19 @@ class Journal:
     a file was deleted.
     """
 
-    def __init__(self, folder: Path, position: int, file_bytes: int = FILE_BYTES) -> None:
-        self._folder, self._file_bytes = folder, file_bytes
+    def __init__(self, folder: Path, position: int) -> None:
+        self._folder = folder
         self.size = sum(path.stat().st_size for path in files(folder).values())
         for path in list(files(folder).values())[-1:]:
             with FileIO(path, "a") as last:
                 os.fsync(last.fileno())
-        self._file, self._file_size = self._open(position)
         self._unsynced = self._new_file = True
+        self._open(position)
         self._syncing = threading.Lock()
 
     def append(self, records: Sequence[Record]) -> None:
         """Once this returns, the records outlive the process. OSError means that none does."""
-        if self._file_size >= self._file_bytes:
+        if self._file_size >= _FILE_BYTES:
             self.start_file(records[0].position)
         data = bytearray()
         for record in records:
@@ -150,8 +141,7 @@ class Journal:
             with self._syncing:
                 finished = self._file
                 os.fsync(finished.fileno())
-                self._file, self._file_size = self._open(position)
-                self._unsynced = self._new_file = True
+                self._open(position)
                 finished.close()
 
     def sync(self) -> None:
@@ -177,10 +167,9 @@ class Journal:
         with self._file:
             self.sync()
 
-    def _open(self, position: int) -> tuple[FileIO, int]:
+    def _open(self, position: int) -> None:
         path = path_at(self._folder, position)
         path.touch(0o600)  # it holds whole payloads, and the folder may be open to others
-        file = FileIO(path, "a")
-        self.start = position
-        """The position at which the open file starts."""
-        return file, file.tell()
+        self._file = FileIO(path, "a")
+        self._file_size = self._file.tell()
+        self._unsynced = self._new_file = True

@@ -8,25 +8,20 @@ from pathlib import Path
 
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.settings import Settings
-from stream_kde.adapters.storage.folder_identity import saved_identity
-from stream_kde.adapters.storage.recovery import Recovery, service_row
-from stream_kde.adapters.storage.store import Row, Store
+from stream_kde.adapters.storage.folder import Identity
+from stream_kde.adapters.storage.recovery import recovered
+from stream_kde.adapters.storage.store import Row, Store, row_of
 from stream_kde.state import StateError
 
 log = logging.getLogger("stream_kde")
 
 
-def set_aside_unfit(folder: Path, store: Store, settings: Settings) -> None:
+def set_aside_unfit(store: Store, identity: Identity, settings: Settings) -> None:
     """Copy each such series, up to date with the journal, to a new folder, and reset it."""
-    identity = saved_identity(store)
-    old = identity.read_settings() if identity else settings
-    if not identity or (old.topic, old.override) == (settings.topic, settings.override):
+    old = identity.read_settings()
+    if (old.topic, old.override) == (settings.topic, settings.override):
         return
-    fresh, unfit, aside = Pipeline(settings), {}, None
-    with closing(Recovery(folder, store)) as recovery:
-        for record in recovery.records():
-            recovery.applier.apply(record)
-    pipeline = recovery.applier.pipeline
+    pipeline, fresh, unfit = recovered(store).pipeline, Pipeline(settings), dict[str, StateError]()
     for name in pipeline.series:
         if old.for_series(name) == settings.for_series(name):
             continue
@@ -36,22 +31,14 @@ def set_aside_unfit(folder: Path, store: Store, settings: Settings) -> None:
             fresh.import_series(name, data)
             fresh.forget(name)
         except StateError as error:
-            aside = aside or _new_store(folder)
+            if not unfit:
+                prefix = time.strftime("before-%Y-%m-%d-")
+                folder = Path(tempfile.mkdtemp(prefix=prefix, dir=store.path.parent))
             history = sorted(store.spans(name), key=lambda span: span.clock)
-            aside.write([service_row(identity), Row("series", name, 0, data)], {name: history})
+            with closing(Store(folder, create=True)) as aside:
+                aside.write([row_of(identity), Row("series", name, 0, data, history)])
             unfit[name] = error
-    if aside:
-        aside.close()
+    if unfit:
         store.request_resets(unfit)
-        log.warning(
-            "Starting %d series afresh, such as %r, whose %s. "
-            "Their old state is kept: stream-kde show --state %s",
-            len(unfit),
-            *next(iter(unfit.items())),
-            aside.path.parent,
-        )
-
-
-def _new_store(folder: Path) -> Store:
-    made = tempfile.mkdtemp(prefix=time.strftime("before-%Y-%m-%d-"), dir=folder)
-    return Store(Path(made), create=True)
+        message = "Starting %d series afresh, such as %r, whose %s. Their old state is kept: %s"
+        log.warning(message, len(unfit), *min(unfit.items()), f"stream-kde show --state {folder}")

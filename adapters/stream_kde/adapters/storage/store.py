@@ -9,10 +9,12 @@ are written, so each hour is in exactly one of the two.
 import math
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import msgspec
 
 from stream_kde.adapters.errors import UserError
 from stream_kde.history.calendar import Slot
@@ -23,8 +25,10 @@ from stream_kde.state import StateError, decode, encode
 FILE_NAME = "checkpoint.sqlite"
 VERSION = 3
 Kind = Literal["series", "sums", "listener", "service", "relay"]
+Saved = TypeVar("Saved", bound=msgspec.Struct)
 
 _EMPTY = "length(data) = 0"
+_REST_OF_A_SERIES = "resets WHERE name", "saved WHERE kind = 'sums' AND name", "spans WHERE series"
 # The indexes let a start learn where every series stands without reading any of them.
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS saved (
@@ -52,9 +56,29 @@ class Row(NamedTuple):
     name: str
     position: int
     data: bytes
+    closed: Sequence[Span] = ()
+    """Spans of history that leave a series as it is written, for the table `spans`."""
 
     def checksum(self) -> int:
         return zlib.crc32(self.data, zlib.crc32(f"{self.position} {self.name}".encode()))
+
+
+def row_of(record: msgspec.Struct, position: int = 0) -> Row:
+    """The row of a record of which a folder has just one. It is named after the record's class."""
+    return Row("service", type(record).__name__, position, msgspec.msgpack.encode(record))
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Raise the errors of the database at `path` as a `StoreError`."""
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise StoreError(f"cannot use {path}: {error}") from None
+    except (sqlite3.DatabaseError, UnicodeDecodeError, StateError) as error:
+        raise StoreError(
+            f"{path} is damaged ({error}). Restore a backup, or move the folder aside."
+        ) from None
 
 
 class Store:
@@ -66,19 +90,17 @@ class Store:
             if not create:
                 raise StoreError(f"there is no saved state in {folder}")
             self.path.touch(0o600)  # SQLite gives its other files the same mode
-        with self._explained():
+        with explained(self.path), ExitStack() as stack:
             self._db = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
-            try:
-                self._check_version(create)
-                self._db.execute("PRAGMA synchronous = FULL")
-                self._db.execute(f"PRAGMA journal_size_limit = {32 << 20}")
-            except BaseException:
-                self._db.close()
-                raise
+            stack.callback(self._db.close)
+            self._check_version(create)
+            self._db.execute("PRAGMA synchronous = FULL")
+            self._db.execute(f"PRAGMA journal_size_limit = {32 << 20}")
+            self.close = stack.pop_all().close
 
     def upgrade(self) -> None:
         """Migrate an older folder. Call this before writing; older releases then refuse it."""
-        with self._explained():
+        with explained(self.path):
             if self._version() < VERSION:
                 steps = migrate_folder(self._old_history.exists())
                 self._db.executescript(f"BEGIN; DROP VIEW spans; {_SCHEMA} {steps} COMMIT;")
@@ -93,62 +115,54 @@ class Store:
 
     def read(self, kind: Kind, name: str) -> Row | None:
         query = "SELECT position, data, checksum FROM saved WHERE kind = ? AND name = ?"
-        with self._explained():
-            found = self._db.execute(query, (kind, name)).fetchone()
-        if found is None:
-            return None
-        row = Row(kind, name, *found[:2])
-        if not isinstance(row.data, bytes) or row.checksum() != found[2]:
+        for position, data, checksum in self._select(query, kind, name):
+            row = Row(kind, name, position, data)
+            if isinstance(data, bytes) and row.checksum() == checksum:
+                return row
             remedy = "reset that series" if kind in ("series", "sums") else "move the folder aside"
             raise StoreError(
                 f"{self.path} is damaged: the checksum of {name!r} does not match. "
                 f"Restore a backup, or {remedy}."
             )
-        return row
+        return None
+
+    def load(self, kind: type[Saved]) -> tuple[Saved, int]:
+        """The record that `row_of` gave, or else a blank one, and its position."""
+        row = self.read("service", kind.__name__)
+        return (msgspec.msgpack.decode(row.data, type=kind), row.position) if row else (kind(), 0)
 
     def positions(self, kind: Kind = "series") -> dict[str, tuple[int, bool]]:
         """For each row of a kind: its position, and whether it has data."""
         rows = f"FROM saved WHERE kind = '{kind}'"
-        with self._explained():
-            emptied = {name for (name,) in self._db.execute(f"SELECT name {rows} AND {_EMPTY}")}
-            found = self._db.execute(f"SELECT name, position {rows} ORDER BY name")
-            return {name: (position, name not in emptied) for name, position in found}
+        emptied = {name for (name,) in self._select(f"SELECT name {rows} AND {_EMPTY}")}
+        found = self._select(f"SELECT name, position {rows} ORDER BY name")
+        return {name: (position, name not in emptied) for name, position in found}
 
     def spans(self, series: str) -> list[Span]:
         """A series' closed spans, in no order."""
-        with self._explained():
+        with explained(self.path):
             rows = self._db.execute("SELECT data FROM spans WHERE series = ?", (series,))
             return [decode(data, Span) for (data,) in rows]
 
-    def write(self, rows: Iterable[Row], closed: Mapping[str, Sequence[Span]] = {}) -> None:
-        """Write rows and add closed spans, all or none. A reset deletes the rest of its series."""
-        with self._explained(), self._db:
+    def write(self, rows: Iterable[Row]) -> None:
+        """Write all the rows in order, or none. A reset deletes the rest of its series."""
+        with explained(self.path), self._db:
             for row in rows:
-                self._db.execute(
-                    "REPLACE INTO saved VALUES (?, ?, ?, ?, ?)",
-                    (row.kind, row.name, row.position, row.checksum(), row.data),
-                )
-                if row.kind == "series" and not row.data:
-                    for rest in (
-                        "resets WHERE name = ?",
-                        "saved WHERE kind = 'sums' AND name = ?",
-                        "spans WHERE series = ?",
-                    ):
-                        self._db.execute(f"DELETE FROM {rest}", (row.name,))
-                elif row.kind == "relay" and not row.data:
-                    self._db.execute("DELETE FROM saved WHERE kind = ? AND name = ?", row[:2])
-            for series, spans in closed.items():
-                self._add_spans(series, spans)
+                values = row.kind, row.name, row.position, row.checksum(), row.data
+                self._db.execute("REPLACE INTO saved VALUES (?, ?, ?, ?, ?)", values)
+                if row.closed:
+                    self._add_spans(row.name, row.closed)
+                for rest in _REST_OF_A_SERIES if row.kind == "series" and not row.data else ():
+                    self._db.execute(f"DELETE FROM {rest} = ?", (row.name,))
 
-    def drop_resets(self, before: int) -> None:
+    def drop_empty(self, before: int) -> None:
         """Delete the rows that mark resets, once a checkpoint has passed them."""
-        with self._explained(), self._db:
-            query = f"DELETE FROM saved WHERE kind = 'series' AND {_EMPTY} AND position < ?"
-            self._db.execute(query, (before,))
+        with explained(self.path), self._db:
+            self._db.execute(f"DELETE FROM saved WHERE {_EMPTY} AND position < ?", (before,))
 
     def shrink(self) -> None:
         """Rewrite the file if over half of it is unused. Smaller holes are soon filled again."""
-        with self._explained():
+        with explained(self.path):
             query = "SELECT * FROM pragma_freelist_count, pragma_page_count"
             free, pages = self._db.execute(query).fetchone()
             if 2 * free > pages:
@@ -156,15 +170,15 @@ class Store:
 
     def request_resets(self, names: Iterable[str]) -> None:
         """Left for the service to carry out, so that it works whether or not one is running."""
-        with self._explained(), self._db:
+        with explained(self.path), self._db:
             self._db.executemany("REPLACE INTO resets VALUES (?)", zip(names))
 
     def resets(self) -> list[str]:
-        with self._explained():
-            return [name for (name,) in self._db.execute("SELECT name FROM resets")]
+        return [name for (name,) in self._select("SELECT name FROM resets")]
 
-    def close(self) -> None:
-        self._db.close()
+    def _select(self, query: str, *values: str) -> list[Any]:
+        with explained(self.path):
+            return self._db.execute(query, values).fetchall()
 
     def _add_spans(self, series: str, spans: Sequence[Span]) -> None:
         """Merge new spans into those on file, and age any that they make old."""
@@ -202,15 +216,3 @@ class Store:
             if has_history := self._old_history.exists():
                 self._db.execute("ATTACH ? AS history", (str(self._old_history),))
             self._db.execute(view_as_current(has_history))
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        """Raise SQLite's errors as a `StoreError`."""
-        try:
-            yield
-        except sqlite3.OperationalError as error:
-            raise StoreError(f"cannot use {self.path}: {error}") from None
-        except (sqlite3.DatabaseError, UnicodeDecodeError, StateError) as error:
-            raise StoreError(
-                f"{self.path} is damaged ({error}). Restore a backup, or move the folder aside."
-            ) from None

@@ -1,4 +1,4 @@
-"""The tap, against packets built one at a time."""
+"""Reading in batches, against packets built one at a time."""
 
 import struct
 import tracemalloc
@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.fleet import packet, publish_packet
 
-from stream_kde.adapters.mqtt.tap import Tap
+from stream_kde.adapters.mqtt.packets import Packets
 from stream_kde.adapters.readings import Delivery
 
 LARGEST = 300
@@ -29,10 +29,10 @@ MESSAGES = st.tuples(
 )
 def test_packets_come_out_the_same_however_the_bytes_are_cut(items, cuts):
     wire = b"".join(item if item in OTHERS else publish_packet(*item) for item in items)
-    tap, found, offset = Tap(LARGEST), ([], bytearray()), 0
+    packets, found, offset = Packets(LARGEST), ([], bytearray()), 0
     while offset < len(wire):
         cuts.append(cuts.pop(0))
-        for whole, part in zip(found, tap.feed(wire[offset : offset + cuts[0]]), strict=True):
+        for whole, part in zip(found, packets.feed(wire[offset : offset + cuts[0]]), strict=True):
             whole.extend(part)
         offset += cuts[0]
     messages = [item for item in items if item not in OTHERS]
@@ -47,15 +47,16 @@ def test_packets_come_out_the_same_however_the_bytes_are_cut(items, cuts):
             if qos
         ),
     )
-    assert tap.for_paho == b"".join(item for item in items if item in OTHERS)
+    assert packets.unsent == packet(0x70, b"\0\7") * items.count(OTHERS[1])
+    assert packets.unanswered == 1 - items.count(OTHERS[0]) - items.count(OTHERS[2])
 
 
 def test_an_oversized_payload_is_never_held():
     wire = publish_packet("big", bytes(20 << 20)) + publish_packet("small", b"1")
-    tap, found = Tap(1 << 20), []
+    packets, found = Packets(1 << 20), []
     tracemalloc.start()
     for start in range(0, len(wire), 1 << 15):
-        found += tap.feed(wire[start : start + (1 << 15)])[0]
+        found += packets.feed(wire[start : start + (1 << 15)])[0]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found == [
@@ -67,4 +68,4 @@ def test_an_oversized_payload_is_never_held():
 
 def test_a_length_of_five_bytes_ends_the_connection():
     with pytest.raises(ConnectionError, match="malformed"):
-        Tap(LARGEST).feed(b"\x30\xff\xff\xff\xff\x01")
+        Packets(LARGEST).feed(b"\x30\xff\xff\xff\xff\x01")

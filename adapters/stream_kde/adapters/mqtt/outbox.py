@@ -1,0 +1,152 @@
+"""Messages on their way to a broker, kept until it has acknowledged them.
+
+In MQTT 3.1.1 a broker refuses a message by hanging up, so one bad message could block all others.
+After a hang-up, the messages that were in flight are sent again one at a time. One that is hung up
+on three times is tried at QoS 1 if it had 2, and then without its retain flag. If that works, all
+messages are sent so for a day. If not, messages of its size or more on its topic are left out.
+"""
+
+import asyncio
+import logging
+import math
+import random
+import time
+from collections.abc import Callable
+from itertools import count, islice
+
+from stream_kde.adapters.mqtt.packets import Outgoing
+from stream_kde.adapters.mqtt.session import Session
+
+log = logging.getLogger("stream_kde")
+
+_IN_FLIGHT = 20  # as many as Mosquitto takes at QoS 2
+_MOST_QUEUED, _MOST_TRIED = 100_000, 1_000
+_STRIKES = 3
+_PROMPTLY = 2.0  # seconds; a later hang-up is not blamed on the message
+_DAY = 86_400.0
+
+_Batch = dict[str | int, Outgoing]
+
+
+class Outbox:
+    """A retained message replaces an unsent one on its topic, unless the outbox is `lossless`.
+
+    A lossless outbox also blames no message for a hang-up until the broker has taken a copy of
+    another. So a broker that hangs up on everything for a while costs it nothing.
+    """
+
+    def __init__(
+        self, fitted: Callable[[str], str], *, may_retain: bool = True, lossless: bool = False
+    ) -> None:
+        self.dropped = 0
+        self._fitted, self._lossless = fitted, lossless
+        self._retain_from = -math.inf if may_retain else math.inf
+        self._qos_2_from = -math.inf
+        self._messages: _Batch = {}
+        self._serial = count()
+        self._queued, self._moved = asyncio.Event(), asyncio.Event()
+        self._suspects = 0  # messages at the head that were in flight when a connection ended
+        self._strikes = 0  # hang-ups that are blamed on the first message
+        self._unexplained = 0  # hang-ups on the first message, since the broker last took any
+        self._last_taken: list[Outgoing] = []
+        self._banned: dict[str, tuple[float, int]] = {}  # by topic: until when, and from what size
+
+    def stop_retaining(self) -> None:
+        if (now := time.monotonic()) > self._retain_from:
+            log.warning("The broker refuses retained messages, so ours are sent unretained.")
+            self._retain_from = now + _DAY
+
+    def put(self, message: Outgoing) -> None:
+        if len(self._messages) >= _MOST_QUEUED:
+            self.dropped += 1
+            message.done()
+            return
+        key = message.topic if message.retain and not self._lossless else next(self._serial)
+        if replaced := self._messages.get(key):
+            replaced.done()
+            if not message.payload:  # a withdrawal must not overtake those that came before it
+                del self._messages[key]
+        self._messages[key] = message
+        self._queued.set()
+
+    async def wait_for_room(self, most: int = 3 * _IN_FLIGHT) -> None:
+        """The room grows while the broker takes nothing, so that there are others to try it on."""
+        while len(self._messages) > most + min(self._unexplained, _MOST_TRIED):
+            self._moved.clear()
+            await self._moved.wait()
+
+    async def publish_all(self, session: Session) -> None:
+        """Runs for as long as the connection lasts."""
+        while True:
+            while not self._messages:
+                self._queued.clear()
+                await self._queued.wait()
+            if self._unexplained % 2:
+                await self._try_another(session)
+            batch = dict(islice(self._messages.items(), 1 if self._suspects else _IN_FLIGHT))
+            await self._publish(session, batch)
+            self._remove(batch)
+
+    async def _try_another(self, session: Session) -> None:
+        """Send a copy of the last message taken or of a waiting one, in its plainest form."""
+        other = random.choice([*self._last_taken, random.choice([*self._messages.values()])])
+        self._unexplained += 1
+        await session.publish([Outgoing(self._fitted(other.topic), other.payload)])
+        self._unexplained, self._strikes = 0, 1
+
+    async def _publish(self, session: Session, batch: _Batch) -> None:
+        began, first = time.monotonic(), next(iter(batch.values()))
+        lower_qos = first.qos == 2 and self._strikes >= _STRIKES
+        unretained = self._strikes >= _STRIKES + (first.qos == 2)
+        qos = 1 if lower_qos or began < self._qos_2_from else 2
+        retain = began > self._retain_from and not unretained
+        allowed = [each for each in batch.values() if not self._is_banned(each, began)]
+        try:
+            await session.publish(
+                Outgoing(self._fitted(topic), payload, retained and retain, min(own_qos, qos))
+                for topic, payload, retained, own_qos, _ in allowed
+            )
+        except BaseException:
+            if time.monotonic() < began + _PROMPTLY:
+                self._note_hang_up(batch)
+            raise
+        if unretained:
+            self.stop_retaining()
+        elif lower_qos:
+            log.warning("The broker refuses QoS 2, so such messages are sent at QoS 1.")
+            self._qos_2_from = began + _DAY
+        self.dropped += len(batch) - len(allowed)
+        self._last_taken = allowed[-1:] or self._last_taken
+
+    def _is_banned(self, message: Outgoing, now: float) -> bool:
+        until, size = self._banned.get(message.topic, (-math.inf, 0))
+        return now < until and len(message.payload) >= size
+
+    def _note_hang_up(self, batch: _Batch) -> None:
+        self._suspects = max(self._suspects, len(batch))
+        if len(batch) > 1:
+            return
+        if self._lossless and not self._strikes:
+            self._unexplained += 1
+            self._moved.set()
+            return
+        self._strikes += 1
+        ((key, message),) = batch.items()
+        was_retained = message.retain and time.monotonic() > self._retain_from
+        if self._strikes >= _STRIKES + (message.qos == 2) + was_retained:
+            log.error(
+                "The broker hangs up when sent %r, so that topic is left out for a day. "
+                "Check its limits on a packet's size and a topic's levels, and its access list.",
+                message.topic[:200],
+            )
+            self._banned[message.topic] = time.monotonic() + _DAY, len(message.payload)
+            self.dropped += 1
+            self._remove({key: self._messages[key]})
+
+    def _remove(self, batch: _Batch) -> None:
+        for key, message in batch.items():
+            if self._messages.get(key) is message:
+                del self._messages[key]
+                message.done()
+        self._suspects, self._strikes, self._unexplained = max(self._suspects - 1, 0), 0, 0
+        self._moved.set()
