@@ -20,10 +20,10 @@ from stream_kde.adapters.cli import main
 from stream_kde.adapters.files import playback
 from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.log import Gap, log_line
-from stream_kde.adapters.files.record import Recorder, open_log
 from stream_kde.adapters.files.recording import open_recording
 from stream_kde.adapters.files.replay import replay
 from stream_kde.adapters.readings import Message
+from stream_kde.adapters.service.recording import Recorder, open_log
 from stream_kde.adapters.settings.broker import BrokerSettings
 from stream_kde.simulators import ornstein_uhlenbeck
 
@@ -218,8 +218,8 @@ async def test_the_recorder_marks_a_cut_and_carries_on(mosquitto, tmp_path):
         await until(lambda: recorder.messages == 2)
         await send(mosquitto, [("after", b"2")])
         await until(lambda: recorder.messages == 3)
-        recorder.stop()
-        await running
+        running.cancel()
+        await asyncio.wait([running])
     assert [getattr(event, "topic", "gap") for event in events_of(path)] == [
         *("hello", "gap", "hello", "after")
     ]

@@ -27,7 +27,7 @@ from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings, TopicSettings
 from stream_kde.adapters.storage.recovery import saved_pipeline
-from stream_kde.adapters.storage.store import FILE_NAME, Store
+from stream_kde.adapters.storage.store import FILE_NAME, Row, Store
 from stream_kde.history.calendar import DAY, HOUR
 from stream_kde.history.spans import aged
 from stream_kde.simulators import ornstein_uhlenbeck
@@ -212,7 +212,9 @@ def test_filing_a_day_at_a_time_and_twice_over_bounds_the_disk_and_loses_nothing
     estimate = pipeline.report("a").estimate
     with closing(Store(tmp_path, create=True)) as store:
         for start in range(0, len(estimate.history) - 30, 30):
-            store.write([], {"a": estimate.history[max(start - 9, 0) : start + 30]})
+            store.write(
+                [Row("sums", "a", 0, b"", estimate.history[max(start - 9, 0) : start + 30])]
+            )
     assert encode(whole_history(tmp_path, "a", estimate)) == encode(aged(estimate.history))
     with closing(sqlite3.connect(tmp_path / FILE_NAME)) as db:
         count, largest = db.execute("SELECT count(*), max(length(data)) FROM spans").fetchone()

@@ -111,7 +111,7 @@ def test_tasmota_is_told_whole_seconds_unless_it_is_a_dry_run_or_a_trial(dry_run
     sent = tasmota(3.2, dry_run=dry_run, trial=trial)
     assert ("would send" in caplog.text, len(sent)) == (dry_run or trial, not (dry_run or trial))
     assert "since tele/pump 1/SENSOR/.ENERGY.Voltage allows no slower" in caplog.text
-    for topic, payload, retain in sent:
+    for topic, payload, retain, *_ in sent:
         assert (topic, retain) == ("cmnd/pump 1/TelePeriod", False)
         assert 300 < int(payload) <= 3_600
 

@@ -36,8 +36,8 @@ def inspect(
 
 
 def _listen(path: str, settings: "Settings", duration: float, count: int | None) -> None:
-    from stream_kde.adapters.files.record import Recorder, open_log
     from stream_kde.adapters.mqtt.connection import run_loop, until_signalled
+    from stream_kde.adapters.service.recording import Recorder, open_log
 
     if not settings.broker.topics:
         raise click.UsageError("give a FILE, or --broker and at least one --topic")

@@ -14,7 +14,6 @@ from aiohttp import web
 
 from stream_kde.adapters.history.archive import whole_history
 from stream_kde.adapters.pipeline.report import Report
-from stream_kde.adapters.service.hosts import guard_loopback
 from stream_kde.adapters.service.listener import Host, Listener, Outgoing
 from stream_kde.adapters.views import sentences
 from stream_kde.adapters.views.page.detail import detail_of
@@ -94,7 +93,6 @@ class LivePage(Listener):
             self._put(row if isinstance(row, Row) else unreported(series), history)
 
     def add_routes(self, app: web.Application) -> None:
-        guard_loopback(app, self._service.settings.service.http)
         app.router.add_get("/", self._page)
         app.router.add_get("/plotly.min.js", self._library)
         app.router.add_get("/rows", self._rows)
