@@ -285,17 +285,17 @@ class Estimate:
     @property
     def mean(self) -> float | None:
         """The average over the time observed. On a circle it is the mean direction."""
-        return _known(self._line.mean) if self._is_line else None
+        return self._line.mean if self._is_line else None
 
     @property
     def std(self) -> float | None:
         """The standard deviation over the time observed. On a circle it is the circular one."""
-        return _known(self._line.std) if self._is_line else None
+        return self._line.std if self._is_line else None
 
     @property
     def integral(self) -> float | None:
         """`mean` times `observed`: joules from watts, or by how much a counter rose."""
-        return _known(self._line.integral) if self._is_line else None
+        return self._line.integral if self._is_line else None
 
     def pdf(self, xs: ArrayLike) -> Floats:
         """The density at values, or at points of shape (m, d)."""
@@ -435,7 +435,3 @@ class Estimate:
             return AtPoints(self._calibration, self.dimensions)
         fields = list(map(self.marginal, range(self.dimensions)))
         return JointDensity(self._calibration, fields, sums.fields.ridge)
-
-
-def _known(number: float) -> float | None:
-    return None if math.isnan(number) else number

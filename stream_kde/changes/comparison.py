@@ -11,31 +11,29 @@ is also set beside a yardstick that assumes nothing: the gap between quarters of
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 import numpy as np
 
 from stream_kde.arrays import Floats
+from stream_kde.density import Distribution
+from stream_kde.density.circle import emptiest, short_way
+from stream_kde.density.spread import deviations, regrouped
+from stream_kde.estimate import Estimate
 from stream_kde.wording import rounded
 
-if TYPE_CHECKING:
-    from stream_kde.density import Distribution
-    from stream_kde.estimate import Estimate
-
-LEVEL = 0.05
+_LEVEL = 0.05
 # The share of the level that goes to the mean value, and to each cosine. The rest is a margin.
 _WEIGHTS = np.array([0.15, 0.2, 0.25, 0.08, 0.07, 0.025, 0.025, 0.025, 0.025])
 # Two records are binned at different knots, which moves a score or a gap by up to this much.
 _RESOLUTION = 0.004
 # With a standard error above this, in standard deviations, a plain difference could go unseen.
 _TOO_VAGUE = 0.25
-# Above this one, blocks may be shorter than the signal's memory, so longer groups are tested too.
-_PRECISE = 0.17
-# For each number of groups, the most correlation between neighbours that is believed.
-_GROUPS = {32: 0.9, 8: 0.75, 4: 0.3}
+# Blocks may be shorter than the signal's memory, so fewer and longer groups of them are tested too.
+# Each row has a number of groups, the most correlation between neighbours that is believed, and
+# the standard error below which there is no need to go on.
+_GROUPINGS = (32, 0.9, 0.17), (8, 0.75, _TOO_VAGUE), (4, 0.3, _TOO_VAGUE)
 _LEAST_READINGS = 8
-_PARTS = 4
 # A gap is more than usual from this many times the yardstick.
 _UNUSUAL = 1.25
 # Records this far apart are not called usual, even if their own quarters are as far apart.
@@ -71,21 +69,8 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
         return "drifts throughout" if self.gap > _FAR_APART else "within the usual"
 
 
-class _Record(NamedTuple):
-    """Seconds by (block, knot). A circle has been cut open, so that its knots lie on a line."""
-
-    knots: Floats
-    blocks: Floats
-
-
-class _Scores(NamedTuple):
-    means: Floats
-    variances: Floats  # of the means
-    freedom: Floats
-
-
 def compare(
-    a: "Estimate | Distribution", b: "Estimate | Distribution", *, readings: int | None = None
+    a: Estimate | Distribution, b: Estimate | Distribution, *, readings: int | None = None
 ) -> Comparison:
     """Compare two estimates of one value, or two marginals.
 
@@ -105,29 +90,30 @@ def compare(
         raise ValueError("the two records must have the same setting `circular`")
     if readings is None:
         readings = min(getattr(each, "remembered", _LEAST_READINGS) for each in (a, b))
-    start = _common_start(first, second)
-    gap, at = _largest_gap(first, second, start)
+    knots, records = _on_shared_knots(first, second)
+    gap, at = _largest_gap(first, second, knots[0] if first.circular else -np.inf)
     usual, p_value, vague = None, 1.0, True
     if readings >= _LEAST_READINGS:
-        records = _from_start(first, start), _from_start(second, start)
-        usual, (p_value, vague) = _usual_gap(records), _test(*records)
+        usual, (p_value, vague) = _usual_gap(records), _test(knots, records)
 
     # The test can miss a brief episode, so it does not call records alike whose gap is glaring.
     glaring = usual is not None and _is_unusual(gap, 2 * usual)
-    if p_value < LEVEL:
+    if p_value < _LEVEL:
         differs, judgement = True, "That is beyond chance."
     elif vague or glaring:
         differs, judgement = None, "The records are too short to tell a lasting change from chance."
     else:
         differs, judgement = False, "Two records of one signal would differ as much."
+    shift = short_way(_centre(second) - _centre(first), first.circular)
+    reason = f"{_extent(gap, usual)} {judgement}"
     return Comparison(
         gap=gap,
         at=at,
-        shift=_shift(first, second),
+        shift=shift,
         usual_gap=usual,
         p_value=p_value,
         differs=differs,
-        reason=f"{_extent(gap, usual)} {judgement}",
+        reason=reason,
     )
 
 
@@ -137,7 +123,7 @@ def among_many(comparisons: Sequence[Comparison]) -> list[Comparison]:
     This is Benjamini and Hochberg's rule: of those that still differ, one in twenty may be false.
     """
     chances = np.sort([each.p_value for each in comparisons])
-    passing = chances < LEVEL * np.arange(1, chances.size + 1) / chances.size
+    passing = chances < _LEVEL * np.arange(1, chances.size + 1) / chances.size
     limit = chances[passing].max(initial=-1)
     judgement = f"Among {chances.size:,} series, that may be chance."
     return [
@@ -161,41 +147,42 @@ def _extent(gap: float, usual: float | None) -> str:
     return f"{sentence}, and quarters of the same record usually by {rounded(100 * usual)}."
 
 
-def _distribution(record: "Estimate | Distribution") -> "Distribution":
-    from stream_kde.density import Distribution
-    from stream_kde.estimate import Estimate
-
+def _distribution(record: Estimate | Distribution) -> Distribution:
     if isinstance(record, Estimate):
         if record.dimensions > 1:
             raise ValueError("compare joint estimates an axis at a time, with marginal(axis)")
         record = record.marginal(0)
     if not isinstance(record, Distribution):
         raise TypeError(f"compare takes estimates, not a {type(record).__name__}")
-    if not record.blocks.any():
+    if not record.knots.size:
         raise ValueError("a record with no readings cannot be compared")
     return record
 
 
-def _common_start(a: "Distribution", b: "Distribution") -> float:
-    """The value from which both cdfs count: on a circle, the emptiest point of both together."""
-    from stream_kde.density.circle import emptiest
+def _centre(record: Distribution) -> float:
+    return (record.mean or 0.0) if record.circular else float(record.quantile(0.5))
 
-    if a.circular is None:
-        return -np.inf
+
+def _on_shared_knots(a: Distribution, b: Distribution) -> tuple[Floats, list[Floats]]:
+    """The knots of both, and each record's seconds by (block, knot).
+
+    A circle is cut open at the emptiest point of both together, so that its knots lie on a line.
+    """
     knots, places = np.unique(np.append(a.knots, b.knots), return_inverse=True)
-    masses = np.bincount(places, np.append(_masses(a.blocks), _masses(b.blocks))).astype(float)
-    return float(knots[emptiest(knots, masses, a.circular)])
+    if circle := a.circular:
+        masses = np.bincount(places, np.append(a.masses, b.masses)).astype(float)
+        start = emptiest(knots, masses, circle)
+        knots = np.append(knots[start:], knots[:start] + circle[1] - circle[0])
+        places = (places - start) % knots.size
+    records = []
+    for each, own in zip((a, b), np.split(places, [a.knots.size]), strict=True):
+        records.append(np.zeros((len(each.blocks), knots.size)))
+        records[-1][:, own] = each.blocks
+    return knots, [blocks[blocks.any(axis=1)] for blocks in records]
 
 
-def _from_start(record: "Distribution", start: float) -> _Record:
-    low, high = record.circular or (0, 0)
-    knots = record.knots + (high - low) * (record.knots < start)
-    order = knots.argsort()
-    return _Record(knots[order], record.blocks[record.blocks.any(axis=1)].take(order, axis=1))
-
-
-def _largest_gap(a: "Distribution", b: "Distribution", start: float) -> tuple[float, float]:
-    """Both cdfs are straight between their corners, so the gap is largest at one of those."""
+def _largest_gap(a: Distribution, b: Distribution, start: float) -> tuple[float, float]:
+    """Of cdfs that count from `start`. They are straight between corners, so it lies at one."""
     first, second = a.empirical, b.empirical
     values = np.union1d(first.corners, second.corners)
     gaps = np.append(
@@ -206,85 +193,56 @@ def _largest_gap(a: "Distribution", b: "Distribution", start: float) -> tuple[fl
     return min(float(gaps.max()), 1.0), float(values[gaps.round(9).argmax() % values.size])
 
 
-def _shift(a: "Distribution", b: "Distribution") -> float:
-    from stream_kde.density.circle import short_way
-
-    if a.circular:
-        return float(short_way(b.mean - a.mean, a.circular))
-    return float(b.quantile(0.5) - a.quantile(0.5))
-
-
-def _usual_gap(records: Sequence[_Record]) -> float | None:
+def _usual_gap(records: Sequence[Floats]) -> float | None:
     gaps = []
-    for record in records:
-        below = _grouped(record.blocks, _PARTS).cumsum(axis=1)
+    for blocks in records:
+        below = regrouped(blocks, 4).cumsum(axis=1)
         gaps += [np.abs(one - other).max() for one, other in combinations(below / below[:, -1:], 2)]
     return float(np.median(gaps)) if gaps else None
 
 
-def _test(a: _Record, b: _Record) -> tuple[float, bool]:
+def _test(knots: Floats, records: Sequence[Floats]) -> tuple[float, bool]:
     """The p-value, and whether the records are too short for a high one to mean anything."""
     from scipy.special import stdtr
 
-    if min(len(a.blocks), len(b.blocks)) < min(_GROUPS):
+    if min(map(len, records)) < _GROUPINGS[-1][0]:
         return 1.0, True
-    scores = _scores_at_knots(a, b)
-    chances, errors = np.zeros(_WEIGHTS.size), []
-    for groups in _GROUPS:
-        first, second = _measured(a, scores[0], groups), _measured(b, scores[1], groups)
-        variances = first.variances + second.variances + _RESOLUTION**2
-        doubts = first.variances**2 / first.freedom + second.variances**2 / second.freedom
-        freedom = variances**2 / np.maximum(doubts, 1e-3 * variances**2)
-        statistics = np.abs(second.means - first.means) / np.sqrt(variances)
+    pooled = np.mean([blocks.sum(axis=0) / blocks.sum() for blocks in records], axis=0)
+    scores, chances = _scores(knots, pooled), np.zeros(_WEIGHTS.size)
+    for groups, most_memory, precise in _GROUPINGS:
+        found = [_measured(scores, regrouped(blocks, groups), most_memory) for blocks in records]
+        means, variances, freedoms = np.swapaxes(found, 0, 1)
+        variance = variances.sum(axis=0) + _RESOLUTION**2
+        freedom = 1 / np.maximum(((variances / variance) ** 2 / freedoms).sum(axis=0), 1e-3)
+        statistics = np.abs(means[1] - means[0]) / np.sqrt(variance)
         chances = np.maximum(chances, 2 * stdtr(freedom, -statistics))
-        errors.append(np.sqrt(variances[1:3].max()))
-        if errors[-1] < (_PRECISE if len(errors) == 1 else _TOO_VAGUE):
+        # The first two cosines measure the level and the spread.
+        if (error := np.sqrt(variance[1:3].max())) < precise:
             break
-    return min(float((chances / _WEIGHTS).min()), 1.0), bool(errors[-1] > _TOO_VAGUE)
+    return min(float((chances / _WEIGHTS).min()), 1.0), bool(error > _TOO_VAGUE)
 
 
-def _scores_at_knots(a: _Record, b: _Record) -> list[Floats]:
-    """For each record, by (score, knot). Over both records each score has a variance near 1."""
-    knots, masses = np.append(a.knots, b.knots), [_masses(a.blocks), _masses(b.blocks)]
-    ranks = np.mean(
-        [
-            np.interp(knots, each.knots, held.cumsum() - held / 2, 0, 1)
-            for each, held in zip((a, b), masses, strict=True)
-        ],
-        axis=0,
-    )
+def _scores(knots: Floats, pooled: Floats) -> Floats:
+    """By (score, knot). Over the `pooled` masses of both records, each has a variance near 1."""
+    ranks = pooled.cumsum() - pooled / 2
     # Ranks cannot tell records that lie far apart from those that just fail to overlap. The mean
     # can, and it is clipped to the middle 96% so that a fault code does not rule it.
-    inner = knots[np.abs(ranks - 0.5) <= max(0.48, np.abs(ranks - 0.5).min())]
-    values, pooled = knots.clip(inner.min(), inner.max()), np.concatenate(masses) / 2
-    values = (values - inner.min()) / (np.ptp(inner) or 1.0)
+    low, high = knots[pooled.cumsum().searchsorted([0.02, 0.98])]
+    values = (knots.clip(low, high) - low) / (high - low or 1.0)
     values /= np.sqrt(np.cov(values, aweights=pooled, ddof=0)) or 1.0
     cosines = np.sqrt(2) * np.cos(np.pi * np.outer(np.arange(1, _WEIGHTS.size), ranks))
-    return np.hsplit(np.vstack([values, cosines]), [a.knots.size])
+    return np.vstack([values, cosines])
 
 
-def _measured(record: _Record, scores: Floats, groups: int) -> _Scores:
-    """Each score's mean over a record, with its error as so many groups of blocks show it."""
-    from stream_kde.density.spread import deviations
-    from stream_kde.sums.dependence import measure
-
-    blocks = _grouped(record.blocks, groups)
-    seconds, sums = blocks.sum(axis=1), scores @ blocks.T
-    means = sums.sum(axis=1) / seconds.sum()
-    found = [measure(row[:, None], seconds) for row in sums - np.outer(means, seconds)]
-    # To be safe, all of the correlation between neighbouring groups is taken to be real.
-    memories = np.array([each.memory for each in found]).clip(0, _GROUPS[groups])
-    shortfalls = (1 + memories) / (1 - memories)
-    variances = np.square(deviations(sums, seconds)).sum(axis=1) * shortfalls
-    return _Scores(means, variances, np.maximum(found[0].blocks / shortfalls - 1, 1.0))
-
-
-def _grouped(blocks: Floats, groups: int) -> Floats:
-    """Neighbouring blocks joined into at most so many, of about equal time."""
-    seconds = blocks.sum(axis=1)
-    places = ((seconds.cumsum() - seconds / 2) * (groups / seconds.sum())).astype(int)
-    return np.add.reduceat(blocks, np.unique(places, return_index=True)[1])
-
-
-def _masses(blocks: Floats) -> Floats:
-    return np.asarray(blocks.sum(axis=0) / blocks.sum())
+def _measured(scores: Floats, groups: Floats, most_memory: float) -> tuple[Floats, Floats, Floats]:
+    """Each score's mean over a record, that mean's variance, and its degrees of freedom."""
+    seconds, sums = groups.sum(axis=1), scores @ groups.T
+    shares, errors = seconds / seconds.sum(), deviations(sums, seconds)
+    variances = np.vecdot(errors, errors)
+    # Von Neumann's ratio gives the correlation of neighbouring groups. To be safe, it is all taken
+    # to be real, though some is chance.
+    steps = np.diff(sums / seconds) ** 2 / (1 / shares[1:] + 1 / shares[:-1])
+    memory = (1 - steps.sum(axis=1) / ((len(groups) - 1) * variances + 1e-12)).clip(0, most_memory)
+    shortfall = (1 + memory) / (1 - memory)
+    freedom = np.maximum(1 / (shares @ shares) / shortfall - 1, 1.0)
+    return sums.sum(axis=1) / seconds.sum(), variances * shortfall, freedom

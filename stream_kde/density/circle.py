@@ -1,16 +1,12 @@
-"""Values that wrap around, such as a wind's direction.
+"""Values that wrap around, such as a wind's direction."""
 
-Their density is fitted on a line two turns long, which is then folded back into one turn.
-"""
-
+import math
 from typing import Any
 
 import numpy as np
 
 from stream_kde.arrays import Floats
 from stream_kde.clock.rows import HUGE
-from stream_kde.density.pieces import Piece
-from stream_kde.density.spread import tally
 
 # The emptiest point is that of a von Mises kernel estimate. This spreads a reading by about 20°.
 _CONCENTRATION = 8.0
@@ -40,30 +36,18 @@ def short_way(differences: Any, circle: Circle | None) -> Any:
     return wrapped(differences, -half, half)
 
 
-def unroll(whole: Piece, low: float, high: float) -> Piece:
-    """Repeat the knots for half a turn beyond each end."""
-    knots, blocks, turn = whole.knots, whole.seconds.blocks, high - low
-    line = np.concatenate([knots - turn, knots, knots + turn])
-    kept = np.flatnonzero((line >= low - turn / 2) & (line <= high + turn / 2))
-    # Knots at both `low` and `high` are the same direction.
-    places, starts = np.unique(np.sort(line[kept]), return_index=True)
-    columns = kept[np.argsort(line[kept], kind="stable")] % knots.size
-    return Piece(places, tally(np.add.reduceat(blocks[:, columns], starts, axis=1)))
-
-
-def fold(nodes: Floats, heights: Floats, low: float, high: float) -> tuple[Floats, Floats]:
-    """One turn of an unrolled line. Its copies are cross-faded at the seam, so the ends meet."""
-    turn, fade = high - low, (high - low) / 8
-    near = nodes[(nodes > low - fade) & (nodes < high + fade)]
-    inside = np.where(near < low, near + turn, np.where(near > high, near - turn, near))
-    folded = np.unique(np.concatenate([[low], inside, [high]]))
-    copies = folded + turn * np.array([[-1], [0], [1]])
-    weights = np.interp(copies, [low - fade, low + fade, high - fade, high + fade], [0, 1, 1, 0])
-    return folded, np.sum(weights * np.interp(copies, nodes, heights, 0.0, 0.0), axis=0)
-
-
 def emptiest(knots: Floats, masses: Floats, circle: Circle) -> int:
     """The index of the knot after the gap that has the least mass near its middle."""
     angles = 2 * np.pi / (circle[1] - circle[0]) * knots
     middles = angles - np.diff(angles, prepend=angles[-1] - 2 * np.pi) / 2
     return int(np.argmin(np.exp(_CONCENTRATION * np.cos(middles[:, None] - angles)) @ masses))
+
+
+def circular_mean_and_std(knots: Floats, masses: Floats, circle: Circle) -> tuple[float, float]:
+    """The direction of the mean vector, and √(−2 ln R), where R is its length."""
+    radian = (circle[1] - circle[0]) / math.tau
+    vectors = np.exp(1j * knots / radian)
+    mean = masses @ vectors
+    # 1 − R² is the vectors' variance, which keeps its digits where the spread is small.
+    spread = math.sqrt(-math.log1p(-min(masses @ np.abs(vectors - mean) ** 2, 1 - 1e-15)))
+    return wrapped(radian * float(np.angle(mean)), *circle), radian * spread

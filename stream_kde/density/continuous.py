@@ -1,43 +1,63 @@
-"""The density of the time that is not spent at atoms: a fit for each piece, joined in one line."""
+"""The smooth density of the time that is not spent at atoms.
+
+The knots are cut into pieces at wide gaps. Each piece is laid on a grid and fitted at a ladder of
+bandwidths. Its density is the average of the fits whose risk is near the least. The pieces are
+then joined into one piecewise linear curve.
+"""
 
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from stream_kde.arrays import Flags, Floats
-from stream_kde.density.circle import Circle, fold, unroll
-from stream_kde.density.pieces import Piece, gather_levels, split, usual_gap
-from stream_kde.density.rounding import evened_out
-from stream_kde.density.smoothing import PenalisedFit, Triangle
-from stream_kde.density.spread import Tally, deviations, tally
+from stream_kde.arrays import Floats
+from stream_kde.density.circle import Circle
+from stream_kde.density.fits import PenalisedFit
+from stream_kde.density.grid import lay_grid
+from stream_kde.density.pieces import FINEST_GAP, Piece, by_level, split, unrolled, usual_gap
+from stream_kde.density.spread import deviations
 
 Line = tuple[Floats, Floats]  # sorted nodes, and the heights at them
 
 
+class _Triangle(NamedTuple):
+    """Stands in for the fit of a lone knot."""
+
+    heights: Floats
+
+    def rough(self, simultaneous: bool) -> tuple[Floats, Floats]:
+        return self.heights, np.zeros(self.heights.size)
+
+
+class _Part(NamedTuple):
+    """A piece and its fit, whose heights are for a line that runs from 0 to 1."""
+
+    nodes: Floats
+    seconds: Floats  # by block
+    fit: PenalisedFit | _Triangle
+
+
 class Continuous:
-    """A piecewise linear density for the knots of `whole` that are marked `smooth`.
+    """The density of some knots. Its area is their share of `seconds`, the whole time by block."""
 
-    Its area is their share of the whole time.
-    """
-
-    def __init__(self, whole: Piece, smooth: Flags, step: float, circle: Circle | None) -> None:
-        self._all, self._circle = whole.seconds, circle
-        self._bands: dict[bool, tuple[Line, Line]] = {}
-        if not smooth.all():
-            whole = Piece(whole.knots[smooth], tally(whole.seconds.blocks.compress(smooth, 1)))
-        self._seconds = whole.seconds.total
-        self._parts = _fitted(whole, step, circle) if self._seconds else []
+    def __init__(self, smooth: Piece, seconds: Floats, step: float, circle: Circle | None) -> None:
+        self._seconds, self._circle = seconds, circle
+        self._area = smooth.blocks.sum() / (seconds.sum() or 1.0)
+        whole = unrolled(smooth, circle) if circle else smooth
+        pieces = split(by_level(whole, step)) if self._area else []
+        self._parts = [_fitted(piece, whole, step) for piece in pieces]
 
     @cached_property
     def line(self) -> Line:
         if not self._parts:
             return np.empty(0), np.empty(0)
-        nodes, heights = self._joined([fit.heights * held.total for held, fit in self._parts])
+        nodes, heights = self._joined(
+            [part.fit.heights * self._scale(part) for part in self._parts]
+        )
         area = (nodes[1:] - nodes[:-1]) @ (heights[1:] + heights[:-1]) / 2
-        return nodes, heights * (self._seconds / self._all.total / area)
+        return nodes, heights * (self._area / area)
 
     def pdf(self, xs: Floats) -> Floats:
         if not self._parts:
@@ -45,22 +65,16 @@ class Continuous:
         return np.asarray(np.interp(xs, *self.line, left=0.0, right=0.0))
 
     def band(self, xs: Floats, errors: float, simultaneous: bool) -> tuple[Floats, Floats]:
-        """So many standard `errors` to each side of an undersmoothed fit, widened to hold `pdf`."""
+        """So many standard `errors` to each side of a rough fit, widened to hold `pdf`."""
         pdf = self.pdf(xs)
         if not self._parts:
             return pdf, pdf
-        if simultaneous not in self._bands:
-            self._bands[simultaneous] = self._uncertainty(simultaneous)
-        centres, spreads = (np.interp(xs, *line, 0, 0) for line in self._bands[simultaneous])
+        lines = zip(*(self._rough_fit(part, simultaneous) for part in self._parts), strict=True)
+        centres, spreads = (np.interp(xs, *self._joined(each), 0, 0) for each in lines)
         # The square root of a count has an error that is symmetric and does not grow with it.
-        root, margin = np.sqrt(centres), errors * spreads / 2
+        root, margin = np.sqrt(centres), errors * spreads
         low, high = np.square(np.maximum(root - margin, 0.0)), np.square(root + margin)
         return np.minimum(low, pdf), np.maximum(high, pdf)
-
-    def independent_points(self) -> float:
-        """For how many independent intervals a simultaneous band must allow (the tube formula)."""
-        count = sum(1 + 1.2 * fit.tube_length() for _, fit in self._parts)
-        return max(count / (2 if self._circle else 1), 1)
 
     def outline(self, points: int) -> Line:
         """At most so many nodes of the line, without those that change its area least."""
@@ -79,44 +93,52 @@ class Continuous:
             nodes, heights = np.delete(nodes, dropped), np.delete(heights, dropped)
         return nodes, heights
 
-    def _uncertainty(self, simultaneous: bool) -> tuple[Line, Line]:
-        """Lines of the band's centre, and of twice the standard error of its square root."""
-        centres, spreads = [], []
-        for held, fit in self._parts:
-            share = held.total / self._all.total
-            heights, variances = fit.uncertainty(simultaneous)
-            of_share = deviations(held.by_block, self._all.by_block) / share
-            centres.append(share * heights)
-            spreads.append(np.sqrt(centres[-1] * (variances + of_share @ of_share)))
-        return self._joined(centres), self._joined(spreads)
+    def _scale(self, part: _Part) -> float:
+        """What turns a part's own heights into the whole density's."""
+        return float(part.seconds.sum() / self._seconds.sum() / (part.nodes[-1] - part.nodes[0]))
+
+    def _rough_fit(self, part: _Part, simultaneous: bool) -> tuple[Floats, Floats]:
+        """The heights that a band surrounds, and the standard error of their square root."""
+        heights, variances = part.fit.rough(simultaneous)
+        # The piece's share of the time is uncertain too.
+        share = part.seconds.sum() / self._seconds.sum()
+        of_share, heights = (
+            deviations(part.seconds, self._seconds) / share,
+            heights * self._scale(part),
+        )
+        return heights, np.sqrt(heights * (variances + of_share @ of_share)) / 2
 
     def _joined(self, heights: Sequence[Floats]) -> Line:
-        """One line through each piece's `heights`, which drops to zero between the pieces."""
+        """One line through each part's `heights`, which drops to zero between the parts."""
         if len(heights) == 1 and not self._circle:
-            return self._parts[0][1].nodes, heights[0]
-        xs: list[ArrayLike] = []
-        ys: list[ArrayLike] = []
-        for (_, fit), piece in zip(self._parts, heights, strict=True):
-            before = math.nextafter(fit.nodes[0], -math.inf)
-            after = math.nextafter(fit.nodes[-1], math.inf)
-            xs += [[before], fit.nodes, [after]]
-            ys += [[0.0], piece, [0.0]]
-        nodes, joined = np.maximum.accumulate(np.concatenate(xs)), np.concatenate(ys)
-        return fold(nodes, joined, *self._circle) if self._circle else (nodes[1:-1], joined[1:-1])
+            return self._parts[0].nodes, heights[0]
+        xs, ys, zero = [], [], np.zeros(1)
+        for part, own in zip(self._parts, heights, strict=True):
+            before, after = np.nextafter(part.nodes[[0, -1], None], [[-np.inf], [np.inf]])
+            xs += [before, part.nodes, after]
+            ys += [zero, own, zero]
+        nodes, line = np.maximum.accumulate(np.concatenate(xs)), np.concatenate(ys)
+        if not self._circle:
+            return nodes[1:-1], line[1:-1]
+        # Of the unrolled line one turn is kept. Its ends are the same direction, so they must meet.
+        low, high = self._circle
+        inside, seam = (
+            (low < nodes) & (nodes < high),
+            np.interp([low, high], nodes, line, 0, 0).mean(),
+        )
+        return np.r_[low, nodes[inside], high], np.r_[seam, line[inside], seam]
 
 
-def _fitted(
-    whole: Piece, step: float, circle: Circle | None
-) -> list[tuple[Tally, PenalisedFit | Triangle]]:
-    """Each piece's seconds, and its density."""
-    low, high = (-math.inf, math.inf) if circle else (whole.knots[0], whole.knots[-1])
-    whole = evened_out(gather_levels(whole, step), step)
-    parts: list[tuple[Tally, PenalisedFit | Triangle]] = []
-    for piece in split(unroll(whole, *circle) if circle else whole):
-        if piece.knots.size > 1:
-            parts.append((piece.seconds, PenalisedFit(piece, step, 2 if circle else 1)))
-        else:
-            # A lone knot has no scale of its own, so it borrows a bandwidth from the others.
-            reach = step or usual_gap(whole.knots) * math.sqrt(whole.knots.size)
-            parts.append((piece.seconds, Triangle(piece.knots[0], reach / 2, low, high)))
-    return parts
+def _fitted(piece: Piece, whole: Piece, step: float) -> _Part:
+    first, last, seconds = piece.knots[0], piece.knots[-1], piece.blocks.sum(axis=1)
+    if piece.knots.size > 1:
+        grid = lay_grid(piece, step)
+        return _Part(
+            np.minimum(first + (last - first) * grid.nodes, last), seconds, PenalisedFit(grid)
+        )
+    # A lone knot has no scale of its own. It becomes a triangle about as wide as a bandwidth.
+    reach = (step or usual_gap(whole.knots) * math.sqrt(whole.knots.size)) / 2
+    reach = max(reach, 4 * np.spacing(abs(first)), FINEST_GAP)
+    low, high = whole.knots[0], max(whole.knots[-1], whole.knots[0] + FINEST_GAP)
+    nodes = np.unique(np.clip([first - reach, first, first + reach], low, high))
+    return _Part(nodes, seconds, _Triangle(2.0 * (nodes == first)))

@@ -1,10 +1,11 @@
 """The distribution of one field's values over time.
 
-`cdf`, `share`, `quantile` and `sample` are four readings of one function, the readings' own cdf,
-so they cannot disagree. Only `pdf`, `band` and `curve` are smoothed.
+`cdf`, `share`, `quantile` and `sample` all come from one function, the readings' own cdf, so they
+cannot disagree. Only `pdf`, `band` and `curve` are smoothed.
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,13 +13,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_kde.arrays import Flags, Floats
-from stream_kde.density.circle import Circle, emptiest, wrapped
+from stream_kde.density.circle import Circle, circular_mean_and_std, emptiest, wrapped
 from stream_kde.density.continuous import Continuous
 from stream_kde.density.empirical import Empirical
-from stream_kde.density.moments import mean_and_std, moments_of
-from stream_kde.density.pieces import SAME_LEVEL, Piece
-from stream_kde.density.spread import Tally, deviations, replicates, tally
+from stream_kde.density.pieces import Piece
+from stream_kde.density.spread import deviations, replicates
 from stream_kde.sums.dependence import standard_errors
+
+# The errors along a fitted curve are worth about so many independent ones.
+_INDEPENDENT_POINTS = 48
+_UNKNOWN = np.full(1, np.nan)
 
 
 class Atom(NamedTuple):
@@ -29,16 +33,17 @@ class Atom(NamedTuple):
 
 
 class Distribution:
-    """Made from the seconds held at sorted `knots` in consecutive `blocks` of time.
+    """Made from the seconds held at sorted `knots`, none empty, in consecutive `blocks` of time.
 
     Methods take a number or an array and answer in kind. Before any reading they answer NaN.
 
     Args:
         atoms: Which knots are point masses, and so are left out of `pdf`.
         step: The step to which the values are quantised.
-        exact: The part of each knot's time that was spent on that very value. By default it is
-            all of it where there is a step, and otherwise none.
-        moments: The readings' own, a row of `Moments.table`. By default they are the knots'.
+        exact: Gives the part of each knot's time that was spent on that very value. By default
+            it is all of it where there is a step, and otherwise none.
+        moments: The seconds observed, and the readings' own mean and variance. By default they
+            are the knots'.
 
     >>> seconds = np.array([[6.0, 1.0, 2.0, 1.0]])
     >>> power = Distribution(np.array([0.0, 129, 130, 131]), seconds, seconds[0] > 5, step=1.0)
@@ -54,44 +59,38 @@ class Distribution:
         step: float | None = None,
         *,
         circular: Circle | None = None,
-        exact: Floats | None = None,
+        exact: Callable[[], Floats] | None = None,
         moments: Floats | None = None,
     ) -> None:
-        self._tally = tally(blocks)
-        exact = np.where(atoms, 1.0, float(bool(step)) if exact is None else exact)
-        if not (used := self._tally.by_knot > 0).all():
-            knots, atoms, exact = knots[used], atoms[used], exact[used]
-            self._tally = tally(blocks[:, used])
-        self.knots, self.blocks, self._exact = knots, self._tally.blocks, exact
-        self.step, self.circular, self._moments = step or 0.0, circular, moments
-        self._masses = self._tally.by_knot / (self._tally.total or 1.0)
-        self._smooth = ~atoms
-        smooth = knots[self._smooth]
-        if smooth.size and smooth[-1] - smooth[0] <= SAME_LEVEL * self.step:
-            self._smooth[:] = False  # a single level has no width to smooth over
-        points = ~self._smooth
-        self.atoms = tuple(map(Atom, knots[points].tolist(), self._masses[points].tolist()))
+        self.knots, self.blocks, self.step, self.circular = knots, blocks, step or 0.0, circular
+        self._exact, self._moments = exact, moments
+        seconds = blocks.sum(axis=0)
+        self.masses: Floats = seconds / seconds.sum()
+        # A single knot beside the atoms has no width to smooth over, so it is an atom too.
+        self._is_atom = atoms | (np.count_nonzero(~atoms) == 1)
+        values, masses = knots[self._is_atom].tolist(), self.masses[self._is_atom].tolist()
+        self.atoms = tuple(map(Atom, values, masses))
 
     @property
-    def mean(self) -> float:
+    def mean(self) -> float | None:
         """The average over time. On a circle it is the mean direction."""
         return self._mean_and_std[0]
 
     @property
-    def std(self) -> float:
+    def std(self) -> float | None:
         """The standard deviation over time. On a circle it is the circular one."""
         return self._mean_and_std[1]
 
     @property
-    def integral(self) -> float:
+    def integral(self) -> float | None:
         """The values times the seconds that each held, such as joules from watts."""
-        seconds = self._tally.total if self._moments is None else float(self._moments[0, 0])
-        return math.nan if self.circular else self.mean * seconds
+        if self.circular or self.mean is None:
+            return None
+        return self.mean * float(self.blocks.sum() if self._moments is None else self._moments[0])
 
     def cdf(self, xs: ArrayLike) -> Floats:
         """The share of the time at or below each value. A circle counts from its lower limit."""
-        values = np.asarray(xs, float)
-        return (self.empirical.up_to(values) if self.knots.size else values * np.nan)[()]
+        return self.empirical.up_to(np.asarray(xs, float))[()]
 
     def share(self, low: ArrayLike | None, high: ArrayLike | None) -> Floats:
         """The share of the time within these limits, both included; None leaves an end open.
@@ -101,15 +100,13 @@ class Distribution:
         first, last = self.circular or (-math.inf, math.inf)
         start = np.asarray(first if low is None else low, float)
         stop = np.asarray(last if high is None else high, float)
-        if not self.circular and np.any(start > stop):
-            raise ValueError(f"the lower limit must not be above the upper: {start} and {stop}")
-        if not self.knots.size:
-            return np.asarray(start * np.nan + stop)[()]
         laps = np.zeros(())
         if self.circular:
             whole = stop - start >= last - first
             start, stop = (self._wrapped(np.where(whole, first, end)) for end in (start, stop))
             laps = whole | (start > stop)
+        elif np.any(start > stop):
+            raise ValueError(f"the lower limit must not be above the upper: {start} and {stop}")
         return np.clip(self.empirical.up_to(stop) - self.empirical.below(start) + laps, 0, 1)[()]
 
     def share_interval(
@@ -118,7 +115,7 @@ class Distribution:
         """Limits for the true `share`: Wilson's, for the independent readings that it is worth."""
         share = self.share(low, high)
         first = 0 if low is None else int(self.knots.searchsorted(self._wrapped(low)))
-        slack = self._errors(level) ** 2 / self._worth(share, first)
+        slack = standard_errors(self._replicates, level) ** 2 / self._worth(share, first)
         centre = (share + slack / 2) / (1 + slack)
         margin = np.sqrt(slack * share * (1 - share) + slack**2 / 4) / (1 + slack)
         return np.clip(centre - margin, 0, share), np.clip(centre + margin, share, 1)
@@ -129,14 +126,10 @@ class Distribution:
         On a circle the shares count from its emptiest point, so a north wind's median is north.
         """
         shares = _checked(q)
-        if not self.knots.size:
-            return (shares * np.nan)[()]
-        if not self._origin:
-            return self.empirical.quantile(shares)[()]
-        first, last = self.knots[[self._origin, self._origin - 1]]
-        shifted = shares + self._masses[: self._origin].sum()
-        found = self.empirical.quantile(np.where(shifted > 1, shifted - 1, shifted))
-        return np.where(shares == 0, first, np.where(shares == 1, last, found))[()]
+        if self._origin:
+            # Shares of exactly 0 and 1 would be the same point of the circle.
+            shares = (shares.clip(1e-5, 1 - 1e-5) + self.masses[: self._origin].sum()) % 1
+        return self.empirical.quantile(shares)[()]
 
     def quantile_interval(self, q: ArrayLike, level: float = 0.95) -> tuple[Floats, Floats]:
         """Limits for each true quantile, from the error of the cdf there (Woodruff's method).
@@ -144,14 +137,17 @@ class Distribution:
         A limit is infinite where the quantile may well lie beyond every reading.
         """
         shares = _checked(q)
-        readings = self._worth(shares, self._origin)
-        margin = self._errors(level) * np.sqrt(shares * (1 - shares) / readings)
+        readings, errors = (
+            self._worth(shares, self._origin),
+            standard_errors(self._replicates, level),
+        )
+        margin = errors * np.sqrt(shares * (1 - shares) / readings)
         low, high = (self.quantile(np.clip(shares + side * margin, 0, 1)) for side in (-1, 1))
         if self.circular or not self.knots.size:
             return low, high
         # An atom at an end, such as 0 W, is taken for a limit that the signal cannot pass.
-        below = ((1 - shares) ** readings > (1 - level) / 2) & self._smooth[0]
-        above = (shares**readings > (1 - level) / 2) & self._smooth[-1]
+        below = ((1 - shares) ** readings > (1 - level) / 2) & ~self._is_atom[0]
+        above = (shares**readings > (1 - level) / 2) & ~self._is_atom[-1]
         return np.where(below, -np.inf, low)[()], np.where(above, np.inf, high)[()]
 
     def sample(self, size: int, seed: int | None = None) -> Floats:
@@ -170,8 +166,9 @@ class Distribution:
         If `simultaneous`, that is the chance at all points together, from the 1% quantile to 99%.
         """
         if simultaneous and 0 < level < 1:
-            level = 1 - (1 - level) / self._continuous.independent_points()
-        low, high = self._continuous.band(self._wrapped(xs), self._errors(level), simultaneous)
+            level = 1 - (1 - level) / _INDEPENDENT_POINTS  # Bonferroni's bound
+        errors = standard_errors(self._replicates, level)
+        low, high = self._continuous.band(self._wrapped(xs), errors, simultaneous)
         return low[()], high[()]
 
     def curve(self, points: int = 200) -> tuple[Floats, Floats]:
@@ -180,11 +177,10 @@ class Distribution:
 
     @cached_property
     def empirical(self) -> Empirical:
-        return Empirical(self.knots, self._masses, self._exact, self.step)
-
-    def _errors(self, level: float) -> float:
-        """How many standard errors an interval at this level needs on each side."""
-        return standard_errors(self._replicates.blocks, level)
+        if not self.knots.size:
+            return Empirical(_UNKNOWN, _UNKNOWN, _UNKNOWN, 0.0)
+        exact = np.maximum(self._is_atom, self._exact() if self._exact else float(self.step > 0))
+        return Empirical(self.knots, self.masses, exact, self.step)
 
     def _worth(self, shares: Floats, first: int) -> Floats:
         """How many independent readings would fix these shares as well as the blocks do.
@@ -192,9 +188,8 @@ class Distribution:
         Each is the share of a run of knots from the `first`. Such a count changes little from one
         knot to the next, even at an atom or in a tail, so it can be interpolated.
         """
-        blocks, by_block, _, total, _ = self._replicates
-        below = np.cumsum(np.roll(blocks, -first, axis=1), axis=1).T
-        reached, spread = below.sum(axis=1) / total, deviations(below, by_block)
+        below = np.cumsum(np.roll(self._replicates, -first, axis=1), axis=1).T
+        reached, spread = below.sum(axis=1) / below[-1].sum(), deviations(below, below[-1])
         inner = (reached > 1e-9) & (reached < 1 - 1e-9)
         if not inner.any():
             return np.full_like(shares, np.inf)  # a constant leaves no doubt
@@ -208,24 +203,29 @@ class Distribution:
     @cached_property
     def _origin(self) -> int:
         """The knot from which quantiles count."""
-        circle = self.circular
-        return emptiest(self.knots, self._masses, circle) if circle and self.knots.size else 0
+        return emptiest(self.knots, self.masses, self.circular) if self.circular else 0
 
     @cached_property
-    def _mean_and_std(self) -> tuple[float, float]:
+    def _mean_and_std(self) -> tuple[float, float] | tuple[None, None]:
         if not self.knots.size:
-            return math.nan, math.nan
-        if self._moments is None:
-            return mean_and_std(moments_of(self.knots, self._masses, self.circular), self.circular)
-        return mean_and_std(self._moments, self.circular)
+            return None, None
+        if self.circular:
+            return circular_mean_and_std(self.knots, self.masses, self.circular)
+        if self._moments is not None:
+            return float(self._moments[1]), math.sqrt(self._moments[2])
+        mean = float(self.masses @ self.knots)
+        return mean, math.sqrt(self.masses @ (self.knots - mean) ** 2)
 
     @cached_property
     def _continuous(self) -> Continuous:
-        return Continuous(Piece(self.knots, self._tally), self._smooth, self.step, self.circular)
+        smooth = Piece(self.knots, self.blocks)
+        if self.atoms:
+            smooth = Piece(self.knots[~self._is_atom], self.blocks.compress(~self._is_atom, axis=1))
+        return Continuous(smooth, self.blocks.sum(axis=1), self.step, self.circular)
 
     @cached_property
-    def _replicates(self) -> Tally:
-        return replicates(self._tally) if self.knots.size else tally(np.ones((2, 1)))
+    def _replicates(self) -> Floats:
+        return replicates(self.blocks) if self.knots.size else np.ones((2, 1))
 
 
 def _checked(q: ArrayLike) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_kde.arrays import Floats, Indices
-from stream_kde.density.grid import spans
+from stream_kde.jit import compiled
 from stream_kde.sums.bank import Blocks
 from stream_kde.sums.binning import ENOUGH_HITS
 
@@ -11,68 +11,79 @@ from stream_kde.sums.binning import ENOUGH_HITS
 _ROUNDING = 1e-6
 # Binning seldom leaves more than this share of the time on one knot.
 _USUAL_SHARE = 0.004
+# A gap is empty space if it is this many times the mean of the `_RUN` gaps on a knot's other side.
+_LOPSIDED = 8.3
+_RUN = 8
 
 
 class Empirical:
-    """The cdf of sorted `knots` with `masses` that add to 1.
+    """The cdf of sorted `knots` with these `masses`.
 
     The part `exact` of a knot's mass was spent on that very value, and the cdf jumps by it. The
     rest was binned from readings nearby, and is spread evenly over the knot's span.
     """
 
     def __init__(self, knots: Floats, masses: Floats, exact: Floats, step: float) -> None:
-        starts, stops = spans(knots, 0.0) if knots.size > 1 else (knots, knots)
-        binned, widths = masses * (1 - exact), stops - starts
-        leading = binned * np.divide(knots - starts, widths, np.zeros(knots.size), where=widths > 0)
-        through = masses.cumsum()
+        starts, stops = spans(knots, 0.0)
+        binned, through = masses * (1 - exact), masses.cumsum()
+        leading = binned * ((knots - starts) / np.maximum(stops - starts, 5e-324))
         before = through - masses
         heights = before, before + leading, through - (binned - leading), through
         # The graph of the cdf is a line through these corners. It is vertical at a jump.
-        self.corners = np.maximum.accumulate(np.column_stack((starts, knots, knots, stops)).ravel())
-        self._heights = np.maximum.accumulate(np.column_stack(heights).ravel()) / through[-1]
+        self.corners = np.maximum.accumulate(np.array((starts, knots, knots, stops)).T.ravel())
+        self._heights = np.maximum.accumulate(np.array(heights).T.ravel()) / through[-1]
         self._slack = _ROUNDING * step
 
     def up_to(self, xs: Floats) -> Floats:
-        """The mass at or below each value."""
-        following = self.corners.searchsorted(xs + self._slack, "right")
-        return _interpolated(xs, following, self.corners, self._heights)
+        """The share at or below each value. At a jump, `np.interp` gives the last corner."""
+        return np.asarray(np.minimum(np.interp(xs + self._slack, self.corners, self._heights), 1))
 
     def below(self, xs: Floats) -> Floats:
-        following = self.corners.searchsorted(xs - self._slack, "left")
-        return _interpolated(xs, following, self.corners, self._heights)
+        return self.up_to(np.nextafter(xs - 2 * self._slack, -np.inf))
 
     def quantile(self, shares: Floats) -> Floats:
         """The least value at which `up_to` reaches each share."""
         reached = shares - _ROUNDING * np.minimum(shares, 1 - shares)
-        following = self._heights.searchsorted(reached, "left")
-        return _interpolated(shares, following, self._heights, self.corners)
+        return np.asarray(np.interp(reached, self._heights, self.corners))
 
 
-def _interpolated(at: Floats, following: np.ndarray, xs: Floats, ys: Floats) -> Floats:
-    """Like `np.interp`, but `following`, the index of the next point, picks the side of a jump."""
-    left, right = np.maximum(following - 1, 0), np.minimum(following, xs.size - 1)
-    inside = np.minimum(np.maximum(at, xs[left]), xs[right])
-    part = (inside - xs[left]) / np.where(right > left, xs[right] - xs[left], 1.0)
-    return np.asarray(np.minimum(ys[left] + part * (ys[right] - ys[left]), ys[right]))
+@compiled
+def spans(knots: Floats, step: float) -> tuple[Floats, Floats]:
+    """Where the stretch of values that each knot stands for starts, and where it stops.
+
+    It reaches halfway to each neighbour, but not into empty space, and is at least a step wide.
+    """
+    starts, stops, last = np.empty(knots.size), np.empty(knots.size), knots.size - 1
+    for i in range(knots.size):
+        before, after = knots[i] - knots[max(i - 1, 0)], knots[min(i + 1, last)] - knots[i]
+        lower, upper = max(i - _RUN, 0), min(i + _RUN, last)
+        if i < last and before * (upper - i) > _LOPSIDED * (knots[upper] - knots[i]):
+            before = (knots[upper] - knots[i]) / (upper - i)
+        elif i > 0 and after * (i - lower) > _LOPSIDED * (knots[i] - knots[lower]):
+            after = (knots[i] - knots[lower]) / (i - lower)
+        starts[i] = max(knots[i] - max(before, step) / 2, knots[0])
+        stops[i] = min(knots[i] + max(after, step) / 2, knots[last])
+    return starts, stops
 
 
-def exact_shares(
-    knots: Floats, masses: Floats, hits: Indices, step: float, blocks: Blocks
-) -> Floats:
-    """The part of each knot's seconds, `masses`, that was spent exactly on it.
+def exact_shares(knots: Floats, hits: Indices, step: float, blocks: Blocks) -> Floats:
+    """The part of each knot's time that was spent exactly on it.
 
     The sums do not record this, so it is inferred from `hits`, the readings that equalled the knot.
     """
-    if masses.size * _USUAL_SHARE < 1 or hits.sum() >= blocks.readings.sum():
-        return np.ones(masses.size)
-    # Binning gives neighbours similar masses, so a knot far above its own had one long hold.
+    if knots.size * _USUAL_SHARE < 1 or hits.sum() >= blocks.readings.sum():
+        return np.ones(knots.size)
+    # Binning gives neighbours similar masses, so a knot far above theirs had one long hold.
+    masses = blocks.sums.sum(axis=0)
     padded = np.concatenate(([0], masses, [0]))
     beside = np.maximum(padded[2:], padded[:-2]) * (hits < 2)
     held_long = masses - np.maximum(beside, _USUAL_SHARE * masses.sum() / 2)
     # No hold can be longer than the time in a block that its other readings leave over.
     longest = (blocks.seconds - (blocks.readings - 1) * blocks.spacings.min()).max()
     exact = np.maximum(hits * blocks.spacing, np.minimum(held_long, hits * longest)) / masses
-    # A level whose two neighbouring levels are knots too has had nothing binned to it.
-    next_level = np.abs(np.diff(knots, prepend=-np.inf, append=np.inf) - step) < 0.1 * step
-    certain = (hits >= ENOUGH_HITS) | (next_level[:-1] & next_level[1:])
+    certain = hits >= ENOUGH_HITS
+    if step:
+        # A level whose two neighbouring levels are knots too has had nothing binned to it.
+        next_level = np.abs(knots[1:] - knots[:-1] - step) < 0.1 * step
+        certain[1:-1] |= next_level[:-1] & next_level[1:]
     return np.where(certain, 1.0, np.minimum(exact, 1.0))

@@ -4,9 +4,7 @@ from typing import Self
 
 import msgspec
 
-from stream_kde.arrays import Floats
 from stream_kde.clock.held import Held
-from stream_kde.density.circle import Circle
 from stream_kde.density.moments import Moments
 from stream_kde.density.ridge import Ridge
 from stream_kde.sums.bank import Bank
@@ -19,20 +17,15 @@ class Fields(msgspec.Struct):
     ridge: Ridge
 
     @classmethod
-    def new(cls, count: int, window: float | None, circle: Circle | None) -> Self:
+    def new(cls, count: int, window: float | None) -> Self:
         banks = [Bank.new(Lattice.new(1), window) for _ in range(count if count > 1 else 0)]
-        return cls(banks, [Moments.new(circle)] * count, Ridge.new(count))
+        return cls(banks, [Moments.new()] * count, Ridge.new(count))
 
-    def absorb(self, held: Held, series: Bank, circle: Circle | None) -> None:
+    def absorb(self, held: Held, series: Bank) -> None:
         """The bank of the whole `series` has taken these readings already."""
         for field, moments in enumerate(self.moments):
-            own, bank = held.with_values(held.values[:, field : field + 1]), series
+            own, bank = held, series
             if self.banks:
-                bank = self.banks[field]
+                own, bank = held.with_values(held.values[:, field : field + 1]), self.banks[field]
                 bank.absorb(own)
-            self.moments[field] = moments.after(own, block_starts(bank), circle)
-
-
-def block_starts(bank: Bank) -> Floats:
-    starts: Floats = bank.blocks["clock"][: bank.closed + 1].copy()
-    return starts
+            self.moments[field] = moments.after(own, bank.blocks["clock"][: bank.closed + 1].copy())

@@ -1,190 +1,146 @@
-"""Fits of one grid, from nearly its histogram to nearly a normal, each with its measured risk.
+"""Fits of one grid at a ladder of bandwidths, and the choice among them.
 
 A fit maximises the likelihood less a penalty on the third derivative of the log density
 (Silverman, Annals of Statistics 10, 1982). That acts as a kernel of order six which widens where
 readings are scarce. It is never negative, needs no correction at an edge, and shrinks toward
 the shapes that cost nothing: normal, exponential and uniform.
+
+A fit's *risk* is its squared error on readings that it has not seen. That is estimated as its error
+on the record itself (the *loss*), plus what leaving out a block at a time would add (*optimism*).
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_kde.arrays import Floats
-from stream_kde.density import penalty
-from stream_kde.jit import compiled, vectorised
+from stream_kde.density import newton, penalty
+from stream_kde.density.grid import NODES, Grid
+from stream_kde.jit import compiled
 
-# Empty cells get this much mass, so that their logarithm is finite.
-TRACE = 1e-9
+# The width of the kernel that each fit resembles, in cells. Fewer readings than so many widen all.
+_BANDWIDTHS = np.geomspace(1.5, 18, 10)
+_MANY_READINGS = 1000
+# The weight of the optimism in the risk; 1 is unbiased. Cross-validation now and then undersmooths
+# at great cost, so the density leans smooth. Bands lean rough, so that bias is small beside noise.
+_CAUTION, _BAND_CAUTION = 1.8, 0.8
+# A simultaneous band must hold at a kink too, where bias is largest, so its fit is rougher still.
+_RUNGS_FOR_KINKS = 2
+# A fit's weight falls by e each time that its risk exceeds the least by this share of the optimism.
+_TEMPERATURE = 0.06
+# How far a fit's cdf may be from the readings' at the median, on a short record and on a long one.
+_CDF_TOLERANCE = (0.003, 0.025)
+_LONG_RECORD = 100  # independent readings
+# Each row adds up the cells below one of seven cuts.
+_BELOW_CUTS = 1.0 * (np.arange(NODES) < np.arange(1, 8)[:, None] * NODES / 8)
 # A fit that misses a narrow feature is made again with less penalty there, at most so many times.
 _ATTEMPTS = 4
 
 
-class Path(NamedTuple):
-    """A row for each bandwidth, narrowest first, up to the last whose cdf is within tolerance."""
+class _Ladder(NamedTuple):
+    """A row for each bandwidth, from the narrowest to the last that stays near the readings."""
 
-    fits: Floats  # of the cells' mass
-    factors: Floats  # of the Hessian, as `newton_step` leaves them
-    losses: Floats  # squared error in the cells' mass, so that it does not depend on the unit
-    optimism: Floats  # what leaving out a block at a time would add to the loss
+    fits: Floats  # the mass in each cell
+    factors: Floats  # of the Hessian
+    losses: Floats
+    optimism: Floats
+
+    def weights(self, caution: float) -> Floats:
+        """Weights that add up to 1, and favour the fits whose risk is near the least."""
+        risks = self.losses + caution * self.optimism
+        best = risks.argmin()
+        weights = np.exp((risks[best] - risks) / (_TEMPERATURE * max(self.optimism[best], 1e-15)))
+        return np.asarray(weights / weights.sum())
 
 
-def fit_paths(
-    nodes: Floats,
-    widths: Floats,
-    mass: Floats,
-    noise: Floats,
-    tolerance: Floats,
-    bandwidths: Floats,
-) -> Iterator[Path]:
-    """Fit the cells' `mass` at each bandwidth, for each profile of the penalty.
+class PenalisedFit:
+    """A density of mass 1, with `heights` at the grid's nodes."""
 
-    The squares of a row of `noise` add to that cell's variance.
+    def __init__(self, grid: Grid) -> None:
+        bandwidths = _BANDWIDTHS * max(_MANY_READINGS / grid.readings, 1) ** 0.15
+        (rows, profiles), tolerance = penalty.lay_penalty(grid.nodes), _tolerance(grid)
+        self._grid, self._ladders = (
+            grid,
+            [
+                _Ladder(
+                    *_climb(
+                        bandwidths, rows, profile, grid.widths, grid.mass, grid.noise, tolerance
+                    )
+                )
+                for profile in profiles
+            ],
+        )
+        # Each ladder's choice of bandwidth is noisy, so their mean is nearer the truth than either.
+        fits = sum(ladder.weights(_CAUTION) @ ladder.fits for ladder in self._ladders)
+        self.heights: Floats = fits / (len(profiles) * grid.widths)
+
+    def rough(self, simultaneous: bool) -> tuple[Floats, Floats]:
+        """The undersmoothed heights that a band surrounds, and the variance of their logarithm."""
+        ladder = self._ladders[0]
+        weights = ladder.weights(_BAND_CAUTION)
+        rungs = np.maximum(np.arange(weights.size) - _RUNGS_FOR_KINKS * simultaneous, 0)
+        # The errors are those of the one fit whose variance is nearest to that of the average.
+        alike = np.abs(ladder.optimism - weights @ ladder.optimism[rungs]).argmin()
+        errors = newton.errors_of(ladder.factors[alike], self._grid.noise)
+        return weights @ ladder.fits[rungs] / self._grid.widths, np.vecdot(errors, errors)
+
+
+def _tolerance(grid: Grid) -> Floats:
+    """How far a fit's cdf may be from the readings' after each cell. It is less in the tails.
+
+    A drifting record has so much variance that the risk would accept almost any smooth curve, but
+    its owner wants to see where the time was spent. So a short record is followed more closely.
     """
-    size, rungs, (rows, profiles) = mass.size, bandwidths.size, penalty.lay_penalty(nodes)
-    first, variance = penalty.moving_average(mass, 0.5) + 1000 * TRACE, np.vecdot(noise, noise)
-    for profile in profiles:
-        path = np.empty((rungs, size)), np.empty((rungs, size, 5)), np.empty(rungs), np.empty(rungs)
-        cells = widths, mass, variance, tolerance, first.copy(), np.log(first / widths)
-        count = _climb(bandwidths, noise, cells, (rows, profile), path)
-        yield Path(*(column[:count] for column in path))
-
-
-def errors_of(factor: Floats, noise: Floats) -> Floats:
-    """The change in a fit's log density that each block's noise causes, by (cell, block)."""
-    changes = np.zeros((len(noise) + 6, noise.shape[1]))
-    _solve(factor, noise, changes)
-    return changes[3:-3]
+    below, errors = _BELOW_CUTS @ grid.mass, _BELOW_CUTS @ grid.noise[:, :-1]
+    independent = abs(below @ (1 - below)) / (np.vdot(errors, errors) + 1e-20)
+    short, long = _CDF_TOLERANCE
+    tolerance = short + (long - short) * min(independent / _LONG_RECORD, 1.0) ** 2
+    # Independent readings' own cdf is ragged by this much, and smoothing must be free to remove it.
+    tolerance += 0.7 * min(independent / grid.readings, 1.0) / grid.readings**0.5
+    cdf = grid.mass.cumsum()
+    return np.asarray(tolerance * (2 * np.sqrt(np.abs(cdf * (1 - cdf))) + 0.1) + 3 / grid.readings)
 
 
 @compiled
 def _climb(
     bandwidths: Floats,
-    noise: Floats,
-    cells: tuple[Floats, ...],
-    laid: tuple[Floats, Floats],
-    path: tuple[Floats, ...],
-) -> int:
-    """Fill in the path, and return its length. Each fit is one Newton step from the one before."""
-    widths, mass, variance, tolerance, expected, logs = cells
-    rows, (fits, factors, losses, optimism) = laid[0], path
-    weights, relaxed, room = np.empty(len(rows)), np.empty(len(rows)), np.empty((4, mass.size))
-    for j in range(weights.size):
-        weights[j], relaxed[j] = bandwidths[0] ** 6.0 / mass.size, 1.0
-    for rung in range(bandwidths.size):
-        for _ in range(_ATTEMPTS):
-            if rung:
-                penalty.weigh(weights, bandwidths[rung], laid, logs, expected, relaxed, room)
-            newton_step(logs, expected, widths, mass, rows, weights, factors[rung])
-            if not penalty.relax(relaxed, expected, mass, variance, room):
-                break
-        losses[rung], distance = _compare(expected, mass, tolerance, fits[rung])
-        if rung and distance > 1:
-            return rung
-        optimism[rung] = _optimism(factors[rung], noise, fits[rung])
-    return bandwidths.size
-
-
-@vectorised
-def _compare(expected: Floats, mass: Floats, tolerance: Floats, fit: Floats) -> tuple[float, float]:
-    """Fill in the `fit`. Returns its loss, and the largest error of its cdf, in tolerances."""
-    total = loss = drift = stray = 0.0
-    for i in range(mass.size):
-        total += expected[i]
-    scale = 1 / total
-    for i in range(mass.size):
-        fit[i] = expected[i] * scale
-        miss = fit[i] - mass[i]
-        loss, drift = loss + miss * miss / 2, drift + miss
-        stray = max(stray, abs(drift) / tolerance[i])
-    return loss, stray if loss < np.inf else np.inf
-
-
-@vectorised
-def newton_step(
-    logs: Floats,
-    expected: Floats,
+    rows: Floats,
+    profile: Floats,
     widths: Floats,
     mass: Floats,
-    rows: Floats,
-    weights: Floats,
-    factor: Floats,
-) -> None:
-    """Improve the log density, `logs`, and the mass that is `expected` in each cell.
-
-    The Hessian diag(expected) + rowsᵀ·diag(weights)·rows is factorised as LDLᵀ. Row i of
-    `factor` is left with 1/D, the three entries of L below the diagonal, and the solution.
-    """
-    # The Hessian is banded, so earlier rows leave only a 3×3 triangle (a, b, c) to the next ones.
-    a0 = a1 = a2 = b0 = b1 = c0 = first = second = third = 0.0
-    for i in range(logs.size):
-        j = min(i, weights.size - 1)
-        weight = weights[j] if i == j else 0.0
-        p, q, r, s = rows[j, 0], rows[j, 1], rows[j, 2], rows[j, 3]
-        inverse = 1 / (a0 + (weight * p * p + expected[i] + TRACE))
-        u1, u2, u3 = a1 + weight * p * q, a2 + weight * p * r, weight * p * s
-        l1, l2, l3 = u1 * inverse, u2 * inverse, u3 * inverse
-        a0, a1, a2 = (
-            b0 + weight * q * q - l1 * u1,
-            b1 + weight * q * r - l1 * u2,
-            weight * q * s - l1 * u3,
-        )
-        b0, b1, c0 = (
-            c0 + weight * r * r - l2 * u2,
-            weight * r * s - l2 * u3,
-            weight * s * s - l3 * u3,
-        )
-        side = first + (expected[i] + TRACE) * (logs[i] - 1) + mass[i] + 2 * TRACE
-        first, second, third = second - l1 * side, third - l2 * side, -l3 * side
-        factor[i, 0], factor[i, 4] = inverse, side
-        factor[i, 1], factor[i, 2], factor[i, 3] = l1, l2, l3
-    first = second = third = 0.0
-    for step in range(logs.size):
-        i = max(logs.size - 1 - step, 0)  # known not to be negative, an index needs no check
-        rest = factor[i, 0] * factor[i, 4] - factor[i, 2] * second - factor[i, 3] * third
-        first, second, third = rest - factor[i, 1] * first, first, second
-        logs[i] = first
-
-    for i in range(logs.size):
-        # The likelihood hardly constrains an empty cell, so a step could overshoot there by far.
-        ceiling = max(3 * expected[i], 1e-3)
-        expected[i] = widths[i] * np.exp(logs[i])
-        if expected[i] > ceiling:
-            expected[i], logs[i] = ceiling, np.log(ceiling / widths[i])
-
-
-@vectorised
-def _optimism(factor: Floats, noise: Floats, fit: Floats) -> float:
-    """Σ over blocks of zᵀH⁻¹z, for z = √fit · noise. As H = LDLᵀ, a forward solve is enough."""
-    # For each block: what is to be subtracted from the next three cells, and the sum so far.
-    pending = np.zeros((4, noise.shape[1]))
-    for i in range(fit.size):
-        root, inverse = np.sqrt(fit[i]), factor[i, 0]
-        a, b, c = factor[i, 1], factor[i, 2], factor[i, 3]
-        for k in range(pending.shape[1]):
-            side = root * noise[i, k] - pending[0, k]
-            pending[0, k], pending[1, k] = pending[1, k] + a * side, pending[2, k] + b * side
-            pending[2, k] = c * side
-            pending[3, k] += inverse * side * side
-    total = 0.0
-    for k in range(pending.shape[1]):
-        total += pending[3, k]
-    return total
-
-
-@vectorised
-def _solve(factor: Floats, noise: Floats, sides: Floats) -> None:
-    """Write H⁻¹ · noise to `sides[3:-3]`. The zeros around it spare checks at the ends."""
-    size, count = noise.shape
+    noise: Floats,
+    tolerance: Floats,
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """A ladder's arrays. Each fit is one Newton step from the one before."""
+    size, rungs = mass.size, bandwidths.size
+    fits, factors = np.empty((rungs, size)), np.empty((rungs, size, 4))
+    losses, optimism, easing = np.empty(rungs), np.empty(rungs), np.empty(profile.size)
+    fit, logs, variance = penalty.moving_average(mass, 0.5), np.empty(size), np.empty(size)
     for i in range(size):
-        a, b, c = factor[max(i - 1, 0), 1], factor[max(i - 2, 0), 2], factor[max(i - 3, 0), 3]
-        for k in range(count):
-            earlier = a * sides[i + 2, k] + b * sides[i + 1, k] + c * sides[i, k]
-            sides[i + 3, k] = noise[i, k] - earlier
-    for step in range(size):
-        i = max(size - 1 - step, 0)
-        inverse, a, b, c = factor[i, 0], factor[i, 1], factor[i, 2], factor[i, 3]
-        for k in range(count):
-            later = a * sides[i + 4, k] + b * sides[i + 5, k] + c * sides[i + 6, k]
-            sides[i + 3, k] = inverse * sides[i + 3, k] - later
+        fit[i], squares = fit[i] + 1000 * newton.TRACE, 0.0
+        for k in range(noise.shape[1]):
+            squares += noise[i, k] * noise[i, k]
+        logs[i], variance[i] = np.log(fit[i] / widths[i]), squares
+    # The first fit has no earlier one to adapt to, so its weights are even.
+    weights = np.empty(profile.size)
+    for j in range(profile.size):
+        weights[j], easing[j] = bandwidths[0] ** 6.0 / size, 1.0
+    for rung in range(rungs):
+        for _ in range(_ATTEMPTS):
+            if rung:
+                weights = penalty.weigh(bandwidths[rung], rows, profile, easing, logs, fit)
+            newton.newton_step(logs, fit, widths, mass, rows, weights, factors[rung])
+            if not penalty.relax(easing, fit, mass, variance):
+                break
+        total = loss = drift = stray = 0.0
+        for i in range(size):
+            total += fit[i]
+        for i in range(size):
+            fits[rung, i] = fit[i] * (1 / total)
+            miss = fits[rung, i] - mass[i]
+            loss, drift = loss + miss * miss / 2, drift + miss
+            stray = max(stray, abs(drift) / tolerance[i])
+        if rung and (stray > 1 or np.isnan(loss)):
+            return fits[:rung], factors[:rung], losses[:rung], optimism[:rung]
+        losses[rung], optimism[rung] = loss, newton.optimism(factors[rung], noise, fits[rung])
+    return fits, factors, losses, optimism

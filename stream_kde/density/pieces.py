@@ -1,4 +1,4 @@
-"""Cut the knots apart at wide empty gaps, so that a far value costs the rest no resolution."""
+"""Cuts the knots apart at wide empty gaps, so that a far value costs the rest no resolution."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -6,53 +6,59 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_kde.arrays import Flags, Floats
-from stream_kde.density.spread import Tally, tally
-from stream_kde.jit import compiled
+from stream_kde.density.circle import Circle
 
 # A gap is a break if it is this many times both the median gap and the mean of the nearest gaps on
 # one side. The ratio is not round, so that evenly spaced levels cannot tie with it.
-BREAK_RATIO = 47.3
-NEAREST_GAPS = 16
-# Knots nearer than this many quantisation steps stand for one level.
-SAME_LEVEL = 0.7
-# Leaves some thousands of floats between two knots, for the nodes that may fall there.
-RESOLUTION = 1e-12
+_BREAK_RATIO = 47.3
+_NEAREST_GAPS = 16
+# Knots must be this far apart, beside their distance from the first, for nodes to fit between.
+_RESOLUTION = 1e-12
 # Over a smaller gap, the density's slope would overflow.
 FINEST_GAP = 1e-140
 
 
 class Piece(NamedTuple):
-    """Knots with mass, and their columns of the blocks."""
+    """Sorted knots, and the seconds held at them by (block, knot)."""
 
     knots: Floats
-    seconds: Tally
-
-
-def gather_levels(whole: Piece, step: float) -> Piece:
-    """Give each level of a quantised signal one knot: the heaviest of those that share it."""
-    knots, seconds = whole
-    if not step or not (knots[1:] - knots[:-1] < SAME_LEVEL * step).any():
-        return whole
-    starts, heaviest = mark_levels(knots, seconds.by_knot, SAME_LEVEL * step)
-    return Piece(knots[heaviest], tally(np.add.reduceat(seconds.blocks, starts.nonzero()[0], 1)))
+    blocks: Floats
 
 
 def split(whole: Piece) -> list[Piece]:
-    """The stretches of `whole` between breaks, in order."""
-    knots, seconds = whole
-    if not (starts := _starts(knots)):
+    """The stretches between breaks, in order. One break can hide another, so each is cut again."""
+    knots, blocks = whole
+    if not (starts := _after_breaks(knots)):
         return [_resolvable(whole)]
     cuts = (slice(*ends) for ends in pairwise([0, *starts, knots.size]))
-    return [_resolvable(Piece(knots[cut], tally(seconds.blocks[:, cut]))) for cut in cuts]
+    return [piece for cut in cuts for piece in split(Piece(knots[cut], blocks[:, cut]))]
 
 
-def _resolvable(piece: Piece) -> Piece:
-    """Join the knots that rounding would confuse, once they are measured from the first."""
-    knots, offsets = piece.knots, piece.knots - piece.knots[0]
-    apart = np.append(True, offsets[1:] - offsets[:-1] > RESOLUTION * offsets[1:] + FINEST_GAP)
-    if apart.all():
-        return piece
-    return Piece(knots[apart], tally(np.add.reduceat(piece.seconds.blocks, apart.nonzero()[0], 1)))
+def level_starts(knots: Floats, masses: Floats, step: float) -> Flags:
+    """Marks the first knot of each level. Levels lie a whole number of steps from the heaviest."""
+    levels = np.rint((knots - knots[masses.argmax()]) / step)
+    return np.append(True, levels[1:] > levels[:-1])
+
+
+def by_level(whole: Piece, step: float) -> Piece:
+    """One knot for each level of a quantised signal, at the mean of the knots that round to it."""
+    knots, blocks = whole
+    if not (knots[1:] - knots[:-1] < step / 2).any():
+        return whole
+    seconds = blocks.sum(axis=0)
+    firsts = level_starts(knots, seconds, step).nonzero()[0]
+    means = np.add.reduceat(knots * seconds, firsts) / np.add.reduceat(seconds, firsts)
+    return Piece(means.clip(knots[0], knots[-1]), np.add.reduceat(blocks, firsts, axis=1))
+
+
+def unrolled(whole: Piece, circle: Circle) -> Piece:
+    """A circle as a line, with its knots repeated for half a turn beyond each end."""
+    (low, high), knots = circle, whole.knots
+    turn = high - low
+    line = np.concatenate([knots - turn, knots, knots + turn])
+    (kept,) = (np.abs(line - (low + high) / 2) <= turn).nonzero()
+    kept = kept[line[kept].argsort()]
+    return Piece(line[kept], whole.blocks[:, kept % knots.size])
 
 
 def usual_gap(knots: Floats) -> float:
@@ -62,45 +68,26 @@ def usual_gap(knots: Floats) -> float:
     return float(gaps[middle])
 
 
-def _starts(knots: Floats) -> list[int]:
+def _after_breaks(knots: Floats) -> list[int]:
     """The index of the first knot after each break."""
-    if knots.size < 3:
+    if knots.size < 4:
         return []
-    breaks = np.zeros(knots.size - 1, np.bool_)
-    _mark_breaks(knots, usual_gap(knots), breaks)
-    return (breaks.nonzero()[0] + 1).tolist()
+    limits = (knots[1:] - knots[:-1]) / _BREAK_RATIO
+    (wide,) = (limits > max(usual_gap(knots), FINEST_GAP)).nonzero()
+    starts = []
+    for gap in wide.tolist():
+        sides = knots[: gap + 1][-_NEAREST_GAPS - 1 :], knots[gap + 1 :][: _NEAREST_GAPS + 1]
+        # A side needs two gaps or more, since one may be small by chance.
+        if any(x.size > 2 and (x[-1] - x[0]) / (x.size - 1) < limits[gap] for x in sides):
+            starts.append(gap + 1)
+    return starts
 
 
-@compiled
-def _mark_breaks(knots: Floats, usual: float, breaks: Flags) -> None:
-    found = True
-    while found:  # one break can hide another
-        found = False
-        for gap in range(breaks.size):
-            least = max(BREAK_RATIO * usual, RESOLUTION / 100 * abs(knots[gap + 1]), FINEST_GAP)
-            if breaks[gap] or knots[gap + 1] - knots[gap] <= least:
-                continue
-            first = last = gap
-            while first > 0 and gap - first < NEAREST_GAPS and not breaks[first - 1]:
-                first -= 1
-            while last + 1 < breaks.size and last - gap < NEAREST_GAPS and not breaks[last + 1]:
-                last += 1
-            limit = (knots[gap + 1] - knots[gap]) / BREAK_RATIO
-            # Compare with a side only if it has two gaps or more: one may be small by chance.
-            below = gap - first > 1 and knots[gap] - knots[first] < limit * (gap - first)
-            above = last - gap > 1 and knots[last + 1] - knots[gap + 1] < limit * (last - gap)
-            if below or above:
-                breaks[gap] = found = True
-
-
-@compiled
-def mark_levels(knots: Floats, mass: Floats, reach: float) -> tuple[Flags, Flags]:
-    """Group knots within `reach` into levels. Marks each level's first knot, and its heaviest."""
-    starts, heaviest = np.zeros(knots.size, np.bool_), np.zeros(knots.size, np.bool_)
-    leader = 0
-    for i in range(knots.size):
-        if i == 0 or knots[i] - knots[leader] >= reach:
-            starts[i], heaviest[i], leader = True, True, i
-        elif mass[i] > mass[leader]:
-            heaviest[leader], heaviest[i], leader = False, True, i
-    return starts, heaviest
+def _resolvable(piece: Piece) -> Piece:
+    """Joins knots that are so close together that rounding would confuse them."""
+    offsets = piece.knots - piece.knots[0]
+    apart = offsets[1:] - offsets[:-1] > _RESOLUTION * offsets[1:] + FINEST_GAP
+    if apart.all():
+        return piece
+    (firsts,) = np.append(True, apart).nonzero()
+    return Piece(piece.knots[firsts], np.add.reduceat(piece.blocks, firsts, axis=1))

@@ -1,84 +1,43 @@
-"""Seconds by block and knot, and the error that the spread between blocks shows."""
+"""The error of an answer, as the spread between blocks of time shows it.
 
-from typing import NamedTuple
+Each block holds the seconds that were spent at each knot during one stretch of the record. Long
+blocks are nearly independent of each other, however much the readings within them repeat.
+"""
 
 import numpy as np
 
 from stream_kde.arrays import Floats
-from stream_kde.jit import vectorised
 from stream_kde.sums.dependence import effective_blocks
 
-FEWEST_BLOCKS = 2.5
-DEALT_BLOCKS = 16
+_FEWEST_BLOCKS = 2.5
+_DEALT_BLOCKS = 16
 
 
-class Tally(NamedTuple):
-    """A table of seconds by (block, knot), with its sums each way."""
+def replicates(blocks: Floats) -> Floats:
+    """Seconds by (block, knot), in enough blocks for their spread to show the error.
 
-    blocks: Floats
-    by_block: Floats
-    by_knot: Floats
-    total: float
-    visits: int  # how many of its entries are not 0
-
-
-def tally(blocks: Floats) -> Tally:
-    blocks = np.ascontiguousarray(blocks, np.float64)
-    by_block, by_knot = np.empty(len(blocks)), np.zeros(blocks.shape[1])
-    return Tally(blocks, by_block, by_knot, *_add_up(blocks, by_block, by_knot))
-
-
-def replicates(seconds: Tally) -> Tally:
-    """Blocks whose spread can stand for the error.
-
-    Where two or so hold all the time, the knots are dealt at random to new ones, as if the readings
-    were independent.
+    If only one or two blocks hold all the time, their knots are dealt at random into new blocks,
+    as if the readings were independent.
     """
-    if effective_blocks(seconds.by_block) >= FEWEST_BLOCKS:
-        return seconds
-    count = seconds.by_knot.size
-    hands = np.random.default_rng(0).permutation(count) % DEALT_BLOCKS
-    dealt = np.zeros((DEALT_BLOCKS, count))
-    dealt[hands, np.arange(count)] = seconds.by_knot
-    return tally(dealt)
+    if effective_blocks(blocks.sum(axis=1)) >= _FEWEST_BLOCKS:
+        return blocks
+    hands = np.random.default_rng(0).permutation(blocks.shape[1]) % _DEALT_BLOCKS
+    return np.asarray((np.arange(_DEALT_BLOCKS)[:, None] == hands) * blocks.sum(axis=0))
 
 
 def deviations(sums: Floats, seconds: Floats) -> Floats:
-    """Each block's departure from its row's mean rate, for `sums` whose last index is the block.
+    """How far each block is from the mean per second, for `sums` whose last index is the block.
 
-    They are scaled so that a row's squares add to the variance of that mean.
+    The deviations are scaled so that their squares add up to the variance of that mean.
     """
-    centred = np.array(sums, np.float64, order="C")
-    rows = centred.reshape(-1, seconds.size)
-    centre(rows, np.ascontiguousarray(seconds), np.empty(len(rows)))
-    return centred
+    total = seconds.sum()
+    shares = seconds / total
+    centred = sums - sums.sum(axis=-1, keepdims=True) * shares
+    return np.asarray(centred / (total * np.sqrt(np.maximum(1 - shares, 1e-3))))
 
 
-@vectorised
-def centre(rows: Floats, seconds: Floats, shares: Floats) -> None:
-    """`deviations` in place, of as many columns as there are blocks. `shares` gets the means."""
-    total, scales = 0.0, np.empty(seconds.size)
-    for block in range(seconds.size):
-        total += seconds[block]
-    for block in range(seconds.size):
-        scales[block] = 1 / (total * np.sqrt(max(1 - seconds[block] / total, 1e-3)))
-    for row in range(shares.size):
-        share = 0.0
-        for block in range(seconds.size):
-            share += rows[row, block]
-        shares[row] = share = share / total
-        for block in range(seconds.size):
-            rows[row, block] = (rows[row, block] - share * seconds[block]) * scales[block]
-
-
-@vectorised
-def _add_up(blocks: Floats, by_block: Floats, by_knot: Floats) -> tuple[float, int]:
-    total, visits = 0.0, 0
-    for block in range(by_block.size):
-        seconds = 0.0
-        for knot in range(by_knot.size):
-            held = blocks[block, knot]
-            by_knot[knot] += held
-            seconds, visits = seconds + held, visits + (held > 0)
-        by_block[block], total = seconds, total + seconds
-    return total, visits
+def regrouped(blocks: Floats, groups: int) -> Floats:
+    """Neighbouring blocks joined into at most so many, of about equal time."""
+    seconds = blocks.sum(axis=1)
+    places = ((seconds.cumsum() - seconds / 2) * (groups / seconds.sum())).astype(int)
+    return np.add.reduceat(blocks, np.unique(places, return_index=True)[1])

@@ -154,7 +154,7 @@ def distribution_of(spans: Sequence[Span], like: "Distribution") -> "Distributio
         np.concatenate(values), np.hstack(parts), np.concatenate(flags), _RANGE_KNOTS
     )
     atoms = np.isin(knots, [atom.value for atom in like.atoms])
-    step, exact = like.step if singles.all() else None, singles.astype(float)
+    step, exact = like.step if singles.all() else None, lambda: singles.astype(float)
     return Distribution(knots, seconds, atoms, step, circular=like.circular, exact=exact)
 
 

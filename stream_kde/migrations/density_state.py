@@ -16,18 +16,20 @@ _PARTS = (np.arange(7) - 3) / 7  # into which a joint knot is split, as shares o
 _MOST_BINNED = 0.1
 
 
-def migrate_fields(sums: Saved, version: int, circle: list[float] | None) -> Saved:
+def migrate_fields(sums: Saved, version: int) -> Saved:
     """Moments are taken from the knots, which keeps a mean and widens a spread very slightly."""
     joint = sums["bank"]
     count = len(array_of(joint["basis"]["knots"])) if "knots" in joint["basis"] else 0
     if version == 2:
-        fields, banks = sums["fields"], sums["fields"]["banks"]
+        banks, ridge = sums["fields"]["banks"], sums["fields"]["ridge"]
     else:
         banks = [_field_of(joint, axis) for axis in range(count if count > 1 else 0)]
         ridge = {"shear": np.eye(count), "due": 0.0 if count > 1 else np.inf}
-        fields = {"banks": [migrate_bank(dict(bank), version) for bank in banks], "ridge": ridge}
-    moments = [_moments(bank, version, circle) for bank in banks or [joint] * count]
-    return {**fields, "moments": moments}
+    moments = [_moments(bank, version) for bank in banks or [joint] * count]
+    if ridge.get("bank"):
+        ridge["bank"] = migrate_bank(ridge["bank"], version)
+    banks = [migrate_bank(bank, version) for bank in banks]
+    return {"banks": banks, "moments": moments, "ridge": ridge}
 
 
 def _table(bank: Saved, version: int) -> Floats:
@@ -41,20 +43,17 @@ def _table(bank: Saved, version: int) -> Floats:
     return np.vstack((by_slot[slots], array_of(bank["open_block"])))
 
 
-def _moments(bank: Saved, version: int, circle: list[float] | None) -> Saved:
+def _moments(bank: Saved, version: int) -> Saved:
     """Of a bank with one axis, from the start of each block to the end of the last."""
     onward = _table(bank, version)[::-1].cumsum(axis=0)[::-1]
     used = onward[0] > 0
-    points, seconds = array_of(bank["basis"]["knots"])[:, used], onward.sum(axis=1, keepdims=True)
-    if circle:
-        angles = 2 * np.pi / (circle[1] - circle[0]) * points[0]
-        points = np.array((np.cos(angles), np.sin(angles)))
-    shares = onward[:, used] / np.maximum(seconds, 1e-300)
-    means = shares @ points.T
-    variances = np.vecdot(shares[:, None], (points - means[..., None]) ** 2)
+    knots, seconds = array_of(bank["basis"]["knots"])[0, used], onward.sum(axis=1)
+    shares = onward[:, used] / np.maximum(seconds[:, None], 1e-300)
+    means = shares @ knots
+    variances = np.vecdot(shares, (knots - means[:, None]) ** 2)
     return {
         "starts": array_of(bank["blocks"])["clock"][: len(onward)].copy(),
-        "table": np.stack(np.broadcast_arrays(seconds, means, variances), axis=-1),
+        "table": np.column_stack((seconds, means, variances)),
     }
 
 

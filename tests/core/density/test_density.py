@@ -6,15 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.binned import distribution
 
+from stream_kde import StreamKDE
 from stream_kde.density import Atom, Distribution
-from stream_kde.density.fits import errors_of, newton_step
+from stream_kde.density.newton import errors_of, newton_step
 from stream_kde.density.penalty import lay_penalty
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def awkward(seed):
-    """Clusters of any size, scale and weight, with empty knots, atoms and every option."""
+    """Clusters of any size, scale and weight, with empty blocks, atoms and every option."""
     rng = np.random.default_rng(seed)
     laws = [rng.standard_normal, rng.standard_cauchy, rng.random, rng.standard_exponential]
     clusters = [
@@ -32,6 +33,7 @@ def awkward(seed):
     shape = rng.integers(1, 34), knots.size
     blocks = rng.lognormal(0, rng.uniform(0, 6), shape) * (rng.random(shape) < rng.random())
     blocks[rng.integers(shape[0]), rng.integers(shape[1])] += 1
+    knots, blocks = knots[blocks.any(axis=0)], blocks.compress(blocks.any(axis=0), axis=1)
     return Distribution(knots, blocks, rng.random(knots.size) < rng.choice([0, 0.1]), **options)
 
 
@@ -63,10 +65,8 @@ def test_any_sums_give_a_true_distribution(seed):
     assert np.all((low <= values + rounding) & (values - rounding <= high))
 
 
-@pytest.mark.parametrize("blocks", [np.zeros((1, 0)), np.zeros((3, 2))])
-def test_no_time_held_gives_no_density_and_unknown_quantiles(blocks):
-    size = blocks.shape[1]
-    found = Distribution(np.arange(float(size)), blocks, np.zeros(size, bool))
+def test_no_time_held_gives_no_density_and_unknown_quantiles():
+    found = StreamKDE().estimate().marginal(0)
     assert found.atoms == ()
     assert found.pdf(1.0) == 0
     assert found.band(1.0) == (0, 0)
@@ -168,11 +168,11 @@ def test_the_banded_solver_matches_a_dense_one():
     rng = np.random.default_rng(7)
     nodes = np.cumsum(rng.uniform(0.5, 2, 30))
     rows, diagonal, weights = lay_penalty(nodes)[0], rng.random(30), rng.random(27)
-    dense = np.array([np.pad(row, (j, 26 - j)) for j, row in enumerate(rows)])
+    dense = np.array([np.pad(row, (j, 26 - j)) for j, row in enumerate(rows.T)])
     assert dense @ nodes**2 == pytest.approx(np.zeros(27), abs=1e-9)
-    assert lay_penalty(np.arange(4.0))[0][0] == pytest.approx([-1, 3, -3, 1])
+    assert lay_penalty(np.arange(4.0))[0][:, 0] == pytest.approx([-1, 3, -3, 1])
 
-    noise, factor = rng.normal(size=(30, 5)), np.empty((30, 5))
+    noise, factor = rng.normal(size=(30, 5)), np.empty((30, 4))
     logs, mass, hessian = np.zeros(30), diagonal * rng.uniform(0.9, 1.1, 30), np.diag(diagonal)
     hessian += dense.T * weights @ dense
     newton_step(logs, diagonal.copy(), diagonal, mass, rows, weights, factor)

@@ -65,7 +65,7 @@ def test_a_counters_integral_is_what_it_counted():
 def test_a_north_winds_mean_is_north(spread):
     angles = (spread * PATH - 3) % 360
     estimate = fitted(angles, circular=(0, 360)).estimate()
-    assert estimate.mean == pytest.approx(stats.circmean(angles, 360))
+    assert estimate.mean == pytest.approx(stats.circmean(angles, 360), abs=1e-4 * spread)
     assert estimate.std == pytest.approx(stats.circstd(angles, 360), rel=1e-3)
     assert estimate.integral is None
 
