@@ -42,7 +42,7 @@ class Sums(msgspec.Struct):
             bank = Bank.new(Lattice.new(dimensions, None, settings.limits), settings.window, pilot)
         increments = np.array([roughness.new_sums()] * dimensions)
         review = Review(increments, Correlator.new(dimensions, spacing, 0.0))
-        fields = Fields.new(0 if settings.at else dimensions, settings.window, settings.circular)
+        fields = Fields.new(0 if settings.at else dimensions, settings.window)
         return cls(bank, fields, review)
 
 
@@ -123,7 +123,7 @@ class State(msgspec.Struct, tag="measured"):
             return
         for part in sums.fields.ridge.follow(held, sums.bank):
             sums.bank.absorb(part)
-        sums.fields.absorb(held, sums.bank, self.settings.circular)
+        sums.fields.absorb(held, sums.bank)
         review, window = sums.review, self.settings.window
         review.correlator.absorb(held, window)
         trace = review.trace or Trace.new(held.part(0, 1), window)

@@ -3,7 +3,6 @@
 import numpy as np
 from msgspec.structs import replace
 
-from stream_kde.density.fields import block_starts
 from stream_kde.estimator_state import State
 from stream_kde.history.recorder import Recorder
 from stream_kde.sums.bank import Bank
@@ -56,9 +55,8 @@ def merge(first: State, second: State) -> State:
         _prepend(later.sums.bank, history.bank)
         for banks in zip(fields.banks, history.fields.banks, strict=True):
             _prepend(*banks)
-        for field, bank in enumerate(fields.banks or [later.sums.bank]):
-            moments = history.fields.moments[field]
-            fields.moments[field] = fields.moments[field].behind(moments, delay, block_starts(bank))
+        for field, moments in enumerate(history.fields.moments):
+            fields.moments[field] = fields.moments[field].behind(moments, delay)
         after.rhythm = after.rhythm.copy()
         after.rhythm["clock"] += delay
         later.sums.review.correlator.levels["due"] += delay

@@ -12,7 +12,7 @@ def migrate_measured(saved: dict[str, Any], version: int) -> dict[str, Any]:
     saved["timeline"] = migrate_timeline(saved["timeline"], version)
     if sums := saved.get("sums"):
         # The fields of version 1 are read from its bank, before that is migrated.
-        sums["fields"] = migrate_fields(sums, version, saved["settings"]["circular"])
+        sums["fields"] = migrate_fields(sums, version)
         saved["sums"] = migrate_sums(sums, version)
     saved["thinning"] = migrate_thinning(saved, version)
     return saved

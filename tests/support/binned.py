@@ -17,4 +17,5 @@ def distribution(values, *, atoms=(), blocks=24, **options):
     rows, sums = np.arange(values.size) * count // values.size, np.zeros((count, knots.size + 1))
     np.add.at(sums, (rows, left.astype(int)), 1 - part)
     np.add.at(sums, (rows, left.astype(int) + 1), part)
-    return Distribution(knots, sums[:, :-1].copy(), np.isin(knots, atoms), **options)
+    (used,) = sums.sum(axis=0).nonzero()
+    return Distribution(knots[used], sums.take(used, 1), np.isin(knots[used], atoms), **options)
