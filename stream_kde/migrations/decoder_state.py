@@ -14,16 +14,22 @@ def migrate_decoder(saved: dict[str, Any], version: int) -> dict[str, Any]:
     topics: dict[str, Any] = memory.setdefault("topics", {})
 
     def add(topic: str, field: str, **verdict: Any) -> None:
-        own = topics.setdefault(unquote(topic), {"verdicts": {}, "examined": True})
+        own = topics.setdefault(unquote(topic), {"verdicts": {}})
         own["verdicts"][field] = {"why": "an earlier release", "settled": True, **verdict}
 
     for start, label in memory.pop("sole_ids", {}).items():  # such as "pump/@id=": "7"
         topic, _, labels = start.partition("/@")
         if "," not in labels:
-            add(topic, labels.removesuffix("="), role="identity", sole=label)
+            add(topic, labels.removesuffix("="), role="identity", first=label)
     for name in set(memory.pop("proven", ())).difference(saved["series"]):
         source, _, field = name.partition("/.")
         # Other flags show their kind in each message, or belong to one reading.
         if field.rpartition(".")[2].lower() in ("quality", "q", "status", "statuscode"):
-            add(source.partition("/@")[0], field, role="quality", codes="classic")
+            add(
+                source.partition("/@")[0],
+                field,
+                role="quality",
+                codes="classic",
+                of=[field.rpartition(".")[0]],
+            )
     return saved

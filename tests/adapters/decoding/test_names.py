@@ -16,7 +16,7 @@ def test_names_stay_the_same_when_the_cache_of_fields_is_emptied():
     for k in range(6000):
         probe.send({f"k{k}": 1}, topic=f"new/{k}")
     assert probe.send({"x": 2}, NOW + 1).fed == {"t/.x": [(1, NOW), (2, NOW + 1)]}
-    assert len(probe.decoder._sources) < 6000
+    assert len(probe.decoder._topics) + len(probe.decoder._barren) < 6000
 
 
 awkward = st.text("a/.@,=%2E+#\0\ud800\uffff", max_size=3)

@@ -52,7 +52,7 @@ def devices(labels, series=(A, B), periods=(60, 60), offsets=(0, 7), more=lambda
 
 
 def one(fields, *expected):
-    return [{"ts": START + 60 * n, **fields(n)} for n in range(SIZE)], list(expected)
+    return [{"ts": START + 60 * n, **fields(n)} for n in range(SIZE)], [*map(list, expected)]
 
 
 def flagged(good, bad, wrong=lambda n: 0):
@@ -91,7 +91,7 @@ LAYOUTS = {
         [0] * 4,
     ),
     "a session that ends": devices(
-        [{"d": "aa"}, {"d": "bb"}], more=lambda k, n: {"e": f"s{k}{n > 60 and k}", "c": n % 61}
+        [{"d": "aa"}, {"d": "bb"}], more=lambda k, n: {"e": f"s{k}{n > 60 and k}"}
     ),
     "a maker of several": devices(
         [{"e": "acme", "d": "p"}, {"e": "acme", "d": "q"}, {"e": "zeta", "d": "r"}],
@@ -99,7 +99,7 @@ LAYOUTS = {
         [60] * 3,
         (0, 5, 11),
     ),
-    "a counter": one(lambda n: {"c": 900 + n + n // 9, "x": C[n]}, C),
+    "a count of parts": one(lambda n: {"c": 900 + n, "x": C[n]}, C, range(900, 900 + SIZE)),
     "opc": flagged(192, 8),
     "ua": flagged(0, 0x8034_0000),
     "ignition": flagged(192, -1073741056),
@@ -169,6 +169,29 @@ def test_a_name_backs_up_what_a_flag_or_a_counter_does(tmp_path, more, form):
 
 
 @pytest.mark.parametrize("form", ["messages", "table"])
+@pytest.mark.parametrize("key", ["error", "fault", "status"])
+def test_a_machine_that_stops_on_an_error_keeps_its_zeros(tmp_path, key, form):
+    speeds = [x * (not bad) for x, bad in zip(B, BAD, strict=True)]
+    found = readings(tmp_path, one(lambda n: {"x": speeds[n], key: 4 * BAD[n]})[0], form)
+    assert speeds in [[x for x, _ in own] for own in found]
+
+
+@pytest.mark.parametrize("form", ["messages", "lines"])
+def test_numbers_with_a_unit_are_readings_once_they_vary(tmp_path, form):
+    def record(n):
+        return {"x": f"{C[n]} °C".replace(".", ","), "net": f"{4 + n // 7 % 2}G", "y": A[n]}
+
+    found = readings(tmp_path, one(record)[0], form)
+    assert [[x for x, _ in own] for own in found] == [A, C]
+
+
+def test_dotnets_dates_time_a_nested_value(tmp_path):
+    stamps = [f"/Date({1000 * int(START + n)}+0100)/" for n in range(SIZE)]
+    records = [{"Value": {"Value": x, "At": at}} for x, at in zip(C, stamps, strict=True)]
+    assert readings(tmp_path, records, "lines") == [[(x, START + n) for n, x in enumerate(C)]]
+
+
+@pytest.mark.parametrize("form", ["messages", "table"])
 def test_secrets_and_places_stay_out_in_other_languages(tmp_path, form):
     names = "Latitud Longitud Breitengrad Längengrad 纬度 经度 широта 密码 Kennwort contraseña"
     more = {"wifi_pass": "s3cr3t", "session": 7731}
@@ -197,10 +220,11 @@ def roles(output):
 @pytest.mark.parametrize("form", ["messages", "lines", "table"])
 def test_every_field_is_listed_with_its_role_and_count(tmp_path, form):
     more = {"dead": -9999, "lat": 48.857, "note": "\x1b[2J"}
-    output = inspect(saved(tmp_path, [r | more for r in LAYOUTS["a session that ends"][0]], form))
+    records = enumerate(LAYOUTS["a session that ends"][0])
+    output = inspect(saved(tmp_path, [r | more | {"msg_no": n} for n, r in records], form))
     assert roles(output) == {
         **{"ts": ("clock", "240"), "d": ("identity", "240"), "e": ("text", "240")},
-        **{"c": ("counter", "240"), "x": ("reading", "240"), "dead": ("dead sensor", "240")},
+        **{"msg_no": ("counter", "240"), "x": ("reading", "240"), "dead": ("dead sensor", "240")},
         **{"lat": ("private", "240"), "note": ("text", "240")},
     }
     assert "48.8" not in output
@@ -223,7 +247,7 @@ def test_a_short_listen_to_a_broker(mosquitto):
     ) as run:
         run.stderr.readline()  # It says when it has subscribed.
         publish(
-            mosquitto, [("a/b", json.dumps({"k": n, "x": n % 7 / 3}).encode()) for n in range(20)]
+            mosquitto, [("a/b", json.dumps({"seq": n, "x": n % 7 / 3}).encode()) for n in range(20)]
         )
         output = run.communicate(timeout=60)[0]
-    assert roles(output) == {"k": ("counter", "20"), "x": ("reading", "20")}
+    assert roles(output) == {"seq": ("counter", "20"), "x": ("reading", "20")}

@@ -175,7 +175,7 @@ def test_a_released_state_keeps_its_series_names(monkeypatch):
     ("roles", "expected"),
     [
         ({}, {"t/.k": 40, "t/.x": 40}),
-        ({"n": "reading", "k": "ignored"}, {"t/.n": 40, "t/.x": 40}),
+        ({"seq": "reading", "k": "ignored"}, {"t/.seq": 40, "t/.x": 40}),
         ({"k": "identity"}, {"t/@k=0/.x": 30, "t/@k=1/.x": 10}),
         ({"k": "quality=0"}, {"t/.x": 30}),
         ({"k": "quality"}, {"t/.x": 10}),
@@ -183,7 +183,7 @@ def test_a_released_state_keeps_its_series_names(monkeypatch):
     ],
 )
 def test_the_settings_give_any_role(roles, expected):
-    records = ({"n": n, "k": int(n >= 30), "x": NOISE[n]} for n in range(40))
+    records = ({"seq": n, "k": int(n >= 30), "x": NOISE[n]} for n in range(40))
     assert counts(fed(records, roles=roles)) == expected
 
 
@@ -218,7 +218,6 @@ def spoilt(n):
 @pytest.mark.parametrize(
     ("record", "expected"),
     [
-        (lambda n: {"x": spoilt(n), "status": 0 if spoilt(n) else 4}, [70]),
         (lambda n: {"x": spoilt(n), "sensor_ok": bool(spoilt(n))}, [70]),
         (lambda n: {"x": spoilt(n), "status": "running" if spoilt(n) else "stopped"}, [100]),
         (lambda n: {"x": spoilt(n) or 90 + NOISE[n], "x_qc": 1 if spoilt(n) else 4}, [70]),

@@ -1,7 +1,8 @@
 """From a message to its readings, whatever its format."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -10,12 +11,13 @@ import numpy as np
 
 from stream_kde.adapters.decoding import sparkplug
 from stream_kde.adapters.decoding.availability import Availability
-from stream_kde.adapters.decoding.joint_fields import joined
-from stream_kde.adapters.decoding.payload import RefusedError
-from stream_kde.adapters.decoding.reader import Reader, Record, UnknownFieldError
+from stream_kde.adapters.decoding.joint_fields import axes_of, joined
+from stream_kde.adapters.decoding.payload import RefusedError, parse
+from stream_kde.adapters.decoding.reader import Count, Reader
 from stream_kde.adapters.decoding.roles.sampled import NO_VALUE_YET
-from stream_kde.adapters.decoding.sources import Learnt, Source
 from stream_kde.adapters.decoding.study import MESSAGES_A_SAMPLE, Revision, Study
+from stream_kde.adapters.decoding.topic_fields import Learnt, Topic
+from stream_kde.adapters.decoding.vocabulary import LABEL_KEYS
 from stream_kde.adapters.names import OUTPUT_PREFIX, topic_of
 from stream_kde.adapters.readings import Found, Message
 from stream_kde.adapters.settings import Settings
@@ -43,32 +45,33 @@ class Memory(msgspec.Struct):
 class Decoder:
     """Finds readings, and tells `count(reason, where, number)` what it left out or assumed.
 
-    `known(topic)` gives the names of the series that a topic has already. A file has the
-    `label_keys` of a table as well as a message's, and can keep a longer `sample` of messages.
+    `known(topic)` gives the names of the series that a topic has already. A file has more keys
+    that are `labels` than a message has, and can keep a longer `sample` of messages.
     """
 
     def __init__(
         self,
         settings: Settings,
-        count: Callable[[str, str, int], None],
+        count: Count,
         known: Callable[[str], list[str]] = lambda _: [],
         memory: Memory | None = None,
         *,
-        label_keys: frozenset[str] = frozenset(),
+        labels: Collection[str] = LABEL_KEYS,
         sample: int = MESSAGES_A_SAMPLE,
     ) -> None:
         self.memory = memory = memory or Memory()
         self._settings, self._limits, self._count = settings, settings.limits, count
-        self.reader = Reader(settings.limits, memory.units)
-        self._study = Study(settings.limits, memory.topics, known, label_keys, sample)
-        self.sessions = sparkplug.Sessions(memory.nodes, settings.limits, self._leave_out)
+        self._known, self._labels = known, labels
+        self.reader = Reader(settings.limits, memory.units, self._note)
+        self._study = Study(settings.limits, memory.topics, sample)
+        self.sessions = sparkplug.Sessions(memory.nodes, settings.limits, self._note)
         self._paces_tasmota = any(rule.preset for rule in settings.control)
-        self._sources: dict[str, Source] = {}
-        # Topics that have given no reading may each be used once, so only the latest are kept.
-        self._barren: dict[str, Source] = {}
+        self._topics: dict[str, Topic] = {}
+        # Those that have given no reading may each be used once, so only the latest are kept.
+        self._barren: OrderedDict[str, Topic] = OrderedDict()
         self._most_cached = max(_CACHED_PER_SERIES * settings.limits.series, 10_000)
-        self._latest: dict[str, tuple[object, float]] = {}
-        self._revised: tuple[Source, list[tuple[bytes, float]]] | None = None
+        self._latest: dict[str, tuple[object, float]] = {}  # by series, for `_news`
+        self._revised: tuple[Topic, list[tuple[bytes, float]]]
         self.carried: list[Found] = []
         """Every reading in the last message, before any are joined or dropped as repeats."""
         self.batched = False
@@ -88,89 +91,84 @@ class Decoder:
 
     @property
     def rest(self) -> list[tuple[str, object]]:
-        """The last message's values that are neither readings, times nor counters, by field.
-
-        A field that began as null may hold words, such as an alarm's, as well as numbers.
-        """
+        """The last message's values that are neither readings, times nor counters, by field."""
         return [
-            (".".join((*layout.place.path, *cell.path)), cells[cell.number])
-            for layout, cells in self.reader.rows
-            for cell in layout.states + layout.blanks
+            (".".join(cell.field.path), cells[cell.number])
+            for layout, cells, _, _ in self.reader.rows
+            for cell in layout.states
             if cell.verdict.why != NO_VALUE_YET
-            or math.isnan(layout.source.number(cells[cell.number]))
+            or math.isnan(self.reader.topic.number(cells[cell.number]))
         ]
 
     @property
     def undecided(self) -> bool:
         """Whether any series so far may yet be revised."""
-        return any(source.learnt.whole for source in self._sources.values())
+        return any(topic.learnt.whole for topic in self._topics.values())
 
     def decode(self, message: Message) -> list[Found]:
         """A message's readings. RefusedError says why a message is left out whole."""
         self.batched = self.faulty = self.partly_read = self.by_exception = False
-        self.carried, self.gone, self.revision, self.reader.rows = [], (), None, []
+        self.carried, self.gone, self.revision = [], (), None
         # The announcement may be retained, or come on a topic that is ignored.
         if self._paces_tasmota and message.payload.startswith(b'{"DeepSleep":'):
             self.memory.sleeping.update(message.topic.split("/")[1:2])
-        source = self._sources.get(message.topic) or self._open(message.topic)
-        if source.settings.ignore:
+        if self.reader.cached > self._most_cached:
+            self._empty_caches()
+        topic = self._topics.get(message.topic) or self._open(message.topic)
+        if topic.settings.ignore:
             raise RefusedError("ignored")
-        if source.address:
-            source, records = self._sparkplug(source.address, message)
-        elif source.availability and self._announces(source.availability, message):
+        if topic.address:
+            topic, document = self._sparkplug(topic.address, message)
+        elif topic.availability and self._announces(topic.availability, message):
             return []
         elif message.retain:
             raise RefusedError("retained")
         elif 0 < len(message.payload) <= self._limits.payload_bytes:
-            self.reader.notes.clear()
-            records = self.reader.records(source, message.payload, message.received)
+            document = parse(message.payload)
         else:
             raise RefusedError("too_large" if message.payload else "empty")
-        found = self._read(source, records, message.received)
-        for reason, where, number in self.reader.notes:
-            self.faulty |= reason not in _NO_FAULT
-            self.partly_read |= reason in ("long_array", "malformed")
-            self._count(reason, where, number)
-        if self._barren and found and source.topic in self._barren:
-            self._sources[source.topic] = self._barren.pop(source.topic)
-        if self.memory.unreachable and not self.memory.unreachable.isdisjoint(source.devices):
+        found = self.reader.read(topic, document, message.received)
+        self.batched = self.reader.batched
+        if found and topic.is_barren and len(self._topics) < self._limits.series:
+            self._topics[topic.name], topic.is_barren = self._barren.pop(topic.name), False
+        if self.memory.unreachable and not self.memory.unreachable.isdisjoint(topic.devices):
             found = [(series, math.nan, time) for series, _, time in found]
-        elif source.learnt.studying or (source.surprised and not source.address):
-            self._study_further(source, message, has_readings=bool(found))
+        elif (topic.learnt.due or topic.surprised) and not topic.address:
+            self._keep(topic, message)
         self.carried = found
-        if source.axes:
-            found = joined(source.axes, found, self._leave_out)
-        if source.resends and not self.batched:
-            if not (news := self._news(source, found, message.received)) and found:
-                self._leave_out("cached", source.topic)
-            return news
+        if topic.settings.joint:
+            found = joined(topic.settings.joint, found, self._note)
+        if topic.resends and found and not (found := self._news(topic, found, message.received)):
+            self._note("cached", topic.name, 1)
         return found
 
     def revised(self) -> Iterator[tuple[list[Found], float]]:
         """The readings of the `revision`'s series, and the arrival time, message by message."""
-        if not (self.revision and self._revised):
+        if not (revision := self.revision):
             return
-        source, sample = self._revised
-        source.heard = -math.inf
-        breaks = [time for time, start in self.memory.breaks if start in ("", *source.devices)]
+        (topic, sample), reader = self._revised, Reader(self._limits, self.memory.units)
+        topic.heard = -math.inf
+        breaks = [time for time, start in self.memory.breaks if start in ("", *topic.devices)]
         for payload, received in sample:
             while breaks and breaks[0] < received:
-                yield [(series, math.nan, None) for series in self.revision], breaks.pop(0)
+                yield [(series, math.nan, None) for series in revision], breaks.pop(0)
             with suppress(RefusedError):
-                found = self._read(source, self.reader.records(source, payload, received), received)
-                found = joined(source.axes, found, lambda *_: None)
-                found = [reading for reading in found if reading[0] in self.revision]
-                resends = source.resends and not self.batched
-                yield self._news(source, found, received) if resends else found, received
+                found, self.batched = reader.read(topic, parse(payload), received), reader.batched
+                found = joined(topic.settings.joint or (), found, lambda *_: None)
+                found = [reading for reading in found if reading[0] in revision]
+                yield self._news(topic, found, received) if topic.resends else found, received
         self.revision = None
 
     def conclude(self, *, review: bool) -> Iterator[Revision]:
         """Revise no series from now on. A last `review` yields revisions, to handle one by one."""
-        for source in [*self._sources.values(), *self._barren.values()]:
-            if review and source.learnt.whole and len(sample := source.sample) > 1:
-                self._note(source, sample, self._study.review(source))
-                yield self.revision or {}
-            source.learnt.whole = False
+        for topic in [*self._topics.values(), *self._barren.values()]:
+            if (
+                review
+                and topic.learnt.whole
+                and len(sample := topic.sample) > topic.learnt.reviewed
+            ):
+                yield self._announce_revision(topic, sample, self._study.review(topic))
+            topic.learnt.whole = False
 
     def interrupt(self, time: float) -> None:
         """Messages stopped coming at this time."""
@@ -185,86 +183,71 @@ class Decoder:
         if learnt and series not in (self.revision or ()):
             learnt.whole = False  # A later revision must not undo a reset.
 
-    def _leave_out(self, reason: str, where: str) -> None:
-        self.faulty = True
-        self._count(reason, where, 1)
+    def _note(self, reason: str, where: str, number: int = 1) -> None:
+        self.faulty |= reason not in _NO_FAULT
+        self.partly_read |= reason in ("long_array", "malformed")
+        self._count(reason, where, number)
 
     def _break(self, time: float, source: str) -> None:
         """After a gap, a value that comes again is news, and a revision has to repeat the gap."""
         self._latest.clear()
         self.memory.breaks = [*self.memory.breaks[-_MOST_BREAKS:], (time, source)]
 
-    def _open(self, topic: str) -> Source:
-        if source := self._barren.get(topic):
-            return source
-        if topic.startswith(f"{OUTPUT_PREFIX}/"):
+    def _open(self, name: str) -> Topic:
+        if topic := self._barren.get(name):
+            return topic
+        if name.startswith(f"{OUTPUT_PREFIX}/"):
             raise RefusedError("own_output")
-        if len(topic) > self._limits.name_length:
+        if len(name) > self._limits.name_length:
             raise RefusedError("name_too_long")
         if len(self._barren) >= _MOST_BARREN:
-            for old in list(self._barren)[: _MOST_BARREN // 2]:
-                self._study.drop(dropped := self._barren.pop(old))
-                dropped.lay_out_again()  # Its layouts refer back to it, which delays freeing.
-        learnt = self.memory.topics.get(topic)
-        source = Source(topic, self._settings.for_topic(topic), learnt or Learnt())
-        self._study.resume(source)
-        (self._sources if learnt else self._barren)[topic] = source
-        return source
+            self._study.drop(self._barren.popitem(last=False)[1])
+        learnt, series = self.memory.topics.get(name), self._known(name)
+        topic = Topic(
+            name, self._settings.for_topic(name), learnt or Learnt(), series, self._labels
+        )
+        self._study.begin(topic, is_new=not (learnt or series))
+        topic.is_barren = learnt is None
+        (self._topics if learnt else self._barren)[name] = topic
+        return topic
 
-    def _study_further(self, source: Source, message: Message, *, has_readings: bool) -> None:
-        topics, sample = self.memory.topics, source.sample
-        if has_readings and source.topic not in topics and len(topics) < self._limits.series:
-            topics[source.topic] = source.learnt
+    def _empty_caches(self) -> None:
+        for topic in [*self._topics.values(), *self._barren.values()]:
+            topic.layouts.clear()
+        self._latest, self.reader.cached = {}, 0
+
+    def _keep(self, topic: Topic, message: Message) -> None:
+        if not topic.is_barren:
+            self.memory.topics[topic.name] = topic.learnt
         # What a message hides from reports must not last in the saved state either.
-        hides = source.states_labels or any(note[0] == "private" for note in self.reader.notes)
-        if hides or any(layout.ignores for layout, _ in self.reader.rows):
-            source.learnt.sample = []
-        self._note(source, sample, self._study.keep(source, message))
+        for layout, _, _, _ in (rows := self.reader.rows):
+            if layout.has_secrets:
+                topic.learnt.sample = []
+        sample = topic.sample  # A review may close it.
+        if revision := self._study.keep(topic, message, len(rows)):
+            self._announce_revision(topic, sample, revision)
 
-    def _read(self, source: Source, records: list[Record], received: float) -> list[Found]:
-        reader, noted = self.reader, len(self.reader.notes)
-        if reader.cached > self._most_cached:
-            # Layouts refer back to their source, and such cycles would be freed much later.
-            for each in [source, *self._sources.values(), *self._barren.values()]:
-                each.lay_out_again()
-            self._sources, self._barren = {source.topic: source}, {}
-            self._latest, reader.cached = {}, 0
-            self._study.recount()
-        try:
-            found = reader.read(source, records, received)
-        except UnknownFieldError:
-            del reader.notes[noted:]
-            self._study.meet(source, records, received)
-            found = reader.read(source, records, received, last_try=True)
-        self.batched = reader.batched
-        return found
-
-    def _note(
-        self, source: Source, sample: list[tuple[bytes, float]], revision: Revision | None
-    ) -> None:
-        self.revision, self._revised = revision, (source, sample) if revision else None
+    def _announce_revision(
+        self, topic: Topic, sample: list[tuple[bytes, float]], revision: Revision
+    ) -> Revision:
+        self.revision, self._revised = revision, (topic, sample)
+        for name in list(revision):
+            revision |= {axis[0]: np.empty(0) for axis in axes_of(topic.settings.joint or (), name)}
         if revision:
-            for axis in (axis for name in list(revision) for axis in source.axes.get(name, ())):
-                revision[axis.series] = np.empty(0)
-            self._count("read_again", source.topic, 1)
+            self._count("read_again", topic.name, 1)
+        return revision
 
-    def _sparkplug(
-        self, address: sparkplug.Address, message: Message
-    ) -> tuple[Source, list[Record]]:
+    def _sparkplug(self, address: sparkplug.Address, message: Message) -> tuple[Topic, object]:
         """Births and data make the same series, named for the topic of the data."""
-        name, reader = address.topic("DATA"), self.reader
-        source = self._sources.get(name) or self._open(name)
-        reader.notes.clear()
-        metrics, self.gone, self.gone_since = self.sessions.take(address, message)
-        if source.settings.ignore:
+        name = address.topic("DATA")
+        topic = self._topics.get(name) or self._open(name)
+        records, self.gone, self.gone_since = self.sessions.take(address, message)
+        if topic.settings.ignore:
             raise RefusedError("ignored")
         if message.retain and address.kind != "DEATH":  # Its aliases are good all the same.
             raise RefusedError("retained")
         self.by_exception = True
-        return source, [
-            reader.stated(source, path, value, reader.time_of(source, milliseconds), unit)
-            for path, value, milliseconds, unit in metrics
-        ]
+        return topic, records
 
     def _announces(self, availability: Availability, message: Message) -> bool:
         """Whether the message only says if a device is there."""
@@ -279,14 +262,17 @@ class Decoder:
             self._break(message.received, availability.source)
         if there is not None and message.retain:
             raise RefusedError("retained")
+        self.reader.rows = []
         return there is not None
 
-    def _news(self, source: Source, found: list[Found], now: float) -> list[Found]:
+    def _news(self, topic: Topic, found: list[Found], now: float) -> list[Found]:
         """Without the cached fields that Zigbee2MQTT sends along with whichever one changed."""
+        if self.batched:
+            return found
         news, latest = [], self._latest
         if now != now:  # In a file, only the reading may have a time.
             now = next((time for _, _, time in found if time is not None), now)
-        self.by_exception, source.heard = now - source.heard < _LONGEST_REPEAT, now
+        self.by_exception, topic.heard = now - topic.heard < _LONGEST_REPEAT, now
         for reading in found:
             value, since = latest.get(reading[0], (None, now))
             if reading[1] != value or not abs(now - since) < _LONGEST_REPEAT:

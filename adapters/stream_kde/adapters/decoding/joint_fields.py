@@ -2,29 +2,35 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
+from stream_kde.adapters.names import series_name, source_of
 from stream_kde.adapters.readings import Found
 
-
-class Axis(NamedTuple):
-    """A field's place in a joint series."""
-
-    series: str
-    position: int
-    dimensions: int
+Groups = tuple[tuple[str, ...], ...]  # as in the setting `joint`
 
 
-def joined(
-    axes: dict[str, list[Axis]], found: list[Found], count: Callable[[str, str], None]
-) -> list[Found]:
+@lru_cache(maxsize=65_536)
+def axes_of(groups: Groups, field: str) -> list[tuple[str, int, int]]:
+    """The joint series that a field's series is part of, each with its axis and dimensions."""
+    source, paths = source_of(field), [[tuple(m.split(".")) for m in group] for group in groups]
+    return [
+        (series_name(source, *own), axis, len(own))
+        for own in paths
+        for axis, path in enumerate(own)
+        if series_name(source, path) == field
+    ]
+
+
+def joined(groups: Groups, found: list[Found], count: Callable[[str, str], None]) -> list[Found]:
     """The readings, with those of a joint series' fields at one time combined into one point."""
     readings: list[Found] = []
     partial: dict[tuple[str, float | None], dict[int, Any]] = {}
     for name, value, time in found:
-        if name not in axes:
+        if not (axes := axes_of(groups, name)):
             readings.append((name, value, time))
-        for series, position, dimensions in axes.get(name, ()):
+        for series, position, dimensions in axes:
             members = partial.setdefault((series, time), {})
             members[position] = value
             if len(members) == dimensions:

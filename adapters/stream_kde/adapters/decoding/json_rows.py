@@ -1,137 +1,115 @@
 """From a JSON value to rows, which is how the classifier and the reader both see a message.
 
 An object is one row, with a cell for each value inside it at any depth. A short array of plain
-values gives a cell for each channel. Any other array is a single cell that holds further rows.
+values gives a cell for each channel. Any other array is a single cell that holds a row for each
+item. Values that are paired with times, in whatever way, become items that each have a `TIME`.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from stream_kde.adapters.decoding.payload import RefusedError
+from stream_kde.adapters.decoding.roles.sampled import Path
 from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK, to_number
 from stream_kde.adapters.decoding.times import DAY, YEAR_2100, to_time
-from stream_kde.adapters.decoding.vocabulary import clock_rank
+from stream_kde.adapters.decoding.vocabulary import TIME, clock_rank
 from stream_kde.adapters.settings import TopicSettings
 
-Path = tuple[str, ...]
-# A row's keys, in order: `key` for a plain value, `(key, shape)` for an object, and `(key, None)`
-# for `Items`. A value that stands alone has the key None.
+# A row's keys in order: `key` for a plain value, `(key, shape)` for an object, and `(key, None)`
+# for an array of rows. So `{"a": 1, "b": {"c": 2}}` is the row `("a", ("b", ("c",))), [1, 2]`.
 Shape = tuple[Any, ...]
 Row = tuple[Shape, list[Any]]
 
 MOST_CHANNELS = 64
-_NESTED = frozenset((dict, list))
 _CHANNELS = tuple(map(str, range(MOST_CHANNELS)))
-_ALONE = (None,)
+_NO_KEY = "<no key>"  # for a value that stands alone
+_NESTED = frozenset((dict, list))
 
 
-class Items(NamedTuple):
-    """An array's JSON values or rows, perhaps with a time for each or a step between them."""
+class Block(NamedTuple):
+    """A cell that holds samples which are `step` seconds apart."""
 
-    values: list[Any]
-    stamps: list[Any] | None = None
-    step: float = 0.0
+    values: tuple[Any, ...]
+    step: float
 
 
-def row_of(raw: Any, settings: TopicSettings, depth: int) -> Row:
+def row_of(record: Any, settings: TopicSettings, depth: int) -> Row:
     """`depth` is how many more levels of nesting are allowed."""
-    cells: list[Any] = []
-    if type(raw) is dict:
-        return _object(raw, cells, settings, depth), cells
-    if type(raw) is not list:
-        return raw if type(raw) is tuple else (_ALONE, [raw])
-    return ((None, _array(raw, cells, settings, depth, _step(settings, {}))),), cells
-
-
-def paths_of(shape: Shape, above: Path = ()) -> Iterator[tuple[Path, bool]]:
-    """The keys that lead to each cell of a row, and whether the cell holds `Items`."""
-    for part in shape:
-        key, inner = part if type(part) is tuple else (part, ())
-        path = above if key is None else (*above, key)
-        if inner:
-            yield from paths_of(inner, path)
-        elif inner is None or type(part) is not tuple:
-            yield path, inner is None
-
-
-def dig(record: Any, dotted: str) -> Any:
-    """The value under a key or a dotted path of keys, or None."""
-    if dotted in record:
-        return record[dotted]
-    for key in dotted.split("."):
-        record = record.get(key) if isinstance(record, dict) else None
-    return record
-
-
-def _object(record: dict[str, Any], cells: list[Any], settings: TopicSettings, depth: int) -> Shape:
+    if type(record) is not dict:
+        if type(record) is not list:
+            return (_NO_KEY,), [record]
+        record = {_NO_KEY: record}
     if not depth:
         raise RefusedError("too_deep")
     keys = tuple(record)
-    if keys and keys[0][:1].isdigit() and _are_times(keys):
-        cells.append(Items(list(record.values()), list(keys)))
-        return ((None, None),)
-    if "svalue" in record and ";" in str(record["svalue"]):  # Domoticz's channels
+    if keys and "0" <= keys[0] < ":" and _are_times(keys):  # The first starts with a digit.
+        record = {_NO_KEY: _timed(record.items())}
+    elif "svalue" in record and ";" in str(record["svalue"]):  # Domoticz's channels
         record = record | {"svalue": str(record["svalue"]).split(";")}
-    if _NESTED.isdisjoint(map(type, record.values())):
-        cells += record.values()
-        return keys
-    shape: list[Any] = []
-    step = math.nan
+    elif _NESTED.isdisjoint(map(type, record.values())):
+        return keys, [*record.values()]
     if list in map(type, record.values()):
-        step = _step(settings, record)
-        if columns := _timed_columns(record, settings):
-            stamps, *others = (record[key] for key in columns)
-            rows = [(columns[1:], list(row)) for row in zip(*others, strict=True)]
-            shape.append((None, None))
-            cells.append(Items(rows, stamps))
-        spent = columns or (("dt",) if step > 0 else ())
-        record = {key: record[key] for key in keys if key not in spent} if spent else record
+        record = _with_arrays_read(record, settings)
+    shape, cells = list[Any](), list[Any]()
     for key, raw in record.items():
         if type(raw) is dict:
-            shape.append((key, _object(raw, cells, settings, depth - 1)))
+            inner, own = row_of(raw, settings, depth - 1)
+            shape.append((key, inner))
+            cells += own
         elif type(raw) is list:
-            shape.append((key, _array(raw, cells, settings, depth - 1, step)))
+            shape.append((key, None))
+            cells.append([row_of(item, settings, depth - 1) for item in raw])
         else:
             shape.append(key)
             cells.append(raw)
-    return tuple(shape)
+    return tuple(shape), cells
 
 
-def _array(
-    items: list[Any], cells: list[Any], settings: TopicSettings, depth: int, step: float
-) -> Shape | None:
-    if not depth:
-        raise RefusedError("too_deep")
-    if not items:
-        return ()
-    first = items[0]
-    pairs = type(first) is list and all(type(item) is list and len(item) == 2 for item in items)
-    if pairs and _is_time(first[0], settings):
-        cells.append(Items([item[1] for item in items], [item[0] for item in items]))
-    elif 0 < step < 1e9 and type(first) is not dict:
-        cells.append(Items(items, None, step))
-    elif len(items) <= MOST_CHANNELS and _NESTED.isdisjoint(map(type, items)):
-        cells += items
-        return _CHANNELS[: len(items)]
-    else:
-        cells.append(Items(items))
-    return None
+def paths_of(shape: Shape, above: Path = ()) -> Iterator[Path]:
+    """The keys that lead to each cell of a row."""
+    for part in shape:
+        key, inner = part if type(part) is tuple else (part, None)
+        path = above if key == _NO_KEY else (*above, key)
+        yield from (path,) if inner is None else paths_of(inner, path)
+
+
+def _with_arrays_read(record: dict[str, Any], settings: TopicSettings) -> dict[str, Any]:
+    """With channels as an object, samples as a `Block`, and timed values as items with a time."""
+    step, record = _step(record, settings), dict(record)
+    if step and "t0" in record:
+        record.pop("dt", None)
+    if columns := _timed_columns(record, settings):
+        items = zip(*map(record.pop, columns), strict=True)
+        record[_NO_KEY] = [dict(zip((TIME, *columns[1:]), item, strict=True)) for item in items]
+    for key, items in record.items():
+        kinds = set(map(type, items)) if type(items) is list else {dict}
+        if kinds == {list} and set(map(len, items)) == {2} and _is_time(items[0][0], settings):
+            record[key] = _timed(items)
+        elif kinds == {list} and step and _NESTED.isdisjoint(map(type, chain(*items))):
+            channels = enumerate(zip(*items, strict=False))  # Each sample has several.
+            record[key] = {str(number): Block(values, step) for number, values in channels}
+        elif _NESTED.isdisjoint(kinds) and step and items:
+            record[key] = Block(tuple(items), step)
+        elif _NESTED.isdisjoint(kinds) and len(items) <= MOST_CHANNELS:
+            record[key] = dict(zip(_CHANNELS, items, strict=False))
+    return record
+
+
+def _timed(pairs: Iterable[Any]) -> list[dict[str, Any]]:
+    return [{TIME: time} | (raw if type(raw) is dict else {_NO_KEY: raw}) for time, raw in pairs]
 
 
 def _timed_columns(record: dict[str, Any], settings: TopicSettings) -> tuple[str, ...]:
     """The key of an array of times, then those of the arrays of values that go with it."""
-    plain = {
-        key: raw
-        for key, raw in record.items()
-        if type(raw) is list and raw and _NESTED.isdisjoint(map(type, raw))
-    }
-    for key, stamps in plain.items() if len(plain) > 1 else ():
+    arrays = {key: raw for key, raw in record.items() if type(raw) is list and raw}
+    for key, stamps in arrays.items() if len(arrays) > 1 else ():
         if _is_time(stamps[0], settings):
             # Without a clock's name, they might be the totals of three phases.
             span = to_time(stamps[-1])[0] - to_time(stamps[0])[0]
             unnamed = len(stamps) > 2 and 0 < abs(span) < 30 * DAY and settings.clock != "device"
-            others = [other for other in plain if other != key and len(plain[other]) == len(stamps)]
+            others = [k for k, values in arrays.items() if k != key and len(values) == len(stamps)]
             if others and (key == settings.time or clock_rank(key) is not None or unnamed):
                 return key, *others
     return ()
@@ -148,8 +126,12 @@ def _are_times(keys: tuple[str, ...]) -> bool:
     return all(EARLIEST_SET_CLOCK < to_time(key)[0] < YEAR_2100 for key in keys)
 
 
-def _step(settings: TopicSettings, record: dict[str, Any]) -> float:
-    """Seconds between the samples of the blocks in an object, or NaN if its arrays are none."""
-    given = settings.rate or settings.step or ("dt" if "t0" in record else math.nan)
-    number = to_number(dig(record, given)) if isinstance(given, str) else given
-    return 1 / number if settings.rate and number else number
+def _step(record: dict[str, Any], settings: TopicSettings) -> float:
+    """The seconds between the samples in an object's arrays, or 0 if they are not samples."""
+    given: Any = settings.rate or settings.step or ("dt" if "t0" in record else 0)
+    if isinstance(given, str):
+        keys, given = [given] if given in record else given.split("."), record
+        for key in keys:
+            given = given.get(key) if type(given) is dict else None
+    number = to_number(given)
+    return 0 if not 1e-9 < number < 1e9 else 1 / number if settings.rate else number

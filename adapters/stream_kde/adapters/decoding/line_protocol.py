@@ -1,17 +1,16 @@
 """InfluxDB's line protocol."""
 
+from collections.abc import Collection
 from typing import Any
 
 from line_protocol_parser import LineFormatError, parse_line
 
-from stream_kde.adapters.decoding.roles.identity import may_be_shown
-from stream_kde.adapters.decoding.vocabulary import Hint, hint_of
-
-Point = tuple[tuple[tuple[str, str], ...], dict[str, Any], int | None]
+from stream_kde.adapters.decoding.roles.first_guess import may_be_shown
+from stream_kde.adapters.decoding.vocabulary import SECRETS, TAGS, TIME, hint_of
 
 
-def point_of(line: str) -> Point | None:
-    """A line's labels, fields and time, or None if it is not a point."""
+def point_of(line: str, kept: Collection[str] | None = None) -> dict[str, Any] | None:
+    """A line as a record with all its tags, or those that are `kept`. None if it is no point."""
     try:
         point = parse_line(line)
     except LineFormatError:
@@ -19,12 +18,13 @@ def point_of(line: str) -> Point | None:
     # `temp=21 hum=40` would pass for a measurement named `temp=21`.
     if point is None or "=" in point["measurement"]:
         return None
-    tags = (tag for tag in sorted(point["tags"].items()) if _is_public(*tag))
-    return (("measurement", point["measurement"]), *tags), point["fields"], point["time"]
+    public = (tag for tag in sorted(point["tags"].items()) if _is_public(*tag))
+    tags = ("measurement", point["measurement"]), *public
+    labels = {key: text for key, text in tags if kept is None or key in kept}
+    return {TAGS: labels or None, TIME: point["time"], **point["fields"]}
 
 
 def _is_public(key: str, text: str) -> bool:
     """Whether a tag puts neither a secret nor a coordinate in a series' name."""
     is_place_name = key.lower() == "location" and text[:1].isalpha()
-    private = hint_of((key,)) in (Hint.PRIVATE, Hint.PRIVATE_IF_WHOLE)
-    return may_be_shown(text) and (is_place_name or not private)
+    return may_be_shown(text) and (is_place_name or hint_of((key,)) not in SECRETS)

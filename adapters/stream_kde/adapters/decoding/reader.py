@@ -1,286 +1,244 @@
-"""Reads a message's rows into readings, by the roles that their fields have been given."""
+"""Reads a message into readings, by the roles that its topic's fields have been given."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from stream_kde.adapters.decoding import senml
-from stream_kde.adapters.decoding.json_rows import MOST_CHANNELS, Items, Row, paths_of, row_of
-from stream_kde.adapters.decoding.layouts import Layout, Names, is_known
+from stream_kde.adapters.decoding.json_rows import MOST_CHANNELS, Block, Row, Shape, row_of
+from stream_kde.adapters.decoding.layouts import Labels, Layout, Named
 from stream_kde.adapters.decoding.line_protocol import point_of
-from stream_kde.adapters.decoding.payload import RefusedError, parse
+from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.roles.quality import is_bad
-from stream_kde.adapters.decoding.roles.sampled import Role, Verdict
+from stream_kde.adapters.decoding.roles.sampled import Field, Role, Verdict
 from stream_kde.adapters.decoding.scalars import (
     EARLIEST_SET_CLOCK,
     resembles_number,
     split_unit,
+    to_number,
 )
-from stream_kde.adapters.decoding.sources import POSITION, Labels, Place, Source
 from stream_kde.adapters.decoding.times import FARTHEST_TIME, ticks_per_second, to_time
+from stream_kde.adapters.decoding.topic_fields import Topic
 from stream_kde.adapters.decoding.units import converted, in_first_unit, unit_of
-from stream_kde.adapters.names import MAIN_FIELD, fields_of, series_name, source_name
+from stream_kde.adapters.decoding.vocabulary import UNIT
+from stream_kde.adapters.names import series_name, source_name
 from stream_kde.adapters.readings import Found
 from stream_kde.adapters.settings import Limits
 
-# A row at the top of a message, with the labels, time and unit that its format states.
-Record = tuple[Row, Labels, float | None, Any]
 Count = Callable[[str, str, int], None]
+"""Hears of what was left out or assumed: the reason, the topic or series, and how many."""
 
 _CHARACTERS_PER_ENTRY = 200
-
-
-class UnknownFieldError(Exception):
-    """A row has a field with no role yet. Classify the message, and read it again."""
+_NO_CLOCKS: tuple[int, ...] = ()
 
 
 class Reader:
     """`units` holds each series' first unit, to which its later readings are converted."""
 
-    def __init__(self, limits: Limits, units: dict[str, str]) -> None:
-        self._limits, self._units = limits, units
+    topic: Topic
+    """That of the last message."""
+
+    def __init__(
+        self, limits: Limits, units: dict[str, str], note: Count = lambda *_: None
+    ) -> None:
+        self._limits, self._units, self._note = limits, units, note
         self._found: list[Found] = []
-        self._received, self._last_try = 0.0, False
-        self.notes: list[tuple[str, str, int]] = []
-        """What it left out or assumed, as reason, place and number. The caller clears these."""
-        self.rows: list[tuple[Layout, list[Any]]] = []
-        """Those of the last message."""
+        self._received = 0.0
+        self.rows: list[tuple[Layout, list[Any], int, int]] = []
+        """The last message's rows, each with the row whose array it is in and its position."""
         self.batched = False
         """Whether the last message may have held several readings of one series."""
         self.cached = 0
-        """A measure of the memory that its layouts take."""
+        """A measure of the memory taken by the layouts that it has made."""
 
-    def records(self, source: Source, payload: bytes, received: float) -> list[Record]:
-        """The rows at the top of a payload in JSON, SenML or line protocol."""
-        document, settings, depth = parse(payload), source.settings, self._limits.depth
-        if type(document) is list and senml.is_pack(document):
-            source.states_labels = source.states_fields = True
-            records: list[Record] = []
-            for path, value, time, unit in senml.resolve(document, received):
-                if unit in senml.PLACES and settings.include is None:
-                    self.notes.append(("private", source_name(source.topic), 1))
-                else:
-                    own_time = None if settings.clock == "arrival" else time
-                    records.append(self.stated(source, path, value, own_time, unit))
-            return records
-        if type(document) is str and "=" in document:
-            self._received = received
-            if points := self._points(source, document):
-                return points
-        return [(row_of(document, settings, depth), (), None, None)]
-
-    def stated(
-        self, source: Source, path: tuple[str, ...], value: Any, time: float | None, unit: Any
-    ) -> Record:
-        """A value whose format gives its name, time and unit."""
-        for key in reversed(path):
-            value = {key: value}
-        return row_of(value, source.settings, self._limits.depth), (), time, unit
-
-    def read(
-        self, source: Source, records: list[Record], received: float, *, last_try: bool = False
-    ) -> list[Found]:
-        """On the `last_try` a field with no role is a reading, and raises no UnknownFieldError."""
-        found: list[Found] = []
-        self._last_try = last_try
-        self._found, self._received, self.rows = found, received, []
-        self.batched = len(records) > 1 or source.states_fields
-        for row, labels, time, unit in records:
-            start = len(found)
-            self._row(source, source.top, row, labels, time)
-            if unit:
-                self._convert(start, ("",), unit)
+    def read(self, topic: Topic, document: Any, received: float) -> list[Found]:
+        """The readings in a parsed payload, which may be SenML or the text of line protocol."""
+        if type(document) is list and not topic.address and senml.is_pack(document):
+            document = self._measurements(topic, senml.resolve(document, received))
+        elif type(document) is str and "=" in document:
+            document = self._points(topic, document)
+        found = self._found = []
+        self.topic, self._received, self.rows, self.batched = topic, received, [], False
+        row = row_of(document, topic.settings, self._limits.depth)
+        self._row(topic.layouts.get(row[0]) or self._lay_out(topic.layouts, row, None), row[1])
         if len(found) > self._limits.fields and len({r[0] for r in found}) > self._limits.fields:
             raise RefusedError("too_many_fields")
         return found
 
-    def time_of(self, source: Source, raw: Any) -> float | None:
-        """A stamp in seconds; None if the arrival time has to serve."""
-        clock = source.settings.clock
-        if clock == "arrival" or raw is None:
-            return None
-        if type(raw) is float and EARLIEST_SET_CLOCK < raw < FARTHEST_TIME:
-            return raw
-        if type(raw) is int and EARLIEST_SET_CLOCK < raw < 1e20:
-            return raw / ticks_per_second(raw)
-        time, zoneless = to_time(raw, source.zone, self._received)
-        if time != time or (time < EARLIEST_SET_CLOCK and clock != "device"):
-            reason = "clock_unset" if time == time else "clock_unreadable"
-            self.notes.append((reason, source.topic, 1))
-            return None
-        if zoneless:
-            self.notes.append(("zoneless_time", source.topic, 1))
-        return time
+    def _measurements(self, topic: Topic, records: Iterable[dict[str, Any]]) -> Any:
+        """A SenML pack's records, without coordinates."""
+        kept = []
+        for record in records:
+            if record[UNIT] in senml.PLACES and topic.settings.include is None:
+                self._note("private", source_name(topic.name), 1)
+            else:
+                kept.append(record)
+        return kept
 
-    def _points(self, source: Source, text: str) -> list[Record]:
+    def _points(self, topic: Topic, text: str) -> Any:
+        """The records of line protocol, or the text itself if it has none."""
         lines = [line for line in map(str.strip, text.split("\n")) if line and line[0] != "#"]
-        records: list[Record] = []
-        for labels, fields, stamp in filter(None, map(point_of, lines)):
-            source.states_labels, kept = True, source.settings.identity
-            labels = labels if kept is None else tuple(each for each in labels if each[0] in kept)
-            row = row_of(fields, source.settings, self._limits.depth)
-            records.append((row, labels, self.time_of(source, stamp), None))
-        if 0 < len(records) < len(lines):
-            self.notes.append(("malformed", source.topic, len(lines) - len(records)))
-        return records
+        points = list(filter(None, (point_of(line, topic.settings.identity) for line in lines)))
+        if 0 < len(points) < len(lines):
+            self._note("malformed", topic.name, len(lines) - len(points))
+        return points[0] if len(points) == 1 else points or text
 
     def _row(
-        self, source: Source, place: Place, row: Row, labels: Labels, time: float | None
+        self,
+        layout: Layout,
+        cells: list[Any],
+        labels: Labels = (),
+        time: float | None = None,
+        parent: int = -1,
+        position: int = 0,
     ) -> None:
-        cells, found = row[1], self._found
-        layout: Layout = place.layouts.get(row[0]) or self._lay_out(source, place, row)
         if layout.watched and layout.watched(cells) != layout.usual:
-            source.surprised = True
-        if layout.hopeful and self._finds_readings(source, layout, cells):
-            self._row(source, place, row, labels, time)
-            return
-        self.rows.append((layout, cells))
-        for number, key, sole in layout.labels:
-            if cells[number] is not None and (text := str(cells[number])) != sole:
+            self.topic.surprised = True
+        if layout.hopeful:
+            layout = self._with_new_readings(layout, cells)
+        here, found = len(self.rows), self._found
+        self.rows.append((layout, cells, parent, position))
+        for number, key, first in layout.labels:
+            if cells[number] is not None and (text := str(cells[number])) != first:
                 labels = (*labels, (key, text))
-        names = layout.named.get(labels) or self._name(layout, labels)
-        start, has_units = len(found), source.settings.units
-        for clocks, readings in names.readings:
-            stamp = cells[clocks[0]] if clocks else time
-            if clocks and not (type(stamp) is float and EARLIEST_SET_CLOCK < stamp < FARTHEST_TIME):
-                stamp = self._stamp(source, clocks, cells, time)
-            for number, series in readings:
-                raw = cells[number]
-                if type(raw) is float and not has_units:
-                    found.append((series, raw, stamp))
-                elif type(raw) is int and -1e18 < raw < 1e18 and not has_units:
-                    found.append((series, float(raw), stamp))
-                else:
-                    found.append(self._from_text(source, series, raw, stamp))
-        if layout.is_plain and not names.private:
-            return
-        for number, inner, clocks in layout.arrays:
-            stamp = self._stamp(source, clocks, cells, time)
-            self._items(source, inner, cells[number], labels, stamp)
-        if layout.private or names.private:
-            self.notes.append(("private", names.source, 1))
-        if layout.left_out:
-            self.notes.append(("not_a_reading", names.left_out, len(layout.left_out)))
-        for number, scope in layout.units:
-            self._convert(start, scope, cells[number])
-        for flag, scope, clocks in layout.flags:
-            if is_bad(flag.verdict, cells[flag.number]):
-                stamp = self._stamp(source, clocks, cells, time)
-                absent = [name for name in layout.absent(names.source) if _covers(scope, name)]
-                found[start:] = [
-                    (series, math.nan if _covers(scope, series) else value, at)
-                    for series, value, at in found[start:]
-                ] + [(series, math.nan, stamp) for series in absent]
+        slots, notes = layout.named.get(labels) or self._name(layout, labels)
+        stamp, timed_by = time, _NO_CLOCKS
+        for number, series, clocks, cell in slots:
+            if clocks != timed_by:
+                timed_by, stamp = clocks, cells[clocks[0]] if clocks else None
+                if not (type(stamp) is float and EARLIEST_SET_CLOCK < stamp < FARTHEST_TIME):
+                    stamp = self._time(clocks, cells, time)
+            raw = cells[number]
+            if cell is not None:
+                start = len(found)
+                if cell.layouts is not None:
+                    self._items(cell.field, cell.layouts, raw, series, labels, stamp, here)
+                elif number >= 0:
+                    self._value(series, raw, stamp, cell.verdict.with_unit)
+                elif any(is_bad(flag.verdict, cells[flag.number]) for flag in cell.qualifiers):
+                    found.append((series, math.nan, stamp))
+                for qualifier in cell.qualifiers:
+                    self._qualify(start, qualifier.verdict, cells[qualifier.number])
+            elif type(raw) is float:
+                found.append((series, raw, stamp))
+            elif type(raw) is int and -1e18 < raw < 1e18:
+                found.append((series, float(raw), stamp))
+            else:
+                self._value(series, raw, stamp, False)
+        for note in notes:
+            self._note(*note)
 
     def _items(
-        self, source: Source, place: Place, items: Items, labels: Labels, time: float | None
+        self,
+        array: Field,
+        known: dict[Shape, Layout],
+        items: list[Row],
+        name: str,
+        labels: Labels,
+        time: Any,
+        parent: int,
     ) -> None:
-        values, stamps, step = items
-        depth = self._limits.depth - place.prefix.count(".")
-        by_position = False
-        if not (stamps or step):
-            verdict = source.learnt.verdicts.get(place.prefix + POSITION)
-            if verdict is None and not self._last_try:
-                raise UnknownFieldError
-            by_position = verdict is None or verdict.role is Role.IDENTITY
-        if by_position and len(values) > MOST_CHANNELS:
-            series = series_name(source_name(source.topic, labels), place.path)
-            self.notes.append(("long_array", series, 1))
-            return
+        layouts = [known.get(item[0]) or self._lay_out(known, item, array) for item in items]
+        verdicts = self.topic.learnt.verdicts
+        if array.name not in verdicts:
+            are_records = any(layout.is_record for layout in layouts)
+            verdicts[array.name] = Verdict(Role.IGNORED if are_records else Role.IDENTITY)
+            self.topic.surprised |= not are_records
+        by_position = verdicts[array.name].role is Role.IDENTITY
         self.batched |= not by_position
-        # A block with no time of its own ends on arrival.
-        start = self._received - step * (len(values) - 1) if time is None else time
-        own, series, found = place, "", self._found
-        for position, item in enumerate(values):
-            if stamps:
-                time = self.time_of(source, stamps[position])
-            elif step:
-                time = start + step * position
-            elif by_position:
-                own = place.positions.get(position) or place.at(position)
-            if series and type(item) is float:
-                found.append((series, item, time))
-                continue
-            size = len(found)
-            self._row(source, own, row_of(item, source.settings, depth), labels, time)
-            # In a block of samples, the first number shows the series of all the others.
-            if type(item) is float and len(found) > size and not by_position:
-                series = found[size][0]
+        for position, (layout, (_, cells)) in enumerate(zip(layouts, items, strict=True)):
+            if by_position and len(items) > MOST_CHANNELS:
+                self.rows.append((layout, cells, parent, position))  # They may yet show a clock.
+            else:
+                own = (*labels, (len(array.path), str(position))) if by_position else labels
+                self._row(layout, cells, own, time, parent, position)
+        if by_position and len(items) > MOST_CHANNELS:
+            self._note("long_array", name, 1)
 
-    def _stamp(
-        self, source: Source, clocks: tuple[int, ...], cells: list[Any], time: float | None
-    ) -> float | None:
-        for number in clocks:
-            if (stamp := self.time_of(source, cells[number])) is not None:
-                return stamp
-        return time
-
-    def _from_text(self, source: Source, series: str, raw: Any, time: float | None) -> Found:
+    def _value(self, series: str, raw: Any, time: float | None, with_unit: bool) -> None:
         """Whatever is no number starts a gap, so that the reading before it is not held on."""
-        value, settings = source.number(raw), source.settings
+        settings, unit = self.topic.settings, None
+        if type(raw) is Block:
+            # A block with no time of its own ends on arrival.
+            (values, step), self.batched = raw, True
+            start = self._received - step * (len(values) - 1) if time is None else time
+            for position, x in enumerate(values):
+                if type(x) is float:
+                    self._found.append((series, x, start + step * position))
+                else:
+                    self._value(series, x, start + step * position, with_unit)
+            return
+        if settings.units or (with_unit and type(raw) is str):
+            raw, unit = split_unit(raw, settings.decimal_comma)
+        value = to_number(raw, settings.booleans, settings.decimal_comma)
         if value != value and resembles_number(raw):
-            self.notes.append(("not_a_number", series, 1))
-        if settings.units:
-            return self._in_unit(series, value, time, split_unit(raw, settings.decimal_comma)[1])
-        return series, value, time
+            self._note("not_a_number", series, 1)
+        reading = series, value, time
+        self._found.append(reading if unit is None else self._in_unit(*reading, unit))
 
-    def _finds_readings(self, source: Source, layout: Layout, cells: list[Any]) -> bool:
-        """Whether a number in this row has made a reading of a field that was left out."""
-        place, found = layout.place, False
-        for number, path, verdict in layout.hopeful:
-            raw = cells[number]
-            is_word = type(raw) is bool or (type(raw) is str and (raw[30:] or raw[:1].isalpha()))
-            if is_word and not source.settings.booleans:
-                continue
-            value = source.number(raw)
-            # Among hexadecimal codes, a long one is now and then all digits.
-            is_number = value == value and not (type(raw) is str and raw[6:])
-            if value % 1 > 0 or (is_number and verdict.role is Role.TEXT):
-                source.learnt.verdicts[place.key(path)], found = Verdict(Role.READING), True
-                place.layouts.clear()
-            elif verdict.role is Role.TEXT and resembles_number(raw):
-                series = series_name(source_name(source.topic), (*place.path, *path))
-                self.notes.append(("not_a_number", series, 1))
-        return found
-
-    def _lay_out(self, source: Source, place: Place, row: Row) -> Layout:
-        paths = list(paths_of(row[0]))
-        if len(paths) > self._limits.fields:
-            raise RefusedError("too_many_fields")
-        longest = max((sum(map(len, path)) for path, _ in paths), default=0)
-        if len(source.topic) + len(place.prefix) + longest > self._limits.name_length:
-            raise RefusedError("name_too_long")
-        known = all(is_array or is_known(source, place, path) for path, is_array in paths)
-        if not (known or self._last_try):
-            raise UnknownFieldError
-        self.cached += 1 + len(paths) * (1 + longest // _CHARACTERS_PER_ENTRY)
-        layout = place.layouts[row[0]] = Layout(source, place, *row)
-        return layout
-
-    def _name(self, layout: Layout, labels: Labels) -> Names:
-        names = layout.name(labels)
-        sizes = [len(series) for _, readings in names.readings for _, series in readings]
-        if max([len(names.source), *sizes]) > self._limits.name_length:
-            raise RefusedError("name_too_long")
-        self.cached += 1 + len(sizes) // 2 + sum(sizes) // _CHARACTERS_PER_ENTRY
-        layout.named[labels] = names
-        return names
-
-    def _convert(self, start: int, scope: tuple[str, ...], unit: object) -> None:
-        """Bring the readings since `start` to their series' units."""
-        if text := unit_of(unit):
-            found, units = self._found, self._units
+    def _qualify(self, start: int, verdict: Verdict, raw: Any) -> None:
+        """Apply a flag or a unit to the readings since `start`."""
+        found = self._found
+        if verdict.role is Role.QUALITY:
+            if is_bad(verdict, raw):
+                found[start:] = [(series, math.nan, time) for series, _, time in found[start:]]
+        elif raw:
             for place in range(start, len(found)):
-                if units.get(series := found[place][0]) != text and _covers(scope, series):
-                    found[place] = self._in_unit(*found[place], text)
+                if self._units.get(found[place][0]) != raw and (unit := unit_of(raw)):
+                    found[place] = self._in_unit(*found[place], unit)
 
     def _in_unit(self, series: str, value: Any, time: float | None, unit: str) -> Found:
-        full = len(self._units) > 2 * self._limits.series and series not in self._units
-        if value != value or full:
+        is_full = len(self._units) > 2 * self._limits.series and series not in self._units
+        if value != value or is_full:
             return series, value, time
         series, factor, shift = in_first_unit(self._units, series, unit)
         return series, converted(value, factor, shift), time
 
+    def _time(self, clocks: tuple[int, ...], cells: list[Any], outer: float | None) -> float | None:
+        """The time on the first of these clocks that is usable, or else that of the outer row."""
+        settings = self.topic.settings
+        for number in clocks:
+            if type(raw := cells[number]) is int and EARLIEST_SET_CLOCK < raw < 1e20:
+                return raw / ticks_per_second(raw)
+            if raw is None:
+                continue
+            time, zoneless = to_time(raw, settings.zone, self._received)
+            if time >= EARLIEST_SET_CLOCK or (time == time and settings.clock == "device"):
+                if zoneless:
+                    self._note("zoneless_time", self.topic.name, 1)
+                return time
+            self._note("clock_unset" if time == time else "clock_unreadable", self.topic.name, 1)
+        return outer
 
-def _covers(scope: tuple[str, ...], series: str) -> bool:
-    return f"{fields_of(series) or MAIN_FIELD}.".startswith(scope)
+    def _with_new_readings(self, layout: Layout, cells: list[Any]) -> Layout:
+        """The layout, or a new one if a number in this row shows that a field is a reading."""
+        topic = self.topic
+        for cell in layout.hopeful:
+            raw, is_text = cells[cell.number], cell.verdict.role is Role.TEXT
+            if type(raw) is bool or (type(raw) is str and (raw[30:] or raw[:1].isalpha())):
+                continue
+            value = topic.number(raw)
+            # Among hexadecimal codes, a long one is now and then all digits.
+            if value % 1 > 0 or (is_text and value == value and not (type(raw) is str and raw[6:])):
+                topic.learnt.verdicts[cell.field.name] = Verdict(Role.READING)
+                topic.layouts.clear()
+                layout = self._lay_out({}, (layout.shape, cells), layout.array)
+                return self._with_new_readings(layout, cells)
+            if is_text and resembles_number(raw):
+                self._note("not_a_number", series_name(source_name(topic.name), cell.field.path), 1)
+        return layout
+
+    def _lay_out(self, layouts: dict[Shape, Layout], row: Row, array: Field | None) -> Layout:
+        layout = self.topic.lay_out(row, array, self._limits)
+        self.cached += 1 + sum(1 + len(c.field.name) // _CHARACTERS_PER_ENTRY for c in layout.cells)
+        layouts[row[0]] = layout
+        return layout
+
+    def _name(self, layout: Layout, labels: Labels) -> Named:
+        slots, _ = named = layout.name(self.topic.name, labels, self.topic.settings)
+        sizes = [len(slot[1]) for slot in slots] + [len(text) for _, text in labels]
+        if max(sizes, default=0) > self._limits.name_length:
+            raise RefusedError("name_too_long")
+        self.cached += 1 + len(sizes) // 2 + sum(sizes) // _CHARACTERS_PER_ENTRY
+        layout.named[labels] = named
+        return named

@@ -16,6 +16,7 @@ GAP_WORDS = frozenset(
 DIGITS = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 _NUMBER = re.compile(DIGITS, re.ASCII)
 _WITH_UNIT = re.compile(rf"({DIGITS}) ?((?:[^\W\d_]|[%°])[^\s\d]*[23]?)")
+_DECIMAL_COMMA = re.compile(r"\d,(?!\d{3}(?!\d))\d")  # `1,234 W` may have a thousands comma.
 _NEARLY_A_NUMBER = re.compile(r"[+-]?\d+(?:(?:[._]|[,;|] ?|\s+)[+-]?\d+)* ?[^\s\d]{0,8}")
 _LONGEST_NUMBER, _MOST_DIGITS = 100, 18
 _SWITCH = {"on": 1.0, "true": 1.0, "open": 1.0, "off": 0.0, "false": 0.0, "closed": 0.0}
@@ -41,7 +42,8 @@ def to_number(raw: object, booleans: bool | None = None, comma: bool | None = No
 def split_unit(raw: object, comma: bool | None) -> tuple[object, str]:
     """`3.5 V` as its number and its unit. Anything else stays as it is, with no unit."""
     if isinstance(raw, str) and len(raw) <= _LONGEST_NUMBER:
-        text = tidy(raw.replace(",", ".") if comma and "." not in raw else raw)
+        is_decimal = "." not in raw and (comma or _DECIMAL_COMMA.search(raw))
+        text = tidy(raw.replace(",", ".") if is_decimal else raw)
         if not _NUMBER.fullmatch(text) and (match := _WITH_UNIT.fullmatch(text)):
             return match[1], match[2]
     return raw, ""

@@ -17,6 +17,7 @@ import numpy as np
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.roles.quality import is_good
 from stream_kde.adapters.decoding.units import unit_of
+from stream_kde.adapters.decoding.vocabulary import TIME, UNIT
 from stream_kde.adapters.names import source_name, topic_of
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Limits
@@ -55,13 +56,6 @@ class Address(NamedTuple):
         return f"spBv1.0/{self.group}/N{kind}/{self.node}"
 
 
-class Metric(NamedTuple):
-    path: Path
-    value: Any  # As in JSON, where None is a gap.
-    milliseconds: int | None
-    unit: str
-
-
 class Birth(msgspec.Struct):
     aliases: dict[int, Path] = {}
     types: dict[Path, int] = {}
@@ -80,7 +74,7 @@ class Node(msgspec.Struct):
 
 
 class News(NamedTuple):
-    metrics: list[Metric]
+    records: list[dict[str, Any]]
     gone: tuple[str, ...]  # The starts of the names of series whose values stopped holding,
     since: float  # and when they did.
 
@@ -207,7 +201,7 @@ class Sessions:
 
     def _metrics(
         self, address: Address, birth: Birth, metrics: Any, parent: Path, sent: int
-    ) -> Iterator[Metric]:
+    ) -> Iterator[dict[str, Any]]:
         if len(parent) >= self._limits.depth:
             raise RefusedError("too_deep")
         for metric in metrics:
@@ -234,9 +228,9 @@ class Sessions:
                     birth.units[path] = unit
                 unit = unit or birth.units.get(path, "")
                 if metric.is_null or not good:
-                    yield Metric(path, None, time or None, unit)
+                    yield _record(path, None, time, unit)
                 elif held and (value := _value(getattr(metric, held), datatype)) is not None:
-                    yield Metric(path, value, time or None, unit)
+                    yield _record(path, value, time, unit)
 
 
 def rebirth_request(now: float) -> bytes:
@@ -287,6 +281,12 @@ def _properties(metric: Any) -> tuple[str, bool]:
     given = dict(zip(metric.properties.keys, metric.properties.values, strict=False))
     good = "Quality" not in given or is_good(given["Quality"].int_value)
     return unit_of(given["engUnit"].string_value) if "engUnit" in given else "", good
+
+
+def _record(path: Path, value: Any, milliseconds: int, unit: str) -> dict[str, Any]:
+    for key in reversed(path):
+        value = {key: value}
+    return {UNIT: unit, TIME: milliseconds or None, **value}
 
 
 def _value(raw: Any, datatype: int | None) -> Any:

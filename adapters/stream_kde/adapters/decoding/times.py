@@ -40,6 +40,7 @@ _FORMATS: dict[DateOrder | None, tuple[str, ...]] = {
     "ymd": ("%y %m %d",),
 }
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", re.I)
+_DOTNET = re.compile(r"/Date\((-?\d{1,14})(?:[+-]\d{4})?\)/")  # milliseconds, in UTC
 _EPOCH, _LONGEST = datetime(1970, 1, 1), 100
 
 
@@ -54,6 +55,8 @@ def to_time(raw: object, zone: tzinfo | None = None, now: float = math.nan) -> t
     When daylight saving ends, an hour of local times comes twice. A time that would be about an
     hour before `now` is taken to be in the second of those hours.
     """
+    if isinstance(raw, str) and raw[:1] == "/" and (match := _DOTNET.fullmatch(raw)):
+        return int(match[1]) / 1000, False
     if isinstance(raw, str) and (raw[4:5] == "-" or math.isnan(to_number(raw))):
         time, zoned = _written(raw)
         if zoned or zone is None:
@@ -65,6 +68,12 @@ def to_time(raw: object, zone: tzinfo | None = None, now: float = math.nan) -> t
         return math.nan, False
     # Dividing the integer keeps the digits of an epoch in nanoseconds.
     return (raw if type(raw) is int else number) / ticks_per_second(number), False
+
+
+def is_written_time(text: str) -> bool:
+    """Whether a text has a time of day in it, as a bare date or a number has not."""
+    has_hour = len(text) > 7 and (":" in text or text[8:9] == "T") and split(text).get("hour")
+    return bool(has_hour or _DOTNET.fullmatch(text))
 
 
 def from_local(time: float, zone: tzinfo, fold: int) -> float:

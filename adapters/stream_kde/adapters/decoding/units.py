@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from stream_kde.adapters.decoding.scalars import tidy
@@ -30,8 +30,9 @@ _FAMILIES = [
     for sizes in _SIZES
 ] + [{name: scale for names, scale in _DEGREES.items() for name in names.split()}]
 _UNIT_KEY = re.compile(r"(.*?)(?:units?|uom|unitofmeasurement)")
-# Tasmota names a unit once, beside the sensors that use it.
-_SHARED = {"TempUnit": r"(?:Temperature\d*|DewPoint)$", "PressureUnit": r"Pressure$"}
+_UNIT = re.compile(r"(?:(?:deg )?[^\d\s]{1,10}[23]?(?:/\S{1,4})?)?")
+# Tasmota names a unit once, beside all the sensors that use it.
+_SHARED = {"tempunit": r"(?:temperature\d*|dewpoint)$", "pressureunit": r"pressure$"}
 _LONGEST = 20
 
 
@@ -40,21 +41,25 @@ def unit_of(raw: object) -> str:
     return tidy(raw) if isinstance(raw, str) and len(raw) <= _LONGEST and raw.isprintable() else ""
 
 
-def shared_by(key: str) -> re.Pattern[str] | None:
-    """If a key gives the unit of all fields of some kind, a pattern for their keys."""
-    return re.compile(_SHARED[key]) if key in _SHARED else None
+@lru_cache(maxsize=1024)
+def shared_unit(key: str) -> list[str]:
+    """The keys, such as Tasmota's `tempunit`, that may give the unit of a field with this key."""
+    return [unit for unit, fields in _SHARED.items() if re.search(fields, key)]
 
 
-def measured_in(key: str, beside: Mapping[str, str]) -> tuple[str, ...] | None:
-    """If a plain key names a unit, the fields that it is the unit of: none if it does not say.
+def measured_in(
+    key: str, beside: Mapping[str, str], values: Iterable[object]
+) -> tuple[str, ...] | None:
+    """If a field holds units, the fields that it is for. A bare `unit` may not say which.
 
-    `beside` maps the plain keys of the same object to their fields.
+    `key` is without case or separators, and `beside` maps such keys of its object to their fields.
     """
-    if not (match := _UNIT_KEY.fullmatch(key)):
+    if not ((match := _UNIT_KEY.fullmatch(key)) and all(_UNIT.fullmatch(str(x)) for x in values)):
         return None
-    names = [match[1]] if match[1] else sorted(VALUE_KEYS)
-    own = tuple(beside[name] for name in names if name in beside)
-    return own if own or not match[1] else None
+    own = tuple(
+        beside[name] for name in ([match[1]] if match[1] else sorted(VALUE_KEYS)) if name in beside
+    )
+    return (key,) if key in _SHARED else own if own or not match[1] else None
 
 
 @lru_cache(maxsize=1024)

@@ -5,7 +5,7 @@ exception: they stay out on their name alone, since a leak cannot be undone.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 
@@ -19,12 +19,19 @@ class Hint(Enum):
     IDENTIFIER = auto()  # `batch_id`, `port`
     VERSION = auto()
     COUNTER = auto()  # `seq`, `uptime`
+    MAYBE_COUNTER = auto()  # `msg_count`, or a table's `index`: a counter if it rises by one
     CLOCK = auto()
     MAYBE_TIME = auto()  # `t`, `boot_time`: as often a temperature or a duration
     RADIO = auto()  # a LoRaWAN server's report on its gateways
     PRIVATE = auto()
     PRIVATE_IF_WHOLE = auto()  # `Pin` with a fraction is the power in
+    STATED = auto()  # one of the keys below
+    POSITION = auto()  # stands for an item's place in its array
 
+
+SECRETS = (Hint.PRIVATE, Hint.PRIVATE_IF_WHOLE)
+# The keys under which a time, a unit or labels are put if a message's format says what they are.
+TIME, UNIT, TAGS = "<time>", "<unit>", "<tags>"
 
 # Best first. These are compared in lower case, without separators.
 _CLOCKS = (
@@ -41,7 +48,7 @@ HEADERS = frozenset({"header", "meta", "metadata"})
 
 # Keys that label a series from its first message, the first kind only if they hold text. Their
 # order is that of the labels in a series' name.
-NAME_KEYS = (
+_NAME_KEYS = (
     *("model", "name", "device", "sensor", "node", "host", "station", "metric", "devicename"),
     *("sensorname", "machine", "site", "location", "room", "serial", "type"),
     *("measurement", "variable", "parameter", "tagname", "varname"),
@@ -50,7 +57,17 @@ DEVICE_KEYS = (
     *("deviceid", "sensorid", "nodeid", "stationid", "entityid", "deveui", "mac"),
     *("serialnumber", "imei", "chipid", "publisherid", "datasetwriterid"),
 )
-LABEL_ORDER = (*NAME_KEYS, *DEVICE_KEYS, "channel", "id", "idx", "tags")
+_LABEL_ORDER = (*_NAME_KEYS, *DEVICE_KEYS, "channel", "id", "idx", "tags")
+LABEL_KEYS = frozenset(_LABEL_ORDER)
+FILE_LABEL_KEYS = LABEL_KEYS | {
+    "tag",
+    "series",
+    "signal",
+    "quantity",
+    "field",
+    "key",
+    "statisticid",
+}
 
 # Each is searched in a key's words, so that `devAddr` is `dev addr`. The first match wins.
 _PATTERNS = {
@@ -58,6 +75,7 @@ _PATTERNS = {
     Hint.MAYBE_DEVICE: r"^(?:sensor|device|node|station|probe|unit|kind|type|tag|series|signal)$",
     Hint.COUNTER: r"\b(?:seq(?: ?no| ?num)?|sequence(?: ?number)?|uptime(?: ?sec| ?m?s)?)$"
     r"|^(?:f ?cnt|millis)$|picoseconds$",
+    Hint.MAYBE_COUNTER: r"\b(?:msg|message|frame|packet) ?(?:count(?:er)?|cnt|no|nr|num(?:ber)?)$",
     Hint.VERSION: r"(?<!con)(?<!in)(?<!di)version$|\bfirmware$|^(?:ver|fw)$",
     Hint.IDENTIFIER: r"\b(?:ids?|u?uid|eui|mac|addr|address|serial|sn|crc|ts|timestamp|epoch)$"
     r"|^(?:channel|f? ?port|dr|name|model|(?:msg|message|hw)id|devaddr|ua ?type|payload size|ns)$"
@@ -65,8 +83,7 @@ _PATTERNS = {
     Hint.MAYBE_TIME: r"\b(?:t|time|date|at|seen|updated?|changed|since|tst)$",
     Hint.STATE: r"\b(?:state|status|mode|event|action|step|condition|sample|hour|minute|day)$",
     Hint.QUANTITY: r"\b(?:value|temp(?:erature)?|power|energy|voltage|current|pressure|level|flow"
-    r"|speed|total|(?<!msg )(?<!message )(?<!frame )(?<!packet )count"
-    r"|parts|pieces|cycles|pulses|strokes|k?wh|rain|soc|battery)(?: \d+)?$",
+    r"|speed|total|count|parts|pieces|cycles|pulses|strokes|k?wh|rain|soc|battery)(?: \d+)?$",
 }
 _NAMES = {hint: re.compile(pattern) for hint, pattern in _PATTERNS.items()}
 _DESCRIPTIONS = HEADERS | {"tags", "settings", "config", "deviceinfo", "timestamp", "stamp"}
@@ -135,6 +152,20 @@ def clock_rank(key: str) -> int | None:
     if key in DOUBTFUL_CLOCKS:
         return len(_CLOCKS)
     return _CLOCKS.index(plain(key)) if plain(key) in _CLOCKS else None
+
+
+def clock_order(path: tuple[str, ...]) -> tuple[int, int]:
+    """Sorts fields by how likely they are to time their row: the outermost first, then by name."""
+    rank = -1 if path[-1:] == (TIME,) else clock_rank(path[-1]) if path else None
+    return len(path), len(_CLOCKS) + 1 if rank is None else rank
+
+
+def label_order(path: tuple[str, ...], given: Sequence[str]) -> tuple[int, tuple[str, ...]]:
+    """Sorts the labels of a series' name: those `given` in the settings first, then the usual."""
+    dotted, first = ".".join(path), plain(path[0]) if path else ""
+    ranks = [rank for rank, key in enumerate(given) if f"{dotted}.".startswith(f"{key}.")]
+    ranks.append(len(given) + (*_LABEL_ORDER, first).index(first))
+    return ranks[0], () if first == TAGS else path
 
 
 def hint_of(path: tuple[str, ...], beside: Collection[str] = ()) -> Hint:

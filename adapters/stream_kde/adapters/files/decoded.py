@@ -11,10 +11,10 @@ import numpy as np
 from stream_kde.adapters.decoding.decoder import Decoder, Memory
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.reader import Count
+from stream_kde.adapters.decoding.vocabulary import FILE_LABEL_KEYS
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.batches import Batch, Column, worth_a_batch
 from stream_kde.adapters.files.clock import READ_AS_UTC
-from stream_kde.adapters.files.roles import LABEL_KEYS
 from stream_kde.adapters.pipeline.tally import IN_REPORTS, NOTES, REASONS
 from stream_kde.adapters.readings import Found, Message
 from stream_kde.adapters.settings import Settings
@@ -64,68 +64,52 @@ def decoded(
             if reason in IN_REPORTS:
                 summary.cells[where, reason] += number
 
-    def take(message: Message) -> None:
-        try:
-            readings = decoder.decode(message)
-        except RefusedError as refusal:
-            skip = summary.skip_rows if refusal.args[0] == "malformed" else summary.skip
-            skip(f"records because {REASONS[refusal.args[0]]}", 1, _start(message))
-            return
-        if summary.survey:
-            summary.survey.note_rows(decoder.reader.rows)
-        if not (readings or decoder.faulty):
-            summary.skip("records with no measurement", 1, _start(message))
-        if untimed := keep(readings, message.received):
-            summary.skip(_UNTIMED, len(untimed), _start(message))
-            summary.cells.update((series, "bad_time") for series in untimed)
-        if decoder.revision:
-            revise()
-
-    def keep(readings: list[Found], received: float) -> list[str]:
-        """Returns the series of those that have no time."""
-        timed, untimed = [(s, x, received if t is None else t) for s, x, t in readings], []
+    def keep(readings: list[Found], received: float) -> None:
         if decoder.batched:
-            timed.sort(key=lambda reading: reading[2])
-        for series, value, time in timed:
-            if time == time:
-                values, times = found[series]
-                values.append(value)
-                times.append(time)
-            else:
-                untimed.append(series)
-        return untimed
+            readings = sorted(readings, key=lambda r: received if r[2] is None else r[2])
+        for series, value, time in readings:
+            values, times = found[series]
+            values.append(value)
+            times.append(received if time is None else time)
 
     def revise() -> None:
         for series in decoder.revision or ():
             found.pop(series, None)
             decoder.forget(series)
-            summary.skipped[_UNTIMED] -= summary.cells.pop((series, "bad_time"), 0)
         for readings, received in decoder.revised():
-            untimed = keep(readings, received)
-            summary.skipped[_UNTIMED] += len(untimed)
-            summary.cells.update((series, "bad_time") for series in untimed)
-        if summary.skipped[_UNTIMED] <= 0:
-            del summary.skipped[_UNTIMED]
+            keep(readings, received)
 
-    def taken() -> Batch:
+    def handed_on() -> Batch:
         """Readings that have been handed on cannot be revised."""
         for _ in decoder.conclude(review=not is_log):
             revise()
-        return [_column(series, *found.pop(series)) for series in list(found)]
+        columns = [_timed(series, *found.pop(series), summary) for series in list(found)]
+        return [column for column in columns if len(column.times)]
 
     decoder, messages = new_decoder(settings, count, summary, is_log=is_log), iter(messages)
     found: dict[str, tuple[list[Any], list[float]]] = defaultdict(lambda: ([], []))
     unused: Counter[str] = Counter()
     while some := list(islice(messages, _MESSAGES_A_BATCH)):
         for message in some:
-            take(message)
+            try:
+                readings = decoder.decode(message)
+            except RefusedError as refusal:
+                skip = summary.skip_rows if refusal.args[0] == "malformed" else summary.skip
+                skip(f"records because {REASONS[refusal.args[0]]}", 1, _start(message))
+                continue
+            if summary.survey:
+                summary.survey.note_message(decoder.reader)
+            if not (readings or decoder.faulty or decoder.revision):
+                summary.skip("records with no measurement", 1, _start(message))
+            keep(readings, message.received)
+            if decoder.revision:
+                revise()
         series = settings.limits.series if decoder.undecided else len(found)
         if sum(len(times) for _, times in found.values()) >= worth_a_batch(series):
-            yield taken()
-    yield taken()
-    if unused:
-        sentence = f"Not used: {unused.total():,} identifiers, counters or times."
-        summary.note(sentence, next(iter(unused)))
+            yield handed_on()
+    yield handed_on()
+    for example, number in unused.items():
+        summary.note(f"Not used: {number:,} identifiers, counters or times.", example)
 
 
 def new_decoder(settings: Settings, count: Count, summary: ReadSummary, *, is_log: bool) -> Decoder:
@@ -133,15 +117,20 @@ def new_decoder(settings: Settings, count: Count, summary: ReadSummary, *, is_lo
     memory = Memory(summary.units)
     if is_log:
         return Decoder(settings, count, memory=memory)
-    return Decoder(settings, count, memory=memory, label_keys=LABEL_KEYS, sample=_RECORDS_A_SAMPLE)
+    return Decoder(settings, count, memory=memory, labels=FILE_LABEL_KEYS, sample=_RECORDS_A_SAMPLE)
 
 
 def _start(message: Message) -> str:
     return message.payload[:60].decode(errors="replace")
 
 
-def _column(series: str, values: list[Any], times: list[float]) -> Column:
+def _timed(series: str, values: list[Any], times: list[float], summary: ReadSummary) -> Column:
+    """A series' readings that have a time. The others are counted."""
     # The gap of a joint series is a single NaN.
     if point := next((value for value in values if type(value) is tuple), None):
         values = [value if type(value) is tuple else (value,) * len(point) for value in values]
-    return Column(series, np.array(values, dtype=float), np.array(times))
+    column = Column(series, np.array(values, dtype=float), np.array(times))
+    if untimed := int(np.isnan(column.times).sum()):
+        summary.skip(_UNTIMED, untimed, series)
+        summary.cells[series, "bad_time"] += untimed
+    return column.part(~np.isnan(column.times))

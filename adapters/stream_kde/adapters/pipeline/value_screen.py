@@ -70,7 +70,7 @@ class Screen:
             return self.keep_to(None)
         state = list(self._range(0))
         codes = fault_codes.codes_in(state, values, self._codes)
-        readings = values if codes is None else values[~codes]
+        readings = values[~codes]
         return self.keep_to(circle_of(self._series, readings if len(readings) else np.zeros(1)))
 
     def keep_to(self, circle: Circle | None) -> Circle | None:
@@ -114,9 +114,7 @@ class Screen:
             self._off_circle = ()
         rows = np.flatnonzero(~gaps) if (gaps := missing | codes).any() else slice(None)
         for axis, column in enumerate(values[rows].T if values.ndim > 1 else [values[rows]]):
-            if len(column):
-                own = fault_codes.codes_in(self._range(axis), column, self._codes)
-                codes[rows] |= False if own is None else own
+            codes[rows] |= fault_codes.codes_in(self._range(axis), column, self._codes)
         return missing, codes
 
     def _range(self, axis: int) -> list[float]:

@@ -1,6 +1,7 @@
 """What `stream-kde inspect` prints: each field's role, as a table or as settings."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,13 +11,14 @@ import numpy as np
 
 from stream_kde.adapters.decoding.roles.angles import Circle
 from stream_kde.adapters.decoding.roles.sampled import Role
-from stream_kde.adapters.decoding.survey import Field, Survey
+from stream_kde.adapters.decoding.survey import Entry, Survey
 from stream_kde.adapters.files.recording import Recording
 from stream_kde.adapters.names import MAIN_FIELD, fields_of, topic_of
 from stream_kde.adapters.pipeline.value_screen import OutgrownError, Screen
 from stream_kde.adapters.views.sentences import printable
 
 _LONGEST_VALUE = 25
+_POSITION = re.compile(r"(?<![^.])\d+\.")
 _UNLESS_SAID = {Role.READING: "numbers", Role.TEXT: "it holds no number"}
 
 
@@ -41,7 +43,9 @@ class Inspection:
         self._readings: dict[tuple[str, str], _Readings] = defaultdict(_Readings)
         screens: dict[str, Screen] = {}
         for series, values, _ in (column for batch in recording.batches() for column in batch):
-            key = unquote(topic_of(series)), unquote(fields_of(series)) or MAIN_FIELD
+            topic, name = unquote(topic_of(series)), unquote(fields_of(series)) or MAIN_FIELD
+            # The survey leaves out the positions of items, as in `probes.0.x`.
+            key = topic, name if name in survey.sources.get(topic, ()) else _POSITION.sub("", name)
             own, settings = self._readings[key], recording.settings.for_series(series)
             if series not in screens:
                 screens[series] = Screen(series, settings, [])
@@ -59,7 +63,7 @@ class Inspection:
             own.taken += len(values) - missing.sum() - codes.sum()
             first = values[~missing][:100].ravel().tolist()
             own.examples = own.examples or [f"{x:.10g}" for x in dict.fromkeys(first)][:3]
-        self._sources = survey.sources()
+        self._sources = survey.sources
 
     def table(self) -> Iterator[str]:
         for source, fields in self._sources.items():
@@ -78,9 +82,14 @@ class Inspection:
             yield f"[topic.{_quoted(source)}.roles]"
             circles: dict[str, Circle] = {}
             for name, own in fields.items():
-                line = f'{_quoted(name)} = "{own.verdict.role}"'
+                verdict = own.verdict()
+                line = f'{_quoted(name)} = "{verdict.role}"'
                 # As a setting, it would rename a first device, or lose a flag's own bad values.
-                if own.verdict.bad or (own.verdict.role is Role.IDENTITY and own.verdict.sole):
+                if (
+                    verdict.bad
+                    or verdict.with_unit
+                    or (verdict.role is Role.IDENTITY and verdict.first)
+                ):
                     line = f"# {line}"
                 yield f"{line}  # {printable(self._row(source, name, own)[-1])}"
                 circles |= self._readings[source, name].circles
@@ -88,14 +97,15 @@ class Inspection:
                 yield f"\n[topic.{_quoted(series)}]\ncircular = {list(circle)}"
             yield ""
 
-    def _row(self, source: str, name: str, own: Field) -> tuple[str, str, str, str, str]:
-        role, readings = own.verdict.role, self._readings[source, name]
-        said, count, examples = str(role), own.count, own.examples
-        why = [own.verdict.why or _UNLESS_SAID.get(role, "")]
-        if role is Role.QUALITY and own.verdict.of:
-            why.append(f"for {', '.join(map(unquote, own.verdict.of))}")
-        if role is Role.READING:  # Its own examples may be of rows that a label makes private.
-            examples = readings.examples
+    def _row(self, source: str, name: str, own: Entry) -> tuple[str, str, str, str, str]:
+        verdict, readings = own.verdict(), self._readings[source, name]
+        said, count, examples = str(verdict.role), own.count, list(own.examples)[:3]
+        why = [verdict.why or _UNLESS_SAID.get(verdict.role, "")]
+        if verdict.role is Role.QUALITY and any(verdict.of):
+            why.append(f"for {', '.join(map(unquote, verdict.of))}")
+        # A reading's own examples may be of rows that a label makes private.
+        if verdict.role in (Role.READING, Role.PRIVATE, Role.IGNORED):
+            examples = []
         if readings.series:
             said, count, examples = "reading", readings.taken, readings.examples
             codes = ", ".join(f"{code:g}" for code in sorted(readings.codes)[:5])
@@ -114,6 +124,5 @@ class Inspection:
 
 
 def _quoted(text: str) -> str:
-    """As a TOML string, whose escapes are JSON's. Half a character has no spelling there."""
-    whole = text.encode(errors="replace").decode()
-    return json.dumps(whole, ensure_ascii=False).replace("\x7f", "\\u007f")
+    """As a TOML string, whose escapes are JSON's."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,206 +1,196 @@
 """Gives each field of a sample one role. Tables and messages both come here.
 
-Each field starts with the role that its name and its kind of value suggest, which is all that a
-single row can show. The rows' behaviour then overrules that, in this order: clocks, identities,
-counters, quality. Where the evidence is split, the field is a reading, which loses nothing.
+Each field starts with the role that its name and its kind of value suggest. The rows' behaviour
+then overrules that, in this order: clocks, quality, identities, counters. Where the evidence is
+split, the field is a reading, which loses nothing.
 """
 
-import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from stream_kde.adapters.decoding.roles import identity
-from stream_kde.adapters.decoding.roles.clocks import as_time, choose_clocks
-from stream_kde.adapters.decoding.roles.quality import as_flag
-from stream_kde.adapters.decoding.roles.sampled import (
-    BY_NAME,
-    NO_VALUE_YET,
-    Column,
-    Role,
-    Rows,
-    Verdict,
-)
-from stream_kde.adapters.decoding.scalars import is_gap, is_identifier, to_number
-from stream_kde.adapters.decoding.units import measured_in, shared_by
-from stream_kde.adapters.decoding.vocabulary import Hint
+from stream_kde.adapters.decoding.field_settings import overruled
+from stream_kde.adapters.decoding.roles.first_guess import NAMED_IDENTIFIERS, guess
+from stream_kde.adapters.decoding.roles.identity import find_identities, shares_times
+from stream_kde.adapters.decoding.roles.quality import behaving_flag
+from stream_kde.adapters.decoding.roles.sampled import BY_SETTING, Column, Role, Rows, Verdict
+from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK
+from stream_kde.adapters.decoding.times import DAY, YEAR_2100, ticks_per_second, to_time
+from stream_kde.adapters.decoding.vocabulary import Hint, clock_order
+from stream_kde.adapters.settings import TopicSettings
+from stream_kde.arrays import Floats
 
-UNLESS_FRACTIONAL = "it is named as a secret, and has had no fraction"
-_NAMED_COUNTERS = (Hint.COUNTER, Hint.CLOCK)
-_NAMED_IDENTIFIERS = (Hint.IDENTIFIER, Hint.DEVICE_NUMBER, Hint.VERSION)
-_UNIT = re.compile(r"(?:(?:deg )?[^\d\s]{1,10}[23]?(?:/\S{1,4})?)?")
-_ROWS_TO_COUNT, _LEVELS_TO_MEASURE = 10, 5
-_NEAR_COLUMNS = 16  # A flag that its name does not give away is tried on so many to each side.
-
-
-class Findings(NamedTuple):
-    verdicts: dict[str, Verdict]
-    rows: Rows  # With the times and devices that the fields give them.
-    wants_more: bool  # Whether a field may be the identity of a fleet too large for this sample.
+_UNDECIDED = (Role.READING, Role.TEXT)
+_NEAR = 30 * DAY  # An unnamed number is a time only if it is this near to its row's time.
+_NEAR_COLUMNS = 16  # A flag is tried on so many columns to each side of it.
 
 
 @np.errstate(all="ignore")  # Numbers near 1e308 overflow, and show nothing.
 def classify(
     columns: Sequence[Column],
     rows: Rows,
-    given: Mapping[str, Verdict],
-    *,
-    seek_clock: bool = True,
-    seek_identity: bool = True,
-    label_keys: Collection[str] = (),
-) -> Findings:
-    """`rows` has what is known from outside the columns, and the `given` verdicts stand.
+    given: dict[str, Verdict],
+    settings: TopicSettings,
+    labels: Collection[str],
+) -> dict[str, Verdict]:
+    """Every column's verdict. Those that are `given`, or that the settings give, stand.
 
-    `label_keys` are plain keys that label a series if they hold text, beyond the usual ones.
+    `labels` are the keys that name a device. If there are none, no identity is looked for.
     """
-    verdicts = dict(given)
-    free = [column for column in columns if column.name not in given]
+    verdicts = {
+        c.name: given.get(c.name) or overruled(_guess(c, labels), c.field, settings)
+        for c in columns
+    }
+    free = [c for c in columns if c.name not in given and verdicts[c.name].why != BY_SETTING]
 
-    def having(*roles: Role) -> list[Column]:
-        return [column for column in free if verdicts[column.name].role in roles]
+    def having(among: Sequence[Column], *roles: Role) -> list[Column]:
+        return [column for column in among if verdicts[column.name].role in roles]
 
-    def readings() -> list[Column]:
-        return [column for column in columns if verdicts[column.name].role is Role.READING]
-
-    for column in free:
-        named = seek_identity and identity.is_named_label(column, label_keys)
-        verdicts[column.name] = Verdict(Role.IDENTITY, BY_NAME) if named else _suggested(column)
-    rows = choose_clocks(columns, set(free), verdicts, rows, may_time=seek_clock)
-    for column in columns:
-        rows = rows.split(column) if verdicts[column.name].role is Role.IDENTITY else rows
-
-    def mark_flags() -> None:
-        others = set(readings())
+    def find_flags() -> None:
+        readings, candidates = set(having(columns, Role.READING)), set(having(free, *_UNDECIDED))
         for place, column in enumerate(columns):
-            if column.name not in given and verdicts[column.name].role in (Role.READING, Role.TEXT):
+            if column in candidates and column.whole and not column.is_fine:
                 near = columns[max(0, place - _NEAR_COLUMNS) : place + _NEAR_COLUMNS]
-                flag = as_flag(column, [c for c in near if c in others], rows)
-                verdicts[column.name] = flag or verdicts[column.name]
+                near = [other for other in near if other in readings and other is not column]
+                verdicts[column.name] = behaving_flag(column, near, rows) or verdicts[column.name]
 
-    mark_flags()
-    candidates = []
-    if seek_identity and len(rows.times) > 1:
-        open_roles = (Role.READING, Role.TEXT, Role.IDENTIFIER)
-        candidates = [column for column in having(*open_roles) if _may_be_identity(column)]
-        found = identity.find_identities(candidates, readings(), rows)
-        for column, why in found.items():
-            verdicts[column.name], rows = Verdict(Role.IDENTITY, why), rows.split(column)
-        if found:
-            mark_flags()
-    for column in having(Role.READING, Role.TEXT, Role.IDENTIFIER, Role.COUNTER):
+    def split_devices() -> Rows:
+        bare_units = [c for c in having(free, Role.UNIT) if not verdicts[c.name].of]
+        candidates = having(free, *_UNDECIDED, Role.IDENTIFIER) + bare_units if labels else []
+        found = find_identities(candidates, having(columns, Role.READING), rows)
+        verdicts.update({column.name: Verdict(Role.IDENTITY, why) for column, why in found.items()})
+        return rows.split(*found)
+
+    rows = _find_clocks(columns, set(free), verdicts, rows, settings)
+    rows = named = rows.split(*having(columns, Role.IDENTITY))
+    find_flags()
+    rows = split_devices()
+    # Items of an array that say neither when nor what they are can be told apart only by position.
+    for column in (c for c in free if c.hint is Hint.POSITION):
+        if shares_times(column, rows):
+            verdicts[column.name], rows = Verdict(Role.IDENTITY), rows.split(column)
+            rows = split_devices()
+    if rows is not named:
+        find_flags()
+    for column in having(free, *_UNDECIDED, Role.IDENTIFIER, Role.COUNTER, Role.CLOCK):
         verdicts[column.name] = _by_steps(column, rows, verdicts[column.name])
-    if not any(len(c.finite) and np.ptp(c.finite) for c in readings()):
-        # With nothing else that varies, a count is what the source is there to report.
-        for column in having(Role.COUNTER):
-            if column.is_numeric and column.hint not in (*_NAMED_COUNTERS, *_NAMED_IDENTIFIERS):
-                verdicts[column.name] = Verdict(Role.READING)
-    only = readings()[:2]
-    for column in having(Role.TEXT):
-        verdicts[column.name] = _as_unit(column, only) or verdicts[column.name]
-    _share_out(having(Role.QUALITY), columns, verdicts)
-    undecided = (c for c in candidates if verdicts[c.name].role is not Role.IDENTITY)
-    return Findings(verdicts, rows, any(map(identity.needs_more_rows, undecided)))
+    _share_out_flags(columns, verdicts)
+    return verdicts
 
 
-def left_out_by(hint: Hint) -> Verdict:
-    """The verdict on a field whose name alone keeps it out."""
-    if hint is Hint.RADIO:
-        return Verdict(Role.IGNORED, "the network's report on the radio link")
-    why = "it is named as a secret or a place" if hint is Hint.PRIVATE else UNLESS_FRACTIONAL
-    return Verdict(Role.PRIVATE, why)
-
-
-def _suggested(column: Column) -> Verdict:
-    """The role that a field's name and its kind of value suggest."""
-    hint = column.hint
-    if hint in (Hint.PRIVATE, Hint.RADIO) or (hint is Hint.PRIVATE_IF_WHOLE and column.whole):
-        return left_out_by(hint)
+def _guess(column: Column, labels: Collection[str]) -> Verdict:
+    if column.hint is Hint.POSITION:
+        return Verdict(Role.IGNORED)
     if not column.is_numeric:
-        if any(map(identity.holds_coordinates, column.levels[:3])):
-            return Verdict(Role.PRIVATE, "it holds coordinates")
-        if all(map(is_gap, column.levels)) and hint not in (*_NAMED_IDENTIFIERS, Hint.CLOCK):
-            return Verdict(Role.READING, NO_VALUE_YET)
-        return as_time(column) or _as_unit(column, ()) or Verdict(Role.TEXT)
-    if time := as_time(column):
-        return time
-    if hint is Hint.COUNTER and (column.whole or "seq" not in column.key):
-        return Verdict(Role.COUNTER, BY_NAME)
-    if hint is Hint.VERSION or (hint in _NAMED_IDENTIFIERS and column.whole):
-        return Verdict(Role.IDENTIFIER, "its name, and it does not vary like a measurement")
-    if column.finite[0] >= 1e18 and is_identifier(column.by_frequency[0]):
-        return Verdict(Role.IDENTIFIER, "more digits than any instrument gives")
-    return Verdict(Role.READING)
+        return guess(column.field, column.usual, math.nan, labels)
+    if column.whole:
+        return guess(column.field, column.usual, float(column.finite.max()), labels)
+    number = float(column.finite[column.finite != np.floor(column.finite)].max())
+    return guess(column.field, [number], number, labels)
 
 
-def _may_be_identity(column: Column) -> bool:
-    if column.hint in (Hint.QUANTITY, Hint.VERSION, Hint.MAYBE_TIME) or len(column.rows) < 4:
-        return False
-    if not column.is_numeric:
-        # `on` and `off` take turns too.
-        return all(np.isnan(to_number(raw, booleans=True)) for raw in column.by_frequency[:2])
-    # Numbers with fractions may be labels too, as the depths of a string of probes are.
-    first = column.finite[:400]
-    return column.whole or 4 * len(np.unique(first)) <= len(first)
-
-
-def _by_steps(column: Column, rows: Rows, suggested: Verdict) -> Verdict:
-    """A counter rises by one, a measurement wanders in small steps, an identifier does neither."""
-    size, hint = len(column.rows), column.hint
-    if size < 2 or (suggested.role is Role.READING and (hint is Hint.QUANTITY or not column.whole)):
-        return suggested
-    if not column.is_numeric:
-        texts = list(map(str, column.levels))
-        alike = hint in _NAMED_IDENTIFIERS or len(set(map(len, texts))) == 1
-        if alike and len(texts) > 0.9 * size and size >= _ROWS_TO_COUNT / 3:
-            return Verdict(Role.COUNTER, "it is new in each row")
-        return (
-            Verdict(Role.IDENTIFIER, "codes, some of digits") if len(column.finite) else suggested
+def _find_clocks(
+    columns: Sequence[Column],
+    free: set[Column],
+    verdicts: dict[str, Verdict],
+    rows: Rows,
+    settings: TopicSettings,
+) -> Rows:
+    """The rows with their times. Where no named clock runs, a field whose times advance is one."""
+    arrivals, timed = rows.times, set()
+    may_be_times = (Role.CLOCK, Role.TIME, Role.READING)
+    candidates = [c for c in columns if verdicts[c.name].role in may_be_times]
+    for column in sorted(candidates, key=lambda c: clock_order(c.field.path)):
+        role, field = verdicts[column.name].role, column.field
+        is_small = column.finite.max(initial=0) < EARLIEST_SET_CLOCK
+        if role is Role.READING and (
+            column not in free or column.hint is Hint.QUANTITY or is_small
+        ):
+            continue
+        if role is not Role.READING and settings.time and verdicts[column.name].why != BY_SETTING:
+            continue
+        is_trusted = role is Role.CLOCK and settings.clock == "device"
+        times, known = (
+            _times(column, -math.inf if is_trusted else EARLIEST_SET_CLOCK),
+            rows.times[column.rows],
         )
+        if role is Role.READING and np.mean(np.abs(times - known) < _NEAR) > 0.5:
+            verdicts[column.name] = Verdict(Role.TIME, "epochs near the time of its row")
+        elif role is Role.READING and np.isfinite(known).any():
+            continue
+        if (array := field.path[: len(field.path) - len(field.within)]) in timed:
+            continue
+        is_named = role is Role.CLOCK and (len(field.within) == 1 or column not in free)
+        if (
+            not (is_named or settings.time)
+            and column in free
+            and _advances(times, arrivals[column.rows])
+        ):
+            verdicts[column.name] = Verdict(Role.CLOCK, "it holds times that advance")
+        elif not (is_named and np.nanmax(times, initial=0) > np.nanmin(times, initial=math.inf)):
+            continue
+        timed.add(array)
+        own = rows.spread(column, times)
+        rows = Rows(np.where(np.isnan(own), rows.times, own), rows.devices, rows.parents)
+    return rows
+
+
+def _times(column: Column, earliest: float = EARLIEST_SET_CLOCK) -> Floats:
+    """In seconds, with NaN where a clock was unreadable or not set."""
+    if column.is_numeric:
+        times = column.numbers / ticks_per_second(float(column.finite.max()))
+    else:
+        times = np.array([to_time(raw)[0] for raw in column.levels])[column.codes]
+    return np.where((times >= earliest) & (times < YEAR_2100), times, math.nan)
+
+
+def _advances(times: Floats, arrivals: Floats) -> bool:
+    """Whether nearly every message brings a new time, and the times mostly run one way."""
+    different, messages = (len(np.unique(each[np.isfinite(each)])) for each in (times, arrivals))
+    fewer, more = sorted((np.sum(np.diff(times) > 0), np.sum(np.diff(times) < 0)))
+    return bool(different >= max(3, 0.8 * messages) and more > 2 * fewer)
+
+
+def _by_steps(column: Column, rows: Rows, verdict: Verdict) -> Verdict:
+    """A counter of messages is new in each row, and a measurement goes up and down in small steps.
+
+    A count that rises by one may also be of parts or pulses, so it needs a counter's name too.
+    """
+    role, hint = verdict.role, column.hint
+    if len(column.rows) < 4 or (
+        role is Role.READING and hint not in (Hint.MAYBE_COUNTER, Hint.STATE)
+    ):
+        return verdict
+    is_new = role in (Role.TEXT, Role.IDENTIFIER) and len(column.levels) > 0.9 * len(column.rows)
+    if not column.is_numeric:
+        if is_new and (hint in NAMED_IDENTIFIERS or len({len(str(x)) for x in column.levels}) == 1):
+            return Verdict(Role.COUNTER, "it is new in each row")
+        is_code = role is Role.TEXT and len(column.finite)
+        return Verdict(Role.IDENTIFIER, "codes, some of digits") if is_code else verdict
     steps = rows.steps(column)
     # Several devices may draw their numbers from one counter.
-    may_count = column.whole and len(column.finite) == size  # Only a measurement can fail.
-    for own in (steps, np.diff(column.finite)) if may_count else ():
-        enough = len(own) + 1 >= _ROWS_TO_COUNT / (1 if suggested.role is Role.READING else 3)
-        if enough and np.mean(own == 1) > 0.6 and np.mean(own > 0) > 0.95:
-            return Verdict(Role.COUNTER, "whole numbers that rise by one")
-    moves, levels = np.abs(steps[steps != 0]), len(np.unique(column.finite))
-    if suggested.role is Role.READING or not len(moves):
-        return suggested
-    if hint in _NAMED_COUNTERS:
-        measures = levels > 2 and int(np.sum(steps < 0)) > max(1, 0.25 * len(moves))
-    elif column.whole:
-        small = bool(np.median(moves) < 0.25 * np.median(np.abs(column.finite)))
-        measures = small and levels >= _LEVELS_TO_MEASURE and not _is_id(column)
-    else:
-        measures = levels > 2
-    return Verdict(Role.READING, "it varies like a measurement") if measures else suggested
+    for own in (steps, np.diff(column.finite)) if role is not Role.CLOCK else ():
+        if len(own) > 2 and np.mean(own == 1) > 0.6 and np.mean(own > 0) > 0.95:
+            return Verdict(Role.COUNTER, "its name, and whole numbers that rise by one")
+    moves, times = steps[steps != 0], role is Role.CLOCK and np.isfinite(_times(column)).any()
+    # The numbers of a fleet may lie close together, so small steps show nothing there.
+    is_id = hint is Hint.DEVICE_NUMBER or column.field.key.endswith(("id", "addr", "address"))
+    if len(np.unique(column.finite)) >= 5 and np.sum(moves < 0) > max(1, 0.25 * len(moves)):
+        is_small = np.median(np.abs(moves)) < 0.25 * np.median(np.abs(column.finite))
+        if not times and (not column.whole or (is_small and not is_id)):
+            return Verdict(Role.READING, "it varies like a measurement")
+    return Verdict(Role.COUNTER, "it is new in each row") if is_new else verdict
 
 
-def _is_id(column: Column) -> bool:
-    """The numbers of a fleet may lie close together, so small steps show nothing there."""
-    return column.hint is Hint.DEVICE_NUMBER or column.key.endswith(("id", "addr", "address"))
-
-
-def _as_unit(column: Column, readings: Sequence[Column]) -> Verdict | None:
-    """`flow_unit` says whose unit it is. A bare `unit` needs a `value`, or a single reading."""
-    if column.path and shared_by(column.path[-1]):
-        return Verdict(Role.UNIT, BY_NAME)
-    own = measured_in(column.key, column.beside)
-    units = list(map(str, column.by_frequency)) if own is not None else ()
-    if not units or not all(map(_UNIT.fullmatch, units)):
-        return None
-    own = own or tuple(reading.name for reading in readings if len(readings) == 1)
-    return Verdict(Role.UNIT, BY_NAME, own) if own else None
-
-
-def _share_out(
-    flags: Sequence[Column], columns: Sequence[Column], verdicts: dict[str, Verdict]
-) -> None:
-    """Of several flags in a wide table that name no reading, each is for the one before it."""
-    unassigned = [c for c in flags if len(c.path) == 1 and verdicts[c.name].of is None]
-    if len({column.key.rstrip("0123456789") for column in unassigned}) < len(unassigned):
-        for flag in unassigned:
-            before = (c.name for c in reversed(columns[: columns.index(flag)]))
-            own = next((name for name in before if verdicts[name].role is Role.READING), None)
-            verdicts[flag.name].of = (own,) if own else None
+def _share_out_flags(columns: Sequence[Column], verdicts: dict[str, Verdict]) -> None:
+    """In `a, valid1, b, valid2`, each flag is for the reading before it and not for the row."""
+    flags = (c for c in columns if verdicts[c.name].of == ("",))
+    stems = {column: column.field.key.rstrip("0123456789") for column in flags}
+    counts, reading = Counter(stems.values()), ""
+    for column in columns:
+        if verdicts[column.name].role is Role.READING:
+            reading = column.name
+        elif column in stems and counts[stems[column]] > 1:
+            verdicts[column.name].of = (reading,)

@@ -54,14 +54,16 @@ def is_code(seen: list[float], x: float, customary: Set[float]) -> bool:
     return False
 
 
-def codes_in(seen: list[float], values: Floats, customary: Set[float]) -> Flags | None:
-    """The same for finite values, each judged by those before it. None if none is suspect."""
+def codes_in(seen: list[float], values: Floats, customary: Set[float] = CUSTOMARY) -> Flags:
+    """The same for finite values, each judged by those before it."""
+    if not len(values):
+        return np.zeros(0, bool)
     least, most = float(values.min()), float(values.max())
     possible = [x for x in (*customary, *seen[3:]) if least <= x <= most]
     if not possible or not (suspect := np.isin(values, possible)).any():
         grain = min(_refinements(values, seen[2]), default=seen[2])
         seen[:3] = min(seen[0], least), max(seen[1], most), grain
-        return None
+        return np.zeros(len(values), bool)
     ordinary = np.where(suspect, math.nan, values)
     low = np.fmin(np.fmin.accumulate(ordinary), seen[0])
     high = np.fmax(np.fmax.accumulate(ordinary), seen[1])
@@ -78,10 +80,9 @@ def codes_in(seen: list[float], values: Floats, customary: Set[float]) -> Flags 
 
 def foreseen(values: Floats, customary: Set[float] = CUSTOMARY) -> list[float]:
     """The state for finite values that are known in advance, so that the first is judged by all."""
-    seen = nothing_seen()
-    if len(values):
-        seen += _own_codes(values[~np.isin(values, list(customary))]) if customary else ()
-        codes_in(seen, values, customary)
+    ordinary = values[~np.isin(values, list(customary))]
+    seen = nothing_seen() + (_own_codes(ordinary) if customary else [])
+    codes_in(seen, values, customary)
     return seen
 
 
@@ -118,6 +119,7 @@ def _is_foreign(code: float, low: _Many, high: _Many, grain: _Many) -> Flags:
     return np.asarray(far & (low < high) & (grain < coarsest))
 
 
+@np.errstate(over="ignore")
 def _refinements(values: Floats, grain: float) -> dict[float, int]:
     """The finer grains that these readings show, and the row from which each holds."""
     found, row = {}, 0

@@ -6,197 +6,163 @@ jumped about become smooth. A state such as a pump's mode also moves the reading
 while, and splitting by it breaks the beat.
 """
 
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
 
+from stream_kde.adapters.decoding.roles.first_guess import may_be_shown
 from stream_kde.adapters.decoding.roles.sampled import Codes, Column, Rows
-from stream_kde.adapters.decoding.scalars import is_gap, to_number
-from stream_kde.adapters.decoding.vocabulary import DEVICE_KEYS, NAME_KEYS, Hint
-from stream_kde.adapters.names import MAIN_FIELD
+from stream_kde.adapters.decoding.scalars import to_number
+from stream_kde.adapters.decoding.vocabulary import DEVICE_KEYS, Hint
 
-# The rows that a typical value needs, with a name like a device's and without one.
-_HINTED_ROWS, _UNHINTED_ROWS = 4, 6
 _HINTED = (Hint.DEVICE_NUMBER, Hint.MAYBE_DEVICE, Hint.IDENTIFIER)
-_REGULAR = 0.15  # see `_irregularity`
+_HINTED_ROWS, _UNHINTED_ROWS = 4, 6  # that a typical value needs, with such a name and without
+_REGULAR = 0.15  # see `_timing`
 _SMOOTHER, _ROUGHER = 4, 0.75  # see `_smoothing`
-_LEAST_TURNS = 0.2  # of the rows, at which the device changes
-_MOST_READINGS, _MOST_CANDIDATES, _MOST_PAIRED, _LONGEST_NAME = 8, 24, 4, 200
-# A bare `id` as often numbers the message. Those are counters, hashes, UUIDs and long tokens.
-_MESSAGE_ID = re.compile(r"[0-9a-f-]*|[^.]{20,}|(?:m|msg|message|evt|event|req)[-_]?\d+", re.I)
-_COORDINATES = re.compile(r"^\D*\d{1,3}\.\d{2,}[^\d.]{1,8}\d{1,3}\.\d{2,}(?![.\d])")
-
-
-def may_be_shown(label: object) -> bool:
-    """Whether a value can go in a series' name, which coordinates may not."""
-    return len(str(label)) <= _LONGEST_NAME and not holds_coordinates(label)
-
-
-def holds_coordinates(raw: object) -> bool:
-    return _COORDINATES.search(str(raw)[:_LONGEST_NAME]) is not None
-
-
-def is_named_label(column: Column, more_keys: Collection[str]) -> bool:
-    """Whether its name, and the kind of value, make a label of a field from its first row."""
-    key, beside, path = column.key, column.beside, column.path
-    is_tag = len(path) == 2 and path[0].lower() == "tags"
-    known = key in (*NAME_KEYS, *DEVICE_KEYS, "channel", "id", "idx") or key in more_keys
-    if not (is_tag or (len(path) == 1 and known)) or not column.by_frequency:
-        return False
-    usual = column.by_frequency[0]
-    is_word = isinstance(usual, str) and not column.is_numeric and not is_gap(usual)
-    if not may_be_shown(usual) or (column.hint is Hint.QUANTITY and column.is_numeric):
-        return False
-    if key in ("location", "measurement"):
-        return is_word and usual[0].isalpha()  # Not coordinates, nor a value with its unit.
-    if column.hint in (Hint.PRIVATE, Hint.PRIVATE_IF_WHOLE):
-        return is_word and key in more_keys and MAIN_FIELD in beside  # A table of key and value.
-    if is_tag or key in DEVICE_KEYS:
-        return is_tag or column.whole
-    if key in ("channel", "id") and "model" in beside:  # rtl_433
-        return True
-    if key == "idx":  # Domoticz
-        return "name" not in beside and ("nvalue" in beside or "svalue" in beside)
-    if key == "devicename" and any(other in DEVICE_KEYS for other in beside):
-        return key in more_keys  # A device can be renamed, and its number lasts.
-    if column.is_numeric:
-        # Beside a field that is only called `value`, the others say what it is the value of.
-        numbered = ("node", "station", *(("sensor", "device") if MAIN_FIELD in beside else ()))
-        return column.whole and key in numbered
-    if key == "id":
-        return is_word and to_number(usual) != to_number(usual) and not _MESSAGE_ID.fullmatch(usual)
-    return is_word and key != "channel" and (key != "type" or MAIN_FIELD in beside)
+_MOST_READINGS, _MOST_CANDIDATES, _MOST_PAIRED, _LARGEST_FLEET = 8, 24, 4, 20_000
 
 
 def find_identities(
     candidates: Sequence[Column], readings: Sequence[Column], rows: Rows
 ) -> dict[Column, str]:
     """Those of the candidates that tell the rows' devices apart, each with the evidence."""
+    recurring = [c for c in candidates if _may_be_identity(c) and _recurs(c.codes, [c])]
     # Of two that split alike, the first wins: the one with fewer values is the one that lasts.
-    recurring = [column for column in candidates if _recurs(column, column.codes)]
-    recurring.sort(key=lambda c: (_is_bare_number(c), len(c.levels), -_likelihood(c)))
-    recurring = [c for c in recurring if all(map(may_be_shown, c.levels))][:_MOST_CANDIDATES]
+    recurring.sort(
+        key=lambda c: (_is_bare_number(c), len(c.levels), c.field.key not in DEVICE_KEYS)
+    )
+    recurring = [c for c in recurring[:_MOST_CANDIDATES] if all(map(may_be_shown, c.levels))]
     readings = sorted(readings, key=lambda c: (-len(c.finite), c.whole))[:_MOST_CANDIDATES]
     if not np.isfinite(rows.times).any():  # Then their order has to do.
-        rows = Rows(np.arange(len(rows.times), dtype=float), rows.devices)
+        rows = Rows(np.arange(len(rows.times), dtype=float), rows.devices, rows.parents)
     found: dict[Column, str] = {}
-
-    def evidence(column: Column, *partners: Column) -> str:
-        labels, others = [*found, *partners], rows
-        for label in labels:
-            others = others if label is column else others.split(label)
-        return _evidence(column, [c for c in readings if c not in (*labels, column)], others)
-
-    # A field may show its worth only once another has split the rows, as a slave and a register do.
-    for group in [*combinations(recurring, 1), *combinations(recurring[:_MOST_PAIRED], 2)]:
-        if not all(column in found for column in group) and all(evidence(c, *group) for c in group):
-            found |= {column: evidence(column, *group) for column in group}
+    devices, tried = rows, dict[tuple[Column, ...], Rows]()
+    # A field may show its worth only after another, or with it, as a slave and a register do.
+    alone = list(combinations(recurring, 1))
+    for group in [*alone, *combinations(recurring[:_MOST_PAIRED], 2), *alone]:
+        others = [column for column in readings if column not in (*found, *group)]
+        if found.keys().isdisjoint(group) and tried.get(group) is not devices:
+            tried[group], why = devices, _evidence(group, others, devices)
+            if not why:
+                continue
+            found, devices = found | dict.fromkeys(group, why), devices.split(*group)
     # A firmware version splits a fleet in two, and is needless once the serial number is found.
-    for column in list(found) if len(found) > 1 else ():
-        if not evidence(column):
+    for column in list(found):
+        if rows.split(*found.keys() - {column}).devices.max() == devices.devices.max():
             del found[column]
     return found
 
 
+def shares_times(position: Column, rows: Rows) -> bool:
+    """Whether nearly all items of an array have the time and the device of another item in it."""
+    before, after = (position.rows[places] for places in rows.neighbours(position.rows))
+    apart = np.abs(rows.times[after] - rows.times[before]) > 0
+    shared = np.count_nonzero(~apart & (rows.parents[before] == rows.parents[after]))
+    return bool(shared > 0.9 * np.count_nonzero(position.numbers))
+
+
 def needs_more_rows(column: Column) -> bool:
     """Whether a field may be the identity of so many devices that each has come too seldom."""
-    counts = np.bincount(column.codes)
-    if np.median(counts) >= _UNHINTED_ROWS or len(counts) < 2:
+    counts = np.bincount(column.codes) if _may_be_identity(column) else np.zeros(0)
+    if not 1 < len(counts) < _LARGEST_FLEET or np.median(counts) >= _UNHINTED_ROWS:
         return False
-    if counts.max() == 1:
-        return column.hint is Hint.DEVICE_NUMBER
-    recurs = column.hint in _HINTED or (not column.is_numeric and np.median(counts) > 1)
-    return bool(recurs or (np.ptp(counts) <= 1 and counts.mean() > 1.1))
+    is_polled = np.ptp(counts) <= 1 and counts.mean() > 1.1  # Its values come in rounds.
+    comes_back = np.median(counts) > 1 and not _is_bare_number(column)
+    return bool(column.hint is Hint.DEVICE_NUMBER or is_polled or comes_back)
 
 
-def _likelihood(column: Column) -> int:
-    return (column.key in DEVICE_KEYS) + (column.hint in _HINTED)
+def _may_be_identity(column: Column) -> bool:
+    if column.hint in (Hint.QUANTITY, Hint.VERSION, Hint.MAYBE_TIME, Hint.POSITION):
+        return False
+    if not column.is_numeric:  # `on` and `off` take turns too, but are no devices.
+        return all(np.isnan(to_number(raw, booleans=True)) for raw in column.usual[:2])
+    # Numbers with fractions may be labels too, as the depths of a string of probes are.
+    first = column.finite[:400].tolist()
+    return column.hint is not Hint.STATE and (column.whole or 4 * len(set(first)) <= len(first))
 
 
 def _is_bare_number(column: Column) -> bool:
     return column.is_numeric and column.hint not in _HINTED
 
 
-def _recurs(column: Column, codes: Codes) -> bool:
+def _recurs(codes: Codes, group: Sequence[Column]) -> bool:
     counts = np.bincount(codes)
-    enough = _HINTED_ROWS if column.hint in _HINTED else _UNHINTED_ROWS
+    enough = _HINTED_ROWS if all(column.hint in _HINTED for column in group) else _UNHINTED_ROWS
     return bool(np.count_nonzero(counts) > 1 and np.median(counts[counts > 0]) >= enough)
 
 
-def _evidence(column: Column, readings: Sequence[Column], rows: Rows) -> str:
-    """Why the rows should be split further by a column; empty if they should not."""
+def _evidence(group: Sequence[Column], readings: Sequence[Column], rows: Rows) -> str:
+    """Why the rows should be split further by some columns; empty if they should not."""
     # Only rows that share a reading can be mixed, so messages of different kinds need no label.
-    present = [np.intersect1d(column.rows, c.rows[np.isfinite(c.numbers)], True) for c in readings]
-    own, finer = max(present, key=len, default=column.rows[:0]), rows.split(column)
-    before, after = rows.neighbours(own), finer.neighbours(own)
-    if len(after[0]) == len(before[0]) or not _recurs(column, finer.devices[own]):
+    labelled = np.isfinite(sum(rows.spread(column, column.codes) for column in group))
+    present = (c.rows[labelled[c.rows] & np.isfinite(c.numbers)] for c in readings)
+    own, finer = max(present, key=len, default=group[0].rows[:0]), rows.split(*group)
+    (before, after), parts = rows.neighbours(own), finer.devices[own]
+    if not (changes := parts[before] != parts[after]).any() or not _recurs(parts, group):
         return ""
-    times, parts = rows.times[own], finer.devices[own]
-    irregular, still_irregular = _irregularity(rows, own), _irregularity(finer, own)
-    changes = parts[before[0]] != parts[before[1]]
+    (shared, irregular), (still_shared, still_irregular) = _timing(rows, own), _timing(finer, own)
+    is_bare, keeps_beat = any(map(_is_bare_number, group)), still_irregular < 2 * _REGULAR
     # A bare number would be lost as a reading, so it needs more. A level that is sampled keeps the
     # source's own beat, and one that is sent when it changes never comes twice in a row.
-    is_bare, keeps_beat = _is_bare_number(column), still_irregular < 2 * _REGULAR
     if is_bare and not keeps_beat and (irregular < _REGULAR or changes.mean() > 0.9):
         return ""
-    gains = [gain for c in readings[:_MOST_READINGS] if (gain := _smoothing(c, rows, finer))]
-    is_rougher = bool(gains) and max(gains) < _ROUGHER
-    if is_bare and (is_rougher or not gains):
+    gain = max(_smoothing(reading, rows, finer) for reading in readings[:_MOST_READINGS])
+    if is_bare and gain < _ROUGHER:
         return ""
-    shared, still_shared = (np.mean(times[a] == times[b]) for a, b in (before, after))
-    is_state = column.hint is Hint.STATE
-    if shared > 0.3 and still_shared < 0.05 * shared and (keeps_beat or not is_bare):
-        return "" if is_state and column.is_numeric else "it parts rows of one time"
-    if is_state:
+    smaller_parts = 1 - np.bincount(parts).max() / len(own)
+    if shared > np.clip(0.9 * smaller_parts, 0.05, 0.3) and still_shared < 0.05 * shared:
+        return "it parts rows of one time"
+    if any(column.hint is Hint.STATE for column in group):
         return ""
     # How often the value would change from row to row if the devices came in a random order.
     shares = np.bincount(parts) / np.bincount(rows.devices[own]).max()
     chance = 1 - np.sum(shares**2) / np.sum(shares)
-    needed = 0.5 if column.hint in _HINTED else 0.8 - len(own) ** -0.5
-    interleaved = changes.mean() > needed * chance
-    if interleaved and max(gains, default=0) > _SMOOTHER:
-        return f"it makes a reading {max(gains):.0f} times smoother"
-    if _counts_messages(column, is_rougher):
+    needed = 0.5 if group[0].hint in _HINTED else 0.8 - len(own) ** -0.5
+    takes_turns = changes.mean() > max(0.2, needed * chance)
+    if takes_turns and gain > _SMOOTHER:
+        return "it makes the readings smoother"
+    if still_shared > 0.3 or any(_counts_messages(column, gain) for column in group):
         return ""
-    if column.hint is Hint.DEVICE_NUMBER and still_shared < 0.3:
+    if all(column.hint is Hint.DEVICE_NUMBER for column in group):
         return "its values keep coming back"
     if still_shared > 0.05 or still_irregular > _REGULAR:
         return ""
-    if irregular > 2 * still_irregular + 0.01 and changes.sum() > 2 * len(column.levels):
+    if irregular > 2 * still_irregular + 0.01 and changes.sum() > 2 * len(np.unique(parts)):
         return "each of its values comes at regular times"
-    is_plausible = not is_bare and not is_rougher and (gains or not column.is_numeric)
-    # A state that blips now and then also changes as often as chance would have it.
-    takes_turns = interleaved and changes.mean() > _LEAST_TURNS
-    return "its values take turns" if takes_turns and is_plausible else ""
+    is_plausible = gain >= _ROUGHER or not (gain or group[0].is_numeric)
+    return "its values take turns" if takes_turns and is_plausible and not is_bare else ""
 
 
-def _counts_messages(column: Column, is_rougher: bool) -> bool:
+def _counts_messages(column: Column, gain: float) -> bool:
     """Whether it rises steadily and comes round again, as a counter does, not as a polled fleet."""
     size, steps = len(column.levels), np.diff(column.finite)
     if size < 16 or not len(steps) or np.mean(steps == np.median(steps)) < 0.9:
         return False
-    fills_bits = size & (size - 1) == 0 and column.finite.min() == 0
+    fills_bits = size & (size - 1) == 0 and column.finite.min() == 0  # such as 0 to 255
     # A counter that starts again at each reboot has its low values more often than its high ones.
     restarts = np.ptp(np.bincount(column.codes)) > 2
-    return bool(fills_bits or restarts or is_rougher)
+    return bool(fills_bits or restarts or 0 < gain < _ROUGHER)
 
 
-def _irregularity(rows: Rows, own: Codes) -> float:
-    """How much each wait differs from the next: 0 for a steady beat, 0.5 for random times.
+def _timing(rows: Rows, own: Codes) -> tuple[float, float]:
+    """The share of rows that have the time of their device's last row, and their irregularity.
 
-    Each device counts alike, so a rare value that comes at random is not hidden by a usual one.
+    That is how much each wait differs from the next: 0 for a steady beat, 0.5 for random times.
+    Each device counts alike, so a rare one that comes at random is not hidden by a usual one.
     """
-    before, after = rows.neighbours(own)
-    waits = rows.times[own][after] - rows.times[own][before]
-    devices, waits = rows.devices[own][before][waits > 0], waits[waits > 0]
-    same = devices[1:] == devices[:-1]
-    if not same.any():
-        return 1.0
+    before, after = (own[places] for places in rows.neighbours(own))
+    waits = rows.times[after] - rows.times[before]
+    shared, devices, waits = (
+        float(np.mean(waits == 0)),
+        rows.devices[after][waits > 0],
+        waits[waits > 0],
+    )
+    if not (same := devices[1:] == devices[:-1]).any():
+        return shared, 1.0
     changes = (np.abs(np.diff(waits)) / (waits[1:] + waits[:-1]))[same]
     counts, sums = np.bincount(devices[1:][same]), np.bincount(devices[1:][same], changes)
-    return float(np.mean(sums[counts > 0] / counts[counts > 0]))
+    return shared, float(np.mean(sums[counts > 0] / counts[counts > 0]))
 
 
 def _smoothing(reading: Column, rows: Rows, finer: Rows) -> float:

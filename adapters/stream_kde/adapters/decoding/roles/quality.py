@@ -1,39 +1,41 @@
 """Fields by which a source marks its own readings as bad.
 
 There are three kinds of evidence: the field's name, values that follow a known convention, and
-readings that freeze or vanish under its unusual values. Any two make it a quality flag. One is not
-enough: `quality` may be that of the air, and a pump's power also freezes at 0 while it is off.
+readings that freeze or lie far off under some of its values. Any two make it a quality flag. One
+is not enough: `quality` may be that of the air, and a pump's power also rests at 0 while it is off.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from stream_kde.adapters.decoding.roles.sampled import (
-    BY_NAME,
     FEW_LEVELS,
     Column,
+    Field,
     Role,
     Rows,
     Verdict,
 )
 from stream_kde.adapters.decoding.scalars import GAP_WORDS, to_number
 from stream_kde.adapters.decoding.vocabulary import VALUE_KEYS, Hint, plain, words_of
-from stream_kde.arrays import Floats
+from stream_kde.arrays import Flags
 
+# A flag's key: the reading that it is for, if it says, and then its kind.
 _NAME = re.compile(
     r"(.*?)\.?(reachable|(?:is)?(?:valid|good)|validity|(?:opc)?quality(?:code)?|integrity"
-    r"|statuscode|status|q|q[acf]|flag)\d*"
+    r"|statuscode|status|q|q[acf]|flag|questionable|invalid|uncertain)\d*"
 )
-# These are as often about the machine as about its sensor, so they only back up behaviour.
-_FAULT_NAME = re.compile(
-    r"\b(?:ok|err|error|exception|fault|flags?|stale|bad|health|qual|diag|sts|online|connected"
-    r"|comms?)\b"
-)
-_TRUE_IF_BAD = re.compile(r"(?:is)?(?:questionable|invalid|uncertain)")
+_TRUE_IF_BAD = ("questionable", "invalid", "uncertain")
 _OWN_CODES = ("qa", "qc", "qf", "flag")  # Each data centre numbers these in its own way.
-_INNER_KEYS = ("value", "code", "symbol", "name")
+# These speak of the sensor or its link. `error`, `fault` and `status` may speak of the machine,
+# which really is at 0 when it has stopped.
+_OF_THE_SENSOR = re.compile(r"\b(?:ok|exception|flags?|stale|qual|sts|online|connected|comms?)\b")
+_INNER_KEYS = ("value", "code", "symbol", "name")  # as in `{"statusCode": {"value": 0}}`
+# An OPC UA value that is bad may be left out, and then only these show where it would be.
+_BESIDE_A_VALUE = (*VALUE_KEYS, "sourcetimestamp", "datasetwriterid")
 _AIR = re.compile(r"pm\d|co2|voc|aqi|iaq")
 _GOOD_WORD = re.compile(r"\W*(?:good|ok(?![a-z])|valid)", re.I)
 _BAD_WORD = re.compile(
@@ -57,81 +59,74 @@ def is_good(code: int) -> bool:
 
 
 def is_bad(verdict: Verdict, raw: object) -> bool:
-    """Whether a flag's value marks its readings as bad.
+    """Whether a flag's value marks its readings as bad, by the numbering in `verdict.codes`.
 
-    0 is bad if the flag's `codes` are "truth" or "classic" (OPC), and good if they are "ua".
-    Under "any", for a flag that the settings name, only 1 and classic OPC's good codes are good.
-    Under "=3", which a setting gives too, only 3 is good.
+    "classic" and "ua" are OPC's, where 192 and 0 are good. Under "truth" 1 is good, and under
+    "any" both 1 and 192 are. Under "=3", which a setting gives, only 3 is good.
     """
-    if str(raw) in verdict.bad:
+    codes, code, text = verdict.codes, _code(raw), str(raw)
+    if text in verdict.bad:
         return True
-    if verdict.codes.startswith("="):
-        good = verdict.codes[1:].lower()
-        same_number = _code(raw) is not None and _code(raw) == _code(good)
-        return not (same_number or str(raw).strip().lower() in (good, *_NO_VERDICT))
-    code = _code(raw)
+    if codes.startswith("="):
+        is_same_number = code is not None and code == _code(codes[1:])
+        return not (is_same_number or text.strip().lower() in (codes[1:].lower(), *_NO_VERDICT))
     if code is None:
-        text = str(raw)
-        return bool(verdict.codes and not _GOOD_WORD.match(text) and _BAD_WORD.search(text))
-    if verdict.codes == "truth":
-        return code != 1
-    if verdict.codes == "any":
-        return code != 1 and not is_good(code)
-    return not is_good(code) if verdict.codes == "classic" else _is_ua_fault(code)
+        return bool(codes and not _GOOD_WORD.match(text) and _BAD_WORD.search(text))
+    if codes in ("truth", "any"):
+        return not (code == 1 or (codes == "any" and is_good(code)))
+    return not is_good(code) if codes == "classic" else _is_ua_fault(code)
 
 
-def flag_path(path: tuple[str, ...]) -> tuple[str, ...]:
-    """A flag's keys, without the last one of `{"statusCode": {"value": 0}}`."""
-    is_inner = len(path) > 1 and plain(path[-1]) in _INNER_KEYS and _NAME.fullmatch(plain(path[-2]))
-    return path[:-1] if is_inner else path
+def named_flag(field: Field, values: Sequence[Any]) -> Verdict | None:
+    """The verdict on a field that has a flag's name, and whose values follow a convention."""
+    kind, of, is_named, beside_value = _read_name(field)
+    codes = _convention(values, kind, beside_value or kind != "quality") if is_named else ""
+    if codes and kind not in _OWN_CODES:
+        return Verdict(Role.QUALITY, "its name, and values of a known kind", of, codes)
+    return None
 
 
-def as_flag(column: Column, readings: Iterable[Column], rows: Rows) -> Verdict | None:
-    """The verdict on a column if it is a quality flag of some of the `readings`."""
-    path = flag_path(column.path)
-    if not path or not column.whole or (column.hint is Hint.QUANTITY and path == column.path):
+def behaving_flag(column: Column, readings: Sequence[Column], rows: Rows) -> Verdict | None:
+    """The verdict on a column if some of the `readings` beside it fail under some of its values."""
+    kind, of, is_named, _ = _read_name(column.field)
+    if column.hint is Hint.QUANTITY or len(column.levels) > FEW_LEVELS:
         return None
-    if _TRUE_IF_BAD.fullmatch(column.key) and set(map(_code, column.by_frequency)) <= {0, 1}:
-        return Verdict(Role.QUALITY, "its name, and it is true or false", codes="=false")
-    name = _NAME.fullmatch(plain(path[-1]))
-    kind, prefix = (name[2], name[1]) if name else ("", "")
-    own = [column.beside.get(prefix + end, "") for end in ("", ".value", "value")]
-    named = next(((field,) for field in own if field and prefix), None)
-    beside_value = path != column.path or any(
-        # A bad OPC UA value comes with its time alone.
-        key in column.beside
-        for key in (*VALUE_KEYS, "sourcetimestamp", "datasetwriterid")
-    )
-    if kind in ("status", "q"):
-        is_named = bool(named or (beside_value and not prefix))
-    else:
-        of_air = not beside_value and any(map(_AIR.search, column.beside))
-        is_named = bool(name and (named or prefix in ("", "data")) and not of_air)
-    if not name and column.is_fine:
-        return None
-    trusted = beside_value or kind != "quality"
-    codes = _convention(column, kind, trusted) if name or len(column.rows) > 1 else ""
-    if codes and is_named and kind not in _OWN_CODES:
-        return Verdict(Role.QUALITY, "its name, and values of a known kind", named, codes)
-    if len(column.levels) > FEW_LEVELS:
-        return None
+    codes = _convention(column.usual, kind, trusted=False).replace("truth", "")
     is_sure = is_named and kind not in ("status", "q", "flag")
-    # As in C, a status of 0 is success and any other names a failure. A switch has only 0 and 1.
-    is_errno = column.key in ("status", "stat", "st") and column.finite.max(initial=0) > 1
-    is_errno = is_errno and column.finite.min() == 0
-    backed = is_sure or is_errno or bool(codes not in ("", "truth"))
-    backed = backed or bool(_FAULT_NAME.search(words_of(path[-1])))
-    spoilt = {}
-    for reading in readings if len(column.rows) >= 3 * _FEWEST_ROWS and column.levels[1:] else ():
-        is_beside = reading is not column and reading.path[: len(path) - 1] == path[:-1]
-        if is_beside and (not named or reading.name in named) and (backed or reading.is_fine):
-            spoilt[reading.name] = _spoiling(column, reading, rows, backed, is_sure)
-    bad = tuple(sorted({str(column.levels[code]) for own in spoilt.values() for code in own}))
-    if bad and not (is_errno and "0" in bad):
-        why = f"readings freeze, vanish or lie far off under {', '.join(map(repr, bad))}"
-        fields = tuple(field for field, own in spoilt.items() if own)
-        return Verdict(Role.QUALITY, why, fields, "" if codes == "truth" else codes, bad)
-    return Verdict(Role.QUALITY, BY_NAME, named) if named and kind in _OWN_CODES else None
+    is_backed = bool(is_sure or codes or _OF_THE_SENSOR.search(words_of(column.name[-40:])))
+    spoilt = {
+        reading.name: _spoiling(column, reading, rows, is_backed, is_sure)
+        for reading in (readings if column.levels[1:] else ())
+        if (is_backed or reading.is_fine) and f"{reading.name}.".startswith(of[0] and f"{of[0]}.")
+    }
+    if bad := sorted({str(column.levels[code]) for own in spoilt.values() for code in own}):
+        why = f"readings freeze or lie far off under {', '.join(map(repr, bad))}"
+        return Verdict(Role.QUALITY, why, tuple(filter(spoilt.get, spoilt)), codes, tuple(bad))
+    is_of_a_reading = kind in _OWN_CODES and of != (column.field.parent,)  # such as `salinity_qc`
+    return Verdict(Role.QUALITY, "its name", of) if is_of_a_reading else None
+
+
+def _read_name(field: Field) -> tuple[str, tuple[str], bool, bool]:
+    """Its kind of flag, what it is for, whether the name says so, and if a value is beside it."""
+    if field.key in _INNER_KEYS and field.within[1:] and _NAME.fullmatch(plain(field.within[-2])):
+        key, parent, beside_value = plain(field.within[-2]), field.parent.rpartition(".")[0], True
+    else:
+        key, parent, beside_value = (
+            field.key * (field.hint is not Hint.QUANTITY),
+            field.parent,
+            False,
+        )
+    if not (name := _NAME.fullmatch(key)):
+        return "", (parent,), False, False
+    prefix, kind = name.groups()
+    for end in ("", ".value", "value") if prefix else ():
+        if reading := field.beside.get(prefix + end):
+            return kind, (reading,), True, False
+    beside_value = beside_value or any(key in field.beside for key in _BESIDE_A_VALUE)
+    is_named = prefix in ("", "data", "is") and (
+        beside_value or not (kind in ("status", "q") or any(map(_AIR.search, field.beside)))
+    )
+    return kind, (parent,), is_named, beside_value
 
 
 def _is_ua_fault(code: int) -> bool:
@@ -140,84 +135,69 @@ def _is_ua_fault(code: int) -> bool:
 
 def _code(raw: object) -> int | None:
     """The number that a flag's value stands for; None for a word."""
-    if isinstance(raw, str):
-        if at_end := _CODE_AT_END.search(raw[-20:]):
-            return int(at_end[1], 16)
-        raw = {"true": 1, "false": 0}.get(raw.strip().lower(), raw)
-    number = to_number(raw, booleans=True) if not isinstance(raw, str) else to_number(raw)
+    if isinstance(raw, int):
+        return int(raw)
+    if at_end := _CODE_AT_END.search(text := str(raw).strip()[-20:]):
+        return int(at_end[1], 16)
+    number = to_number({"true": 1, "false": 0}.get(text.lower(), raw))
     return int(number) if number == number else None
 
 
-def _convention(column: Column, kind: str, trusted: bool) -> str:
-    """The numbering that a column's values follow, if any. Zeros prove it only if `trusted`."""
-    few = column.levels if len(column.levels) <= 3 else column.by_frequency[:40]
-    usual = [raw for raw in few if str(raw).strip().lower() not in _NO_VERDICT]
+def _convention(values: Sequence[Any], kind: str, trusted: bool) -> str:
+    """The numbering that a flag's values follow, if any. Only if `trusted` do zeros prove one."""
+    usual = [raw for raw in values if str(raw).strip().lower() not in _NO_VERDICT]
     words = [str(raw) for raw in usual if _code(raw) is None]
     codes = {code for raw in usual if (code := _code(raw)) is not None}
     if any(map(_GOOD_WORD.match, words)):
         return "ua"
     if len(words) > len(codes) or not usual:
         return "ua" if trusted and words and all(map(_BAD_WORD.search, words)) else ""
+    if kind in _TRUE_IF_BAD:
+        return "=false" if codes <= {0, 1} else ""
     is_truth = any(str(raw).lower() in ("true", "false") for raw in usual)
     if is_truth or kind in ("reachable", "validity") or kind.endswith(("valid", "good")):
         # A `status` that is true or false is a switch's. WinCC's validity may also be 2.
         return "truth" if kind != "status" and codes <= {0, 1, 2} else ""
-    plain_codes = {code % (1 << 16) for code in codes if not _is_ua_fault(code)}
-    # In any other field, 128 is more often a reading or the bit for a fault.
-    proof = _GOOD if "quality" in kind else {192}
-    if plain_codes & proof and all(c in _CLASSIC or is_good(c) for c in plain_codes if c < 1 << 16):
-        return "classic" if all(c in _CLASSIC or c > 255 for c in plain_codes) else ""
+    low = {code % (1 << 16) for code in codes if not _is_ua_fault(code)}
+    # In a field that is not called quality, 128 is more often a reading or the bit for a fault.
+    if low & (_GOOD if "quality" in kind else {192}):
+        return "classic" if all(c in _CLASSIC or (c > 255 and is_good(c)) for c in low) else ""
     # The low bits of a good OPC UA code hold remarks, such as that a limit was reached.
-    if all(c == 0 or (kind == "statuscode" and c >= 1 << 10) for c in plain_codes):
-        return "ua" if any(map(_is_ua_fault, codes)) or (trusted and kind) else ""
+    if all(c == 0 or (kind == "statuscode" and c >= 1 << 10) for c in low):
+        return "ua" if trusted or any(map(_is_ua_fault, codes)) else ""
     return "classic" if kind in ("opcquality", "qualitycode") and codes <= _CLASSIC else ""
 
 
 def _spoiling(flag: Column, reading: Column, rows: Rows, backed: bool, is_sure: bool) -> list[int]:
-    """The flag's codes under which a reading that otherwise moves is frozen or holds no number.
+    """The flag's codes under which a reading that otherwise moves has failed.
 
-    Unless other evidence has `backed` the flag, only one thing counts, which no change in the
-    machine can cause: a noisy reading that stays exactly where it last was. Readings that
-    lie far off may be a real emergency, so they count only where the name `is_sure`.
+    A noisy reading that stays exactly where it last was has failed, since no machine does that.
+    One that drops to a fixed value may be a machine that stopped, so the flag must be `backed` by
+    other evidence. One that lies far off may be an emergency, so the flag's name must be sure.
     """
-    codes = rows.of(flag, flag.codes)[reading.rows]
+    codes, values = rows.spread(flag, flag.codes)[reading.rows], reading.numbers
     before, after = rows.neighbours(reading.rows)
-    steps = reading.numbers[after] - reading.numbers[before]
-    still, entered = ~(np.abs(steps) > 0), codes[before] != codes[after]
-    moved = codes[after][~still & ~entered]
-    if not is_sure and len(np.unique(moved)) >= len(flag.levels):
-        return []
-    frozen, lively = [], np.zeros(len(steps), bool)
+    steps, entered = values[after] - values[before], codes[before] != codes[after]
+    moved, lively, failed = np.abs(steps) > 0, ~entered, []
     for code in range(len(flag.levels)):
-        under = codes[after] == code
-        values = reading.numbers[codes == code]
-        held = (
-            (under & entered).any()
-            and still[under].all()
-            and (backed or not np.isnan(values).any())
-        )
-        # One value that is usual under the other codes too is no sign of a fault.
-        rare = len(values) and np.sum(reading.numbers[codes != code] == values[0]) < 0.2 * len(
-            codes
-        )
-        fixed = (rare and len(np.unique(values)) == 1) or (
-            np.count_nonzero(under & ~entered) >= _FEWEST_ROWS and still[under & ~entered].all()
-        )
-        far = is_sure and code != np.bincount(flag.codes).argmax() and _lie_apart(values, reading)
-        if np.count_nonzero(under) >= _FEWEST_ROWS and (held or far or (backed and fixed)):
-            frozen.append(code)
-        else:
-            lively |= under & ~entered
-    moves = np.sign(steps[lively & ~still])
-    noisy = len(moves) > 0.8 * lively.sum() and np.sum(np.diff(moves) != 0) > 0.25 * len(moves)
-    enough = len(moves) >= 2 * _FEWEST_ROWS and len(moves) > 0.3 * lively.sum()
-    good = [code for code in frozen if _GOOD_WORD.match(str(flag.levels[code]))]
-    return frozen if enough and (backed or noisy) and not good else []
+        under, own = codes[after] == code, values[(codes == code) & np.isfinite(values)]
+        if len(own) < _FEWEST_ROWS or _GOOD_WORD.match(str(flag.levels[code])):
+            continue
+        is_held = (under & entered).any() and not moved[under].any()
+        # A value that is usual under the other codes too is no sign of a fault.
+        is_fixed = backed and not np.ptp(own) and np.mean(values[codes != code] == own[0]) < 0.2
+        if is_held or is_fixed or (is_sure and _lie_apart(codes == code, reading)):
+            failed.append(code)
+            lively &= ~under
+    moves = np.sign(steps[lively & moved]) if failed else ()
+    if len(moves) < 2 * _FEWEST_ROWS or len(moves) < (0.3 if backed else 0.8) * lively.sum():
+        return []
+    # A total also stays where it was while its machine is off, but it only ever rises.
+    return failed if backed or np.mean(np.diff(moves) != 0) > 0.25 else []
 
 
-def _lie_apart(values: Floats, reading: Column) -> bool:
-    """Whether most of these values are many times further from the median than is usual."""
-    if not len(reading.finite) or not len(values):
-        return False
-    distances = np.abs(reading.finite - (centre := np.median(reading.finite)))
-    return bool(np.mean(np.abs(values - centre) > 8 * np.median(distances)) > 0.5)
+def _lie_apart(marked: Flags, reading: Column) -> bool:
+    """Whether a minority of rows are mostly many times further from the median than is usual."""
+    distances = np.abs(reading.numbers - np.median(reading.finite))
+    far = distances[marked] > 8 * np.nanmedian(distances)
+    return bool(marked.mean() < 0.5 < far.mean())

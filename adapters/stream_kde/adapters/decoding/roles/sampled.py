@@ -1,5 +1,6 @@
-"""What the classifier is given, a sample of each field, and what it answers."""
+"""What the classifier is given, a sample of each field's values, and what it answers."""
 
+import math
 from collections.abc import Callable, Mapping
 from enum import StrEnum
 from functools import cached_property
@@ -9,12 +10,14 @@ import msgspec
 import numpy as np
 import numpy.typing as npt
 
-from stream_kde.adapters.decoding.vocabulary import Hint, plain
+from stream_kde.adapters.decoding.vocabulary import Hint
 from stream_kde.arrays import Floats
 
+Path = tuple[str, ...]
 Codes = npt.NDArray[np.intp]
 FEW_LEVELS = 12
-BY_NAME, NO_VALUE_YET = "its name", "no value so far"
+"""The most different values that a flag or a state is expected to take."""
+BY_NAME, BY_SETTING, NO_VALUE_YET = "its name", "the settings", "no value so far"
 
 
 class Role(StrEnum):
@@ -36,42 +39,42 @@ class Verdict(msgspec.Struct, omit_defaults=True, gc=False):
 
     role: Role
     why: str = ""
-    # Quality and units: the readings that it belongs to. None means all in the same object.
-    of: tuple[str, ...] | None = None
-    # Quality: the numbering of its codes (see `quality.is_bad`), and further values that are bad.
-    codes: str = ""
-    bad: tuple[str, ...] = ()
-    # Identity: a device that had the source to itself, and keeps a name without this label.
-    sole: str | None = None
-    # The value of a field that did not change in its sample. Its role is open until it does.
-    constant: str | int | float | bool | None = None
+    of: tuple[str, ...] = ()  # The fields or objects that a flag or a unit applies to.
+    codes: str = ""  # How a flag's values are numbered: see `quality.is_bad`.
+    bad: tuple[str, ...] = ()  # Values of a flag that the sample has shown to be bad.
+    with_unit: bool = False  # A reading that is written with its unit, as in `19,8 °C`.
+    constant: str | None = None  # The only value so far. If it changes, the role is judged again.
+    first: str | None = None  # The only value of a whole sample. That device needs no label.
     settled: bool = False
 
 
-class Column:
-    """One field's values in a sample of rows.
+class Field(msgspec.Struct, gc=False):
+    """Where a field stands. The examples are for `{"probes": [{"air": {"Temp": 21}}]}`."""
 
-    `name` is unique among the columns, and `path` is the keys that lead to it from its record.
-    `beside` maps the plain keys of its object to their columns' names. `rows` are the rows that
-    have it, and `numbers` has NaN for those that hold no number. `encode` gives its different
-    values and which of them each row holds; it is slow, and called only if it is needed.
+    name: str  # as in a series' name: `probes.air.Temp`
+    parent: str  # the name of its object: `probes.air`
+    path: Path  # all the keys that lead to it
+    within: Path  # the keys from the start of its row: `("air", "Temp")`
+    key: str  # the last of them, without case or separators: `temp`
+    hint: Hint
+    beside: Mapping[str, str]  # the names of its object's fields, by such keys
+
+
+class Column:
+    """One field's values in a sample.
+
+    `rows` are the rows that have the field, and `numbers` has NaN where it holds no number.
+    `encode` is slow, and is called only if `levels` or `codes` are needed.
     """
 
     def __init__(
-        self,
-        name: str,
-        path: tuple[str, ...],
-        hint: Hint,
-        beside: Mapping[str, str],
-        rows: Codes,
-        numbers: Floats,
-        encode: Callable[[], tuple[list[Any], Codes]],
+        self, field: Field, rows: Codes, numbers: Floats, encode: Callable[[], tuple[Any, Codes]]
     ) -> None:
-        self.name, self.path, self.hint, self.beside = name, path, hint, beside
+        self.field, self.name, self.hint = field, field.name, field.hint
         self.rows, self.numbers, self._encode = rows, numbers, encode
-        self.key = plain(path[-1]) if path else ""
         self.finite = numbers[np.isfinite(numbers)]
-        self.whole = not np.count_nonzero(self.finite % 1)
+        self.whole = not np.count_nonzero(np.floor(self.finite) - self.finite)
+        self.is_fine = len(set(self.finite[:200].tolist())) > FEW_LEVELS
 
     @cached_property
     def _encoded(self) -> tuple[list[Any], Codes]:
@@ -79,24 +82,22 @@ class Column:
 
     @property
     def levels(self) -> list[Any]:
+        """Its different values."""
         return self._encoded[0]
 
     @property
     def codes(self) -> Codes:
+        """Which of the `levels` each of its rows holds."""
         return self._encoded[1]
 
     @cached_property
-    def by_frequency(self) -> list[Any]:
-        """Its values, the commonest first, without nulls and without the rarest 2% of rows."""
+    def usual(self) -> list[Any]:
+        """Its commonest values, without nulls. Of many, the rarest 2% of rows do not count."""
         counts = np.bincount(self.codes)
-        order = np.argsort(-counts, kind="stable")
-        usual = order[: np.searchsorted(counts[order].cumsum(), 0.98 * len(self.codes)) + 1]
-        return [self.levels[code] for code in usual if self.levels[code] not in (None, "")]
-
-    @cached_property
-    def is_fine(self) -> bool:
-        """Whether its first numbers take more values than a flag or a state would."""
-        return len(set(self.finite[:200].tolist())) > FEW_LEVELS
+        order = np.argsort(-counts, kind="stable")[:40]
+        if len(order) > 3:
+            order = order[: np.searchsorted(counts[order].cumsum(), 0.98 * len(self.codes)) + 1]
+        return [self.levels[code] for code in order if self.levels[code] not in (None, "")]
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -108,32 +109,39 @@ class Column:
 
 
 class Rows:
-    """The time of each row of a sample (NaN if unknown), and the device that it belongs to."""
+    """Each row's time (NaN if unknown) and device, and the row whose array it is in (or -1)."""
 
-    def __init__(self, times: Floats, devices: Codes) -> None:
-        self.times, self.devices = times, devices
+    def __init__(self, times: Floats, devices: Codes, parents: Codes) -> None:
+        self.times, self.devices, self.parents = times, devices, parents
+        self._neighbours: dict[bytes, tuple[Codes, Codes]] = {}
 
-    def split(self, column: Column) -> "Rows":
-        """These rows, with each device divided by the values of a column."""
-        codes = np.zeros(len(self.devices), np.intp)
-        codes[column.rows] = column.codes + 1
-        pairs = self.devices * (len(column.levels) + 1) + codes
-        return Rows(self.times, np.unique(pairs, return_inverse=True)[1])
+    def spread(self, column: Column, values: npt.NDArray[Any]) -> Floats:
+        """A column's values for all rows. An array's items inherit them, and other rows get NaN."""
+        spread, above = np.full(len(self.times), math.nan), self.parents
+        spread[column.rows] = values
+        while (inherits := np.isnan(spread) & (above >= 0)).any():
+            spread[inherits] = spread[above[inherits]]
+            above = np.where(above >= 0, self.parents[above], -1)
+        return spread
+
+    def split(self, *columns: Column) -> "Rows":
+        """These rows, with each device divided by the values of some columns."""
+        devices = self.devices
+        for column in columns:
+            codes = np.fmax(self.spread(column, column.codes + 1), 0).astype(np.intp)
+            devices = np.unique(devices * (len(column.levels) + 1) + codes, return_inverse=True)[1]
+        return Rows(self.times, devices, self.parents) if columns else self
 
     def neighbours(self, rows: Codes) -> tuple[Codes, Codes]:
-        """Pairs of places in `rows` that follow each other, in time, within one device."""
-        order = np.lexsort((self.times[rows], self.devices[rows]))
-        same = np.diff(self.devices[rows][order]) == 0
-        return order[:-1][same], order[1:][same]
+        """The places in `rows` of each row and of the same device's next row in time."""
+        if (key := rows.tobytes()) not in self._neighbours:
+            order = np.lexsort((self.times[rows], self.devices[rows]))
+            same = np.diff(self.devices[rows][order]) == 0
+            self._neighbours[key] = order[:-1][same], order[1:][same]
+        return self._neighbours[key]
 
     def steps(self, column: Column) -> Floats:
         """How a column's numbers change from each of a device's rows to its next."""
         before, after = self.neighbours(column.rows)
         steps: Floats = column.numbers[after] - column.numbers[before]
         return steps[np.isfinite(steps)]
-
-    def of(self, column: Column, values: npt.NDArray[Any]) -> Floats:
-        """Values that go with a column's rows, spread over all rows with NaN between."""
-        spread = np.full(len(self.times), np.nan)
-        spread[column.rows] = values
-        return spread
