@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import structs
 
 from stream_kde.adapters.decoding.line_protocol import point_of
+from stream_kde.adapters.decoding.vocabulary import TAGS
 from stream_kde.adapters.files import archives, influx, labview, serial, text_log
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.archives import Member
@@ -153,7 +154,9 @@ def _is_prose(lines: list[bytes]) -> bool:
 def _are_points(lines: list[bytes]) -> bool:
     """Whether most lines are line protocol. After a time, `x=1` is a serial monitor's."""
     points = [point_of(line.decode(errors="replace")) for line in lines[-100:]]
-    named = [point for point in points if point and not re.match(r"[\[\d]", point[0][0][1])]
+    named = [
+        point for point in points if point and not re.match(r"[\[\d]", point[TAGS]["measurement"])
+    ]
     return 2 * len(named) > len(points)
 
 

@@ -56,7 +56,7 @@ class Table:
         times = RowTimes(clock, self._rate).of(clock.read(sample.block, ReadSummary()))
         self._newest_first = np.sum(np.diff(times) < 0) > np.sum(np.diff(times) > 0)
         self._columns = columns = Columns(sample, clock.columns, times, name, settings, summary)
-        labels, self.labelled = columns.roles.labels, columns.labelled
+        labels, self.labelled = columns.labels, bool(columns.labels)
         # Each series has a fixed cost in each piece, so a table of many has larger pieces.
         devices, fields = max((sample.levels[n] for n in labels), default=1), len(columns.numbers)
         self._scale = 1 + worth_a_batch(devices * fields) // (len(times) * fields)
