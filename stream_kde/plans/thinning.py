@@ -1,7 +1,7 @@
 """Tries a plan on a recording by really thinning it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 from stream_kde.arrays import Floats
 from stream_kde.clock.held import Held
 from stream_kde.clock.stamps import seconds
+from stream_kde.clock.timeline import Timeline
+from stream_kde.counters import Differencer
+from stream_kde.density.circle import wrapped
 from stream_kde.plans.advice import Plan, Trial
-from stream_kde.plans.recorded import held_in
 from stream_kde.settings import Settings
 
 _MOST_READINGS, _MOST_STRETCHES, _MOST_TAKEN = 1 << 21, 5_000, 1 << 18
@@ -25,10 +27,25 @@ def try_plan(
     A period is compared with itself at full rate, and any other stretch with the whole recording.
     NaN values are gaps. The result is None if the recording is shorter than one stretch.
     """
-    times = seconds(ts)
-    pieces = [(np.asarray(xs, np.float64).reshape(times.size, -1), times)] if times.size else []
     given = settings or Settings()
-    return try_plan_on(held_in(pieces, given), plan, given)
+    return try_plan_on(held_in(xs, ts, given), plan, given)
+
+
+def held_in(xs: ArrayLike, ts: ArrayLike, settings: Settings) -> Iterator[Held]:
+    """The readings in the order, and with the holds, that an estimator would give them."""
+    timeline, times = Timeline.new(settings.max_hold, *(settings.bounds or ())), seconds(ts)
+    if times.size:
+        values = np.asarray(xs, np.float64).reshape(times.size, -1)
+        values = wrapped(values, *settings.circular) if settings.circular else values
+        yield from filter(None, (timeline.push(values, times, True), timeline.finish()))
+
+
+def signal_of(record: Iterable[Held], settings: Settings) -> Iterator[Held]:
+    """What an estimator makes of these readings: themselves, or a counter's rates."""
+    differencer = None
+    for held in record:
+        differencer = differencer or Differencer.new(held.values.shape[1])
+        yield from filter(None, [differencer.rates(held) if settings.counter else held])
 
 
 def try_plan_on(record: Iterable[Held], plan: Plan, settings: Settings) -> Trial | None:
@@ -36,7 +53,7 @@ def try_plan_on(record: Iterable[Held], plan: Plan, settings: Settings) -> Trial
     if not (plan.interval and plan.duration and plan.error):
         return None
     parts, readings, observed = [], 0, 0.0
-    for held in record:
+    for held in signal_of(record, settings):
         parts += [held] * (readings < _MOST_READINGS)
         readings, observed = readings + held.times.size, float(held.clocks[-1])
     if not (parts and (stretches := math.floor(parts[-1].clocks[-1] / plan.duration + 1e-9))):

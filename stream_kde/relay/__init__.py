@@ -1,6 +1,6 @@
 """Send a fraction of a sensor's readings, with promises about what the receiver then holds."""
 
-from stream_kde.relay.gates import FieldGate, Gate, thin
-from stream_kde.relay.promises import Errors, Promises
+from stream_kde.relay.gates import Gate, thin
+from stream_kde.relay.promises import Errors
 
-__all__ = ["Errors", "FieldGate", "Gate", "Promises", "thin"]
+__all__ = ["Errors", "Gate", "thin"]

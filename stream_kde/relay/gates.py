@@ -1,8 +1,6 @@
-"""The relay's rule for Python programs: on arrays, a message at a time, or a field at a time."""
+"""The relay's rule for Python programs: on arrays, or a message at a time."""
 
 import math
-from array import array
-from datetime import datetime, tzinfo
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from stream_kde.arrays import Flags, Floats, ShapeError
 from stream_kde.clock.stamps import Time, are_times, index_of, second, seconds, without_na
 from stream_kde.jit import compiled
 from stream_kde.relay import rule
-from stream_kde.relay.promises import Errors, Promises, accounts_for
+from stream_kde.relay.promises import Errors, accounts_for
 
 
 def thin(values: ArrayLike, times: Any = None, **promises: Any) -> Flags:
@@ -23,7 +21,9 @@ def thin(values: ArrayLike, times: Any = None, **promises: Any) -> Flags:
 
     `values` has shape (m,), or (m, d) for messages of several fields, and NaN starts a gap.
     `times` are seconds or datetimes, and may be left out if `values` has a datetime index.
-    The keywords are those of `Promises`; `tolerance` and `spec` may be lists, one for each field.
+    The keywords are `period`, `distribution`, `total`, `peaks`, `lag`, `tolerance`, `heartbeat`
+    and `spec`, which `rule` explains. None drops a promise. `tolerance` and `spec` may be lists,
+    with an entry for each field.
 
     >>> times = np.arange(0, 7 * 86_400, 60)
     >>> sent = thin(20 + np.sin(times / 13_751), times, period="1d")
@@ -39,29 +39,42 @@ def thin(values: ArrayLike, times: Any = None, **promises: Any) -> Flags:
             "readings need values of shape (m,) or (m, d) and times of shape (m,), "
             f"not {rows.shape} and {stamps.shape}"
         )
-    rows = rows if rows.ndim == 2 else rows[:, None]
-    return _sent_of(np.array(accounts_for(rows.shape[1], promises)), rows, stamps)
+    fields = np.atleast_2d(rows.T)
+    accounts = np.array(accounts_for(len(fields), **promises))
+    return sent_of(accounts, fields, np.append(stamps, stamps[-1:]))
 
 
-def _sent_of(accounts: Floats, rows: Floats, times: Floats) -> Flags:
-    sent = np.zeros(len(rows), np.bool_)
+def sent_of(accounts: Floats, values: Floats, times: Floats, carried: Flags | None = None) -> Flags:
+    """Like `thin`, but it carries on from the `accounts`, and its values are by (field, row).
+
+    `times` has one more entry, for the row that is to come. `carried` says which fields each
+    message has, if not all.
+    """
+    carried = np.ones(values.shape, np.bool_) if carried is None else carried
     # One layout, so that the loop is compiled once.
-    rows, times = (np.require(each, np.float64, ["C", "W"]) for each in (rows, times))
-    _mark_sent(accounts, rows, times, sent)
-    return sent
+    values, times = (np.require(each, np.float64, ["C", "W"]) for each in (values, times))
+    return _sent_of(accounts, values, times, carried)
 
 
 @compiled
-def _mark_sent(accounts: Floats, rows: Floats, times: Floats, sent: Flags) -> None:
-    """What `rule.Gate` does with stamped messages, as a compiled loop."""
-    for row in range(sent.size):
-        time, due = times[row], math.inf
-        for field in range(len(accounts)):
-            due = min(due, rule.read(_pointer(accounts, field), rows[row, field], time))
-        if not time <= (times[row + 1] if row + 1 < times.size else time) <= due:
-            sent[row] = True
-            for field in range(len(accounts)):
+def _sent_of(accounts: Floats, values: Floats, times: Floats, carried: Flags) -> Flags:
+    """A message is dropped only if the next with any of its fields has all, and comes in time."""
+    fields, rows = values.shape
+    sent = np.zeros(rows, np.bool_)
+    for row in range(rows):
+        time, due, soonest, latest = times[row], math.inf, rows, row
+        for field in range(fields):
+            if carried[field, row]:
+                due = min(due, rule.read(_pointer(accounts, field), values[field, row], time))
+                later = row + 1
+                while later < rows and not carried[field, later]:
+                    later += 1
+                soonest, latest = min(soonest, later), max(latest, later)
+        sent[row] = soonest < latest or not time <= times[latest] <= due
+        for field in range(fields if sent[row] else 0):
+            if carried[field, row]:
                 rule.sent(_pointer(accounts, field), time)
+    return sent
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -75,7 +88,7 @@ def _pointer(_: Any, table: Any, row: Any) -> Any:
     return types.CPointer(table.dtype)(table, row), build
 
 
-class Gate:
+class Gate(rule.Gate):
     """Takes one sensor's readings as they come, and says which to send. It agrees with `thin`.
 
     The keywords are as for `thin`. Set `stamped=False` if the messages carry no time of their own,
@@ -87,8 +100,9 @@ class Gate:
     """
 
     def __init__(self, *, stamped: bool = True, **promises: Any) -> None:
-        accounts_for(1, promises | {"tolerance": None, "spec": None})  # refuse mistakes at once
-        self._promises, self._gate = promises, rule.Gate([], stamped)
+        accounts_for(1, **promises | {"tolerance": None, "spec": None})  # refuse mistakes at once
+        super().__init__([], stamped)
+        self._promises = promises
 
     def offer(self, value: Any, time: Time, message: Any = None) -> list[Any]:
         """Take a number, or one for each field. Returns the messages to send now, in order.
@@ -96,79 +110,17 @@ class Gate:
         A withheld one that has fallen due comes first. Without `message`, each is (value, time).
         """
         values = (value,) if type(value) is float else np.asarray(value, np.float64).reshape(-1)
-        gate = self._gate
-        gate.accounts = gate.accounts or accounts_for(len(values), self._promises)
-        if len(values) != len(gate.accounts) or not len(values):
-            raise ShapeError(f"each reading must hold {len(gate.accounts) or 'some'} value(s)")
+        self.accounts = self.accounts or accounts_for(len(values), **self._promises)
+        if len(values) != len(self.accounts) or not len(values):
+            raise ShapeError(f"each reading must hold {len(self.accounts) or 'some'} value(s)")
         stamp = time if type(time) is float else second(time)
-        return gate.offer(values, stamp, (value, time) if message is None else message)
-
-    @property
-    def due(self) -> float:
-        """When to call `poll`, in seconds, if no reading has come by then. It may be infinite."""
-        return self._gate.due
+        return super().offer(values, stamp, (value, time) if message is None else message)
 
     def poll(self, now: Time) -> list[Any]:
         """Let time pass with no reading. Returns the withheld message if it has fallen due."""
-        return self._gate.poll(second(now))
+        return super().poll(now if type(now) is float else second(now))
 
     @property
     def errors(self) -> list[Errors]:
         """For each field, each promise's worst error so far."""
-        return [Errors(*rule.errors(account)) for account in self._gate.accounts]
-
-
-class FieldGate:
-    """The account of one field, for a caller whose messages do not all hold the same fields.
-
-    With a `zone`, periods follow its wall clock: a day then starts at midnight there.
-    """
-
-    __slots__ = ("_account", "_zone")
-
-    def __init__(self, promises: Promises, zone: tzinfo | None = None, saved: bytes = b"") -> None:
-        self._account, self._zone = promises.new_account(), zone
-        if saved and (earlier := array("d", saved))[rule.PERIOD] == self._account[rule.PERIOD]:
-            self._account[rule.X : len(earlier)] = earlier[rule.X :]
-
-    def read(self, value: float, time: float) -> float:
-        """Take a reading, or NaN for a gap. Returns when it falls due: -inf is at once."""
-        if self._zone and time >= self._account[rule.END]:
-            self._open_local_period(time, self._zone)
-        return rule.read(self._account, value, time)
-
-    def sent(self, since: float) -> None:
-        """The receiver holds the latest reading from then on: its own stamp, or its arrival."""
-        if self._zone and since >= self._account[rule.END]:
-            self._open_local_period(since, self._zone)
-        rule.sent(self._account, since)
-
-    def thin(self, values: Floats, times: Floats) -> Flags:
-        """Like `thin`, for the next stretch, with no zone. `times` may end with the next one's."""
-        return _sent_of(np.frombuffer(self._account)[None], values[:, None], times)
-
-    @property
-    def errors(self) -> Errors:
-        return Errors(*rule.errors(self._account))
-
-    def to_bytes(self) -> bytes:
-        """For `saved`. The account carries on under new promises, unless the period is new too."""
-        return self._account[: max(int(self._account[rule.CELLS_END]), rule.CELLS)].tobytes()
-
-    def _open_local_period(self, time: float, zone: tzinfo) -> None:
-        period, offset = self._account[rule.PERIOD], _offset(time, zone)
-        number = (time + offset) // period
-        start, end = number * period - offset, (number + 1) * period - offset
-        # Daylight saving moves the ends of a day, but not those of an hour.
-        start, end = (
-            edge + shift if abs(shift := offset - _offset(edge, zone)) < period / 2 else edge
-            for edge in (start, end)
-        )
-        if start > self._account[rule.END] + period / 2:
-            rule.next_period(self._account, start, period)
-        rule.next_period(self._account, end if end > time else end + period, end - start)
-
-
-def _offset(time: float, zone: tzinfo) -> float:
-    offset = datetime.fromtimestamp(time, zone).utcoffset()
-    return offset.total_seconds() if offset else 0.0
+        return [Errors(*rule.errors(account)) for account in self.accounts]

@@ -5,8 +5,7 @@ import io
 import json
 import shlex
 import tracemalloc
-from functools import partial
-from unittest.mock import Mock
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -28,8 +27,7 @@ from stream_kde.adapters.files.spool import Spool
 from stream_kde.adapters.readings import Message
 from stream_kde.plans import thinning
 from stream_kde.plans.advice import ROUND_INTERVALS, Advice, Plan
-from stream_kde.plans.recorded import held_in
-from stream_kde.plans.ways import Column
+from stream_kde.plans.thinning import held_in
 from stream_kde.relay import thin
 from stream_kde.settings import Settings
 
@@ -246,15 +244,14 @@ def test_an_audit_s_memory_does_not_grow_with_the_recording(monkeypatch):
     def peak(pieces):
         tracemalloc.start()
         with Spool() as spool:
-            track, kde = Track(spool), StreamKDE()
+            track = Track(kde := StreamKDE(), spool)
             for start in range(0, 20_000 * pieces, 20_000):
                 times = start + np.arange(20_000.0)
-                track.update_many(np.sin(times / 300), times, nan_is_gap=True)
+                kde.update_many(np.sin(times / 300), times)
             answer = Plan(question="period", reason="", interval=20.0, duration=1e4, error=0.05)
-            assert thinning.try_plan_on(track.held(kde), answer, kde.settings).held == 1
-            advice, read = Advice(reason="", readings=times[-1]), partial(track.held, kde)
-            field = bench.Field(advice, 1.0, Column(0.05), read=read)
-            interval, way = bench.Bench({"": field}, 1e4, 1.0, 1.0, spool).interval([20.0], 0)
+            assert thinning.try_plan_on(track, answer, kde.settings).held == 1
+            field = bench.Field(Advice(reason="", mean_spacing=1.0), 1.0, {}, track)
+            interval, way = bench.Bench({"": field}, 1e4, 1, 1, spool).interval([20.0])
             assert (interval, way.kept) == (20, 1_000 * pieces)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
@@ -285,7 +282,7 @@ def test_every_figure_of_the_real_recordings_is_that_of_really_thinning_them(sha
 
 
 def check_against_thinning(row, values, times):
-    holds = [np.diff(held.clocks) for held in held_in([(values[:, None], times)], Settings())]
+    holds = [np.diff(held.clocks) for held in held_in(values, times, Settings())]
     ends, following = times + np.concatenate(holds), np.append(times[1:], np.inf)
     ends = np.where(following - ends < 1e-5, following, ends)
     period, interval, tolerance, heartbeat = (
@@ -337,28 +334,27 @@ def test_no_interval_is_offered_that_loses_a_day_s_energy(kitchen):
     assert float(row["deadband"]) < 100  # a twentieth of the range would hide the fridge
 
 
-def tried_on(values, period=3_600.0):
-    """A bench for readings a second apart."""
-    read = partial(held_in, [(values[:, None], np.arange(values.size * 1.0))], Settings())
-    field = bench.Field(Advice(reason="", readings=values.size), 1.0, Column(0.05), read=read)
-    return bench.Bench({"": field}, period, 1.0, 1.0, Mock())
+def tried_on(values, intervals):
+    """The interval that is chosen for readings a second apart, and its figures."""
+    record = held_in(values, np.arange(values.size), Settings())
+    field = bench.Field(Advice(reason="", mean_spacing=1.0), 1.0, {}, record)
+    with Spool() as spool:
+        return bench.Bench({"": field}, 3_600.0, 1, 1, spool).interval(intervals)
 
 
 def test_an_interval_in_step_with_a_cycle_is_passed_over():
     waves = np.sin(2 * np.pi * np.arange(14_400) / 60)
-    assert tried_on(100 + waves).interval([7, 60], 0)[0] == 7  # it loses only the distribution
+    assert tried_on(100 + waves, [7, 60])[0] == 7  # it loses only the distribution
     # Only a timer that starts half a minute later meets these pulses.
     ramp = np.arange(14_400) % 3_600 / 3_600
     pulses = np.where(np.arange(14_400) % 60 == 30, 10, 0)
-    interval, way = tried_on(4 + ramp + pulses).interval([60], 0)
-    assert (interval, "gets a total" in way.faults[0].text) == (None, True)
+    interval, way = tried_on(4 + ramp + pulses, [60])
+    assert (interval, "gets a total" in way.fault) == (None, True)
 
 
 def test_an_interval_that_loses_a_peak_is_offered_but_not_sound():
-    interval, way = tried_on(
-        100 + np.arange(14_400) / 3_600 + (np.arange(14_400) == 4_007)
-    ).interval([60], 0)
-    assert (interval, [fault.lost for fault in way.faults]) == (60, [bench.Lost.PEAK])
+    interval, way = tried_on(100 + np.arange(14_400) / 3_600 + (np.arange(14_400) == 4_007), [60])
+    assert (interval, way.fault[:12]) == (60, "shows a peak")
 
 
 def test_a_slow_sensor_s_heartbeat_grows_with_its_period(tmp_path):
@@ -459,6 +455,23 @@ def test_zigbee2mqtt_gets_raw_units_and_a_name_that_stays_text(table):
         "reportable_change": 29,
     }
     assert json.loads(damp[4])["cluster"] == "msRelativeHumidity"
+
+
+def test_a_sensor_that_gives_only_fault_codes_is_called_dead(tmp_path):
+    path = write(tmp_path / "room.csv", level=FIELDS["temperature"], probe=888.8 + 0 * TIMES)
+    assert "Dead, with only fault codes or other skipped values: probe." in plan(path).stdout
+
+
+@pytest.mark.parametrize("layouts", [["a", "b"], ["a", "ab", "ab", "ab", "b"]], ids=str)
+def test_the_audit_s_relay_knows_which_fields_each_message_has(tmp_path, layouts):
+    fields = {"a": FIELDS["temperature"], "b": FIELDS["humidity"]}
+    messages = [
+        Message("t", json.dumps({k: fields[k][row] for k in keys}).encode(), START + TIMES[row])
+        for row, keys in zip(range(TIMES.size), cycle(layouts))
+    ]
+    (log := tmp_path / "in.log").write_bytes(b"".join(map(log_line, messages)))
+    sent = CliRunner().invoke(main, ["relay", str(log), "-o", "-"]).stdout.splitlines()
+    assert int(sheet(log)["total", "total"]["relay_messages"]) == pytest.approx(len(sent), rel=0.05)
 
 
 def test_the_relay_sends_what_the_audit_said_under_the_settings_that_it_printed(tmp_path):

@@ -1,7 +1,8 @@
 """Which whole messages the relay passes on, through the command that relays a file."""
 
 import json
-from datetime import datetime
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -12,6 +13,9 @@ from support.promises import errors_of_mask, worst_errors
 from stream_kde.adapters.cli import main
 from stream_kde.adapters.files.log import log_line
 from stream_kde.adapters.readings import Message
+from stream_kde.adapters.relay.field_account import FieldAccount, SavedAccount
+from stream_kde.adapters.settings import TopicSettings
+from stream_kde.relay import rule
 from stream_kde.simulators import ornstein_uhlenbeck
 
 START, DAY = 20_000 * 86_400, 86_400
@@ -156,6 +160,35 @@ def test_thinning_goes_on_after_a_clock_is_set_far_off(relayed, shift):
     stamps = [START + time + shift * (time >= 600) for time in range(0, 12_000, 60)]
     sent = relayed([(60 * k, "t", {"ts": stamp, "value": 1}) for k, stamp in enumerate(stamps)])
     assert sum(time > 6000 for time in times_of(sent)) <= 3
+
+
+def test_messages_that_are_released_together_keep_their_order_of_arrival(relayed):
+    messages = [(t, "t", {"device": "cba"[t % 3], "value": 7}) for t in range(60)]
+    sent = relayed(messages, "[topic.t]\nidentity=['device']")
+    assert "".join(body["device"] for _, _, body in sent) == "cbacba"
+
+
+def test_a_withheld_message_does_not_bring_back_its_sender_s_old_state(relayed):
+    bodies = [{"ab"[t % 2]: 7.5, "mode": "auto" if t < 39 else "manual"} for t in range(40)]
+    sent = relayed([(t, "t", body) for t, body in enumerate(bodies)])
+    assert (len(sent) < 10, sent[-1][2]["mode"]) == (True, "manual")
+
+
+def test_days_follow_a_zone_through_daylight_saving_and_a_restart():
+    settings, zone = TopicSettings(timezone="Europe/Berlin"), ZoneInfo("Europe/Berlin")
+    for first in datetime(2026, 3, 27, tzinfo=zone), datetime(2026, 10, 23, tzinfo=zone):
+        midnights = [(first + timedelta(days)).timestamp() for days in range(6)]
+        times = np.arange(midnights[0], midnights[-1], 60)
+        values, field, rows = ornstein_uhlenbeck(times.size, 0.02, seed=4), None, []
+        for row, (value, time) in enumerate(zip(values.tolist(), times.tolist(), strict=True)):
+            if row % 500 == 0:
+                field = FieldAccount("t", settings, field.saved() if field else SavedAccount())
+            if field.read(value, field.stamp(value, time, time), time) < 60:
+                field.sent(time)
+                rows.append(row)
+        errors = worst_errors(values, times, values[rows], times[rows], midnights)
+        assert (errors <= PROMISED).all()
+        assert rule.errors(field.account)[1:] == pytest.approx(errors[1:], abs=1e-7)
 
 
 def test_a_table_gives_its_own_rows_under_its_own_header(tmp_path):

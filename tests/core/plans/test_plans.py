@@ -9,9 +9,9 @@ from support import ROOT, cycles, halves
 from stream_kde import StreamKDE
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.settings import Settings
+from stream_kde.clock.timeline import Timeline
 from stream_kde.plans import budgets
 from stream_kde.plans.advice import Plan
-from stream_kde.plans.recorded import held_in
 from stream_kde.plans.thinning import try_plan, try_plan_on
 from stream_kde.simulators import diffusion, ornstein_uhlenbeck
 
@@ -162,9 +162,10 @@ def test_the_running_report_carries_the_period_plan():
 def test_a_trial_is_the_same_in_pieces(question):
     plan = Plan(question=question, reason="", interval=0.7, duration=70.0, error=0.1)
     values, times = np.column_stack([VALUES, VALUES[::-1].round()])[:30_000], TIMES[:30_000]
-    pieces = list(zip(np.array_split(values, 23), np.array_split(times, 23), strict=True))
+    timeline, pieces = Timeline.new(), (np.array_split(each, 23) for each in (values, times))
+    record = filter(None, [*map(timeline.push, *pieces), timeline.finish()])
     whole = astuple(try_plan(plan, values, times))
-    assert astuple(try_plan_on(held_in(pieces, PLAIN), plan, PLAIN)) == pytest.approx(whole)
+    assert astuple(try_plan_on(record, plan, PLAIN)) == pytest.approx(whole)
 
 
 @pytest.mark.parametrize("first", [1.0, (1.0, 2.0)])

@@ -7,7 +7,8 @@ import pytest
 from support.halves import naive_deadband, naive_losses, naive_timer
 
 from stream_kde.plans import ways
-from stream_kde.plans.recorded import held_in, tables
+from stream_kde.plans.recorded import tables
+from stream_kde.plans.thinning import held_in
 from stream_kde.plans.ways import Column
 from stream_kde.relay import thin
 from stream_kde.settings import Settings
@@ -16,9 +17,15 @@ PERIOD, SPEC = 1_000.0, (-8.0, 9.0)
 SETTINGS = Settings(max_hold=200)
 
 
-def record(times, values, pieces=1):
-    split = (np.array_split(each, pieces) for each in (values[:, None], times))
-    return held_in(zip(*split, strict=True), SETTINGS)
+def record(times, values):
+    """In batches, as an estimator hands them on."""
+    whole = held_in(values, times, SETTINGS)
+    return [held.part(batch, batch + 1) for held in whole for batch in range(held.batches)]
+
+
+def deadband(tolerance, heartbeat, turn=np.inf):
+    bands = {"tolerances": np.array([tolerance]), "turns": np.array([turn])}
+    return partial(ways.by_deadband, **bands, heartbeat=heartbeat)
 
 
 def signal(seed):
@@ -32,17 +39,20 @@ def signal(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_each_way_s_messages_and_losses_are_those_of_plain_thinning(seed):
     times, values = signal(seed)
-    (table,), columns = tables([record(times, values)], PERIOD, 1e9), [Column(0.05, spec=SPEC)]
-    ends = table.times[1:-1]
+    (table,), columns = (
+        tables([record(times, values)], PERIOD, 1e9),
+        [Column(0.05 * PERIOD, spec=SPEC)],
+    )
+    ends = np.append(times[1:], table.times[-1])
     relayed = thin(values, times, period=PERIOD, heartbeat=400, spec=SPEC)
-    tight = [columns[0]._replace(tolerance=2)]
+    promises = [{"period": PERIOD, "heartbeat": 400, "spec": SPEC}]
     for way, (rows, moments) in (
         (partial(ways.by_interval, interval=47), naive_timer(times, ends, 47)),
         (
-            partial(ways.by_deadband, columns=tight, heartbeat=100),
+            deadband(2.0, 100),
             naive_deadband(times, values, ends, 2, 100),
         ),
-        (partial(ways.by_relay, columns=columns, heartbeat=400), (relayed, times[relayed])),
+        (partial(ways.by_relay, promises=promises), (relayed, times[relayed])),
     ):
         messages, (lost,) = ways.try_way([table], columns, way)
         expected = naive_losses(times, values, ends, rows, moments, PERIOD, SPEC)
@@ -51,11 +61,11 @@ def test_each_way_s_messages_and_losses_are_those_of_plain_thinning(seed):
 
 
 def test_a_long_record_is_cut_into_tables_that_give_the_same_losses():
-    (times, values), columns = signal(0), [Column(0.05)] * 2
+    (times, values), columns = signal(0), [Column(0.05 * PERIOD)] * 2
     late = times > 2_500
 
     def tried(reach):
-        records = record(times, values, 7), record(times[late][::3], -values[late][::3], 2)
+        records = record(times, values), record(times[late][::3], -values[late][::3])
         parts = list(tables(records, PERIOD, reach))
         assert sum(part.is_message.sum() for part in parts) == times.size
         return len(parts), *ways.try_way(parts, columns, partial(ways.by_interval, interval=0.5))
@@ -69,7 +79,9 @@ def test_an_outage_costs_no_messages_and_loses_nothing():
     times = np.arange(10_000.0)
     times = times[(times < 3_505) | (times >= 6_200)]
     found = tables([record(times, times)], PERIOD, 1e9)
-    messages, (lost,) = ways.try_way(found, [Column(0.05)], partial(ways.by_interval, interval=10))
+    messages, (lost,) = ways.try_way(
+        found, [Column(0.05 * PERIOD)], partial(ways.by_interval, interval=10)
+    )
     assert (messages, lost.worst) == (pytest.approx(times.size / 10, rel=0.03), 9)
 
 
@@ -82,14 +94,17 @@ def test_readings_that_share_a_stamp_are_all_messages_and_all_weigh():
 def test_a_direction_moves_the_short_way_round_and_has_no_total():
     times = np.arange(3_000.0)
     (table,) = tables([record(times, np.where(times % 2, 359.0, 1.0))], PERIOD, 1e9)
-    columns = [Column(0.05, turn=360, spec=(350, 10), tolerance=5)]
-    way = partial(ways.by_deadband, columns=columns, heartbeat=1e9)
+    columns = [Column(0.05 * PERIOD, turn=360, spec=(350, 10))]
+    way = deadband(5.0, 1e9, turn=360.0)
     messages, (lost,) = ways.try_way([table], columns, way)
     assert (messages, lost.worst, lost.total_error, lost.crossings) == (1, 2, 0, 0)
 
 
 def test_a_field_with_one_reading_does_not_prolong_the_record():
     times = 1.6e9 + np.arange(3_000.0)
-    lone = held_in([(np.ones((1, 1)), times[-1:])], Settings())
+    lone = held_in([1.0], times[-1:], Settings())
     found = tables([record(times, times), lone], PERIOD, 1e6)
-    assert ways.try_way(found, [Column(0.05)] * 2, partial(ways.by_interval, interval=10))[0] == 300
+    assert (
+        ways.try_way(found, [Column(0.05 * PERIOD)] * 2, partial(ways.by_interval, interval=10))[0]
+        == 300
+    )

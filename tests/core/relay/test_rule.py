@@ -4,8 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,7 @@ import pytest
 from support import ROOT
 from support.promises import errors_of_mask, worst_errors
 
-from stream_kde.relay import FieldGate, Gate, Promises, rule, thin
+from stream_kde.relay import Gate, rule, thin
 from stream_kde.simulators import ornstein_uhlenbeck
 
 PROMISED = np.array([0.05, 0.02, 0.05, 0.25])
@@ -140,25 +138,8 @@ def test_extreme_numbers_end_and_are_sent():
     assert sent[1:][np.isinf(values[1:]) != np.isinf(values[:-1])].all()
 
 
-def test_days_follow_a_zone_through_daylight_saving_and_a_restart():
-    zone = ZoneInfo("Europe/Berlin")
-    for first in datetime(2026, 3, 27, tzinfo=zone), datetime(2026, 10, 23, tzinfo=zone):
-        midnights = [(first + timedelta(days)).timestamp() for days in range(6)]
-        times = np.arange(midnights[0], midnights[-1], 60)
-        values, gate, rows = ornstein_uhlenbeck(times.size, 0.02, seed=4), None, []
-        for row, (value, time) in enumerate(zip(values, times, strict=True)):
-            if row % 500 == 0:
-                gate = FieldGate(Promises(), zone, gate.to_bytes() if gate else b"")
-            if gate.read(value, time) < time + 60:
-                gate.sent(time)
-                rows.append(row)
-        errors = worst_errors(values, times, values[rows], times[rows], midnights)
-        assert (errors <= PROMISED + ROUNDING).all()
-        assert gate.errors[1:] == pytest.approx(errors[1:], abs=ROUNDING)
-
-
 def test_a_field_takes_4_kib_at_most():
-    assert sys.getsizeof(Promises().new_account()) <= 4096
+    assert sys.getsizeof(rule.new_account()) <= 4096
 
 
 def test_pandas_and_mistakes():

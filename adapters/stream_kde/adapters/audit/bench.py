@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from enum import IntEnum
-from functools import partial
-from itertools import chain, count
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from stream_kde.adapters.files.spool import Spool
 from stream_kde.clock.held import Held
@@ -24,139 +24,136 @@ _TABLE_CELLS = 1 << 20
 
 
 class Field(NamedTuple):
-    """One series of a device. Saved state has no `read`, since its readings are gone."""
+    """One series of a device. Saved state has no `record`, since its readings are gone."""
 
     advice: Advice
     spacing: float  # the present seconds between readings
-    column: Column = Column(0.0)
+    promises: Mapping[str, Any]  # the user's, for the relay. Every way must keep the `tolerance`
+    record: Iterable[Held] = ()
     axes: int = 1
-    read: Callable[[], Iterable[Held]] | None = None
-    heartbeat: float | None = None  # the user's
+    turn: float = math.inf
+    spec: tuple[float, float] | None = None
     triggers: bool = True  # whether the firmware can send on a change of this field
-
-
-Lost = IntEnum("Lost", "TOTAL CROSSING VALUE PEAK DISTRIBUTION")  # the gravest first
-
-
-class Fault(NamedTuple):
-    lost: Lost
-    kept: float  # less is worse
-    text: str
 
 
 class Way(NamedTuple):
     kept: int  # messages
     losses: Mapping[str, Losses] = {}  # by field, or by axis of a joint series
-    faults: tuple[Fault, ...] = ()  # why it is not sound, the gravest first
-
-    def loses(self, *what: Lost) -> bool:
-        return any(fault.lost in what for fault in self.faults)
-
-    def worst(self, figure: str) -> float:
-        return max((getattr(each, figure) for each in self.losses.values()), default=0.0)
-
-    def summed(self, figure: str) -> int:
-        return sum(getattr(each, figure) for each in self.losses.values())
+    fault: str = ""  # the gravest reason why it is not sound
 
     @property
-    def held(self) -> tuple[int, int]:
-        """For the field that fares worst, the periods that kept their distribution, and all."""
-        counts = [(each.periods_held, each.periods) for each in self.losses.values()]
-        return min(counts, key=lambda pair: pair[0] - pair[1], default=(0, 0))
+    def keeps_totals(self) -> bool:
+        return all(each.total_error <= _TOTAL_ERROR for each in self.losses.values())
 
 
 class Bench:
-    """`scale` is the device's messages for each row: over 1 if its fields are sent apart."""
+    """The device sent `messages`, of which its most frequent field was in `readings`."""
 
     def __init__(
-        self, fields: Mapping[str, Field], period: float, spacing: float, scale: float, spool: Spool
+        self, fields: Mapping[str, Field], period: float, messages: int, readings: int, spool: Spool
     ) -> None:
         self._fields = {
             name + f"[{axis}]" * (field.axes > 1): field
             for name, field in fields.items()
             for axis in range(field.axes)
         }
-        self._columns = [field.column for field in self._fields.values()]
-        self._scale, self._spool, self._places = scale, spool, []
-        records = [field.read() for field in fields.values() if field.read]
-        rest = tables(records, period, _TABLE_CELLS * spacing / len(self._columns))
-        self._first = last = next(rest)
-        for last in rest:
-            self._places.append(spool.put(last))
-        self.seconds = float(last.times[-2] - self._first.times[0])
-        self.is_long = bool(self._places)  # so that a process for each way is worth starting
+        columns = self._fields.values()
+        self._columns = [Column(f.advice.error * period, f.turn, f.spec) for f in columns]
+        spacing = min(each.advice.mean_spacing or math.inf for each in columns)
+        reach = _TABLE_CELLS * min(spacing, period) / len(columns)
+        self._places, self._load, rows, start = [], lru_cache(1)(spool.get), 0, math.inf
+        for table in tables([field.record for field in fields.values()], period, reach):
+            self._places.append(spool.put(table))
+            rows, start = rows + int(table.is_message.sum()), min(start, table.times[0])
+        self.seconds = float(table.times[-1] - start)
+        self.is_long = len(self._places) > 1  # so that a process for each way is worth starting
+        self._period, self._messages = period, messages
+        # Fields that are sent apart make several messages for each tick, or shared stamp.
+        self._per_tick, self._per_row = messages / readings, messages / rows
 
-    def interval(self, candidates: list[float], messages: int) -> tuple[float | None, Way]:
+    def interval(self, candidates: list[float]) -> tuple[float | None, Way]:
         """The longest that keeps the totals and the distribution, or else why none does."""
-        refusal: tuple[Fault, ...] = ()
+        refusal = ""
         for interval in reversed(candidates):
-            way = self._try(timer := partial(ways.by_interval, interval=interval))
-            others = (self._try(partial(timer, phase=phase)).faults for phase in _PHASES)
-            faults = chain(
-                (each for each in way.faults if each.lost in (Lost.TOTAL, Lost.DISTRIBUTION)),
-                (each for each in chain.from_iterable(others) if each.lost == Lost.TOTAL),
-            )
-            if not (fault := next(faults, None)):
+            timer = partial(ways.by_interval, interval=interval)
+            way = self._try(timer, self._per_tick)
+            others = (self._try(partial(timer, phase=phase), 1) for phase in _PHASES)
+            if any(map(_loses_distribution, way.losses.values())):
+                refusal = f"loses the distribution even at {duration(interval)}"
+            elif way.keeps_totals and all(each.keeps_totals for each in others):
                 return interval, way
-            refusal = (fault._replace(text=f"{fault.text} even at {duration(interval)}"),)
-        return None, Way(messages, faults=refusal)
+            else:
+                refusal = f"gets a total over 5% wrong even at {duration(interval)}"
+        return None, Way(self._messages, fault=refusal)
 
     def deadband(self, heartbeat: float) -> tuple[dict[str, float], Way]:
         """The user's tolerances, and for the other fields round ones that keep their totals."""
-        tolerances = {
-            name: field.column.tolerance or _round_down(_TOLERANCE * usual or 1e-3)
-            for (name, field), usual in zip(
-                self._fields.items(), ways.usual_ranges(self._first), strict=True
-            )
+        given = {name: field.promises.get("tolerance") for name, field in self._fields.items()}
+        ranges = dict(zip(given, ways.usual_ranges(self._load(self._places[0])), strict=True))
+        tolerances: dict[str, float] = {}
+        turns = np.array([column.turn for column in self._columns])
+        tighter = {
+            name: given[name] or _round_down(_TOLERANCE * ranges[name] or 1e-3)
+            for name, field in self._fields.items()
             if field.triggers
         }
-        for attempt in count():
-            columns = [
-                f.column._replace(tolerance=tolerances.get(k)) for k, f in self._fields.items()
-            ]
-            way = self._try(partial(ways.by_deadband, columns=columns, heartbeat=heartbeat))
+        for _ in range(1 + _TIGHTENINGS):
+            tolerances |= tighter
+            bands = np.array([tolerances.get(name, math.inf) for name in given])
+            deadband = partial(ways.by_deadband, tolerances=bands, turns=turns, heartbeat=heartbeat)
+            way = self._try(deadband, self._per_row)
             tighter = {
                 name: _round_down(0.99 * tolerance)
                 for name, tolerance in tolerances.items()
-                if way.losses[name].total_error > _TOTAL_ERROR
-                and not self._fields[name].column.tolerance
+                if way.losses[name].total_error > _TOTAL_ERROR and not given[name]
             }
-            if not tighter or attempt == _TIGHTENINGS:
+            if not tighter:
                 break
-            tolerances |= tighter
         return tolerances, way
 
     def relay(self, heartbeat: float) -> Way:
-        """It has no faults: its promises hold whatever the readings."""
-        way = self._try(partial(ways.by_relay, columns=self._columns, heartbeat=heartbeat))
-        return way._replace(faults=())
+        """It has no fault: its promises hold whatever the readings."""
+        shared = {"period": self._period, "heartbeat": heartbeat}
+        promises = [{**field.promises, **shared} for field in self._fields.values()]
+        return self._try(partial(ways.by_relay, promises=promises), self._per_row)._replace(
+            fault=""
+        )
 
-    def _try(self, way: Callable[[Table], Sent]) -> Way:
-        recorded = chain([self._first], map(self._spool.get, self._places))
-        sent, losses = ways.try_way(recorded, self._columns, way)
-        faults = sorted(chain(*map(_faults, self._fields, self._columns, losses)))
+    def _try(self, way: Callable[[Table], Sent], messages_each: float) -> Way:
+        sent, losses = ways.try_way(map(self._load, self._places), self._columns, way)
         by_field = dict(zip(self._fields, losses, strict=True))
-        return Way(max(round(sent * self._scale), 1), by_field, tuple(faults))
+        return Way(max(round(sent * messages_each), 1), by_field, next(self._faults(by_field), ""))
+
+    def _faults(self, losses: Mapping[str, Losses]) -> Iterator[str]:
+        """The gravest kind first, each for the field that fares worst."""
+
+        def worst(badness: Callable[[Losses], float]) -> tuple[str, Losses]:
+            name = max(losses, key=lambda name: badness(losses[name]))
+            return f" of {name}" * bool(name), losses[name]
+
+        of, lost = worst(lambda each: each.total_error)
+        if lost.total_error > _TOTAL_ERROR:
+            yield f"gets a total{of} {percent(lost.total_error)} wrong"
+        of, lost = worst(lambda each: each.crossings_missed)
+        if lost.crossings_missed:
+            yield f"misses {lost.crossings_missed:,} of {counted(lost.crossings, 'crossing')}{of}"
+        for name, lost in losses.items():
+            if lost.worst > self._fields[name].promises.get("tolerance", math.inf) * (1 + 1e-9):
+                yield f"strays by {rounded(lost.worst)} from {name or 'the value'}"
+        of, lost = worst(lambda each: each.peak_error)
+        if lost.peak_error > _PEAK_ERROR:
+            yield f"shows a peak{of} of {lost.peak:.6g} as {lost.peak_kept:.6g}"
+        of, lost = worst(lambda each: _HELD * each.periods - each.periods_held)
+        if _loses_distribution(lost):
+            failed, periods = lost.periods - lost.periods_held, counted(lost.periods, "period")
+            yield f"loses the distribution{of} in {failed:,} of {periods}"
+
+
+def _loses_distribution(lost: Losses) -> bool:
+    return lost.periods_held < _HELD * lost.periods
 
 
 def _round_down(number: float) -> float:
     """To 1, 2 or 5 times a power of ten."""
     digit, _, power = f"{number:.9e}".partition("e")
     return float(f"{max(each for each in (1, 2, 5) if each <= float(digit))}e{power}")
-
-
-def _faults(name: str, column: Column, lost: Losses) -> Iterator[Fault]:
-    of, failed = f" of {name}" * bool(name), lost.periods - lost.periods_held
-    if (error := lost.total_error) > _TOTAL_ERROR:
-        yield Fault(Lost.TOTAL, -error, f"gets a total{of} {percent(error)} wrong")
-    if missed := lost.crossings_missed:
-        text = f"misses {missed:,} of {counted(lost.crossings, 'crossing')}{of}"
-        yield Fault(Lost.CROSSING, -missed, text)
-    if lost.worst > (column.tolerance or math.inf) * (1 + 1e-9):
-        yield Fault(Lost.VALUE, 0, f"strays by {rounded(lost.worst)} from the value{of}")
-    if lost.peak_error > _PEAK_ERROR:
-        text = f"shows a peak{of} of {lost.peak:.6g} as {lost.peak_kept:.6g}"
-        yield Fault(Lost.PEAK, -lost.peak_error, text)
-    if lost.periods_held < _HELD * lost.periods:
-        text = f"loses the distribution{of} in {failed:,} of {counted(lost.periods, 'period')}"
-        yield Fault(Lost.DISTRIBUTION, -failed, text)

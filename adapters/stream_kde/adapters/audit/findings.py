@@ -2,25 +2,25 @@
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from stream_kde.adapters.audit.bench import Field
 from stream_kde.adapters.audit.question import Question
 from stream_kde.adapters.audit.recommending import Decision, decide
-from stream_kde.adapters.audit.totals import devices, traffic_of
+from stream_kde.adapters.audit.totals import by_device, devices, traffic_of
 from stream_kde.adapters.audit.tracks import Track, tracking
 from stream_kde.adapters.files.cores import on_cores
 from stream_kde.adapters.files.replay import feed_into
 from stream_kde.adapters.files.spooled import Stored
-from stream_kde.adapters.names import fields_of, selects, source_of
+from stream_kde.adapters.names import fields_of, selects
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Traffic
+from stream_kde.adapters.relay.field_account import promises_of
 from stream_kde.adapters.runtime.compiling import compiling_explained
 from stream_kde.adapters.settings import TopicSettings
 from stream_kde.adapters.settings.control import TASMOTA_RANGE
@@ -28,20 +28,19 @@ from stream_kde.adapters.storage.recovery import saved_pipeline
 from stream_kde.adapters.storage.store import StoreError
 from stream_kde.plans.advice import Advice, Plan
 from stream_kde.plans.thinning import try_plan_on
-from stream_kde.plans.ways import Column
 from stream_kde.state import StateError
 
 if TYPE_CHECKING:
     from stream_kde import Estimate
 
-Each = TypeVar("Each")
-_ANY_CHANGE = 1e-9
+_ANY_CHANGE = 1e-9  # stands for a tolerance of 0
 
 
 class Finding(NamedTuple):
     advice: Advice
     plan: Plan
-    column: Column
+    tolerance: float | None
+    spec: tuple[float, float] | None
     decision: Decision  # for its device
     alone: Decision | None  # for the series by itself, if that was asked for
     limits: bool  # whether it sets its device's interval
@@ -51,11 +50,10 @@ class Finding(NamedTuple):
         return bool(self.advice.readings) and not self.advice.settled
 
 
-def by_device(by_series: Mapping[str, Each]) -> dict[str, dict[str, Each]]:
-    grouped: defaultdict[str, dict[str, Each]] = defaultdict(dict)
-    for series, each in by_series.items():
-        grouped[source_of(series)][series] = each
-    return grouped
+def audits(findings: Mapping[str, Finding]) -> list[tuple[str, Decision, dict[str, Finding]]]:
+    """Each device's name, its decision, and the findings for its series."""
+    grouped = by_device(findings).items()
+    return [(name, next(iter(own.values())).decision, own) for name, own in grouped]
 
 
 def in_recording(pipeline: Pipeline, recording: Stored, question: Question) -> dict[str, Finding]:
@@ -92,55 +90,54 @@ def _device(
     in_file: Traffic | None,
     names: Iterable[str],
 ) -> dict[str, Finding]:
-    answers, fields = {}, {}
+    plans, fields = {}, {}
     for name in names:
-        estimator = pipeline.estimator(name)
-        estimate, track = estimator.estimate(), tracks.get(name)
+        estimate, track = pipeline.estimator(name).estimate(), tracks.get(name, ())
         plan, advice = _answer(estimate, question), estimate.advice
         if not _was_kept(estimate, question):
             advice = Advice(reason=plan.reason, readings=advice.readings)
-        if track and question.trial:
-            plan = replace(plan, trial=try_plan_on(track.held(estimator), plan, estimate.settings))
-        answers[name], read = (advice, plan), None
-        if track and question.is_audit:
+        if track and (question.as_json or not question.is_audit):
+            plan = replace(plan, trial=try_plan_on(track, plan, estimate.settings))
+        plans[name] = advice, plan
+        fields[name] = _field(name, estimate, advice, pipeline.settings.for_series(name), question)
+        if question.is_audit and track:
             # The rows are audited as they were sent: all of them, and a counter's as counts.
             advice = replace(advice, readings=estimate.readings)
-            read = partial(track.held, estimator, rates=False)
-        given = pipeline.settings.for_series(name)
-        column, spacing = _column(estimate, given, question.tolerance(name)), estimate.spacing or 0
-        fields[name] = Field(advice, spacing, column, estimate.dimensions, read, given.heartbeat)
-        if question.system == "tasmota":
-            fields[name] = _on_tasmota(name, fields[name])
+            fields[name] = fields[name]._replace(advice=advice, record=track)
 
     def decided(own: Mapping[str, Field]) -> Decision:
-        traffic = {name: each for name in own if (each := traffic_of(name, sent) or in_file)}
-        (device,) = devices({name: field.advice for name, field in own.items()}, traffic)
+        sent = {
+            name: each for name in own if (each := traffic_of(name, pipeline.traffic) or in_file)
+        }
+        (device,) = devices({name: field.advice for name, field in own.items()}, sent)
         decision = decide(device, {fields_of(name): field for name, field in own.items()})
         return decision._replace(chosen=question.way)
 
-    sent = pipeline.traffic
     whole, found = decided(fields), {}
     for name, field in fields.items():
-        alone = None
-        if question.each_alone:
+        alone, limits = None, name == whole.device.limited_by
+        if question.as_csv or question.as_json:
             alone = whole if len(fields) == 1 else decided({name: field})
-        limits = name == whole.device.limited_by
-        found[name] = Finding(*answers[name], field.column, whole, alone, limits)
+        tolerance = field.promises.get("tolerance")
+        found[name] = Finding(*plans[name], tolerance, field.spec, whole, alone, limits)
     return found
 
 
-def _column(estimate: "Estimate", given: TopicSettings, tolerance: float | None) -> Column:
+def _field(
+    name: str, estimate: "Estimate", advice: Advice, given: TopicSettings, question: Question
+) -> Field:
+    tolerance = question.tolerance(name) or (
+        _ANY_CHANGE if given.tolerance == 0 else given.tolerance
+    )
+    promises = promises_of(replace(given, tolerance=tolerance)) | {"heartbeat": given.heartbeat}
+    spacing, axes = estimate.spacing or 0, estimate.dimensions
     low, high = estimate.settings.circular or (0, math.inf)
-    spec = None if given.counter else given.spec  # a counter's limits are those of its rate
-    tolerance = tolerance or (_ANY_CHANGE if given.tolerance == 0 else given.tolerance)
-    return Column(estimate.advice.error, high - low, spec, tolerance)
-
-
-def _on_tasmota(name: str, field: Field) -> Field:
-    """Tasmota reports at least once an hour, and on a change of active power alone."""
-    is_power = re.split("[./]", name)[-1].lower() == "power"
-    heartbeat = min(field.heartbeat or math.inf, TASMOTA_RANGE[1])
-    return field._replace(heartbeat=heartbeat, triggers=is_power)
+    spec, triggers = given.spec if "spec" in promises else None, True
+    if question.system == "tasmota":
+        # Tasmota reports at least once an hour, and on a change of active power alone.
+        promises["heartbeat"] = min(given.heartbeat or math.inf, TASMOTA_RANGE[1])
+        triggers = re.split("[./]", name)[-1].lower() == "power"
+    return Field(advice, spacing, promises, (), axes, high - low, spec, triggers)
 
 
 def _answer(estimate: "Estimate", question: Question) -> Plan:

@@ -14,14 +14,21 @@ class Question(NamedTuple):
     period: float | None = None
     error: float | None = None
     tolerances: tuple[tuple[str, float], ...] = ()  # by a glob of the field's name
-    trial: bool = False  # try each series' plan on its readings
-    each_alone: bool = False  # also audit each field as if it were sent alone
     way: str | None = None  # the user's choice for every device
     system: str | None = None  # that the settings are for
+    as_csv: bool = False
+    as_json: bool = False
+    price_per_million: float = 0.0  # messages
+    price_per_mb: float = 0.0
+    overhead: int = 0  # bytes that are billed with each message
 
     @property
     def is_audit(self) -> bool:
         return not self.n and bool(self.period or not self.error)
+
+    @property
+    def is_priced(self) -> bool:
+        return bool(self.price_per_million or self.price_per_mb)
 
     def tolerance(self, series: str) -> float | None:
         """That of the last glob to match."""

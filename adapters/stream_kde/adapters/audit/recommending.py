@@ -21,13 +21,6 @@ from stream_kde.wording import rounded
 WAYS = "interval", "deadband", "relay"  # the simplest first
 _FAR_FEWER = 1.5
 _HEARTBEAT, _BEATS_A_PERIOD = 3_600.0, 24
-_MONTH = 30 * 86_400
-
-
-class Prices(NamedTuple):
-    per_million: float = 0.0  # messages
-    per_megabyte: float = 0.0
-    overhead: float = 0.0  # bytes added to each message
 
 
 class Decision(NamedTuple):
@@ -50,21 +43,11 @@ class Decision(NamedTuple):
     def saves(self, way: str) -> bool:
         return self.saving(way) >= LEAST_SAVING
 
-    def size(self, way: str | None) -> float | None:
-        """The bytes of the messages that are kept."""
-        return self.device.size and self.device.size * self.kept(way) / self.device.messages
-
-    def bill(self, way: str | None, prices: Prices) -> float:
-        """For thirty days like those of the record."""
-        size = (self.size(way) or 0) + prices.overhead * self.kept(way)
-        cost = (prices.per_million * self.kept(way) + prices.per_megabyte * size) / 1e6
-        return cost * _MONTH / self.seconds if self.seconds else 0.0
-
     def best(self, among: Sequence[str] = WAYS) -> str | None:
         """None if the device should stay as it is."""
         if self.chosen:
             return self.chosen if self.saves(self.chosen) else None
-        sound = [way for way in among if self.saves(way) and not self.ways[way].faults]
+        sound = [way for way in among if self.saves(way) and not self.ways[way].fault]
         fewest = min(map(self.kept, sound), default=0)
         return next((way for way in sound if self.kept(way) <= _FAR_FEWER * fewest), None)
 
@@ -88,8 +71,8 @@ class Decision(NamedTuple):
     def against(self, way: str) -> str:
         """The gravest fault of a way, or nothing if it is sound."""
         tried, saves = self.ways[way], self.saves(way)
-        if tried.faults and (saves or not tried.losses):
-            return tried.faults[0].text
+        if tried.fault and (saves or not tried.losses):
+            return tried.fault
         return "" if saves else "saves nothing"
 
 
@@ -101,13 +84,13 @@ def decide(device: Device, fields: Mapping[str, Field]) -> Decision:
     moving = {
         name: each
         for name, each in fields.items()
-        if each.advice.kind != "constant" or each.column.tolerance
+        if each.advice.kind != "constant" or "tolerance" in each.promises
     }
     leading = max(moving.values(), key=lambda field: field.advice.readings, default=busiest)
     period = leading.advice.period
     slowest = device.interval or 0.0
     candidates = [x for x in ROUND_INTERVALS if LEAST_SAVING * busiest.spacing <= x <= slowest]
-    if not (busiest.read and mean and period and 2 * mean < period <= (readings + 1) * mean):
+    if not (busiest.record and mean and period and 2 * mean < period <= (readings + 1) * mean):
         # With no rows, or no whole period of them, there is only the advice to go by.
         untried = Decision(device, device.messages, readings * busiest.spacing, period, {})
         if not candidates or device.kept == device.messages:
@@ -118,11 +101,11 @@ def decide(device: Device, fields: Mapping[str, Field]) -> Decision:
     if leading.advice.readings < readings or not moving:
         moving = dict(fields)  # some messages hold only constants
     usual = max(x for x in ROUND_INTERVALS if x <= max(period / _BEATS_A_PERIOD, _HEARTBEAT))
-    heartbeat = min(each.heartbeat or usual for each in fields.values())
+    heartbeat = min(each.promises.get("heartbeat") or usual for each in fields.values())
     with Spool() as spool:
-        bench = Bench(moving, period, mean, device.messages / readings, spool)
+        bench = Bench(moving, period, device.messages, readings, spool)
         searches: list[Callable[[], Any]] = [
-            partial(bench.interval, candidates, device.messages),
+            partial(bench.interval, candidates),
             partial(bench.deadband, heartbeat),
             partial(bench.relay, heartbeat),
         ]

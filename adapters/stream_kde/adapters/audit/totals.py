@@ -5,12 +5,14 @@ A message can go only as slowly as its most demanding field allows. A constant s
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 from urllib.parse import unquote
 
 from stream_kde.adapters.names import source_of, topic_of
 from stream_kde.adapters.readings import Traffic
 from stream_kde.plans.advice import LEAST_SAVING
+
+Each = TypeVar("Each")
 
 
 class Advised(Protocol):
@@ -44,27 +46,26 @@ def traffic_of(series: str, by_topic: Mapping[str, Traffic]) -> Traffic | None:
     return by_topic.get(unquote(topic_of(series)))
 
 
+def by_device(by_series: Mapping[str, Each]) -> dict[str, dict[str, Each]]:
+    grouped: defaultdict[str, dict[str, Each]] = defaultdict(dict)
+    for series, each in by_series.items():
+        grouped[source_of(series)][series] = each
+    return grouped
+
+
 def devices(advice: Mapping[str, Advised], traffic: Mapping[str, Traffic] = {}) -> list[Device]:
     """From each series' advice and, where it is known, the traffic that it came in."""
-    grouped: defaultdict[str, dict[str, Advised]] = defaultdict(dict)
-    for series, each in advice.items():
-        grouped[source_of(series)][series] = each
-    return [_device(name, fields, traffic) for name, fields in grouped.items()]
+    return [_device(name, fields, traffic) for name, fields in by_device(advice).items()]
 
 
 def total(each: Iterable[Device]) -> Device:
     """Bytes are given only if every device's are known."""
     each = list(each)
-    known = all(device.size is not None for device in each)
-    return Device(
-        "total",
-        None,
-        None,
-        sum(device.messages for device in each),
-        sum(device.kept for device in each),
-        sum(device.size or 0 for device in each) if known else None,
-        sum(device.kept_size or 0 for device in each) if known else None,
-    )
+    whole = Device("total", None, None, sum(x.messages for x in each), sum(x.kept for x in each))
+    if any(device.size is None for device in each):
+        return whole
+    size, kept_size = sum(x.size or 0 for x in each), sum(x.kept_size or 0 for x in each)
+    return whole._replace(size=size, kept_size=kept_size)
 
 
 def _device(name: str, fields: Mapping[str, Advised], traffic: Mapping[str, Traffic]) -> Device:

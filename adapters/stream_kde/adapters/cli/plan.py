@@ -81,38 +81,30 @@ def plan(*, settings: "Settings", paths: tuple[str, ...], **_: Any) -> None:
     --n 1000                  How should I spend these readings?
     """
     given = click.get_current_context().params
-    question = _question(given, settings)
+    asked = {key: given[key] for key in Question._fields if given.get(key)}
+    question = Question(period=settings.override.period, **asked)
+    _refuse_muddles(question, period_flag=bool(given["override__period"]))
     with _findings(paths, given, settings, question) as findings:
         if not findings:
             raise UserError("no readings were found" if paths else "no such series is saved")
         for glob, _units in question.tolerances:
-            if not any(question._replace(tolerances=((glob, 1),)).tolerance(s) for s in findings):
+            if not any(Question(tolerances=((glob, 1),)).tolerance(name) for name in findings):
                 raise UserError(f"--tolerance names {glob!r}, but there is no such field")
-        _print(findings, question, given)
+        _print(findings, question)
 
 
-def _question(given: dict[str, Any], settings: "Settings") -> Question:
-    question = Question(
-        period=settings.override.period,
-        each_alone=given["as_csv"] or given["as_json"],
-        **{key: given[key] for key in ("n", "error", "tolerances", "way", "system")},
-    )
-    priced = given["price_per_million"] or given["price_per_mb"]
-    of_the_audit = (
-        given["as_csv"] or priced or any(given[key] for key in ("tolerances", "way", "system"))
-    )
-    if question.n and (question.error or given["override__period"]):
+def _refuse_muddles(asked: Question, period_flag: bool) -> None:
+    of_the_audit = asked.as_csv, asked.is_priced, asked.tolerances, asked.way, asked.system
+    if asked.n and (asked.error or period_flag):
         raise click.UsageError("--n asks another question than --period and --error: give one")
-    if given["as_csv"] + given["as_json"] + bool(question.system) > 1:
+    if asked.as_csv + asked.as_json + bool(asked.system) > 1:
         raise click.UsageError("give one of --csv, --json and --for")
-    if of_the_audit and not question.is_audit:
+    if any(of_the_audit) and not asked.is_audit:
         raise click.UsageError("the audit's flags go with neither --n nor a lone --error")
-    if given["overhead"] and not given["price_per_mb"]:
+    if asked.overhead and not asked.price_per_mb:
         raise click.UsageError("--overhead is in bytes, so it needs --price-per-mb")
-    system, way = question.system, question.way
-    if system and way and (way == "relay") != (system == "relay"):
-        raise click.UsageError(f"--for {system} cannot set the {way}")
-    return question._replace(trial=given["as_json"] or not question.is_audit)
+    if asked.system and asked.way and (asked.way == "relay") != (asked.system == "relay"):
+        raise click.UsageError(f"--for {asked.system} cannot set the {asked.way}")
 
 
 def _findings(
@@ -141,24 +133,22 @@ def _findings(
         return nullcontext(in_state(find_state(settings), given["series"], question))
 
 
-def _print(findings: dict[str, "Finding"], question: Question, given: dict[str, Any]) -> None:
-    from stream_kde.adapters.audit.recommending import Prices
+def _print(findings: dict[str, "Finding"], question: Question) -> None:
     from stream_kde.adapters.audit.sheet import to_csv
     from stream_kde.adapters.views.audit_settings import settings_for
     from stream_kde.adapters.views.audit_table import show_audit
     from stream_kde.adapters.views.other_plans import show_plans
 
-    prices = Prices(*(given[key] or 0 for key in ("price_per_million", "price_per_mb", "overhead")))
-    if given["as_json"]:
+    if question.as_json:
         for name, each in findings.items():
             more = {"advice": each.advice, "deadband": _deadband(each)} if question.is_audit else {}
             click.echo(msgspec.json.encode({"series": name, **asdict(each.plan), **more}))
-    elif given["as_csv"]:
-        click.echo(to_csv(findings, prices), nl=False)
+    elif question.as_csv:
+        click.echo(to_csv(findings, question), nl=False)
     elif question.system:
         click.echo("\n".join(settings_for(question.system, findings)))
     elif question.is_audit:
-        show_audit(findings, prices)
+        show_audit(findings, question)
     else:
         show_plans({name: each.plan for name, each in findings.items()})
 

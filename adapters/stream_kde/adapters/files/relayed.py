@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any
 
 from stream_kde.adapters.decoding.line_protocol import point_of
 from stream_kde.adapters.decoding.payload import RefusedError
@@ -14,7 +15,7 @@ from stream_kde.adapters.files.documents import JsonLines
 from stream_kde.adapters.files.log import GAP_TOPIC, Gap, log_line
 from stream_kde.adapters.files.recording import Recording
 from stream_kde.adapters.names import OUTPUT_PREFIX
-from stream_kde.adapters.readings import Delivery, Found, Message, Value
+from stream_kde.adapters.readings import Delivery, Message, Value
 from stream_kde.adapters.relay.decisions import Contents, Relay
 from stream_kde.adapters.settings import Settings
 
@@ -23,12 +24,13 @@ Write = Callable[[bytes], object]
 _Step = tuple[Delivery, Contents, float] | Gap
 
 
-class _RowContents(NamedTuple):
-    carried: Sequence[Found]
+@dataclass
+class _RowContents:
+    carried: list[tuple[str, float, float | None]]
     rest: Sequence[tuple[str, object]]
     batched: bool = False
     partly_read: bool = False
-    gone: Sequence[str] = ()
+    gone: tuple[str, ...] = ()
     revision: object = None
 
 
@@ -102,7 +104,7 @@ def _decoded(
 
 def _rows(recording: Recording) -> Iterator[_Step]:
     for row in recording.rows():
-        carried = [(*reading, row.time) for each in row.readings for reading in _axes(*each)]
+        carried: Any = [(*reading, row.time) for each in row.readings for reading in _axes(*each)]
         rest = [(f"text column {place}", cell) for place, cell in enumerate(row.rest, 1)]
         yield Delivery(row.source, row.text), _RowContents(carried, rest), row.time
 

@@ -3,14 +3,14 @@
 A message that no field needs yet is withheld. It is dropped if a newer one with all of its fields
 comes before it falls due, and is otherwise sent after all. A message goes at once if a field needs
 it, if anything in it other than readings, clocks and counters has changed, or if it cannot be
-judged. No clock is read here, so replaying a journal gives the same decisions again.
+judged. Messages that are released together go in their order of arrival. No clock is read here, so
+replaying a journal gives the same decisions again.
 """
 
 import heapq
 import math
 from bisect import bisect_left, insort
-from collections.abc import Sequence
-from datetime import UTC
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 from urllib.parse import unquote
 from zlib import crc32
@@ -20,14 +20,14 @@ import msgspec
 from stream_kde.adapters.names import source_name, source_of, topic_of
 from stream_kde.adapters.readings import Delivery, Flow, Relayed
 from stream_kde.adapters.relay.field_account import FieldAccount, SavedAccount, Withheld
-from stream_kde.adapters.settings import Settings
-from stream_kde.relay import Errors, FieldGate, Promises
+from stream_kde.adapters.settings import Settings, TopicSettings
+from stream_kde.relay import Errors, rule
 from stream_kde.state import decode, encode
 
 _EARLY = 0.1  # seconds by which a withheld message is released early, since timers run late
 _MOST_UNREAD = 1_000  # topics without readings that are remembered, to be named
 _ENOUGH_TO_TELL = 10  # messages
-_NO_READINGS = "it holds no readings"
+_LAST = "\U0010ffff"  # sorts after any character of a name
 
 _Rest = Sequence[tuple[str, object]]  # a message's fields other than readings, clocks and counters
 
@@ -35,16 +35,13 @@ _Rest = Sequence[tuple[str, object]]  # a message's fields other than readings, 
 class Contents(Protocol):
     """What was found in a message. The decoder is one, for the message that it last took."""
 
-    @property
-    def carried(self) -> Sequence[tuple[str, Any, float | None]]: ...
+    carried: list[tuple[str, Any, float | None]]
+    batched: bool
+    partly_read: bool
+    gone: tuple[str, ...]
+
     @property
     def rest(self) -> _Rest: ...
-    @property
-    def batched(self) -> bool: ...
-    @property
-    def partly_read(self) -> bool: ...
-    @property
-    def gone(self) -> Sequence[str]: ...
     @property
     def revision(self) -> object: ...
 
@@ -61,6 +58,20 @@ class _Topic(msgspec.Struct):
         """The cause that forces over half of its messages, if there is one."""
         half = max(self.flow.messages_in, _ENOUGH_TO_TELL) / 2
         return next((cause for cause, count in self.forced.items() if count > half), None)
+
+    def note_forced(self, cause: str) -> None:
+        if cause in self.forced or len(self.forced) < _ENOUGH_TO_TELL:
+            self.forced[cause] = self.forced.get(cause, 0) + 1
+
+    def state_changed(self, sender: str, rest: _Rest) -> bool:
+        """Whether the fields other than readings have changed since the sender's last message."""
+        states: dict[str, int] = {}
+        for key, value in rest:
+            states[key] = crc32(ascii(value).encode(), states.get(key, 0))
+        before, self.states[sender] = self.states.get(sender, {}), states
+        if changes := states.items() ^ before.items():
+            self.note_forced(f"its field {min(changes)[0][:60]!r} keeps changing")
+        return bool(changes)
 
 
 class _SavedTopic(msgspec.Struct, array_like=True):
@@ -82,15 +93,15 @@ class Relay:
         self._accounts: dict[str, FieldAccount] = {}
         self._names: list[str] = []  # of the accounts, sorted
         self._timers: list[tuple[float, str]] = []  # a heap
-        self._unread: dict[str, str] = {}  # why a topic has no entry in `_topics`
+        self._unread = 0  # how many of the topics had no readings
 
     @staticmethod
     def load_rule() -> None:
         """Have numba load or compile the rule, which would otherwise hold up the first message."""
-        gate = FieldGate(Promises(), UTC)
-        gate.read(0.0, 0.0)
-        gate.sent(0.0)
-        _ = gate.errors
+        field = FieldAccount("", TopicSettings(timezone="UTC"), SavedAccount())
+        field.read(0.0, 0.0, 0.0)
+        field.sent(0.0)
+        rule.errors(field.account)
 
     @property
     def next_due(self) -> float:
@@ -99,36 +110,40 @@ class Relay:
 
     def advance(self, now: float) -> None:
         """Release the withheld messages that have fallen due."""
+        due = []
         while self._timers and self._timers[0][0] <= now:
             wake_at, series = heapq.heappop(self._timers)
             if (account := self._accounts.get(series)) and account.wake_at == wake_at:
                 account.wake_at = math.inf
                 if (withheld := account.withheld) and withheld.release_at <= now:
-                    self._release(withheld, now)
+                    due.append(series)
                 elif withheld and withheld.series[0] == series:
                     self._set_timer(withheld)
+        for withheld in self._withheld_in(due) if due else ():
+            self._release(withheld, now)
 
     def take(self, message: Delivery, contents: Contents, now: float) -> None:
         """Call `advance` first. A topic over the limit on names is not passed on."""
         if len(message.topic) > self._settings.limits.name_length:
             return
         topic = self._topics.get(message.topic) or self._new_topic(message.topic, contents)
-        size = _size(message)
-        self.total.messages_in += 1
-        self.total.bytes_in += size
-        if topic:
-            topic.flow.messages_in += 1
-            topic.flow.bytes_in += size
+        for flow in self.total, topic.flow:
+            flow.messages_in += 1
+            flow.bytes_in += len(message.topic) + len(message.payload or b"")
+        if contents.revision:  # its series have new names, so no message would replace these
+            self._interrupt(self._series_of(topic.name), now)
+        if contents.carried:
             self.unsaved.add(topic.name)
-            if contents.revision:  # its series have new names, so no message would replace these
-                self._interrupt(self._names_of(topic.name), now)
-            if not (obstacle := self._obstacle(contents)):
-                self._judge(topic, message, contents, now)
-                return
-            self._note_forced(topic, obstacle)
-            self._interrupt(self._affected(message.topic, contents), now)
+        if not (obstacle := self._obstacle(topic, contents)):
+            self._judge(topic, message, contents, now)
+            return
+        topic.note_forced(obstacle)
+        # The receiver may take this message for the latest of the topic's fields. Where several
+        # senders share the topic, those are only the ones that it names.
+        named = [series for series, _, _ in contents.carried if series in self._accounts]
+        self._interrupt(named + self._under(source_name(topic.name), "/."), now)
         for device in contents.gone:  # its last readings must not arrive after its will
-            self._interrupt(self._names_under(device), now)
+            self._interrupt(self._under(device, "/"), now)
         self._send(message)
 
     def interrupt(self, now: float) -> None:
@@ -140,19 +155,18 @@ class Relay:
         if not (topic := self._topics.get(unquote(topic_of(series)))):
             return None
         account = self._accounts.get(series)
-        errors = account.gate.errors._asdict() if account else {}
+        errors = Errors(*rule.errors(account.account))._asdict() if account else {}
         return Relayed(**msgspec.structs.asdict(topic.flow), reason=topic.reason, errors=errors)
 
     def worst(self) -> dict[str, float]:
         """Each promise's worst error so far, over all fields."""
-        errors = [account.gate.errors for account in self._accounts.values()]
-        columns = zip(Errors(0.0, 0.0, 0.0, 0.0), *errors, strict=True)
+        errors = [rule.errors(each.account) for each in self._accounts.values()]
+        columns = zip((0.0, 0.0, 0.0, 0.0), *errors, strict=True)
         return dict(zip(Errors._fields, map(max, columns), strict=True))
 
     def unthinned(self) -> dict[str, str]:
         """The topics that cannot be thinned, and why."""
-        reasons = {name: topic.reason for name, topic in self._topics.items()}
-        return self._unread | {name: reason for name, reason in reasons.items() if reason}
+        return {name: topic.reason for name, topic in self._topics.items() if topic.reason}
 
     def forget(self, series: str) -> None:
         """Drop a series that was reset, unless it still has a message to send."""
@@ -160,17 +174,16 @@ class Relay:
             del self._accounts[series], self._names[bisect_left(self._names, series)]
         if (name := unquote(topic_of(series))) in self._topics:
             self.unsaved.add(name)
-            if not self._names_of(name):
+            if not self._series_of(name):
                 del self._topics[name]
 
     def export_topic(self, name: str) -> bytes:
         """Empty if the topic has been forgotten."""
         if not (topic := self._topics.get(name)):
             return b""
-        accounts = {series: self._accounts[series] for series in self._names_of(name)}
-        withheld = {id(each.withheld): each.withheld for each in accounts.values() if each.withheld}
-        saved = {series: account.saved() for series, account in accounts.items()}
-        return encode(_SavedTopic(topic, saved, list(withheld.values())))
+        names = self._series_of(name)
+        accounts = {series: self._accounts[series].saved() for series in names}
+        return encode(_SavedTopic(topic, accounts, self._withheld_in(names)))
 
     def import_topic(self, data: bytes) -> None:
         saved = decode(data, _SavedTopic)
@@ -182,10 +195,10 @@ class Relay:
             for series in withheld.series:
                 self._accounts[series].withheld = withheld
 
-    def _obstacle(self, contents: Contents) -> str | None:
+    def _obstacle(self, topic: _Topic, contents: Contents) -> str | None:
         """Why a message cannot be judged. If it can, each of its series now has an account."""
         if not contents.carried:
-            return _NO_READINGS
+            return "it holds no readings"
         if contents.batched:
             return "its messages are batches, SenML or Sparkplug"
         if contents.partly_read:
@@ -194,7 +207,8 @@ class Relay:
             return "its fields' roles are still being learnt"
         for series, _, _ in contents.carried:
             if series not in self._accounts:
-                if len(self._accounts) >= self._settings.limits.series:
+                is_full = len(self._accounts) >= self._settings.limits.series
+                if is_full or topic.name not in self._topics:
                     return "there are limits.series fields already"
                 self._open_account(series, SavedAccount())
         return None
@@ -212,28 +226,21 @@ class Relay:
                 and (before.series == names or set(before.series).issubset(names))
             ):
                 self._release(before, now)
-        withheld = Withheld(message, names, math.inf)
+        rest = contents.rest
+        changed = (rest or topic.states) and topic.state_changed(source_of(names[0]), rest)
+        if changed:  # the sender's messages with other fields must not bring the old state back
+            others = set(self._under(source_of(names[0]), "/.")).difference(names)
+            for before in self._withheld_in(others):
+                self._release(before, now)
+        withheld = Withheld(self.total.messages_in, message, names)
         for account, value, stamp in readings:
             account.withheld = withheld
             if (due := now + account.read(value, stamp, now) - _EARLY) < withheld.release_at:
                 withheld.release_at = due
-        rest = contents.rest
-        changed = (rest or topic.states) and self._state_changed(topic, names[0], rest)
         if changed or withheld.release_at <= now:
             self._release(withheld, now)
         elif withheld.release_at < accounts[names[0]].wake_at:
             self._set_timer(withheld)
-
-    def _state_changed(self, topic: _Topic, series: str, rest: _Rest) -> bool:
-        """Whether the fields other than readings have changed since the sender's last message."""
-        sender = source_of(series)
-        states: dict[str, int] = {}
-        for key, value in rest:
-            states[key] = crc32(ascii(value).encode(), states.get(key, 0))
-        before, topic.states[sender] = topic.states.get(sender, {}), states
-        if changes := states.items() ^ before.items():
-            self._note_forced(topic, f"its field {min(changes)[0][:60]!r} keeps changing")
-        return bool(changes)
 
     def _set_timer(self, withheld: Withheld) -> None:
         """A field has one timer. If that fires too early for a later message, it is set again."""
@@ -243,66 +250,48 @@ class Relay:
     def _release(self, withheld: Withheld, now: float) -> None:
         for series in withheld.series:
             self._accounts[series].sent(now)
+        self.unsaved.add(withheld.message.topic)
         self._send(withheld.message)
 
     def _send(self, message: Delivery) -> None:
         self.going.append(message)
-        topic, size = self._topics.get(message.topic), _size(message)
-        self.total.messages_out += 1
-        self.total.bytes_out += size
-        if topic:
-            topic.flow.messages_out += 1
-            topic.flow.bytes_out += size
-            self.unsaved.add(topic.name)
+        topic = self._topics.get(message.topic)
+        for flow in self.total, topic.flow if topic else Flow():
+            flow.messages_out += 1
+            flow.bytes_out += len(message.topic) + len(message.payload or b"")
 
     def _interrupt(self, names: list[str], now: float) -> None:
+        for withheld in self._withheld_in(names):
+            self._release(withheld, now)
         for series in names:
-            account = self._accounts[series]
-            if account.withheld:
-                self._release(account.withheld, now)
-            account.interrupt()
+            self._accounts[series].interrupt()
             self.unsaved.add(unquote(topic_of(series)))
 
-    def _affected(self, topic: str, contents: Contents) -> list[str]:
-        """The series whose held value an unjudged message may replace at the receiver.
+    def _withheld_in(self, names: Iterable[str]) -> list[Withheld]:
+        """The messages that these series wait in, in order of arrival."""
+        found = (self._accounts[series].withheld for series in names)
+        by_number = {each.number: each for each in found if each}
+        return [by_number[number] for number in sorted(by_number)]
 
-        Where several senders share the topic, those are only the series that it names.
-        """
-        source = source_name(topic)
-        own = [source, *self._names_from(f"{source}/."), *(name for name, _, _ in contents.carried)]
-        return [series for series in dict.fromkeys(own) if series in self._accounts]
-
-    def _new_topic(self, name: str, contents: Contents) -> _Topic | None:
-        if contents.carried and len(self._topics) < self._settings.limits.series:
-            self._unread.pop(name, None)
-            return self._topics.setdefault(name, _Topic(name))
-        if len(self._unread) < _MOST_UNREAD:
-            self._unread[name] = (
-                "there are limits.series topics" if contents.carried else _NO_READINGS
-            )
-        return None
+    def _new_topic(self, name: str, contents: Contents) -> _Topic:
+        """Past the limits, a topic is not remembered."""
+        self._unread += not contents.carried
+        has_room = len(self._topics) < self._settings.limits.series + _MOST_UNREAD
+        if has_room and (contents.carried or self._unread <= _MOST_UNREAD):
+            self._topics[name] = _Topic(name)
+        return self._topics.get(name) or _Topic(name)
 
     def _open_account(self, series: str, saved: SavedAccount) -> None:
         self._accounts[series] = FieldAccount(series, self._settings.for_series(series), saved)
         insort(self._names, series)
 
-    def _note_forced(self, topic: _Topic, cause: str) -> None:
-        if cause in topic.forced or len(topic.forced) < _ENOUGH_TO_TELL:
-            topic.forced[cause] = topic.forced.get(cause, 0) + 1
+    def _series_of(self, topic: str) -> list[str]:
+        return self._under(source_name(topic), "/.", "/@")
 
-    def _names_from(self, start: str) -> list[str]:
-        after = start[:-1] + chr(ord(start[-1]) + 1)
-        return self._names[bisect_left(self._names, start) : bisect_left(self._names, after)]
-
-    def _names_under(self, source: str) -> list[str]:
-        """The series of a device's topic, and of every topic below it."""
-        return [source] * (source in self._accounts) + self._names_from(f"{source}/")
-
-    def _names_of(self, topic: str) -> list[str]:
-        source = source_name(topic)
-        fields = self._names_from(f"{source}/.") + self._names_from(f"{source}/@")
-        return [source] * (source in self._accounts) + fields
-
-
-def _size(message: Delivery) -> int:
-    return len(message.topic) + len(message.payload or b"")
+    def _under(self, source: str, *marks: str) -> list[str]:
+        """The series of this name, and those whose names go on from it with one of the marks."""
+        found = [source] * (source in self._accounts)
+        for mark in marks:
+            first, stop = (bisect_left(self._names, source + mark + end) for end in ("", _LAST))
+            found += self._names[first:stop]
+        return found

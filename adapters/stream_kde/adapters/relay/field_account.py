@@ -1,6 +1,9 @@
 """One field as the relay sees it: its promises, its clock, and the message that it waits in."""
 
 import math
+from array import array
+from datetime import datetime, timedelta
+from typing import Any
 
 import msgspec
 
@@ -8,42 +11,42 @@ from stream_kde.adapters.pipeline.value_screen import Screen
 from stream_kde.adapters.readings import Delivery
 from stream_kde.adapters.settings import TopicSettings
 from stream_kde.clock.arrival import FUTURE, Arrival
-from stream_kde.relay import FieldGate, Promises
+from stream_kde.relay import rule
+from stream_kde.relay.promises import account_for
 
-_HEARTBEAT = 3_600.0
+_HOUR = 3_600.0
 # A clock that stays behind its newest stamp for this long has been set back for good.
-_LONGEST_LATE = 3_600.0
+_LONGEST_LATE = _HOUR
 
 
-def promises_of(settings: TopicSettings) -> Promises:
-    """What the relay promises for a series with these settings."""
-    given = {
+def promises_of(settings: TopicSettings) -> dict[str, Any]:
+    """What the relay promises for a series with these settings, as keywords for `account_for`."""
+    given: dict[str, Any] = {
         "period": settings.period,
         "distribution": settings.error,
         "total": settings.total_error,
         "peaks": settings.peak_error,
         "lag": settings.lag_error,
         "tolerance": settings.tolerance,
-        "heartbeat": settings.heartbeat or _HEARTBEAT,
+        "heartbeat": settings.heartbeat or _HOUR,
     }
-    spec = None
     if settings.spec and not settings.counter:  # a counter's limits are those of its rate
         low, high = sorted(settings.spec)  # on a circle they may be either way round
-        spec = low, max(high, math.nextafter(low, math.inf))
-    return Promises(spec=spec, **{key: x for key, x in given.items() if x is not None})
+        given["spec"] = low, max(high, math.nextafter(low, math.inf))
+    return {key: x for key, x in given.items() if x is not None}
 
 
 class Withheld(msgspec.Struct, array_like=True, gc=False):
     """A message that has not been sent, and holds the latest reading of each of its series."""
 
+    number: int  # in order of arrival
     message: Delivery
     series: list[str]
-    release_at: float
-    """When it must go, on the clock of arrivals."""
+    release_at: float = math.inf  # on the clock of arrivals
 
 
 class SavedAccount(msgspec.Struct, array_like=True):
-    gate: bytes = b""
+    account: bytes = b""
     ranges: list[list[float]] = []
     arrival: Arrival = msgspec.field(default_factory=Arrival)
     newest: float = -math.inf
@@ -54,53 +57,65 @@ class SavedAccount(msgspec.Struct, array_like=True):
 class FieldAccount:
     """Times are on the field's own clock, unless they are called `now`."""
 
-    __slots__ = (
-        *("_arrival", "_future", "_late_since", "_screen", "_settings", "_timed"),
-        *("due", "gate", "newest", "wake_at", "withheld"),
-    )
-
     def __init__(self, series: str, settings: TopicSettings, saved: SavedAccount) -> None:
-        self.gate = FieldGate(promises_of(settings), settings.zone, saved.gate)
+        self.account, earlier = account_for(**promises_of(settings)), array("d", saved.account)
+        # A saved account carries on under new promises, unless the period is new too.
+        if earlier and earlier[rule.PERIOD] == self.account[rule.PERIOD]:
+            self.account[rule.X : len(earlier)] = earlier[rule.X :]
         self.newest, self.due = saved.newest, saved.due
         self.withheld: Withheld | None = None
         self.wake_at = math.inf
         """The earliest timer that is set for this field."""
         self._settings, self._screen = settings, Screen(series, settings, saved.ranges)
-        self._arrival, self._timed = saved.arrival, saved.timed
+        self._arrival, self._timed, self._late_since = saved.arrival, saved.timed, math.inf
         self._future = math.inf if settings.clock == "device" else FUTURE
-        self._late_since: float | None = None
+        # Daylight saving moves the ends of a day, but not those of an hour.
+        self._zone = settings.zone if self.account[rule.PERIOD] > _HOUR else None
 
     def stamp(self, value: float, time: float | None, now: float) -> float:
         """The time of a reading: the device's own if it is credible, or else its arrival."""
-        arrival = self._arrival
-        if time is None or arrival.doubt(value, time, now, self._future):
-            return arrival.stamp_untimed(now)
-        arrival.note(value, time, now)
+        if time is None or self._arrival.doubt(value, time, now, self._future):
+            return self._arrival.stamp_untimed(now)
+        self._arrival.note(value, time, now)
         return time
 
     def read(self, value: float, stamp: float, now: float) -> float:
         """Take the reading that was just stamped. Returns for how long it may be withheld."""
+        if stamp < self.newest and now > self._late_since + _LONGEST_LATE:
+            self.account, self.newest = account_for(**promises_of(self._settings)), stamp
         if stamp >= self.newest:
-            self.newest, self._late_since = stamp, None
-        elif self._late_since is None:
-            self._late_since = now
-        elif now > self._late_since + _LONGEST_LATE:
-            self.gate = FieldGate(promises_of(self._settings), self._settings.zone)
-            self.newest, self._late_since = stamp, None
+            self.newest, self._late_since = stamp, math.inf
+        else:
+            self._late_since = min(self._late_since, now)
+        if self._zone and stamp >= self.account[rule.END]:
+            self._open_local_period(stamp)
         self._timed = self._arrival.timed
-        self.due = self.gate.read(math.nan if self._screen.reason(value) else value, stamp)
+        self.due = rule.read(self.account, math.nan if self._screen.reason(value) else value, stamp)
         return self.due - stamp
 
     def sent(self, now: float) -> None:
         """A receiver holds a reading from its own stamp if it has one, or else from now."""
-        self.gate.sent(self.newest if self._timed else self._arrival.stamp_at(now))
-        self.withheld = None
+        since, self.withheld = self.newest if self._timed else self._arrival.stamp_at(now), None
+        if self._zone and since >= self.account[rule.END]:
+            self._open_local_period(since)
+        rule.sent(self.account, since)
 
     def interrupt(self) -> None:
         """Start a gap, so that the next reading is sent."""
-        self.gate.read(math.nan, self.newest)
-        self.gate.sent(self.newest)
+        rule.read(self.account, math.nan, self.newest)
+        rule.sent(self.account, self.newest)
 
     def saved(self) -> SavedAccount:
+        used = self.account[: max(int(self.account[rule.CELLS_END]), rule.CELLS)].tobytes()
         state = self._screen.ranges, self._arrival, self.newest, self.due, self._timed
-        return SavedAccount(self.gate.to_bytes(), *state)
+        return SavedAccount(used, *state)
+
+    def _open_local_period(self, time: float) -> None:
+        """Periods follow the zone's wall clock, so that a day starts at midnight there."""
+        period, epoch = self.account[rule.PERIOD], datetime(1970, 1, 1, tzinfo=self._zone)
+        length = timedelta(seconds=period)
+        number = (datetime.fromtimestamp(time, self._zone) - epoch) // length
+        start, end = ((epoch + each * length).timestamp() for each in (number, number + 1))
+        if start > self.account[rule.END] + period / 2:
+            rule.next_period(self.account, start, period)
+        rule.next_period(self.account, end if end > time else end + period, end - start)

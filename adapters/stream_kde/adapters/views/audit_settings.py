@@ -6,8 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote
 
-from stream_kde.adapters.audit.bench import Lost
-from stream_kde.adapters.audit.findings import Finding, by_device
+from stream_kde.adapters.audit.findings import Finding, audits
 from stream_kde.adapters.audit.recommending import Decision
 from stream_kde.adapters.names import fields_of, topic_of
 from stream_kde.adapters.settings.control import TASMOTA_RANGE
@@ -39,12 +38,10 @@ _ADVICE = {
 def settings_for(system: str, findings: Mapping[str, Finding]) -> Iterator[str]:
     """Lines of settings, and comments that start with `#`."""
     yield f"# {_ADVICE[system]}"
-    devices = by_device(findings)
     if system == "relay":
-        topics = dict.fromkeys(_quoted(unquote(topic_of(name))) for name in devices)
+        topics = dict.fromkeys(_quoted(unquote(topic_of(name))) for name in findings)
         yield f"[broker]\ntopics = [{', '.join(topics)}]"
-    for name, own in devices.items():
-        decision = next(iter(own.values())).decision
+    for name, decision, own in audits(findings):
         way = "relay" if system == "relay" else _way_on_device(decision)
         if not (way and decision.saves(way)):
             yield "\n" + _comment(f"{name}: leave it as it is. {decision.why()}")
@@ -63,12 +60,15 @@ def settings_for(system: str, findings: Mapping[str, Finding]) -> Iterator[str]:
 
 
 def _way_on_device(decision: Decision) -> str | None:
-    """The best sound way, or else the one whose gravest fault is the mildest."""
+    """The best sound way, or else one that at least keeps the totals and the crossings."""
     if (best := decision.best(_ON_THE_DEVICE)) or decision.chosen:
         return best
-    ways = {name: decision.ways[name] for name in _ON_THE_DEVICE if decision.saves(name)}
-    usable = [name for name, way in ways.items() if not way.loses(Lost.TOTAL, Lost.CROSSING)]
-    return max(usable, key=lambda name: ways[name].faults[0].lost, default=None)
+    # A deadband goes first, since it may lose the distribution but an interval the peaks.
+    for name in filter(decision.saves, reversed(_ON_THE_DEVICE)):
+        way = decision.ways[name]
+        if way.keeps_totals and not any(each.crossings_missed for each in way.losses.values()):
+            return name
+    return None
 
 
 def _tasmota(decision: Decision, way: str) -> Iterator[str]:
@@ -126,11 +126,14 @@ def _zigbee2mqtt(series: str, seconds: float, tolerance: float | None, spacing: 
 
 def _relay(series: str, finding: Finding) -> Iterator[str]:
     """A table of the keys that differ from the relay's defaults, if any do."""
-    decision, column = finding.decision, finding.column
-    keys = {"period": decision.period, "heartbeat": decision.heartbeat, "error": column.error}
-    keys["tolerance"] = column.tolerance
+    decision = finding.decision
+    keys = {
+        "period": decision.period,
+        "heartbeat": decision.heartbeat,
+    }
+    keys |= {"error": finding.advice.error, "tolerance": finding.tolerance}
     lines = [f"{key} = {x:.10g}" for key, x in keys.items() if x != _RELAY_DEFAULTS.get(key)]
-    lines += [f"spec = {list(column.spec)}"] if column.spec else []
+    lines += [f"spec = {list(finding.spec)}"] if finding.spec else []
     if lines:
         yield f"[topic.{_quoted(series if topic_of(series) != series else unquote(series))}]"
         yield from lines

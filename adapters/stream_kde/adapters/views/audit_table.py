@@ -1,13 +1,15 @@
 """The audit in the terminal: for each device the three ways, what each loses, and which to use."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from rich.console import Console
 
-from stream_kde.adapters.audit.findings import Finding, by_device
-from stream_kde.adapters.audit.recommending import WAYS, Decision, Prices
-from stream_kde.adapters.audit.totals import total
+from stream_kde.adapters.audit.findings import Finding, audits
+from stream_kde.adapters.audit.outcomes import Outcome, outcome
+from stream_kde.adapters.audit.question import Question
+from stream_kde.adapters.audit.recommending import WAYS, Decision
+from stream_kde.adapters.audit.totals import Device
 from stream_kde.adapters.names import MAIN_FIELD, fields_of
 from stream_kde.adapters.views.sentences import readable, total_sentence
 from stream_kde.adapters.views.terminal import say
@@ -15,86 +17,73 @@ from stream_kde.plans.advice import LEAST_SAVING
 from stream_kde.wording import counted, duration, rounded
 
 _WIDTHS = {
-    "messages": 12,
-    "saving": 8,
-    "total": 7,
-    "peak": 6,
-    "held": 8,
-    "missed": 10,
-    "a month": 11,
+    "messages": 11,
+    "saving": 7,
+    "total": 6,
+    "peak": 5,
+    "held": 7,
+    "missed": 9,
+    "a month": 10,
 }
-_WAY_WIDTH = 16
-_KEY = (
-    "total, peak: the error in the worst period's total, and in its peak as a share of its range.",
-    "held: the periods in which the share of time below any level stayed within {points} points.",
-    "Any way can miss a brief event. With --spec, `missed` counts such crossings of your limits.",
-)
-_UNTRIED = (
-    "Saved state has no readings, so only the interval is given. `stream-kde record` gets some."
-)
+_KEY = """\
+total, peak: the error in the worst period's total, and in its peak as a share of its range.
+held: the periods in which the share of time below any level stayed within {points} points.
+Any way can miss a brief event. With --spec, `missed` counts such crossings of your limits.
+The relay also sends each change in a text field, which only `stream-kde relay FILE` counts."""
+_UNTRIED = "Without readings, only the interval is given. `stream-kde record` saves some."
 
 
-def show_audit(findings: Mapping[str, Finding], prices: Prices) -> None:
-    console, devices = Console(), by_device(findings)
-    decisions = [next(iter(own.values())).decision for own in devices.values()]
-    tried = [way for each in decisions for way in each.ways.values() if way.losses]
-    shown = {"messages", "saving", *(("total", "peak", "held") if tried else ())}
-    shown |= {"missed"} if any(way.summed("crossings") for way in tried) else set()
-    shown |= {"a month"} if any(prices) else set()
+def show_audit(findings: Mapping[str, Finding], question: Question) -> None:
+    console, devices = Console(), audits(findings)
+    decisions = [decision for _, decision, _ in devices]
+    overall = {way: outcome(decisions, way, question) for way in ("now", *WAYS, "best")}
+    shown = [key for key in _WIDTHS if key in _cells(overall["deadband"])]
 
     def row(label: str, cells: Mapping[str, str], style: str = "") -> None:
-        line = (f" {cells.get(key, ''):>{_WIDTHS[key] - 1}}" for key in _WIDTHS if key in shown)
-        say(f"{label:{_WAY_WIDTH}}{''.join(line)}".rstrip(), console, style)
+        line = "".join(f" {cells.get(key, ''):>{_WIDTHS[key]}}" for key in shown)
+        say(f"{label:16}{line}".rstrip(), console, style)
 
     row("", {key: key for key in shown}, "bold")
-    for (name, own), decision in zip(devices.items(), decisions, strict=True):
+    for name, decision, own in devices:
         period = f" (periods of {duration(decision.period)})" if decision.period else ""
         say(readable(name) + period, console, "bold")
-        for way in None, *decision.ways:
-            mark = "*" if way and way == decision.best() else " "
-            cells = _counts([decision], [way], prices) | _lost(decision, way)
-            row(f"{mark} {_label(decision, way)}", cells)
+        row("  now", _cells(outcome([decision], "now", question)) | {"saving": ""})
+        for way in decision.ways:
+            every = way == "interval" and decision.interval and duration(decision.interval)
+            label = f"{'*' if way == decision.best() else ' '} {f'every {every}' if every else way}"
+            row(label, _cells(outcome([decision], way, question)))
         say(f"  {readable(decision.why())}", console)
         for remark in _remarks(decision, own):
             say(f"  {readable(remark)}", console, "dim")
-    best = [each.best() for each in decisions]
+    now, best = overall["now"], overall["best"]
     if decisions[1:]:
         say("all devices", console, "bold")
-        for way in None, *(way for way in WAYS if any(way in each.ways for each in decisions)):
-            row(f"  {way or 'now'}", _counts(decisions, [way] * len(decisions), prices))
-        row("* as marked", _counts(decisions, best, prices))
+        row("  now", _cells(now) | {"saving": ""})
+        for way in (way for way in WAYS if any(way in each.ways for each in decisions)):
+            row(f"  {way}", _cells(overall[way]))
+        row("* as marked", _cells(best))
+    summary = total_sentence(
+        Device("", None, None, now.messages, best.messages, now.size, best.size)
+    )
+    if now.bill is not None and best.bill is not None:
+        summary += f" The monthly bill of {_money(now.bill)} would be {_money(best.bill)}."
     console.print()
-    say(_summary(decisions, best, prices), console, "bold")
+    say(summary, console, "bold")
     points = rounded(100 * max(each.advice.error for each in findings.values()))
-    for sentence in _KEY if tried else (_UNTRIED,) * any(each.ways for each in decisions):
-        say(sentence.format(points=points), console, "dim")
+    key = _KEY if "held" in shown else _UNTRIED * any(each.ways for each in decisions)
+    for sentence in key.format(points=points).splitlines():
+        say(sentence, console, "dim")
 
 
-def _label(decision: Decision, way: str | None) -> str:
-    if way == "interval" and decision.interval:
-        return f"every {duration(decision.interval)}"
-    return way or "now"
-
-
-def _counts(
-    decisions: Sequence[Decision], ways: Sequence[str | None], prices: Prices
-) -> dict[str, str]:
-    now, kept = sum(each.now for each in decisions), sum(map(Decision.kept, decisions, ways))
-    bill = sum(each.bill(way, prices) for each, way in zip(decisions, ways, strict=True))
-    saving = f"{rounded(now / kept)}×" if now >= LEAST_SAVING * kept > 0 else "-" * any(ways)
-    return {"messages": f"{kept:,}", "saving": saving, "a month": _money(bill)}
-
-
-def _lost(decision: Decision, name: str | None) -> dict[str, str]:
-    if not (name and (way := decision.ways[name]).losses):
-        return {}
-    crossings = way.summed("crossings")
-    return {
-        "total": f"{way.worst('total_error'):.1%}",
-        "peak": f"{way.worst('peak_error'):.0%}",
-        "held": "{}/{}".format(*way.held),
-        "missed": f"{way.summed('crossings_missed')}/{crossings}" * bool(crossings),
-    }
+def _cells(of: Outcome) -> dict[str, str]:
+    saving = f"{rounded(of.saving)}×" if of.saving >= LEAST_SAVING else "-"
+    cells = {"messages": f"{of.messages:,}", "saving": saving}
+    if of.periods is not None:
+        cells |= {"total": f"{of.total_error:.1%}", "peak": f"{of.peak_error:.0%}"}
+        cells["held"] = f"{of.periods_held}/{of.periods}"
+    if of.crossings:
+        cells["missed"] = f"{of.crossings_missed}/{of.crossings}"
+    return cells if of.bill is None else cells | {"a month": _money(of.bill)}
 
 
 def _remarks(decision: Decision, findings: Mapping[str, Finding]) -> Iterator[str]:
@@ -113,30 +102,11 @@ def _remarks(decision: Decision, findings: Mapping[str, Finding]) -> Iterator[st
         yield f"Deadband: {', '.join(bands)}; heartbeat {duration(decision.heartbeat)}."
     kinds = defaultdict(list)
     for name, each in fields.items():
-        kinds[each.advice.kind if each.advice.readings else "no readings"].append(name)
-    for kind, names in kinds.items():
-        if kind != "varying":
-            yield f"{kind.capitalize()}: {', '.join(names)}."
-
-
-def _summary(decisions: Sequence[Decision], ways: Sequence[str | None], prices: Prices) -> str:
-    pairs = list(zip(decisions, ways, strict=True))
-    sentence = total_sentence(
-        total(
-            each.device._replace(
-                messages=each.now,
-                kept=each.kept(way),
-                size=each.size(None),
-                kept_size=each.size(way),
-            )
-            for each, way in pairs
-        )
-    )
-    if not any(prices):
-        return sentence
-    before = sum(each.bill(None, prices) for each in decisions)
-    after = sum(each.bill(way, prices) for each, way in pairs)
-    return f"{sentence} The monthly bill of {_money(before)} would be {_money(after)}."
+        # A series exists only once it has had a value, so here every value was skipped.
+        dead = not each.advice.readings and "dead, with only fault codes or other skipped values"
+        kinds[dead or each.advice.kind].append(name)
+    kinds.pop("varying", None)
+    yield from (f"{kind.capitalize()}: {', '.join(names)}." for kind, names in kinds.items())
 
 
 def _money(amount: float) -> str:
