@@ -2,6 +2,7 @@
 
 import struct
 import threading
+from collections.abc import Callable
 from copy import copy
 from itertools import repeat
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
@@ -43,6 +44,8 @@ class Intake(Generic[State]):
 
     _STATE: type[State]
     _MIGRATE: ClassVar[state.Migration]
+    _tap: Callable[[Held], object] | None = None
+    """For the adapters: it is called with the readings as they are handed on to be summed."""
 
     def __init__(self, whole: State) -> None:
         self._state, self._lock = whole, threading.RLock()
@@ -176,6 +179,8 @@ class Intake(Generic[State]):
         for held in timeline.batches(self._prepare(values), times, nan_is_gap):
             whole, shared = state.duplicate(whole) if shared else whole, False
             whole.absorb(held)
+            if self._tap:
+                self._tap(held)
         whole.timeline, self._state = timeline, whole
         del self._rows[:buffered]
 

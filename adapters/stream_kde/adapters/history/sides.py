@@ -78,7 +78,7 @@ def from_recording(recording: Recording, sides: Sequence[Side]) -> list[Records]
                 for side, _ in wanted
                 if side in ranged
             }
-            for held in tracks[name].held(estimator) if excerpts else ():
+            for held in tracks[name].signal() if excerpts else ():
                 for excerpt in excerpts.values():
                     excerpt.add(held)
             for side, records in wanted:

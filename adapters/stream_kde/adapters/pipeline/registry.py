@@ -88,6 +88,8 @@ class Registry:
         """Evicted series that take no input, while a journal older than their state is replayed."""
         self.observers: list[Observer] = []
         """Add to these before the first reading."""
+        self.on_estimator: list[Callable[[str, StreamKDE], None]] = []
+        """Called with a series' name and its estimator, before that takes any reading."""
         self.traffic: dict[str, Traffic] = {}
         """By topic."""
         self.on_event: list[Callable[[Event], None]] = []
@@ -360,9 +362,12 @@ class Registry:
         )
         read = self.disk.sums if self.disk else None
         shelf = Shelf(partial(read, name), partial(self.whole.add, name)) if read and data else None
-        return Series(
+        series = Series(
             name, settings, self.count, data, self.observers, device, watching, shelf, first
         )
+        for hook in self.on_estimator:
+            hook(name, series.estimator)
+        return series
 
     def _silences_from(self, state: SilenceState) -> Silences:
         return Silences(self._names_under, self.tell, state, telling=self.settings.events.enabled)

@@ -58,13 +58,12 @@ def _exercise_relay() -> None:
 
 def _exercise_audit() -> None:
     from stream_kde import StreamKDE
-    from stream_kde.plans import recorded, ways
+    from stream_kde.plans import recorded, thinning, ways
 
-    times, columns = np.arange(64.0), [ways.Column(0.05)]
-    record = recorded.held_in([(times[:, None], times)], StreamKDE().settings)
-    (table,) = recorded.tables([record], 32.0, 64.0)
-    for way in ways.by_deadband, ways.by_relay:
-        ways.try_way([table], columns, partial(way, columns=columns, heartbeat=8.0))
+    times = np.arange(64.0)
+    (table,) = recorded.tables([thinning.held_in(times, times, StreamKDE().settings)], 32.0, 64.0)
+    ways.by_deadband(table, np.ones(1), np.ones(1), heartbeat=8.0)
+    ways.try_way([table], [ways.Column(1.0)], partial(ways.by_relay, promises=[{}]))
 
 
 def _exercise_changes() -> None:
