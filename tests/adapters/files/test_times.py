@@ -72,7 +72,7 @@ def test_day_and_month_are_asked_for_only_when_they_matter(read, small_blocks):
         assert unbroken["log/.x"][1] == [t.timestamp() for t in early]
     early[12:] = [moment + timedelta(hours=12) for moment in early[12:]]
     text = "time,x\n" + rows("{t:%d/%m/%Y %H:%M},{v}", early)
-    with pytest.raises(FileError, match=r"02/01/2024 and 03/01/2024 .* --date-order dmy"):
+    with pytest.raises(FileError, match=r"02/01/2024 22:00 .* --date-order dmy"):
         read(text)
     assert read(text, date_order="dmy")["log/.x"][1] == [t.timestamp() for t in early]
     assert read(text + "13/01/2024 00:00,1\n")["log/.x"][1][:40] == [t.timestamp() for t in early]

@@ -78,7 +78,7 @@ def recordings_in(
 
     If they are for `estimating`, other processes read them while this one loads the estimator.
     """
-    from stream_kde.adapters.files.folders import Folders
+    from stream_kde.adapters.files.folders import read_files
     from stream_kde.adapters.files.sequences import files_in
     from stream_kde.adapters.files.spool import Spool
 
@@ -88,13 +88,13 @@ def recordings_in(
     files, meanwhile = list(dict.fromkeys(files_in(paths))), _load if estimating else None
     with Spool() as spool:
         with progress_shown():
-            recordings, left_out = Folders(settings, spool, interleaved=interleaved).read(
-                files, meanwhile
+            recordings, left_out = read_files(
+                files, settings, spool, interleaved=interleaved, meanwhile=meanwhile
             )
-        faults = [f"{click.format_filename(path)!r}: {why}" for path, why in left_out]
+        faults = [f"{click.format_filename(path)!r}: {why}" for path, why in left_out.items()]
         if not recordings:
             why = "\n".join(["no readings were found", *faults])
-            raise UserError(left_out[0].why if len(files) == 1 else why)
+            raise UserError(left_out[files[0]] if len(files) == 1 else why)
         tell(_account(recordings, len(files)))
         yield recordings
     for fault in faults:

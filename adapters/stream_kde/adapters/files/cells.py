@@ -86,12 +86,8 @@ def usual_kind(cells: Iterable[str]) -> Kind:
 def as_numpy(cells: Cells) -> npt.NDArray[Any]:
     """A read-only view of numbers or truth values that have no nulls."""
     if pa.types.is_boolean(cells.type):
-        return as_numpy(cells.cast(pa.uint8())).view(np.bool_)
-    kind = "f" if pa.types.is_floating(cells.type) else str(cells.type)[0]
-    dtype = np.dtype(f"{kind}{cells.type.byte_width}")
-    if not len(cells):
-        return np.empty(0, dtype)
-    return np.frombuffer(cells.buffers()[1], dtype, len(cells), cells.offset * dtype.itemsize)
+        return np.from_dlpack(cells.cast(pa.uint8())).view(np.bool_)
+    return np.from_dlpack(cells)
 
 
 def as_floats(cells: Cells, null: float) -> Floats:

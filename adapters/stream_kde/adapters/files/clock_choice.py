@@ -3,19 +3,17 @@
 import math
 import re
 import time
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
 from stream_kde.adapters.decoding.times import DAY, ORDERS, midnight, ticks_per_second
-from stream_kde.adapters.files import dates
 from stream_kde.adapters.files.account import FileError, ReadSummary, listed
-from stream_kde.adapters.files.cells import Cells, Kind
+from stream_kde.adapters.files.cells import Kind
 from stream_kde.adapters.files.clock import UNITS, Clock
 from stream_kde.adapters.files.clock_columns import find_parts
+from stream_kde.adapters.files.date_order import find_order
 from stream_kde.adapters.files.respelling import NO_HOUR, NO_YEAR, SHORT_DATE, find_rules, zone_in
 from stream_kde.adapters.files.sample import Sample
 from stream_kde.adapters.files.sheets import Sheet, TextSheet
@@ -52,7 +50,7 @@ def clock_for(
         how = f", in {UNITS[unit].name}; --time-unit names another unit"
     elif not file.time_format and not sample.stored(first):
         texts = clock.text(sample.block)[:20_000].drop_null().to_pylist()
-        saved = sheet.sources[0].saved if isinstance(sheet, TextSheet) else time.time()
+        saved = sheet.source.saved if isinstance(sheet, TextSheet) else time.time()
         rules, assumed = find_rules([*filter(None, map(str.strip, texts))], saved, topic.zone)
         if re.fullmatch(SHORT_DATE, sample.cells[first][0]):
             rules = ((SHORT_DATE, r"\1/\2/\3"), *rules)
@@ -61,7 +59,9 @@ def clock_for(
         order = file.date_order or ("ymd" if re.fullmatch("yy|yr|year", first, re.I) else None)
         why = ""
         if order is None and clock.dated:
-            order, why = dates.find_order(_all_texts(clock, sheet, sample), heading, day_of(sheet))
+            pieces, wanted = sheet.pieces(clock.written), clock.written
+            blocks = chain([sample.block], (sheet.parse(p, wanted, ReadSummary()) for p in pieces))
+            order, why = find_order(map(clock.text, blocks), heading, day_of(sheet))
         clock = _with_cycle(replace(clock, order=order), sample)
         how = f", {ORDERS[order]}{why}" if order else ""
         how += ", times of day that may pass midnight" if clock.cycle == DAY else ""
@@ -81,19 +81,9 @@ def clock_for(
 
 def day_of(sheet: Sheet) -> float | None:
     """The date in the name of a sheet's file, as its midnight in UTC."""
-    date = _DATE_IN_NAME.search(sheet.sources[0].name if isinstance(sheet, TextSheet) else "")
+    date = _DATE_IN_NAME.search(sheet.source.name if isinstance(sheet, TextSheet) else "")
     day = midnight("-".join(date.groups()), None) if date else math.nan
     return day if math.isfinite(day) else None
-
-
-def _all_texts(clock: Clock, sheet: Sheet, sample: Sample) -> Iterator[Cells]:
-    """The times as written: in the sample, in the whole file, and in its logger's other files."""
-    yield clock.text(sample.block)
-    others = sheet.siblings() if isinstance(sheet, TextSheet) else ()
-    for each in chain([sheet], others):
-        with suppress(FileError):  # Another file may have another layout.
-            for piece in each.pieces(clock.written):
-                yield clock.text(each.parse(piece, clock.written, ReadSummary()))
 
 
 def _with_cycle(clock: Clock, sample: Sample) -> Clock:

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from itertools import product
@@ -13,22 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_kde.adapters.decoding import times
-from stream_kde.adapters.decoding.times import ORDERS, midnight
-from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.cells import ELAPSED_DAYS, Cells, as_floats, for_each_text, joined
 from stream_kde.adapters.settings.files import DateOrder
 from stream_kde.arrays import Flags, Floats
 
 IsLocal = Flags | bool  # Whether each time was written without a zone.
 _TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_SHORT_BREAK_MINUTES = 360
 _PAST_THE_END = 1 << 30
-# As a header gives them, such as `MM/DD/YYYY` or the German `TT.MM.JJJJ`.
-_STATED: dict[DateOrder, str] = {
-    "dmy": r"\b(dd?|tt|jj)\Wmm?\W(yy|jj|aa)",
-    "mdy": r"\bmm?\Wdd?\W(yy|aa)",
-    "ymd": r"\byy\Wmm\Wdd",
-}
 
 
 def read_stored(cells: Cells) -> tuple[Floats, IsLocal]:
@@ -101,81 +91,6 @@ def from_local(seconds: Floats, zone: tzinfo) -> Floats:
             later = rows[turns[0] + 1 if len(turns) else 1 :]
             moved[later] = seconds[later] + second[later]
     return moved
-
-
-def find_order(
-    blocks: Iterator[Cells], heading: str, day: float | None
-) -> tuple[DateOrder | None, str]:
-    """The order of day and month, and why. Reads on until the dates settle it.
-
-    The dates outweigh the `heading`, which stays as it was when a spreadsheet rewrites them.
-    `day` is the date in the file's name.
-    """
-    stated = next((o for o, form in _STATED.items() if re.search(form, heading, re.I)), None)
-    dates: dict[str, None] = {}
-    orders = list(ORDERS)
-    minutes: dict[DateOrder, Floats] = dict.fromkeys(ORDERS, np.empty(0))
-    for cells in blocks:
-        # Most files start with the year, and need no further look.
-        if not dates and pc.all(pc.match_substring_regex(cells[:50], r"^\d{4}-")).as_py():
-            return None, ""
-        found = [date for date in _split(cells)[0].unique().to_pylist() if date]
-        dates |= dict.fromkeys(date for date in found if _needs_order(date))
-        if not dates:
-            return None, ""
-        orders = _possible_orders(dates)
-        # Unless the header says so, nobody writes the month first with dots.
-        if "dmy" in orders and stated is None and all("." in date for date in dates):
-            orders = ["dmy"]
-        if len(orders) == 1:
-            return orders[0], ""
-        for order in orders:
-            moments = read_moments(cells, order, dated=True)[0]
-            minutes[order] = np.union1d(minutes[order], moments[np.isfinite(moments)] // 60)
-    if len(dates) > 1 and (settled := _unbroken({order: minutes[order] for order in orders})):
-        return settled, " (read otherwise, the times would jump)"
-    if stated is not None and stated in orders:
-        return stated, ", as the header says"
-    if named := [order for order in orders if midnight(next(iter(dates)), order) == day]:
-        return named[0], ", as in the file's name"
-    if len(dates) == 1:
-        return orders[0], " (its only date could be read either way; --date-order settles it)"
-    first, second, *_ = dates
-    raise FileError(
-        f"dates such as {first} and {second} could be {' or '.join(ORDERS[o] for o in orders)}; "
-        f"say which with {' or '.join(f'--date-order {order}' for order in orders)}"
-    )
-
-
-def _unbroken(minutes: dict[DateOrder, Floats]) -> DateOrder | None:
-    """The one order of day and month in which the times have no long break, if there is one.
-
-    Rows that go from `01/02 23:50` to `02/02 00:00` would jump by a month if read month first.
-    """
-    steps = {order: np.diff(own) for order, own in minutes.items() if len(own) > 2}
-    jumps = sorted((own.max() / np.median(own), order) for order, own in steps.items())
-    if len(jumps) < len(minutes):
-        return None
-    (least, order), (next_least, _), *_ = jumps
-    unbroken = least < 10 or steps[order].max() < _SHORT_BREAK_MINUTES
-    return order if unbroken and next_least > 10 * least else None
-
-
-def _possible_orders(dates: Iterable[str]) -> list[DateOrder]:
-    """Those in which the most dates exist."""
-    days = {order: np.array([midnight(date, order) for date in dates]) for order in ORDERS}
-    read = {order: found[np.isfinite(found)] for order, found in days.items()}
-    most = max(map(len, read.values()))
-    spans = {order: np.ptp(found) for order, found in read.items() if len(found) == most}
-    # Reading the day as the year stretches a record 365-fold, which rules that order out. Reading
-    # it as the month stretches it 30-fold, which monthly readings would too.
-    return [order for order, span in spans.items() if span <= 100 * min(spans.values())]
-
-
-def _needs_order(date: str) -> bool:
-    return math.isnan(midnight(date, None)) and any(
-        math.isfinite(midnight(date, order)) for order in ORDERS
-    )
 
 
 def _split(cells: Cells) -> list[Cells]:

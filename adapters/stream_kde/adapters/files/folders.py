@@ -1,121 +1,115 @@
 """Files and folders, read into recordings on every core.
 
-The files of one logger, whose names differ only in a date, are read by the layout and roles of the
-largest. Small ones are read some at a time, as if they were one file. If rows are then lost or out
-of order, they are read one by one, and a file that still does not fit is detected afresh.
+The files of one logger, whose names differ only in a date, are read as if they were one file, so
+that their layout and roles are detected once. If that fails, as when the header changes or the
+times overlap, each half of them is tried by itself, down to single files. Whatever parts then
+follow one another in time are joined.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cache
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec import structs
 
 from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.cores import on_cores
-from stream_kde.adapters.files.sequences import Alike, alike, follow
+from stream_kde.adapters.files.sequences import MOST_OVERLAP, Alike, alike, follow
 from stream_kde.adapters.files.spool import Spool
 from stream_kde.adapters.files.spooled import Stored
 from stream_kde.adapters.settings import Settings
 
-if TYPE_CHECKING:
-    from stream_kde.adapters.files.recording import Recording
-
 _BYTES_WORTH_A_PROCESS = 200_000
-_FILES_AT_ONCE, _BYTES_AT_ONCE = 32, 4 << 20
+# A long sequence is read in a few runs, side by side. A month of days shows the order of the dates.
+_FEWEST_IN_A_RUN, _MOST_RUNS = 31, 4
 
 
-class LeftOut(NamedTuple):
-    path: str
-    why: str
+class Read(NamedTuple):
+    recordings: list[Stored]
+    left_out: dict[str, str]  # why, by path
 
 
-class Folders:
-    """Reads each file into a spool, and joins those that follow one another."""
+def read_files(
+    files: Sequence[str],
+    settings: Settings,
+    spool: Spool,
+    *,
+    interleaved: bool = False,
+    meanwhile: Callable[[], object] | None = None,
+) -> Read:
+    """With `meanwhile`, other processes may do the reading while this one calls it."""
+    if missing := [path for path in files if path != "-" and not Path(path).exists()]:
+        raise FileError(f"cannot read {missing[0]}: No such file or directory")
+    forks = "-" not in files and sum(Path(f).stat().st_size for f in files) > _BYTES_WORTH_A_PROCESS
 
-    def __init__(self, settings: Settings, spool: Spool, *, interleaved: bool = False) -> None:
-        self._settings, self._spool, self._interleaved = settings, spool, interleaved
-        self._model = cache(self._open_model)
+    def read_groups(is_one: dict[Alike, bool]) -> dict[Alike, Read]:
+        def read(task: tuple[Alike, Sequence[str]]) -> Read:
+            group, paths = task
+            name = settings.file.name or (group.name if is_one[group] else None)
+            return _read(paths, _with(settings, name=name), spool, interleaved)
 
-    def read(
-        self, files: Sequence[str], meanwhile: Callable[[], object] | None = None
-    ) -> tuple[list[Stored], list[LeftOut]]:
-        """With `meanwhile`, other processes may do the reading while this one calls it."""
-        if missing := [path for path in files if path != "-" and not Path(path).exists()]:
-            raise FileError(f"cannot read {missing[0]}: No such file or directory")
-        if "-" in files or sum(map(_size, files)) < _BYTES_WORTH_A_PROCESS:
-            meanwhile = None
-        # Series are named after their recording, so a group is read again if this guess was wrong.
-        guess = {group: group.dated and len(group.paths) > 1 for group in alike(files)}
-        found = self._read_groups(guess, meanwhile)
-        is_one = {group: _follow(group, _stored(own)) for group, own in found.items()}
-        found |= self._read_groups(
-            {g: one for g, one in is_one.items() if one != guess[g]}, meanwhile
-        )
-        recordings, left_out = [], []
-        for group, own in found.items():
-            recordings += _joined(_stored(own)) if is_one[group] else _stored(own)
-            left_out += [each for each in own if isinstance(each, LeftOut)]
-        return recordings, left_out
-
-    def _read_groups(
-        self, is_one: dict[Alike, bool], meanwhile: Callable[[], object] | None
-    ) -> dict[Alike, list[Stored | LeftOut]]:
-        def read(lot: tuple[Alike, Sequence[str]]) -> list[Stored | LeftOut]:
-            return self._read(lot[1], lot[0] if is_one[lot[0]] else None)
-
-        lots = []
+        tasks = []
         for group, one in is_one.items():
-            fitting = (
-                _BYTES_AT_ONCE // max(1, *map(_size, group.paths)) if one and group.dated else 1
-            )
-            count = max(min(fitting, _FILES_AT_ONCE), 1)
-            lots += [(group, group.paths[n : n + count]) for n in range(0, len(group.paths), count)]
-        results = on_cores(read, lots, meanwhile) if meanwhile else map(read, lots)
-        found: dict[Alike, list[Stored | LeftOut]] = {group: [] for group in is_one}
-        for (group, _), result in zip(lots, results, strict=True):
-            found[group] += result
-        return found
+            runs = min(max(len(group.paths) // _FEWEST_IN_A_RUN, 1), _MOST_RUNS)
+            size = math.ceil(len(group.paths) / runs) if one else 1
+            tasks += [(group, run) for run in _runs(group.paths, size)]
+        results = on_cores(read, tasks, meanwhile) if forks and meanwhile else map(read, tasks)
+        by_group = groupby(zip(tasks, results, strict=True), lambda done: done[0][0])
+        return {group: _together(result for _, result in own) for group, own in by_group}
 
-    def _read(self, paths: Sequence[str], group: Alike | None) -> list[Stored | LeftOut]:
-        """Files that are taken for parts of a `group` have its name."""
-        # Imported here, so that a process that only waits for others need not load Arrow.
-        from stream_kde.adapters.files.recording import open_recording
-
-        if group and group.dated and (model := self._model(group)):
-            with suppress(FileError):
-                stored = model.over(paths).stored(self._spool, paths, interleaved=self._interleaved)
-                lost_rows = 100 * stored.summary.bad_rows >= stored.summary.rows
-                if not (lost_rows or (paths[1:] and stored.steps_back)):
-                    return [stored]
-        if paths[1:]:
-            return [each for path in paths for each in self._read([path], group)]
-        try:
-            with open_recording(paths[0], self._named(group)) as recording:
-                stored = recording.stored(self._spool, paths, interleaved=self._interleaved)
-        except FileError as error:
-            return [LeftOut(paths[0], str(error))]
-        why = " ".join(["the file holds no readings.", *stored.summary.sentences()])
-        return [stored if stored.places else LeftOut(paths[0], why)]
-
-    def _open_model(self, group: Alike) -> "Recording | None":
-        from stream_kde.adapters.files.recording import open_recording
-
-        largest, settings = max(group.paths, key=_size), self._named(group)
-        with suppress(FileError), open_recording(largest, settings, siblings=group.paths) as model:
-            return model
-        return None
-
-    def _named(self, group: Alike | None) -> Settings:
-        file = self._settings.file
-        named = structs.replace(file, name=file.name or (group and group.name) or None)
-        return structs.replace(self._settings, file=named)
+    # Series are named after their recording, so a group is read again if this guess was wrong.
+    guess = {group: group.dated and len(group.paths) > 1 for group in alike(files)}
+    found = read_groups(guess)
+    is_one = {group: _follow(group, own.recordings) for group, own in found.items()}
+    found |= read_groups({group: one for group, one in is_one.items() if one != guess[group]})
+    return _together(
+        Read(_joined(parts) if is_one[group] else parts, left_out)
+        for group, (parts, left_out) in found.items()
+    )
 
 
-def _stored(results: Sequence[Stored | LeftOut]) -> list[Stored]:
-    return [each for each in results if isinstance(each, Stored)]
+def _read(paths: Sequence[str], settings: Settings, spool: Spool, interleaved: bool) -> Read:
+    # Imported here, so that a process that only waits for others need not load Arrow.
+    from stream_kde.adapters.files.recording import open_recording
+
+    size = (len(paths) + 1) // 2
+    try:
+        with open_recording(paths[0], settings, followed_by=paths[1:]) as recording:
+            table = recording.table
+            if paths[1:] and not (table and table.spans_files):
+                size = 1
+                raise FileError("only tables of text with full times can be read as one")
+            # A single day's date may not show the order of day and month, so the parts keep it.
+            settings = _with(settings, date_order=table.clock.order) if table else settings
+            stored = recording.stored(spool, paths, interleaved=interleaved)
+        if not stored.places:
+            raise FileError(" ".join(["the file holds no readings.", *stored.summary.sentences()]))
+        lost_rows = 100 * stored.summary.bad_rows > stored.summary.rows
+        overlap = stored.longest_back > MOST_OVERLAP * (stored.last - stored.first) / len(paths)
+        if len(paths) == 1 or not (lost_rows or overlap):
+            return Read([stored], {})
+    except FileError as error:
+        if len(paths) == 1:
+            return Read([], {paths[0]: str(error)})
+    return _together(_read(part, settings, spool, interleaved) for part in _runs(paths, size))
+
+
+def _runs(paths: Sequence[str], size: int) -> list[Sequence[str]]:
+    return [paths[start : start + size] for start in range(0, len(paths), size)]
+
+
+def _together(reads: Iterable[Read]) -> Read:
+    whole = Read([], {})
+    for recordings, left_out in reads:
+        whole.recordings.extend(recordings)
+        whole.left_out.update(left_out)
+    return whole
+
+
+def _with(settings: Settings, **file: str | None) -> Settings:
+    return structs.replace(settings, file=structs.replace(settings.file, **file))
 
 
 def _follow(group: Alike, parts: Sequence[Stored]) -> bool:
@@ -130,7 +124,3 @@ def _joined(parts: list[Stored]) -> list[Stored]:
     for later in parts[1:]:
         parts[0].extend(later)
     return parts[:1]
-
-
-def _size(path: str) -> int:
-    return Path(path).stat().st_size

@@ -24,7 +24,7 @@ from stream_kde.adapters.files.source import Source
 from stream_kde.adapters.files.spool import Spool
 from stream_kde.adapters.files.spooled import Stored
 from stream_kde.adapters.files.table import Row, Table
-from stream_kde.adapters.files.trends import joined_up, watched
+from stream_kde.adapters.files.trends import joined_up, note_if_compressed
 from stream_kde.adapters.pipeline.value_screen import named_codes, unusable
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings, SettingsError
@@ -78,24 +78,14 @@ class Recording:
             return stored.with_events(self.events())
         file, parts = self.settings.file, self._parts
         batches = (self._screened(batch) for part in parts for batch in part.batches())
-        stored = stored.with_batches(batches if file.join else watched(batches, self.summary))
+        stored = stored.with_batches(batches)
         merge = interleaved and (len(parts) > 1 or parts[0].labelled)
         stored = in_order(stored, file.sort, merge=merge)
-        return (
-            stored.with_batches(joined_up(map(spool.get, stored.places))) if file.join else stored
-        )
-
-    def over(self, paths: Sequence[str]) -> "Recording":
-        """Other files, read as one with all that was detected in this one, which is still unread.
-
-        Opening or reading them raises `FileError` unless they are text tables with its header.
-        """
-        if self.table is None:
-            raise FileError("the files cannot be read as one")
-        summary = ReadSummary()
-        summary.add(self.summary)
-        table = self.table.over(files := [*map(Path, paths)], summary)
-        return Recording([table], sum(f.stat().st_size for f in files), self.settings, summary)
+        if file.join:
+            return stored.with_batches(joined_up(map(spool.get, stored.places)))
+        if stored.places:
+            note_if_compressed(spool.get(stored.places[0]), self.summary)
+        return stored
 
     def _screened(self, batch: Batch) -> Batch:
         """With the fault codes that the settings name as gaps."""
@@ -108,21 +98,22 @@ class Recording:
 
 @contextmanager
 def open_recording(
-    path: FilePath, settings: Settings | None = None, *, siblings: Sequence[str] = ()
+    path: FilePath, settings: Settings | None = None, *, followed_by: Sequence[str] = ()
 ) -> Iterator[Recording]:
     """Open a file, or standard input if `path` is "-". Raises `FileError` naming the cause.
 
-    `siblings` are the same logger's files of other days, which may settle the order of its dates.
+    A table of text goes on in the files that it is `followed_by`; see `Table.spans_files`.
     """
     settings, summary = laid_over(settings or Settings()), ReadSummary()
     with tempfile.TemporaryDirectory() as folder:
         try:
             source = Source(_on_disk(fspath(path), Path(folder)), summary)
-            source.siblings = [*map(Path, siblings)]
+            source.followers = [Source(Path(later), summary) for later in followed_by]
             reader = open_reader(source, settings, summary, Path(folder))
         except OSError as error:
             raise FileError(f"cannot read {path}: {error.strerror}") from None
-        yield Recording(reader, source.size, settings, summary)
+        size = sum(each.size for each in (source, *source.followers))
+        yield Recording(reader, size, settings, summary)
 
 
 def read_batches(path: FilePath, settings: Settings | None = None) -> Iterator[Batch]:

@@ -14,7 +14,7 @@ from msgspec import structs
 from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.batches import Batch, split_at
 from stream_kde.adapters.files.cores import on_cores
-from stream_kde.adapters.files.folders import Folders
+from stream_kde.adapters.files.folders import read_files
 from stream_kde.adapters.files.log import Gap, time_of
 from stream_kde.adapters.files.metronome import Metronome
 from stream_kde.adapters.files.sequences import files_in
@@ -56,8 +56,8 @@ def replay(path: str | PathLike[str], settings: Settings | None = None) -> list[
 
     with Spool() as spool:
         files = list(files_in([fspath(path)]))
-        recordings, left_out = Folders(settings or Settings(), spool).read(files)
-        for file, why in left_out:
+        recordings, left_out = read_files(files, settings or Settings(), spool)
+        for file, why in left_out.items():
             raise FileError(why if file == str(Path(path)) else f"{file}: {why}")
         found = answers(recordings, job, in_turn=True)
     found.troubles.raise_if_failed()

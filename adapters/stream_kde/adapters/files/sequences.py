@@ -22,7 +22,7 @@ _DATE = re.compile(
 )
 _PACKED, _ROTATED = re.compile(r"\.(?:gz|bz2|xz)$", re.IGNORECASE), re.compile(r"\.\d+$")
 _LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
-_GAP, _OVERLAP = 0.02, 0.1  # of the time in the shorter of two files
+_MOST_GAP, MOST_OVERLAP = 0.02, 0.1  # of the time in the shorter of two files
 
 
 class Alike(NamedTuple):
@@ -77,6 +77,6 @@ def follow(spans: Sequence[tuple[float, float]], *, with_gaps: bool) -> bool:
     Two that were written at once come from two devices, and then so may any of the rest.
     """
     gaps = [(b[0] - a[1], min(a[1] - a[0], b[1] - b[0])) for a, b in pairwise(spans)]
-    if any(gap < -_OVERLAP * length for gap, length in gaps):
+    if any(gap < -MOST_OVERLAP * length for gap, length in gaps):
         return False
-    return with_gaps or 2 * sum(abs(gap) <= _GAP * length for gap, length in gaps) > len(gaps)
+    return with_gaps or 2 * sum(abs(gap) <= _MOST_GAP * length for gap, length in gaps) > len(gaps)

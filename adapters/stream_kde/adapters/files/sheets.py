@@ -2,9 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from copy import copy
-from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
@@ -43,19 +41,11 @@ class TextSheet:
     """Delimited text. Arrow reads each piece, after any irregular rows in it have been mended."""
 
     def __init__(self, source: Source, layout: Layout) -> None:
-        self.sources, self._layout, self._check = [source], layout, RowCheck(layout)
+        self.source, self._layout, self._check = source, layout, RowCheck(layout)
+        self.files = [source, *source.followers]
         self.names, self.units = layout.names, layout.units
         self.decimal: str | None = "," if layout.delimiter == ";" else None
-        self._model, self._types, self._point = source, dict[str, Any](), "."
-
-    def over(self, paths: Sequence[Path], summary: ReadSummary) -> Self:
-        """The same sheet in other files, read as one. `pieces` checks that each has its header."""
-        sheet = copy(self)
-        sheet.sources = [Source(path, summary, self._model.encoding) for path in paths]
-        return sheet
-
-    def siblings(self) -> Iterator[Self]:
-        return (self.over([path], ReadSummary()) for path in self._model.siblings)
+        self._types, self._point = dict[str, Any](), "."
 
     def expect(
         self, numbers: Mapping[str, Numbers], types: Mapping[str, Any], texts: Collection[str]
@@ -72,7 +62,8 @@ class TextSheet:
     def pieces(self, wanted: Sequence[str], scale: int = 1) -> Iterator[bytes]:
         """Small files are joined, since each piece has a fixed cost. `scale` enlarges them all."""
         waiting, size = list[bytes](), 0
-        for source in self.sources:
+        for source in self.files:
+            source.encoding = self.source.encoding
             for number, block in enumerate(source.blocks()):
                 text = block if number else self._below_header(block, source)
                 waiting += [text] if text.endswith((b"\n", b"\r")) or not text else [text, b"\n"]
@@ -98,7 +89,7 @@ class TextSheet:
         return self._typed(self._mended(piece, summary), wanted)
 
     def header(self) -> bytes:
-        head = self._model.head
+        head = self.source.head
         return head[: len(head) - len(without_lines(head, self._layout.first_line))]
 
     def as_written(self, piece: bytes, summary: ReadSummary) -> tuple[Block, list[bytes]]:
@@ -110,7 +101,11 @@ class TextSheet:
     def _below_header(self, head: bytes, source: Source) -> bytes:
         layout = self._layout
         above = split_rows(first_lines(head, layout.first_line), layout.delimiter)
-        if source is not self._model and not any(tuple(row) == layout.header for _, row in above):
+        if (
+            source is not self.source
+            and layout.header
+            and not any(tuple(row) == layout.header for _, row in above)
+        ):
             raise FileError("the files are not of one layout")
         return without_lines(head, layout.first_line)
 
@@ -135,11 +130,12 @@ class TextSheet:
         return block
 
     def _read(self, text: bytes, wanted: Sequence[str], types: dict[str, Any]) -> Block:
+        # Arrow shares a text among its threads at line ends, which may lie within quotes.
+        is_shared = len(text) > source_module.BLOCK_BYTES // 2 and b'"' not in text
+        size = len(text) // (2 if is_shared else 1) + 1
         table = arrow_csv.read_csv(
             pa.BufferReader(text or b"\n"),
-            arrow_csv.ReadOptions(
-                use_threads=False, block_size=len(text) + 1, column_names=self.names
-            ),
+            arrow_csv.ReadOptions(use_threads=is_shared, block_size=size, column_names=self.names),
             arrow_csv.ParseOptions(delimiter=self._layout.delimiter),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(wanted, pa.string()) | types,

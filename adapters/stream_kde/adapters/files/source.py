@@ -45,7 +45,7 @@ class Source:
     def __init__(self, path: Path, summary: ReadSummary, encoding: str | None = None) -> None:
         self.path, self.encoding, self._summary = path, encoding, summary
         self.name = stem(path)
-        self.siblings: list[Path] = []  # the same logger's files of other days
+        self.followers: list[Source] = []  # files in which the same table may go on
         self.size, self.saved = path.stat().st_size, path.stat().st_mtime
         with path.open("rb") as file:
             self.magic = file.read(16)

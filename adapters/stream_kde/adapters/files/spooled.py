@@ -41,6 +41,7 @@ class Stored:
     readings: Counter[str] = field(default_factory=Counter)
     steps_forward: int = 0
     steps_back: int = 0
+    longest_back: float = 0.0  # in seconds
     is_share: bool = False
 
     def with_events(self, events: Iterator[Message | Gap]) -> Self:
@@ -56,9 +57,11 @@ class Stored:
         for batch in filter(None, batches):
             new.places.append(self.spool.put(batch))
             for series, _, times in batch:
-                before, latest[series] = latest.get(series, times[0]), float(times[-1])
-                new.steps_forward += np.count_nonzero(times[1:] > times[:-1]) + (times[0] > before)
-                new.steps_back += np.count_nonzero(times[1:] < times[:-1]) + (times[0] < before)
+                steps = np.diff(times, prepend=latest.get(series, times[0]))
+                latest[series] = float(times[-1])
+                new.steps_forward += int(np.count_nonzero(steps > 0))
+                new.steps_back += int(np.count_nonzero(steps < 0))
+                new.longest_back = max(new.longest_back, -steps.min())
                 new.readings[series] += len(times)
                 new.first, new.last = min(new.first, float(times[0])), max(new.last, latest[series])
         return new

@@ -1,11 +1,9 @@
 """A table's rows as batches of readings."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from copy import copy
+from collections.abc import Iterator
 from itertools import repeat
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -50,11 +48,12 @@ class Table:
         file, topic = settings.file, settings.for_topic(name)
         self.sheet, self._name, self._rate, self._summary = sheet, name, file.rate, summary
         sample = take_sample(sheet, file, topic)
-        self._clock = clock = clock_for(sheet, sample, file, topic, summary)
+        self.clock = clock = clock_for(sheet, sample, file, topic, summary)
         is_settled = file.time or file.value or file.joint or file.rate or topic.time
         self.side_by_side = [] if is_settled else clocks_side_by_side(sample, clock.columns)
         times = RowTimes(clock, self._rate).of(clock.read(sample.block, ReadSummary()))
-        self._newest_first = np.sum(np.diff(times) < 0) > np.sum(np.diff(times) > 0)
+        is_newest_first = np.sum(np.diff(times) < 0) > np.sum(np.diff(times) > 0)
+        self._step = -1 if is_newest_first else 1
         self._columns = columns = Columns(sample, clock.columns, times, name, settings, summary)
         labels, self.labelled = columns.labels, bool(columns.labels)
         # Each series has a fixed cost in each piece, so a table of many has larger pieces.
@@ -63,26 +62,21 @@ class Table:
         # A column that is blank in the sample may hold words later, such as an alarm's.
         worded = (n for n in sheet.names if sample.kinds[n] in (Kind.TEXT, Kind.BLANK))
         self._words = [name for name in worded if name not in (*clock.columns, *labels)]
+        self.spans_files = False
+        """Whether it goes on in the files that follow its own. Times of day, say, could not."""
         if isinstance(sheet, TextSheet):
+            self.spans_files = bool(sheet.files[1:]) and not (file.rate or clock.cycle)
+            sheet.files = sheet.files[:: self._step]
             numbers = {n: of for n, of in columns.numbers.items() if sample.kinds[n] is Kind.NUMBER}
             numbers |= {name: of for name, _, of in clock.counted}
             alone = clock.written if len(clock.written) == 1 and not clock.time_format else ()
             sheet.expect(numbers, {n: dates.iso_type(sample.block[n]) for n in alone}, labels)
 
-    def over(self, paths: Sequence[Path], summary: ReadSummary) -> Self:
-        """The same table in other files, read as one, with nothing chosen afresh."""
-        counts_from_its_file = self._rate or self._clock.cycle
-        if not isinstance(self.sheet, TextSheet) or (paths[1:] and counts_from_its_file):
-            raise FileError("the files cannot be read as one")
-        table = copy(self)
-        table.sheet, table._summary = self.sheet.over(paths, summary), summary
-        return table
-
     def batches(self) -> Iterator[Batch]:
         """In the file's order. The summary is complete once they have all been taken."""
         columns = self._columns.for_file(self._name, self._summary)
-        row_times = RowTimes(self._clock, self._rate, day_of(self.sheet))
-        wanted = list(dict.fromkeys((*self._clock.columns, *columns.wanted)))
+        row_times = RowTimes(self.clock, self._rate, day_of(self.sheet))
+        wanted = list(dict.fromkeys((*self.clock.columns, *columns.wanted)))
         for piece in self.sheet.pieces(wanted, self._scale):
             converted, times = self._convert(self.sheet.parse(piece, wanted, self._summary))
             times = row_times.of(times)
@@ -96,14 +90,13 @@ class Table:
     def rows(self) -> Iterator[Row]:
         """Those that have a time, in the file's order or, if that is newest first, against it."""
         columns = self._columns.for_file(self._name, self._summary)
-        row_times = RowTimes(self._clock, self._rate, day_of(self.sheet))
-        step = -1 if self._newest_first else 1
+        row_times = RowTimes(self.clock, self._rate, day_of(self.sheet))
         with Spool() as spool:
             pieces = self.sheet.pieces(self.sheet.names)
             places = [spool.put(self._rows_of(piece, columns, row_times)) for piece in pieces]
             columns.summarise()
-            for place in places[::step]:
-                yield from spool.get(place)[::step]
+            for place in places[:: self._step]:
+                yield from spool.get(place)[:: self._step]
 
     def _rows_of(self, piece: Any, columns: Columns, row_times: RowTimes) -> list[Row]:
         block, texts = self.sheet.as_written(piece, self._summary)
@@ -125,12 +118,12 @@ class Table:
 
     def _convert(self, block: Block) -> tuple[Converted, Floats]:
         """A block's numbers and what its clock reads. Rows that have no time are counted."""
-        times, rows = self._clock.read(block, self._summary), self._columns.convert(block)
+        times, rows = self.clock.read(block, self._summary), self._columns.convert(block)
         self._summary.rows += len(times)
         untimed = np.isnan(times) if rows.stops is None else np.isnan(times) & ~rows.stops
         if untimed.any():
             self._check_headers(rows, times)
-            cells = block[self._clock.columns[0]]
+            cells = block[self.clock.columns[0]]
             empty = untimed & (for_each_text(cells, lambda text: len(tidy(text))) == 0)
             for values in rows.values.values():
                 empty &= values == BLANK
@@ -142,7 +135,7 @@ class Table:
 
     def _check_headers(self, rows: Converted, times: Floats) -> None:
         """A logger that restarts writes its header again, but so may the next of several tables."""
-        block, clock, timed = rows.block, self._clock.columns[0], np.flatnonzero(times == times)
+        block, clock, timed = rows.block, self.clock.columns[0], np.flatnonzero(times == times)
         headers = np.isnan(times) & (for_each_text(block[clock], lambda t: tidy(t) == clock) > 0)
         for row in np.flatnonzero(headers).tolist():
             for name in rows.values:
@@ -151,7 +144,7 @@ class Table:
                     raise FileError(
                         f"the header comes again with {written[:60]!r} for {name!r}{_SEVERAL}"
                     )
-            if self.labelled or not self._clock.written or not self._clock.dated:
+            if self.labelled or not self.clock.written or not self.clock.dated:
                 continue
             # Two exports of one sensor may overlap, but then they agree.
             for after in timed[timed > row][:1]:

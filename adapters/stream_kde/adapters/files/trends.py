@@ -22,15 +22,12 @@ _DISAGREE = (
 )
 
 
-def watched(batches: Iterable[Batch], summary: ReadSummary) -> Iterator[Batch]:
-    """The same batches, with a note if the start of any series is far from the same when joined."""
-    seen: set[str] = set()
-    for batch in batches:
-        for column in (column for column in batch if column.series not in seen):
-            seen.add(column.series)
-            if _DISAGREE not in summary.notes and _disagree(column.part(slice(_ROWS_LOOKED_AT))):
-                summary.note(_DISAGREE, column.series)
-        yield batch
+def note_if_compressed(batch: Batch, summary: ReadSummary) -> None:
+    """Say so if the start of any series has another distribution when joined than when held."""
+    for column in batch:
+        if _disagree(column.part(slice(_ROWS_LOOKED_AT))):
+            summary.note(_DISAGREE, column.series)
+            return
 
 
 def joined_up(batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -42,9 +39,9 @@ def joined_up(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def _disagree(column: Column) -> bool:
-    if len(column.times) < _FEWEST_LEVELS or column.values.ndim > 1:
+    _, values, times = column
+    if len(times) < _FEWEST_LEVELS or values.ndim > 1:
         return False
-    _, values, times = column.part(np.argsort(column.times, kind="stable"))
     # Readings at a steady rate were not compressed, even if there are outages among them.
     if np.mean(np.abs(np.diff(times, 2)) <= 0.1 * np.diff(times)[1:]) >= 0.5:
         return False
