@@ -1,15 +1,12 @@
 """What the clock hands on: batches of readings, each with the time for which it held."""
 
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 import numpy as np
 
 from stream_kde.arrays import Floats, Integers
-from stream_kde.jit import compiled
-
-_MAGNITUDE = 2**63 - 1  # every bit of a float but its sign
 
 
 class Held(msgspec.Struct, frozen=True, dict=True):
@@ -42,7 +39,9 @@ class Held(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def extremes(self) -> Floats:
         """The lowest and the highest value, of shape (batches, axes, 2)."""
-        return _extremes(np.ascontiguousarray(self.values), self.edges)
+        starts = self.edges[:-1]
+        both = np.minimum.reduceat(self.values, starts), np.maximum.reduceat(self.values, starts)
+        return np.stack(both, axis=2)
 
     def with_values(self, values: Floats) -> Self:
         """Other values, such as one axis of these, that held for the same times."""
@@ -63,29 +62,22 @@ class Held(msgspec.Struct, frozen=True, dict=True):
             vars(part)["extremes"] = self.extremes[first:last]
         return part
 
+    def with_rests(self, rests: Floats) -> Self:
+        """Put in rows for earlier silences that were left out, and have since proved to be rests.
 
-@compiled
-def _extremes(values: Floats, edges: Integers) -> Floats:
-    """Compares the floats' bits as integers, since numba vectorises only an integer's maximum."""
-    axes, numbers = values.shape[1], values.reshape(-1)
-    extremes = np.empty((edges.size - 1, axes, 2))
-    for batch in range(edges.size - 1):
-        for axis in range(axes):
-            low, high = _MAGNITUDE, -_MAGNITUDE
-            start, stop = np.uint64(edges[batch]), np.uint64(edges[batch + 1])
-            # A single axis has a loop of its own, because one with a stride is not vectorised.
-            for row in range(start, stop if axes == 1 else start):
-                key = _sortable(np.float64(numbers[row]).view(np.int64))
-                low, high = min(low, key), max(high, key)
-            for row in range(start, start if axes == 1 else stop):
-                key = _sortable(np.float64(values[row, axis]).view(np.int64))
-                low, high = min(low, key), max(high, key)
-            extremes[batch, axis, 0] = np.int64(_sortable(low)).view(np.float64)
-            extremes[batch, axis, 1] = np.int64(_sortable(high)).view(np.float64)
-    return extremes
-
-
-@compiled
-def _sortable(bits: Any) -> Any:
-    """Turns a float's bits into an integer that sorts as the float does, and back again."""
-    return bits ^ ((bits >> 63) & _MAGNITUDE)
+        Each is given as the row that it goes before, its clock, its stamp and its values. They are
+        batches of their own, so that no batch grows, and no other row continues them.
+        """
+        rows = rests[:, 0].astype(np.int64)
+        offsets = np.zeros(self.times.size) if self.offsets is None else self.offsets
+        times, added = self.times[rows - 1], rows + np.arange(rows.size)
+        edges = [self.edges + rows.searchsorted(self.edges + side) for side in (0, 1)]
+        outages = self.outages + rows.searchsorted(self.outages, "right")
+        return type(self)(
+            np.insert(self.values, rows, rests[:, 3:], axis=0),
+            np.insert(self.times, rows, times),
+            np.insert(self.clocks, rows, rests[:, 1]),
+            np.union1d(*edges),
+            np.insert(offsets, rows, offsets[rows - 1] + times - rests[:, 2]),
+            np.union1d(outages, np.append(added - 1, added)),
+        )

@@ -1,61 +1,67 @@
-"""The holes in the record, which a backlog may yet fill.
+"""The holes among the placed readings: silences that a backlog may still fill.
 
-Each is a row of its start, its end and the usual step around it. They are in order of time.
+Holes are kept as a table of their starts and ends, in order of time.
 """
-
-import math
 
 import numpy as np
 
-from stream_kde.arrays import Floats
-from stream_kde.clock.rows import HUGE
+from stream_kde.arrays import Flags, Floats
+from stream_kde.clock.rows import HUGE, ROUND, Rows
 from stream_kde.clock.steps import extreme_steps
 from stream_kde.jit import compiled
 
-# A hole is a silence of this many usual steps. So many are remembered: the longest for their age.
-WIDE, _HOLES = 16, 32
+_WIDE = 16  # a hole is a silence of this many usual steps
+_REMEMBERED = 32  # holes of each doubling of length, so that short ones never displace long ones
 
 
-@compiled
-def has_hole(longest: float, span: float, rows: int) -> bool:
-    """Whether the longest step of rows that cover `span` is a hole, beside their other steps."""
-    return longest * (rows - 2) > WIDE * (span - longest) > 0
-
-
-@compiled
-def with_holes(holes: Floats, values: Floats, times: Floats, start: int, stop: int) -> Floats:
-    """Add the holes among some sorted rows. A hole starts at a reading, never at a mark."""
-    longest, span = extreme_steps(times, start, stop)[1], times[stop - 1] - times[start]
-    if not has_hole(longest, span, stop - start):
+def with_holes_in(holes: Floats, rows: Rows, previous: float) -> Floats:
+    """Add the holes among sorted rows, which follow a row stamped `previous`."""
+    if not (found := _find(*rows, previous)).size:
         return holes
-    usual, count = (span - longest) / (stop - start - 2), len(holes)
-    more = np.empty((count + (stop - start) // WIDE + 2, 3))
-    for cell in range(holes.size):
-        more.flat[cell] = holes.flat[cell]
-    for i in range(start + 1, stop):
-        if times[i] - times[i - 1] > WIDE * usual and count < len(more):
-            first = i - 1
-            while first > start and values[first, 0] < -HUGE:
-                first -= 1
-            more[count, 0], more[count, 1], more[count, 2] = times[first], times[i], usual
-            if count and more[count - 1, 1] > times[first]:
-                more[count - 1, 1] = times[i]
-            else:
-                count += 1
-    return remembered(more[:count], times[stop - 1])
+    holes = np.vstack((holes, found))
+    octaves = np.frexp(holes[:, 1] - holes[:, 0])[1]
+    order = octaves.argsort(kind="stable")
+    displaced = order[:-_REMEMBERED][octaves[order[_REMEMBERED:]] == octaves[order[:-_REMEMBERED]]]
+    return np.delete(holes, displaced, axis=0)
+
+
+def in_hole(holes: Floats, stamps: Floats) -> Flags:
+    ends = np.append(-np.inf, holes[:, 1])
+    return np.asarray(stamps < ends[holes[:, 0].searchsorted(stamps)])
+
+
+def filled(holes: Floats, stamps: Floats, spacing: float) -> Floats:
+    """What is left of the holes once readings with these stamps lie in them."""
+    edges = np.union1d(holes, stamps)
+    left = in_hole(holes, (edges[:-1] + edges[1:]) / 2) & (np.diff(edges) > _WIDE * spacing)
+    return np.column_stack((edges[:-1], edges[1:]))[left]
+
+
+def without_leap(holes: Floats, stamps: Floats, newest: float, spacing: float) -> Floats:
+    """Drop a hole that was made by a wrong clock, if these old stamps show it being put right.
+
+    For example, a clock leaps from 9:00 to next year, and is corrected ten minutes later. The next
+    readings are then stamped 9:10, which is in the hole, but they are live ones and no backlog.
+    """
+    starts, ends = holes.T
+    elapsed = newest - ends
+    landed = abs(stamps[:4, None] - starts - elapsed) < _WIDE * spacing
+    return np.asarray(holes[~(landed.all(axis=0) & (2 * elapsed < ends - starts))])
 
 
 @compiled
-def remembered(holes: Floats, now: float) -> Floats:
-    """Drop the holes that are shortest for their age, until few enough are left. Works in place."""
-    count = len(holes)
-    while count > _HOLES:
-        least, weakest = math.inf, 0
-        for k in range(count):
-            share = (holes[k, 1] - holes[k, 0]) / (now - holes[k, 0])
-            if share < least:
-                least, weakest = share, k
-        count -= 1
-        for cell in range(3 * weakest, 3 * count):
-            holes.flat[cell] = holes.flat[cell + 3]
-    return holes[:count].copy()
+def _find(values: Floats, times: Floats, previous: float) -> Floats:
+    """The usual step is the mean of each `ROUND` rows, leaving out their longest step."""
+    holes, count = np.empty((times.size // _WIDE + 1, 2)), 0
+    for start in range(0, times.size, ROUND):
+        stop = min(start + ROUND, times.size)
+        last = reading = times[start - 1] if start else previous
+        longest = max(extreme_steps(times, start, stop)[1], times[start] - last)
+        wide = _WIDE * (times[stop - 1] - last - longest) / (stop - start - 1)
+        for row in range(start, stop if 0 < wide < longest else start):
+            if times[row] - last > wide and count < len(holes):
+                # The hole begins at the last reading, even if a mark came after that.
+                holes[count, 0], holes[count, 1], count = reading, times[row], count + 1
+            last = times[row]
+            reading = last if values[row, 0] >= -HUGE else reading
+    return holes[:count]

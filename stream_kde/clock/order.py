@@ -1,21 +1,21 @@
 """Gives each reading its place in time, once.
 
-The model is a device that sends each reading once, in order, on a clock that may be reset, through
-a network that may delay readings or send them again. So a reading whose stamp is behind the newest
-is explained by what the record already has at that time:
+The model is a device that sends each reading once, in order, on a clock that may be set back,
+through a network that may delay readings or send them again. So a reading whose stamp is behind the
+newest is explained by what the record already has at that time:
 
 | the record has | so the reading is | and |
 |---|---|---|
 | the same reading | a *repeat* | counts once |
-| other readings, all along a run | after a *step* of the clock | the run follows the newest |
+| other readings, all along a run | after a *setback* of the clock | the run follows the newest |
 | nothing | *delayed* | takes its place |
 
-Readings wait, sorted, before they are *placed* for good, and the *floor* is the stamp of the last
-one placed. Above the floor the record is known exactly. Below it only landmarks (`repeats`) and
-holes (`holes`) are known: a reading that falls in a hole is a `backlog`, and one that nothing
-explains is *late*, and is dropped. So is a *stray*: a stamp far ahead of where the stream goes on.
+Readings wait, sorted, before they are *placed* for good. The *floor* is the stamp of the last one
+placed. Before the floor, only landmarks (see `repeats`) and `holes` are remembered. Delayed
+readings that fall in a hole are a *backlog*, and any others are *late* and are dropped. So is a
+*stray*: a stamp far ahead of where the stream goes on.
 
-Arrivals are judged in rounds of a fixed number, so how they were chunked does not matter.
+Arrivals are judged in rounds of a fixed number, so how they were divided among calls cannot matter.
 """
 
 import math
@@ -23,28 +23,19 @@ import math
 import msgspec
 import numpy as np
 
-from stream_kde.arrays import Flags
-from stream_kde.clock.backlog import Backlog
-from stream_kde.clock.repeats import (
-    AS_DENSE,
-    contradictions,
-    ends_daylight_saving,
-    interleaved,
-    is_coarse,
-    repeated,
-    shares_stamps,
-    unbroken,
-    with_landmarks,
-)
-from stream_kde.clock.rounds import DEPTH, MOST, ROUND, calm_rounds, deepened, latest_steps
-from stream_kde.clock.rows import HUGE, Rows, gap_at, joined
+from stream_kde.arrays import Flags, Floats
+from stream_kde.clock import holes, repeats
+from stream_kde.clock.rows import MISSING, MOST, ROUND, Rows
+from stream_kde.clock.setbacks import RUN, Round, Turn
+from stream_kde.clock.steps import extreme_steps, latest_steps, usual_step
+from stream_kde.jit import compiled
 
-# A turn is where stamps go back. It can be a step only if this many rows then carry on in order.
-_RUN = 16
+DEPTH = 500  # the fewest rows that wait
+_FADE = 7 / 8  # with each round, of a depth that disorder has raised
 # A leap forward is this many usual steps. Up to so few stamps beyond one are strays.
 _LEAP, _FEW = 8, 8
 
-# Rows in their final order, and the offset that was added to their stamps.
+# Rows in their final order, and the offset that is to be added to their stamps.
 Placed = list[tuple[Rows, float]]
 
 
@@ -52,284 +43,139 @@ class Order(msgspec.Struct):
     """What is known of a stream's order. The timeline keeps the waiting rows themselves."""
 
     landmarks: np.ndarray
-    before_step: np.ndarray  # keys of the last readings before a step, which may yet be resent
-    backlog: Backlog
+    holes: np.ndarray
+    before_step: np.ndarray  # keys of the last readings before a setback, which may yet be resent
     window: float = math.inf  # the seconds that the estimator remembers
     waiting: int = 0  # the rows that are sorted; those after them have only arrived
     due: int = ROUND  # the arrivals that make up the next round
     depth: float = float(DEPTH)  # how many rows are kept waiting
-    pauses: float = 0.0  # a fading count of the rounds that had a long pause
-    last: float = -math.inf  # the stamp of the latest new reading
+    last: float = -math.inf  # the stamp of the latest new reading that was no backlog
     overtaken: int = 0  # readings since the newest stamp came
-    shuffled: bool = False  # whether the latest round had too many turns to hold a step
+    shuffled: bool = False  # whether the latest round's stamps went back too often to form runs
     coarse: bool = False  # whether the clock gives one stamp to several readings
-    floor: float = -math.inf  # no place is open before this stamp
+    floor: float = -math.inf
     placed: int = 0
-    offset: float = 0.0  # added to stamps, to make up for the steps
-    steps: int = 0
-    step_row: int = 0  # of the latest step: the rows placed before it,
-    step_from: float = math.inf  # the stamp that the clock left,
+    offset: float = 0.0  # added to stamps, to make up for the setbacks
+    steps: int = 0  # how many setbacks there were,
+    step_row: int = 0  # the rows that were placed before the latest,
     step_spacing: float = 0.0  # and the usual step between stamps then
-    resending: bool = False  # whether the present run below the floor has met a known reading
+    resending: bool = False  # whether the present run before the floor has met a known reading
     unproven: int = 0  # its other readings, which are repeats if it has, and otherwise late
     duplicate: int = 0
     late: int = 0
     stray: int = 0
     forgotten: int = 0  # readings of a backlog that the window had already passed
 
-    def is_due(self, rows: int, final: bool) -> bool:
-        """Whether `advance` has anything to do with so many rows."""
-        return bool(rows or self.backlog.times.size) if final else rows >= self.waiting + self.due
-
     def advance(self, rows: Rows, final: bool) -> tuple[Placed, Rows, bool]:
-        """Take the waiting rows and the arrivals, which are only read.
+        """Take the waiting rows and the arrivals, which are only read. `final` places them all.
 
-        Returns those placed, the rest, and whether any row was moved, dropped or restamped.
+        Returns those placed, the rest, and whether any row may have been moved or restamped.
         """
         placed: Placed = []
-        copied, shifted = False, bool(self.offset or self.backlog.times.size)
+        copied, shifted = False, bool(self.offset)
         while (arrived := rows.size - self.waiting) >= (1 if final else self.due):
-            ready = self._pass_calm(rows, final)
-            if ready is None:
+            if not self._accept_in_order(rows, arrived if final else arrived // ROUND * ROUND):
                 rows, copied = rows if copied else rows.copy(), True
                 stop = self.waiting + min(arrived, self.due)
-                rows = self._without_backlog(rows, stop, placed)
-                if rows.size - self.waiting < arrived:
-                    continue
-                rows = self._judge_round(rows, stop, final, placed)
-                ready = self.waiting - int(self.depth)
-            if rows.size > self.waiting or not final:
-                rows = self._place(rows, ready, placed)
+                rows = self._judge_round(rows, stop, final and stop == rows.size, placed)
+            rows = self._place(rows, (self.waiting - int(self.depth)) // ROUND * ROUND, placed)
         if final:
             self._end_resending()
-            if self.backlog.times.size:
-                self._place_backlog(rows, placed)
-            if not self._ends_plainly(rows):
-                rows, copied = self._without_strays(rows.copy(), True), True
-                self.backlog = self.backlog.with_holes_among(rows, self.floor)
-            rows = self._place(rows, self.waiting, placed)
+            rows = self._place(self._without_strays(rows, True), self.waiting, placed)
             self.floor = math.nextafter(self.floor, math.inf)
-        return placed, rows, copied or shifted
+        return placed, rows, copied or shifted or final
 
-    def _ends_plainly(self, rows: Rows) -> bool:
-        """Whether the last rows are readings that cannot be strays."""
-        if rows.size < 2:
-            return not rows.size
-        before, last = rows.times[-2:].tolist()
-        real = min(rows.values[-2:, 0].tolist()) >= -HUGE
-        return bool(real and last <= self.last and last - before <= self.window)
-
-    def _pass_calm(self, rows: Rows, final: bool) -> int | None:
-        """Accept the rounds that are simply in order, if any. Returns the rows to place."""
-        unsettled = self.before_step.size or self.backlog.times.size or self.due > ROUND
-        if unsettled or rows.times[self.waiting] < self.floor:
-            return None
-        start = self.waiting
-        self.waiting, ready, self.depth, self.pauses, holes = calm_rounds(
-            *rows, start, self.depth, self.pauses, self.backlog.holes, self.coarse, final
-        )
-        if self.waiting == start:
-            return None
-        self.backlog = msgspec.structs.replace(self.backlog, holes=holes)
-        self.last, self.overtaken, self.shuffled = float(rows.times[self.waiting - 1]), 0, False
-        self._end_resending()
-        return ready
+    def _accept_in_order(self, rows: Rows, most: int) -> bool:
+        """Let the next rounds wait as they are, if they are simply in order. Whether any were."""
+        start, unsettled = self.waiting, self.before_step.size or self.due > ROUND
+        if unsettled or self.depth > DEPTH or rows.times[0] < self.floor:
+            return False
+        self.waiting = _in_order_until(*rows, start, start + most, self.coarse)
+        if self.waiting > start:
+            self.last, self.overtaken, self.shuffled = float(rows.times[self.waiting - 1]), 0, False
+            self._end_resending()
+        return self.waiting > start
 
     def _judge_round(self, rows: Rows, stop: int, final: bool, placed: Placed) -> Rows:
-        before = self.waiting
-        rows, stepped = self._sort(rows, stop, final and stop == rows.size)
-        if self.backlog.times.size:
-            self.backlog = self.backlog.after_live(max(self.waiting - before, 0))
-            if self.backlog.is_due or stepped is not None:
-                self._place_backlog(rows, placed)
-        if stepped is not None:
-            rows = self._step_back(self._without_strays(rows, True), stepped, placed)
-        self.backlog = self.backlog.with_holes_among(rows.only(slice(self.waiting)), self.floor)
-        return rows
-
-    def _without_backlog(self, rows: Rows, stop: int, placed: Placed) -> Rows:
-        """Set aside those of a round's arrivals that belong in a hole that has closed."""
-        arrivals = rows.only(slice(self.waiting, stop))
-        if not (self.backlog.holes.size and (old := arrivals.times < self.floor).any()):
-            return rows
-        self.backlog, taken = self.backlog.gather(arrivals, old, self.last)
-        rows = _keeping(
-            rows, np.append(np.arange(self.waiting), self.waiting + np.flatnonzero(~taken)), stop
-        )
-        if self.backlog.is_due:
-            self._place_backlog(rows, placed)
-        return rows
-
-    def _place_backlog(self, rows: Rows, placed: Placed) -> None:
-        """Place the backlog's runs, but for the readings that the window has already passed."""
-        horizon = self.last - self.window if self.backlog.among_live else -math.inf
-        self.backlog, runs, repeats = self.backlog.release(self.coarse, self.last)
-        self.duplicate += repeats
-        # A gap mark ends the hold of the last live reading where the next live one begins.
-        until = gap_at(rows.times[0] if self.waiting else self.floor, rows)
-        for run in runs:
-            self.landmarks = with_landmarks(self.landmarks, *run, self.placed)
-            self.placed, stale = self.placed + run.size, run.times < horizon
-            self.forgotten += int(np.sum(stale & run.readings))
-            if (run.readings & ~stale).any():
-                values, times = joined(until, run.only(~stale))
-                placed.append((Rows(values, times + self.offset), self.offset))
-
-    def _sort(self, rows: Rows, stop: int, final: bool) -> tuple[Rows, float | None]:
-        """Judge one round. Returns the rows, and the stamp that the clock stepped to if it did."""
-        start, whole = self.waiting, rows.only(slice(stop))
-        arrivals = whole.only(slice(start, None))
-        real, old, keys = arrivals.readings, arrivals.times < self.floor, arrivals.keys
-        if start and rows.times[start - 1] > self.floor:
-            old |= arrivals.times == self.floor
+        """Sort the arrivals before `stop` in among the waiting rows, if they can be judged yet."""
+        start = self.waiting
+        waiting, arrivals = rows.only(slice(start)), rows.only(slice(start, stop))
+        real, old = arrivals.readings, self._without_place(waiting, arrivals.times)
         descents = np.sum(np.diff(arrivals.times[real]) < 0)
-        shuffled = bool(descents > 1 + arrivals.size // _RUN)
-        self.coarse = self.coarse or is_coarse(whole.only(slice(max(start - DEPTH, 0), None)))
-        near = whole.only(slice(rows.times[:start].searchsorted(arrivals.times.min()), None))
-        known = repeated(near, self.coarse)[-arrivals.size :]
-        if self.coarse and shuffled and shares_stamps(rows.times[: start or stop][-DEPTH:]):
-            known[:] = False  # equal readings at one stamp cannot be told from repeats
-        if self.before_step.size:
-            known |= self._resent_from_before_step(arrivals, known | old)
+        self.shuffled = bool(descents > 1 + arrivals.size // RUN)
+        known = self._repeats(rows.only(slice(stop)), old)
+
+        judged = Round(arrivals, known, waiting, self.last, self.floor, final)
+        turns = [Turn(arrivals.size)]
         if old.any():
-            known |= old & np.isin(keys, self._landmark_rows.keys)
+            turns.append(judged.among_placed(old, self.landmarks, self.placed, self.step_row))
+        if not self.shuffled:
+            turns += judged.among_waiting(), judged.end_of_daylight_saving()
+        cut, set_back = min([turn for turn in turns if turn.set_back] or turns)
 
-        cut, stepped = self._far_turn(arrivals, old, known, final)
-        if stepped is None and not shuffled:
-            turn, stepped = self._near_turn(near, arrivals, known, final)
-            cut = min(cut, turn) if stepped is None else turn
-        if (turn := self._hour_turn(whole, arrivals, known)) <= min(cut, arrivals.size - 1):
-            cut, stepped = turn, float(arrivals.times[turn])
-        self.shuffled = shuffled
-
-        # The arrivals from `cut` on are judged in the next round.
-        if not old.any() or stepped is not None:
+        if set_back or not old.any():
             self._end_resending()
         self.resending |= bool(old.any() and (known & real)[:cut].any())
         self.duplicate += int(np.sum((known & real)[:cut]))
         self.unproven += int(np.sum((old & ~known & real)[:cut]))
         rows = self._merged(rows, start + np.flatnonzero(~(old | known)[:cut]), start + cut)
-        undecided = arrivals.size - cut if stepped is None else 0
+        # The arrivals from `cut` on are judged again in the next round, with more after them.
+        undecided = 0 if set_back else arrivals.size - int(cut)
         self.due = max(ROUND + undecided, 2 * undecided, self.waiting // 8 * bool(descents))
-        return self._without_strays(rows, False), stepped
+        rows = self._without_strays(rows, set_back)
+        return self._set_back(rows, placed) if set_back else rows
 
-    def _resent_from_before_step(self, arrivals: Rows, behind: Flags) -> Flags:
-        """Which arrivals repeat readings from just before the latest step.
+    def _without_place(self, waiting: Rows, stamps: Floats) -> Flags:
+        """Which stamps lie before the floor, and in no hole."""
+        passed = waiting.size and waiting.times[-1] > self.floor
+        old = stamps <= self.floor if passed else stamps < self.floor
+        if old.any() and waiting.size and waiting.times[0] >= self.floor:
+            newest, spacing = max(self.last, stamps.max()), usual_step(waiting.times)
+            self.holes = holes.without_leap(self.holes, stamps[old], newest, spacing)
+        return old & ~holes.in_hole(self.holes, stamps)
 
-        After a step the clock passes through the same stamps again, so a steady value matches its
-        earlier readings without being resent. A match is a repeat only if the stamps jumped to it.
-        """
-        match, steps = np.isin(arrivals.keys, self.before_step), np.diff(arrivals.times)
-        starts = match & np.append(True, ~match[:-1])
-        steps = np.append(arrivals.times[0] - self.last, np.where(behind[:-1], -1, steps))
-        turned = (steps < 0) | (steps > 2 * self.step_spacing)
-        resent: Flags = match & np.append(False, turned[starts])[starts.cumsum()]
-        return resent
-
-    def _far_turn(
-        self, arrivals: Rows, old: Flags, known: Flags, final: bool
-    ) -> tuple[int, float | None]:
-        """Look for a step to below the floor. Returns its index and the stamp that it went to.
-
-        With no stamp, the index is where a run begins that is still too short to judge.
-        """
-        edges = np.flatnonzero(np.diff(old, prepend=False, append=False)).reshape(-1, 2)
-        for start, stop in edges[(np.diff(edges)[:, 0] >= _RUN) | (edges[:, 1] == old.size)]:
-            run, matches = arrivals.only(slice(start, stop)), np.flatnonzero(known[start:stop])
-            if run.size >= _RUN and self._is_new(
-                run, bool(matches.size), final and stop == old.size
-            ):
-                return start, float(run.times.min())
-            # A run that is too long to wait for the next landmark goes unproven.
-            if stop == old.size and not final and run.size <= MOST:
-                return start + (matches[-1] + 1 if matches.size else 0), None
-        return old.size, None
-
-    def _is_new(self, run: Rows, matched: bool, final: bool) -> bool:
-        """Whether a run below the floor has other readings than the record, by the landmarks.
-
-        `matched` says that some of its readings are known.
-        """
-        low, high, numbers = run.times.min(), run.times.max(), self.landmarks[:, 0]
-        stamps = np.append(self.landmarks[:, 1], self.floor)
-        crossed = (numbers >= self.step_row) & (low <= stamps[:-1]) & (stamps[:-1] <= high)
-        if contradictions(self._landmark_rows.only(crossed), run):
-            return True
-        if matched:
-            return False
-        # A repeat would have brought the landmarks that it crosses, unless the network lost one.
-        enough = 1 if final or (self.unproven > MOST and not self.resending) else 2
-        if crossed.sum() >= enough and run.size >= AS_DENSE * np.ptp(numbers[crossed]):
-            return True
-        # A repeat has no more rows than lie between the landmarks around it.
-        ends = np.sort((stamps[:-1], stamps[1:]), axis=0)
-        around = np.diff(numbers, append=self.placed)[(ends[0] <= high) & (low <= ends[1])]
-        return bool(run.size > around.sum())
-
-    def _near_turn(
-        self, near: Rows, arrivals: Rows, known: Flags, final: bool
-    ) -> tuple[int, float | None]:
-        """Like `_far_turn`, for a step to a stamp among the waiting rows, which are `near`."""
-        new = np.flatnonzero(~known & arrivals.readings)
-        stamps = np.append(self.last, arrivals.times[new])
-        turns = np.flatnonzero(np.diff(stamps) < 0)
-        for turn, end in zip(turns, np.append(turns, new.size)[1:], strict=True):
-            start, stop = new[turn], np.append(new, known.size)[end]
-            if end - turn < _RUN and end < new.size:
-                continue
-            # Where the value was steady, the step's first readings look like repeats.
-            while start and known[start - 1] and arrivals.times[start - 1] < arrivals.times[start]:
-                start -= 1
-            if stop - start < _RUN and not final:
-                return start, None
-            run = arrivals.only(slice(start, stop))
-            again = run.readings & (self.floor <= run.times) & (run.times <= stamps[turn])
-            if (run := run.only(again & ~known[start:stop])).size < 3:
-                continue
-            first = near.only(slice(near.size - known.size + start))
-            low, high = run.times.min(), run.times.max()
-            first = first.only(first.readings & (low <= first.times) & (first.times <= high))
-            # Among repeats, new readings may be ones that were lost the first time.
-            lost = known[start:stop][again].any() and not unbroken(first.times)
-            if contradictions(first, run) >= 3 or (
-                interleaved(first.times, run.times) and not lost
-            ):
-                return start, float(arrivals.times[start])
-        return known.size, None
-
-    def _hour_turn(self, whole: Rows, arrivals: Rows, known: Flags) -> int:
-        """The index at which daylight saving ends while the value is steady, or the round's size.
-
-        Such readings are the same as those of the hour before, so only the stamps can tell.
-        """
-        rows = np.flatnonzero(arrivals.readings)
-        stamps = np.append(self.last if self.waiting else arrivals.times[0], arrivals.times[rows])
-        steps = latest_steps(whole.times)
-        turns = ends_daylight_saving(stamps, steps[steps.size // 2] if steps.size else 0.0)
-        for turn in np.flatnonzero(turns & np.append(True, ~known[rows])[:-1]):
-            values = arrivals.values[rows[turn : turn + _RUN]]
-            if (values[stamps[turn + 1 : turn + 1 + _RUN] <= stamps[turn]] == values[0]).all():
-                return int(rows[turn])
-        return arrivals.size
+    def _repeats(self, rows: Rows, old: Flags) -> Flags:
+        """Which arrivals repeat an earlier reading. They are the last of `rows`."""
+        start = self.waiting
+        arrivals, recent = rows.only(slice(start, None)), slice(max(start - DEPTH, 0), None)
+        self.coarse = self.coarse or repeats.is_coarse(rows.only(recent))
+        near = rows.only(slice(rows.times[:start].searchsorted(arrivals.times.min()), None))
+        known = repeats.repeated(near, self.coarse)[-arrivals.size :]
+        if self.coarse and self.shuffled and repeats.shares_stamps(rows.times[recent][:DEPTH]):
+            known[:] = False  # equal readings at one stamp cannot be told from repeats
+        if self.before_step.size:
+            # After a setback the clock passes through the same stamps again, so a steady value
+            # matches its earlier readings. They were sent again only if the stamps jumped to them.
+            match = np.isin(arrivals.keys, self.before_step)
+            starts, steps = match & np.append(True, ~match[:-1]), np.diff(arrivals.times)
+            steps = np.append(
+                arrivals.times[0] - self.last, np.where((known | old)[:-1], -1, steps)
+            )
+            jumped = (steps < 0) | (steps > 2 * self.step_spacing)
+            known |= match & np.append(False, jumped[starts])[starts.cumsum()]
+        if old.any():
+            known |= old & np.isin(arrivals.keys, repeats.landmark_rows(self.landmarks).keys)
+        return known
 
     def _merged(self, rows: Rows, new: np.ndarray, stop: int) -> Rows:
         """Sort the `new` rows in among the waiting ones, and drop other arrivals before `stop`."""
         start, stamps = self.waiting, rows.times[new[rows.only(new).readings]]
+        self.waiting, reach = start + new.size, 0
         if stamps.size:
-            newest = rows.times[start - 1] if start else -math.inf
+            is_newest = stamps.max() >= rows.times[:start].max(initial=self.floor)
             since = stamps.size - 1 - int(stamps.argmax())
-            self.overtaken = since if stamps.max() >= newest else self.overtaken + stamps.size
-            recent = np.sort(np.append(stamps, self.last if start else stamps[0]))
-            self.depth, self.pauses = deepened(
-                np.diff(recent).max(), np.ptp(recent), self.depth, self.pauses
-            )
+            self.overtaken = since if is_newest else self.overtaken + stamps.size
+            self.last = float(np.append(self.last, stamps[stamps >= self.floor])[-1])
+            # Rows wait for twice as long as the latest were delayed. While a backlog is coming,
+            # nothing is placed, since it may come in any order.
             reach = start - int(rows.times[:start].searchsorted(stamps.min(), "right"))
-            self.depth = float(min(max(self.depth, DEPTH + 2 * reach), MOST))
-            self.last = float(stamps[-1])
-        order = np.append(np.arange(start), new)
-        order = order[rows.times[order].argsort(kind="stable")]
-        self.waiting = order.size
-        return _keeping(rows, order, stop)
+            reach = self.waiting if stamps.min() < self.floor else reach
+        self.depth = float(min(max(self.depth * _FADE, DEPTH + 2 * reach), MOST))
+        kept = np.append(np.arange(start), new)
+        merged = rows.only(kept[rows.times[kept].argsort(kind="stable")])
+        rows = rows.only(slice(stop - kept.size, None))
+        rows.values[: kept.size], rows.times[: kept.size] = merged
+        return rows
 
     def _without_strays(self, rows: Rows, final: bool) -> Rows:
         """Drop the few waiting stamps that lie a leap ahead of the latest arrival.
@@ -351,60 +197,86 @@ class Order(msgspec.Struct):
         cut = int(waiting.times.searchsorted(np.nextafter(ahead[0], -math.inf)))
         if np.unique(ahead).size <= _FEW * leaps.size:
             self.stray, self.waiting = self.stray + ahead.size, cut
-            return _keeping(rows, np.arange(cut), waiting.size)
+            return rows.only(slice(cut)).followed_by(rows.only(slice(waiting.size, None)))
         if final and self.overtaken > ahead.size and not self.shuffled:
-            # The clock was ahead for a while. Its readings count, but not the leap.
-            waiting.times[cut:] -= ahead[0] - waiting.times[cut - 1] - steps[steps.size // 2]
+            # The clock was ahead for a while. Its readings count, but the leap does not.
+            rows, leap = rows.copy(), ahead[0] - waiting.times[cut - 1] - steps[steps.size // 2]
+            rows.times[cut : waiting.size] -= leap
         return rows
 
-    def _step_back(self, rows: Rows, stamp: float, placed: Placed) -> Rows:
+    def _set_back(self, rows: Rows, placed: Placed) -> Rows:
         """Place all that waits, and offset what follows so that it carries on one spacing later."""
-        last = rows.only(slice(max(self.waiting - ROUND // 2, 0), self.waiting))
-        keys = last.keys
-        steps = latest_steps(last.times if last.size > 1 else rows.times[: self.waiting + _RUN])
+        recent = rows.only(slice(max(self.waiting - ROUND // 2, 0), self.waiting))
         rows = self._place(rows, self.waiting, placed)
-        self.step_spacing = float(steps[steps.size // 2]) if steps.size else 0.0
+        stamp = float(rows.times[:RUN].min() if self.shuffled else rows.times[0])
+        self.step_spacing = usual_step(recent.times) or usual_step(rows.times[:RUN])
         self.offset += self.floor + self.step_spacing - stamp
-        self.steps, self.step_row, self.step_from = self.steps + 1, self.placed, self.floor
+        self.steps, self.step_row, self.before_step = self.steps + 1, self.placed, recent.keys
         self.floor = self.last = stamp
-        self.before_step, self.depth = keys, float(DEPTH)
+        self.holes, self.depth = self.holes[self.holes[:, 1] <= stamp], float(DEPTH)
         return rows
 
     def _place(self, rows: Rows, count: int, placed: Placed) -> Rows:
+        """Place the first so many waiting rows, and return the others. A backlog goes whole."""
+        if count > 0 and rows.times[0] < self.floor:
+            backlog = int(rows.times[: self.waiting].searchsorted(self.floor))
+            self._place_backlog(rows, backlog, placed)
+            rows, count = rows.only(slice(backlog, None)), count - backlog
         if count <= 0:
             return rows
-        part, previous = rows.only(slice(count)), self.floor
-        self.landmarks = with_landmarks(self.landmarks, *part, self.placed)
+        part = rows.only(slice(count))
+        previous = self.floor if self.placed else float(part.times[0])
+        self.holes = holes.with_holes_in(self.holes, part, previous)
         self.floor, self.before_step = float(part.times[-1]), self.before_step[:0]
-        self.waiting, self.placed = self.waiting - count, self.placed + count
+        self._count_placed(part)
+        # The offset ends at a silence that is about as long, as when the clock is put right.
         while self.offset:
-            # The offset ends at a silence that is longer than it, or when the clock is put right.
-            stamps, earlier = part.times, np.append(previous, part.times[:-1])
-            passes = (earlier < self.step_from) & (self.step_from <= stamps)
-            leaps = stamps - earlier > _LEAP * self.step_spacing
-            back = np.flatnonzero((passes & leaps) | (stamps > earlier + self.offset))
-            at = back[0] if back.size else part.size
-            placed.append((Rows(part.values[:at], stamps[:at] + self.offset), self.offset))
-            part = part.only(slice(at, None))
-            if not back.size:
+            silences = np.diff(part.times, prepend=previous)
+            row = int(np.argmax(long := silences > 0.9 * self.offset + self.step_spacing))
+            if not long[row]:
                 break
-            previous = float(stamps[at])
-            owed = float(earlier[at] + self.offset - previous)
-            self.offset = owed + self.step_spacing if owed > 0 else 0.0
+            placed.append((part.only(slice(row)), self.offset))
+            part, previous = part.only(slice(row, None)), float(part.times[row])
+            left = float(self.offset - silences[row])
+            self.offset = left + self.step_spacing if left > 0 else 0.0
         placed.append((part, self.offset))
         return rows.only(slice(count, None))
+
+    def _place_backlog(self, rows: Rows, count: int, placed: Placed) -> None:
+        """Place the first so many rows, with gap marks around each hole's readings."""
+        backlog, live = rows.only(slice(count)), rows.times[count : self.waiting]
+        holes_before = self.holes[:, 0].searchsorted(backlog.times)
+        spacing = usual_step(rows.times[: self.waiting])
+        self.holes = holes.filled(self.holes, backlog.times[backlog.readings], spacing)
+        self._count_placed(backlog)
+        # Unless live readings have come since, these may be the live ones, on a reset clock.
+        passed = backlog.times < (self.last - self.window if self.overtaken < count else -math.inf)
+        self.forgotten += int(np.sum(passed & backlog.readings))
+        if (backlog := backlog.only(~passed)).readings.any():
+            ends = 1 + np.flatnonzero(np.diff(holes_before[~passed], append=-1))
+            # The first mark ends the last live reading's hold where the next live one begins.
+            stamps = np.append(live[0] if live.size else self.floor, backlog.times[ends - 1])
+            placed.append((backlog.with_marks(np.append(0, ends), MISSING, stamps), self.offset))
+
+    def _count_placed(self, rows: Rows) -> None:
+        self.landmarks = repeats.with_landmarks(self.landmarks, *rows, self.placed)
+        self.waiting, self.placed = self.waiting - rows.size, self.placed + rows.size
 
     def _end_resending(self) -> None:
         self.duplicate += self.unproven * self.resending
         self.late += self.unproven * (not self.resending)
         self.unproven, self.resending = 0, False
 
-    @property
-    def _landmark_rows(self) -> Rows:
-        return Rows(self.landmarks[:, 2:], self.landmarks[:, 1])
 
-
-def _keeping(rows: Rows, kept: np.ndarray, stop: int) -> Rows:
-    """Of the rows before `stop`, keep only those at `kept`. This works in place."""
-    rows.put(stop - kept.size, rows.only(kept))
-    return rows.only(slice(stop - kept.size, None))
+@compiled
+def _in_order_until(values: Floats, times: Floats, start: int, end: int, coarse: bool) -> int:
+    """The start of the first round in which stamps go back or a row repeats the one before it."""
+    while start < end:
+        first, stop = max(start - 1, 0), min(start + ROUND, end)
+        shortest, twins = extreme_steps(times, first, stop)[0], 0
+        for row in range(first + 1, stop if shortest == 0 and not coarse else first):
+            twins += (times[row] == times[row - 1]) & (values[row, 0] == values[row - 1, 0])
+        if shortest < 0 or twins:
+            break
+        start = stop
+    return start

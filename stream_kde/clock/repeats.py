@@ -1,4 +1,4 @@
-"""Tests of whether readings repeat earlier ones, or cover the same time with other values.
+"""Finds the readings that have the time and the value of an earlier one.
 
 Readings that still wait are compared exactly. Of those that were placed, only *landmarks* are kept:
 a sample that thins out with age. A long run that is sent again is sure to meet some of them.
@@ -7,15 +7,11 @@ a sample that thins out with age. A long run that is sent again is sure to meet 
 import numpy as np
 
 from stream_kde.arrays import Flags, Floats
-from stream_kde.clock.rounds import latest_steps
 from stream_kde.clock.rows import HUGE, Rows
 from stream_kde.jit import compiled
 
 # Landmarks: how many are kept for each doubling of age, and the fewest rows between two.
 _PER_OCTAVE, _CLOSEST = 8, 16
-# Two runs cover the same time if each has at least this share of the other's readings there.
-AS_DENSE = 0.4
-_HOUR = 3600
 
 
 def repeated(rows: Rows, coarse: bool) -> Flags:
@@ -43,84 +39,42 @@ def shares_stamps(times: Floats) -> bool:
 
 
 def is_coarse(rows: Rows) -> bool:
-    """Whether the clock ticks too slowly to tell apart readings whose values recur."""
-    steps, equal = np.diff(rows.times), (rows.values[1:] == rows.values[:-1]).all(axis=1)
-    tied, moved = steps == 0, np.diff(np.unique(rows.times))
-    twins, recurring = tied & equal, np.sum(equal & ~tied)
+    """Whether the clock ticks so slowly that two true readings can have one stamp and one value."""
+    tied, equal = np.diff(rows.times) == 0, (rows.values[1:] == rows.values[:-1]).all(axis=1)
+    twins, recurring = tied & equal, np.any(equal & ~tied)
     if np.sum(tied & ~equal) >= 2 and (recurring or twins.sum() >= 8):
         return True
-    if not (recurring and moved.size and twins.any()):
+    if not (recurring and twins.any()):
         return False
-    # If steps of one tick and of two are both common, the clock rounds, and may give a step of 0.
-    ticks = moved / moved.min()
-    uneven = min(np.mean(ticks < 1.01), np.mean(abs(ticks - 2) < 0.01)) > 0.1
-    return bool(uneven or np.sum(twins[1:] & twins[:-1]) >= 8)
-
-
-def contradictions(first: Rows, again: Rows) -> int:
-    """How many stamps come again with another value. On a coarse clock that means nothing: 0."""
-    if shares_stamps(first.times) or shares_stamps(again.times):
-        return 0
-    return int(np.sum(np.isin(first.times, again.times) & ~np.isin(first.keys, again.keys)))
-
-
-def interleaved(first: Floats, again: Floats) -> bool:
-    """The test for a stepped clock: whether two runs of stamps cover the same time.
-
-    They do not if one only fills the other's holes, as delayed readings do.
-    """
-    stamps = np.unique(first)
-    places = np.unique(stamps.searchsorted(again)).size
-    enough = max(3, AS_DENSE * stamps.size, AS_DENSE * np.unique(again).size)
-    return places >= enough and again.size >= AS_DENSE * first.size
-
-
-def ends_daylight_saving(stamps: Floats, spacing: float) -> Flags:
-    """Which steps between stamps go from the very end of an hour to the start of the same hour."""
-    hours, seconds = np.divmod(stamps, _HOUR)
-    back = (np.diff(hours) == 0) & (np.diff(seconds) + _HOUR < 1.5 * spacing)
-    return np.asarray(back & (spacing <= _HOUR / 4))
-
-
-def unbroken(stamps: Floats) -> bool:
-    """Whether the stamps are evenly spaced, with none missing."""
-    steps = latest_steps(np.sort(stamps))
-    return bool(steps.size and steps[-1] < 1.5 * steps[0])
+    # The value hardly changes, so only the stamps can tell: they often come in threes, or steps of
+    # one tick and of two are both common, as they are on a clock that rounds.
+    steps = np.diff(np.unique(rows.times))
+    ticks = steps / steps.min()
+    rounds = min(np.mean(ticks < 1.01), np.mean(abs(ticks - 2) < 0.01)) > 0.1
+    return bool(rounds or np.sum(twins[1:] & twins[:-1]) >= 8)
 
 
 @compiled
 def with_landmarks(landmarks: Floats, values: Floats, times: Floats, count: int) -> Floats:
     """The landmarks after these rows, which follow `count` others.
 
-    Each landmark is a row's number, its stamp and its values.
+    A landmark is a row's number, its stamp and its values. The higher the power of two that divides
+    its number, the longer it is kept. Rows 0, 16, 32, 64 and so on are kept for ever, since a
+    stream is often sent again from its start.
     """
-    total, kept = count + times.size, 0
-    sample = np.empty((len(landmarks) + 64 * (_PER_OCTAVE + 2), landmarks.shape[1]))
-    for old in range(len(landmarks)):
-        if _is_landmark(int(landmarks[old, 0]), total):
-            for column in range(sample.shape[1]):
-                sample[kept, column] = landmarks[old, column]
-            kept += 1
-    number = count + -count % _CLOSEST
-    while number < total:
-        if _is_landmark(number, total) and values[number - count, 0] >= -HUGE:
-            sample[kept, 0], sample[kept, 1] = number, times[number - count]
+    new = range(count + -count % _CLOSEST, count + times.size, _CLOSEST)
+    kept, size, old = np.empty((len(landmarks) + len(new), landmarks.shape[1])), 0, len(landmarks)
+    for index in range(len(kept)):
+        number = int(landmarks[index, 0]) if index < old else new.start + (index - old) * _CLOSEST
+        power, row = number & -number, number - count
+        lasts = power == number or times.size - row < 2 * _PER_OCTAVE * power
+        if lasts and (index < old or values[row, 0] >= -HUGE):
+            kept[size, 0], kept[size, 1] = number, landmarks[index, 1] if row < 0 else times[row]
             for axis in range(values.shape[1]):
-                sample[kept, 2 + axis] = values[number - count, axis]
-            kept += 1
-        # For speed, skip the numbers that `_is_landmark` is sure to refuse.
-        stride = _CLOSEST
-        while number % (2 * stride) == 0 and 8 * _PER_OCTAVE * stride < total - number and number:
-            stride *= 2
-        number += stride
-    return sample[:kept].copy()
+                kept[size, 2 + axis] = landmarks[index, 2 + axis] if row < 0 else values[row, axis]
+            size += 1
+    return kept[:size].copy()
 
 
-@compiled
-def _is_landmark(number: int, total: int) -> bool:
-    """A row stays a landmark for longer, the higher the power of two that divides its number.
-
-    Rows 0, 16, 32, 64 and so on stay for ever, since a stream is often sent again from its start.
-    """
-    roundness = number & -number
-    return roundness == number or total - number < 2 * _PER_OCTAVE * roundness
+def landmark_rows(landmarks: Floats) -> Rows:
+    return Rows(landmarks[:, 2:], landmarks[:, 1])

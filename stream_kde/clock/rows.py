@@ -8,10 +8,12 @@ from stream_kde.arrays import Flags, Floats
 
 # Beyond this a square overflows, so the number counts as infinite.
 HUGE = 1e150
+# The rows whose order is judged together, and the most that may wait for their place.
+ROUND, MOST = 256, 1 << 16
 
 # A mark is a row with one of these for a value.
 MISSING = -1.0123e300  # the sensor had no value at this stamp
-OFFLINE = -1.0234e300  # the same, from a last will: it is moved up to the latest reading's stamp
+OFFLINE = -1.0234e300  # the same, from a last will: its stamp is at least the latest reading's
 UNHEARD = -1.0345e300  # nobody was listening from here on, which matters if the silence is long
 ALIVE = -1.0456e300  # the sensor would have reported a change, so this silence is a hold
 
@@ -43,20 +45,13 @@ class Rows(NamedTuple):
     def copy(self) -> "Rows":
         return Rows(self.values.copy(), self.times.copy())
 
-    def put(self, start: int, rows: "Rows") -> int:
-        """Write over the rows from `start`, and return where that ends."""
-        stop = start + rows.size
-        self.values[start:stop], self.times[start:stop] = rows
-        return stop
+    def followed_by(self, *others: "Rows") -> "Rows":
+        return Rows(*map(np.concatenate, zip(self, *others, strict=True)))
 
-
-def joined(*parts: Rows) -> Rows:
-    values, times = zip(*parts, strict=True)
-    return Rows(np.concatenate(values), np.concatenate(times))
-
-
-def gap_at(time: float, like: Rows) -> Rows:
-    return Rows(np.full((1, like.values.shape[1]), MISSING), np.array([time]))
+    def with_marks(self, before: np.ndarray, kind: float, times: Floats) -> "Rows":
+        """With a mark put in before each of these rows."""
+        values = np.insert(self.values, before, kind, axis=0)
+        return Rows(values, np.insert(self.times, before, times))
 
 
 def are_readings(values: Floats) -> Flags:

@@ -26,12 +26,12 @@ def screen(
     high: float,
     nan_is_gap: bool,
     faults: Integers,
-) -> tuple[int, float, bool]:
+) -> tuple[int, float]:
     """Remove the bad rows from `start` on, in place, and count them in `faults`.
 
-    Returns how many rows are left, the latest reading's stamp, and whether any row is a mark.
+    Returns how many rows are left, and the latest reading's stamp.
     """
-    rows, marked = start, False
+    rows = start
     for i in range(start, times.size):
         time, mark, fault = times[i], values[i, 0], -1
         for axis in range(values.shape[1]):
@@ -49,27 +49,24 @@ def screen(
             if latest > -math.inf:
                 values[rows] = MISSING if mark == OFFLINE else mark
                 times[rows] = max(time, latest) if mark in (OFFLINE, UNHEARD) else time
-                rows, marked = rows + 1, True
+                rows += 1
         elif fault >= 0:
             faults[fault] += 1
         else:
             times[rows] = latest = time
             rows += 1
-    return rows, latest, marked
+    return rows, latest
 
 
 @compiled
-def all_good(values: Floats, times: Floats, start: int, low: float, high: float) -> bool:
-    numbers, stamps, good = values.reshape(-1)[start * values.shape[1] :], times[start:], True
-    # Stamps and values share a loop, because memory is read faster from two places at once.
-    for i in range(stamps.size):
-        good &= _is_plain(numbers[i], low, high) & (abs(stamps[i]) < _FOREVER)
-    others = numbers[stamps.size :]
-    for i in range(others.size):
-        good &= _is_plain(others[i], low, high)
-    return good
-
-
-@compiled
-def _is_plain(value: float, low: float, high: float) -> bool:
-    return (low <= value) & (value <= high) & ((abs(value) >= _TINY) | (value == 0))
+def all_plain(values: Floats, times: Floats, start: int, low: float, high: float) -> bool:
+    """Whether the rows from `start` on are all readings that `screen` would leave as they are."""
+    axes, stamps, plain = values.shape[1], times[start:], True
+    for part in range(axes):
+        numbers = values.reshape(-1)[start * axes + part * stamps.size :]
+        # Stamps and values share a loop, because memory is read faster from two places at once.
+        for i in range(stamps.size):
+            x = numbers[i]
+            plain &= (low <= x) & (x <= high) & ((abs(x) >= _TINY) | (x == 0))
+            plain &= abs(stamps[i]) < _FOREVER
+    return plain

@@ -9,6 +9,18 @@ OCTAVES = 64
 _MOST_BITS = np.float64(np.inf).view(np.int64)
 
 
+def latest_steps(stamps: Floats) -> Floats:
+    """The forward steps among the last few hundred stamps, shortest first."""
+    steps = np.diff(stamps[-500:])
+    return np.sort(steps[steps > 0])
+
+
+def usual_step(stamps: Floats) -> float:
+    """The median of the latest steps, or 0 if there are none."""
+    steps = latest_steps(stamps)
+    return float(steps[steps.size // 2]) if steps.size else 0.0
+
+
 @compiled
 def extreme_steps(times: Floats, start: int, stop: int) -> tuple[float, float]:
     """The shortest and longest step among these times. The shortest is negative if any step is."""

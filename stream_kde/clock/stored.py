@@ -11,8 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from stream_kde.arrays import Floats
-from stream_kde.clock.rounds import MOST
-from stream_kde.clock.rows import Rows
+from stream_kde.clock.rows import MOST, Rows
 
 SHORTEST_RUN = 8  # at least this many rows carry on from a clock's step
 _MOST_RUNS = 1_000

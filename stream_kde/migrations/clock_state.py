@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 
 from stream_kde.clock.holds import RHYTHM
-from stream_kde.clock.outages import HABITS, SILENCE
+from stream_kde.clock.outages import COUNTED, LENGTH, LEVELS, START
+from stream_kde.clock.packing import unpacked
 from stream_kde.clock.rows import MISSING, UNHEARD
-from stream_kde.clock.signs import ON_CHANGE, SAME_PLACE, SWITCHED_OFF
+from stream_kde.clock.signs import ON_CHANGE, SAME_PLACE, SIGNS, SWITCHED_OFF
 from stream_kde.state import array_of
 
 Plain = dict[str, Any]
 
 
 def migrate_timeline(saved: Plain, version: int) -> Plain:
-    if version == 1:
-        saved = _from_version_1(saved)
-    else:
-        saved["values"], saved["rhythm"] = array_of(saved["values"]), _fields(saved["rhythm"])
-    return _from_version_2(saved)
+    saved["values"], saved["rhythm"] = array_of(saved["values"]), _fields(saved["rhythm"])
+    saved |= _from_version_1(saved) if version == 1 else _from_version_2(saved)
+    old, rhythm = saved["rhythm"], np.zeros(1, RHYTHM)
+    for name in old.keys() & set(RHYTHM.names or ()):
+        rhythm[name] = old[name]
+    judge = _judge(old, saved["values"].shape[1], saved["latest"])
+    return saved | {"rhythm": rhythm, "judge": judge}
 
 
 def take_policy(timeline: Plain, policy: Plain) -> float | None:
@@ -47,64 +50,58 @@ def _fields(packed: Any) -> Plain:
 
 def _from_version_1(saved: Plain) -> Plain:
     """Its readings that waited for a batch now wait for their place too."""
-    rhythm = _fields(saved["rhythm"]) | _fields(saved["habits"])
+    rhythm = saved["rhythm"] | _fields(saved["habits"]) | {"octaves": array_of(saved["octaves"])}
     votes = int(rhythm["rest_votes"]) * (rhythm["rest_votes"] >= 3)
-    rhythm |= dict.fromkeys(("longest", "second", "third"), rhythm["rest_silence"])
     rhythm |= {"rests": votes, "silences": votes, "evidence": 2 * votes + 1, "deadband": 0}
-    rhythm |= {
-        "places": np.full(votes, rhythm["rest_value"]),
-        "octaves": array_of(saved["octaves"]),
-    }
+    rhythm |= {"third": rhythm["rest_silence"], "places": np.full(votes, rhythm["rest_value"])}
 
-    values, times = array_of(saved["values"]), array_of(saved["times"])
-    gaps = np.isnan(values).any(axis=1)
-    values[gaps] = MISSING
+    values, times = saved["values"], array_of(saved["times"])
+    values[gaps := np.isnan(values).any(axis=1)] = MISSING
     nan, infinite, late, out_of_bounds = array_of(saved["skipped"]).tolist()
     weighed = saved["readings"] - int(np.sum(~gaps))
     newest = saved["newest"] if saved["readings"] else -math.inf
     # Of the readings that were weighed, only the time at which they began is known.
     landmarks = np.zeros((min(weighed, 1), 2 + values.shape[1]))
     landmarks[:, 1] = math.nextafter(saved["oldest"] or 0.0, -math.inf)
-    order = {
-        "landmarks": landmarks,
-        "before_step": np.empty(0, complex),
-        "backlog": {"holes": np.empty((0, 3)), "values": np.empty((0, 0)), "times": np.empty(0)},
-        "waiting": times.size,
-        "last": newest,
-        "floor": times[0] if weighed else -math.inf,
-        "placed": weighed,
-        "late": late,
-    }
-    return {key: saved[key] for key in ("max_hold", "low", "high")} | {
-        "values": values,
-        "times": times,
+    known = {"landmarks": landmarks, "holes": np.empty((0, 2)), "before_step": np.empty(0, complex)}
+    order = known | {"waiting": times.size, "last": newest, "placed": weighed, "late": late}
+    return {
         "marks": np.empty((0, 3)),
-        "order": order,
+        "offsets": np.zeros((1, 2)),
+        "order": order | {"floor": times[0] if weighed else -math.inf},
         "rhythm": rhythm,
         "faults": np.array([nan, infinite, out_of_bounds]),
-        "marked": True,
         "latest": newest,
         "readings": weighed,
         "oldest": saved["oldest"] if weighed else None,
+        "newest": None,
     }
 
 
 def _from_version_2(saved: Plain) -> Plain:
-    """A sensor that was known to rest is still known to, at the same values and for as long."""
-    old, axes = saved["rhythm"], saved["values"].shape[1]
-    rhythm, habits = np.zeros(1, RHYTHM), np.zeros(axes, HABITS)
-    for name in old.keys() & set(RHYTHM.names or ()):
-        rhythm[name] = old[name]
-    rhythm["clocked_limit"] = rhythm["limit"]
-    # Only the first axis was judged.
+    """Its backlog was kept apart, and now arrives again. Its offsets were marks of kind 0."""
+    order, axes, marks = saved["order"], saved["values"].shape[1], array_of(saved["marks"])
+    holes, values, times = (array_of(order["backlog"][key]) for key in ("holes", "values", "times"))
+    order["holes"] = holes[holes[:, 1] <= order["floor"], :2]
+    row, is_offset = saved["placed"] + order["waiting"], marks[:, 1] == 0
+    return {
+        "values": np.insert(saved["values"], row, values.reshape(times.size, axes), axis=0),
+        "times": np.insert(unpacked(array_of(saved["times"])), row, times),
+        "marks": marks[~is_offset],
+        "offsets": np.vstack(((0, 0), marks[is_offset, ::2] + np.array([1, 0]))),
+    }
+
+
+def _judge(old: Plain, axes: int, now: float) -> Plain:
+    """A sensor that was known to rest still is, at the same values and for as long, on axis 0."""
     places = old["places"][: int(old["silences"]) if old["rests"] else 0]
-    silences = np.zeros((max(places.size, min(int(old["rests"]), 3)), axes), SILENCE)
-    if silences.size:
-        rests, evidence = silences[:, 0], habits["evidence"][0]
-        rests["counted"], rests["ratios"], rests["level"] = True, 1, np.resize(places, rests.size)
-        rests["start"], rests["length"] = saved["latest"], old["third"] or old["longest"]
-        evidence[[SWITCHED_OFF, SAME_PLACE]] = max(old["evidence"], 0)
-        evidence[ON_CHANGE] = min(old["rests"], 12) * (old["deadband"] > 0)
-        rhythm["longest_rest"] = 5 * old["third"]
-    habits["on_change"][:1] = old["deadband"] > 0
-    return saved | {"rhythm": rhythm, "habits": habits, "silences": silences}
+    count = max(places.size, min(int(old["rests"]), 3))
+    silences, ratios = np.zeros((count, LEVELS + axes)), np.ones((count, axes, SIGNS))
+    evidence = np.zeros((axes, SIGNS))
+    if count:
+        silences[:, [START, LENGTH, COUNTED]] = now, old["third"] or old["longest"], True
+        silences[:, LEVELS] = np.resize(places, count)
+        evidence[0, [SWITCHED_OFF, SAME_PLACE]] = max(old["evidence"], 0)
+        evidence[0, ON_CHANGE] = min(old["rests"], 12) * (old["deadband"] > 0)
+    longest = 5 * old["third"] if count else 0.0
+    return {"evidence": evidence, "silences": silences, "ratios": ratios, "longest_rest": longest}

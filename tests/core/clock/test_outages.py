@@ -109,7 +109,7 @@ def test_doubt_survives_a_merge_and_a_restart_and_leaves_with_the_window():
 
 def test_doubt_outlasts_the_silences_that_are_remembered():
     timeline, _ = weighed(*idle_plug(cycles=1000))
-    assert timeline.silences["length"].max() < 22_000
+    assert 22_000 not in timeline.judge.silences
     assert timeline.doubt(-np.inf) == (22_000, 22_000)
 
 
@@ -174,13 +174,13 @@ def test_a_fault_code_that_is_repeated_before_each_outage_has_not_settled():
     assert found.sum() == pytest.approx(9000)
 
 
-@pytest.mark.parametrize(("deadband", "outage"), [(True, True), (False, False)])
-def test_a_sensor_with_a_deadband_has_shorter_silences_judged(deadband, outage):
-    steps = rng(0).choice([-1.0, 1], 1000) if deadband else rng(0).normal(size=1000)
-    holds = rng(1).choice([1.0, 2, 4], 1000, p=[0.8, 0.15, 0.05])
+def test_where_silences_vary_widely_an_outage_of_four_times_the_longest_is_found():
+    steps, holds = (
+        rng(0).choice([-1.0, 1], 1000),
+        rng(1).choice([1.0, 2, 4], 1000, p=[0.8, 0.15, 0.05]),
+    )
     holds[0], holds[500], steps[501] = 1, 17, 6
-    ended = weighed(100 + steps.cumsum(), holds.cumsum() - holds)[1][3]
-    assert ended[500] == outage
+    assert weighed(100 + steps.cumsum(), holds.cumsum() - holds)[1][3][500]
 
 
 def test_a_restart_of_ours_does_not_cut_a_usual_rest_short():

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from stream_kde.arrays import Floats, Integers
-from stream_kde.clock.repeats import interleaved
+from stream_kde.clock.setbacks import interleaved
 from stream_kde.clock.stored import SHORTEST_RUN
 
 Columns = dict[str, np.ndarray]
