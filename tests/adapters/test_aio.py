@@ -118,7 +118,7 @@ async def test_a_slow_reader_gets_the_newest_report_of_every_series(monkeypatch)
     monkeypatch.setattr("stream_kde.adapters.aio._MOST_REPORTS", 2)
     readings = [reading for name in "abcde" for reading in ramp(name, 30)]
     async with watch(each(readings), every=0.001) as reports:
-        await asyncio.wait([reports._running])
+        await asyncio.wait([reports.running])
         assert sorted([(one.series, one.readings) async for one in reports]) == [
             (name, 30) for name in "abcde"
         ]

@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.readings import Message, Reading
 from stream_kde.adapters.runtime.tasks import first_to_end
 from stream_kde.adapters.service.iterable_source import Source
-from stream_kde.adapters.service.listener import Host, Listener, Outgoing
+from stream_kde.adapters.service.listener import Listener, Outgoing
 from stream_kde.adapters.service.service import Service
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.settings.overrides import with_overrides
@@ -65,24 +65,16 @@ async def watch(
         "service.state": state and os.fspath(state),
     }
     settings = with_overrides(settings or Settings(), given)
-    mailbox = _Mailbox()
-    durable = bool(settings.service.state)
-    listeners = [*configured_listeners(settings), *listeners, mailbox]
+    reports = Reports()
+    listeners = [*configured_listeners(settings), *listeners, reports]
     # After the listeners are chosen, since to ask for events here is not to publish them.
     settings = with_overrides(settings, {"events.enabled": events or None})
     if recorded := isinstance(items, Playback):
-        items = _by_recorded_time(items, lambda: service, mailbox)
-    service: Service = Service(
-        settings,
-        items,
-        listeners=listeners,
-        durable=durable,
-        publish=publish,
-        timed=not recorded,
-    )
-    running = asyncio.create_task(service.run())
-    running.add_done_callback(lambda _: mailbox.filled.set())
-    reports = Reports(service, mailbox, running)
+        items = _by_recorded_time(items, reports)
+    durable = bool(settings.service.state)
+    service = Service(settings, items, listeners, durable, publish, timed=not recorded)
+    reports.running = running = asyncio.create_task(service.run())
+    running.add_done_callback(lambda _: reports.filled.set())
     try:
         await first_to_end(service.listening(), asyncio.shield(running))
         yield reports
@@ -94,64 +86,37 @@ async def watch(
         finally:
             running.cancel()  # a second cancellation cuts the tidy ending short
         failure = None if running.cancelled() else running.exception()
-    if failure and not reports.raised:
+    if failure and not reports.has_ended:
         raise failure
 
 
 async def _by_recorded_time(
-    playback: Playback[Any], get_service: Callable[[], Service], mailbox: "_Mailbox"
+    playback: Playback[Any], reports: "Reports"
 ) -> AsyncIterator[Reading | Message]:
     """Has reports made and read at each multiple of `every`, as `replay --every` makes them."""
-    service, period = get_service(), None
+    service, period = reports.service, None
     every = service.settings.service.every or _EVERY_WHEN_PACED * (playback.speed or math.inf)
     async with aclosing(playback):
         async for item in playback:
             moment = item.received if isinstance(item, Message) else item.time
             if period != (period := math.floor(moment / every)):
                 await service.report_all()
-                await mailbox.emptied.wait()
+                await reports.emptied.wait()
             yield item
     await service.report_all(last=True)
 
 
-class _Mailbox(Listener):
-    """The unread events, and each series' newest unread report.
-
-    Past a number of reports it keeps just the name, to bound the memory.
-    """
-
-    def __init__(self) -> None:
-        self.unread: dict[str, Report | None] = {}
-        self.events: deque[Event] = deque(maxlen=_MOST_EVENTS)
-        self.filled, self.emptied = asyncio.Event(), asyncio.Event()
-        self.emptied.set()
-
-    def on_start(self, service: Host) -> None:
-        service.pipeline.on_event.append(self._take)
-
-    def _take(self, event: Event) -> None:
-        self.events.append(event)
-        self.filled.set()
-
-    def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
-        kept = self.unread.get(report.series) or len(self.unread) < _MOST_REPORTS
-        self.unread[report.series] = report if kept else None
-        self.filled.set()
-        self.emptied.clear()
-        return ()
-
-    def on_reset(self, series: str) -> Iterable[Outgoing]:
-        self.unread.pop(series, None)
-        return ()
-
-
-class Reports:
+class Reports(Listener):
     """An async iterator of reports. A slow reader gets each series' newest, and delays nothing."""
 
-    def __init__(self, service: Service, mailbox: _Mailbox, running: asyncio.Task[None]) -> None:
-        self.service = service
-        self.raised = False
-        self._mailbox, self._running = mailbox, running
+    running: asyncio.Task[None]
+
+    def __init__(self) -> None:
+        # Past a number of unread reports, only the series' name is kept, to bound the memory.
+        self._unread: dict[str, Report | None] = {}
+        self._events: deque[Event] = deque(maxlen=_MOST_EVENTS)
+        self.filled, self.emptied, self.has_ended = asyncio.Event(), asyncio.Event(), False
+        self.emptied.set()
 
     @property
     def series(self) -> list[str]:
@@ -168,9 +133,8 @@ class Reports:
 
     async def with_events(self) -> AsyncIterator[Report | Event]:
         """The same reports, and before them each event that raises or clears an incident."""
-        events = self._mailbox.events
-        while await self._wait_for(events):
-            yield events.popleft() if events else await anext(self)
+        while await self._wait_for(self._events):
+            yield self._events.popleft() if self._events else await anext(self)
 
     def __aiter__(self) -> Self:
         return self
@@ -178,21 +142,35 @@ class Reports:
     async def __anext__(self) -> Report:
         if not await self._wait_for(()):
             raise StopAsyncIteration
-        unread = self._mailbox.unread
-        name = next(iter(unread))
-        report = unread[name] or await self.latest(name)
-        newer = unread.pop(name, None)
+        name = next(iter(self._unread))
+        report = self._unread[name] or await self.latest(name)
+        newer = self._unread.pop(name, None)
         return newer or report
+
+    def on_start(self, service: Service) -> None:
+        self.service = service
+        service.pipeline.on_event += self._events.append, lambda _: self.filled.set()
+
+    def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
+        kept = self._unread.get(report.series) or len(self._unread) < _MOST_REPORTS
+        self._unread[report.series] = report if kept else None
+        self.filled.set()
+        self.emptied.clear()
+        return ()
+
+    def on_reset(self, series: str) -> Iterable[Outgoing]:
+        self._unread.pop(series, None)
+        return ()
 
     async def _wait_for(self, events: Sequence[Event]) -> bool:
         """Wait for a report, or for one of these events. False if the service has ended."""
-        while not (self._mailbox.unread or events):
-            self._mailbox.emptied.set()
-            if self._running.done():
-                if not self._running.cancelled():
-                    self.raised = True
-                    self._running.result()
+        while not (self._unread or events):
+            self.emptied.set()
+            if self.running.done():
+                self.has_ended = True
+                if not self.running.cancelled():
+                    self.running.result()
                 return False
-            self._mailbox.filled.clear()
-            await self._mailbox.filled.wait()
+            self.filled.clear()
+            await self.filled.wait()
         return True

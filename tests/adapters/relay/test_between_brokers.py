@@ -116,7 +116,7 @@ async def test_what_the_far_broker_refuses_holds_up_nothing_else(mosquitto, far,
             for payload, qos in (b"x" * 999, 1), (b"small", 2):
                 await sensor.publish("plant/a", payload, qos)
             await until(lambda: receiver.got and not reports.service.forwarder.queue.waiting)
-            assert reports.service.vitals().figures["relay_dropped_total"] == 1
+            assert reports.service.forwarder.dropped == 1
     assert {payload for _, _, payload in receiver.got} == {b"small"}
 
 

@@ -26,15 +26,16 @@ from stream_kde import StreamKDE
 from stream_kde.adapters.aio import Listener, Outgoing, Settings, watch
 from stream_kde.adapters.cli import main
 from stream_kde.adapters.mqtt.connection import BrokerError
-from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Snapshot
 from stream_kde.adapters.pipeline.series import Series
 from stream_kde.adapters.readings import Message
-from stream_kde.adapters.service.vacancies import Vacancies
+from stream_kde.adapters.runtime.tasks import first_to_end, within
+from stream_kde.adapters.service.vacancies import keep_making_room
 from stream_kde.adapters.settings import Limits, TopicSettings
 from stream_kde.adapters.settings.broker import BrokerSettings
 from stream_kde.adapters.settings.service import ServiceSettings
 from stream_kde.adapters.storage import journal
+from stream_kde.adapters.storage.applier import Applier
 from stream_kde.adapters.storage.folder import state_folder
 from stream_kde.adapters.storage.recovery import saved_reports
 
@@ -77,13 +78,13 @@ async def test_what_we_fail_on_waits_in_the_journal(method, mosquitto, tmp_path,
         await take(reports, mosquitto, messages[:40])
         break_on(monkeypatch, Series, method, "plant/1")
         await take(reports, mosquitto, messages[40:80])
-        await until(lambda: "a failure left readings uncounted" in service.vitals().problems)
+        await until(lambda: "a failure left readings uncounted" in service.problems)
         monkeypatch.undo()
         await take(reports, mosquitto, messages[80:])
         await until(lambda: list(service.pipeline.resident) == ["plant/1"])
     async with watch(mosquitto.url, "plant/#", state=tmp_path) as reports:
         await reports.service.ready.wait()
-        assert reports.service.vitals().problems == []
+        assert reports.service.problems == []
     assert saved(tmp_path) == undisturbed(messages)
 
 
@@ -91,10 +92,10 @@ async def test_health_fails_for_as_long_as_a_report_does(mosquitto, monkeypatch)
     async with watch(mosquitto.url, "a", every=0.01) as reports:
         break_on(monkeypatch, Snapshot, "report", "a")
         await take(reports, mosquitto, [("a", b"1")])
-        await until(lambda: reports.service.vitals().problems == ["a report cannot be made"])
+        await until(lambda: reports.service.problems == ["a report cannot be made"])
         monkeypatch.undo()
         await take(reports, mosquitto, [("a", b"2")])
-        await until(lambda: not reports.service.vitals().problems)
+        await until(lambda: not reports.service.problems)
 
 
 def test_replay_fails_after_a_failure_of_ours(tmp_path, monkeypatch):
@@ -225,11 +226,14 @@ def test_a_default_folder_and_its_session_follow_a_change_of_topics(mosquitto):
 
 
 async def test_a_new_sensor_whose_clock_is_behind_does_not_give_way():
-    pipeline, now = Pipeline(Settings(limits=Limits(series=1))), 1.8e9
-    pipeline.take(Message("plant/0", b'{"ts": 1.7e9, "value": 1}', now))
-    vacancies = Vacancies(pipeline, long_ago=3600)
-    assert [name async for name in vacancies.find(now + 1)] == []
-    assert [name async for name in vacancies.find(now + 3601)] == ["plant/0"]
+    applier = Applier(Settings(limits=Limits(series=1), service=ServiceSettings(idle=0.01)))
+    applier.time, resets = 1.8e9, []
+    applier.pipeline.take(Message("plant/0", b'{"ts": 1.7e9, "value": 1}', applier.time))
+    await within(0.1, keep_making_room(applier, resets.extend))
+    assert resets == []
+    applier.time += 1
+    await first_to_end(keep_making_room(applier, resets.extend), until(lambda: resets))
+    assert resets[0] == "plant/0"
 
 
 async def test_one_off_topics_give_way_to_a_sensor_which_is_named_meanwhile(
@@ -244,7 +248,7 @@ async def test_one_off_topics_give_way_to_a_sensor_which_is_named_meanwhile(
         await take(reports, mosquitto, [*regular, *one_offs, *[("plant/new", b"1")] * 2])
         assert "no room for 'plant/new'" in caplog.text
         assert "no room for 'plant/once" not in caplog.text
-        assert reports.service.vitals().problems == ["there is no room for a sensor"]
+        assert reports.service.problems == ["there is no room for a sensor"]
     later = Settings(limits=limits, service=ServiceSettings(idle=0.01))
     async with watch(mosquitto.url, "plant/#", settings=later, **options) as reports:
         await take(reports, mosquitto, [("plant/new", b"")])
@@ -290,7 +294,7 @@ async def test_a_series_that_the_pipeline_withdraws_is_no_failure(mosquitto, tmp
         await until_readings(reports, 2)
         publish(mosquitto, messages[2:])
         await until_readings(reports, 20)
-        assert reports.service.vitals().problems == []
+        assert reports.service.problems == []
     assert "stream_kde/a/.x/estimate" not in await retained(mosquitto)
     assert [report["readings"] for report in saved(tmp_path).values()] == [20, 20]
 

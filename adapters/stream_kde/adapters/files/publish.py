@@ -1,17 +1,17 @@
 """Send a recording to a broker."""
 
-import asyncio
-from collections import deque
 from functools import cache
 
-import aiomqtt
+from aiomqtt import MqttError
 from msgspec import structs
 
 from stream_kde.adapters.files.account import ReadSummary
 from stream_kde.adapters.files.playback import paced_messages
 from stream_kde.adapters.files.recording import FilePath, Recording, open_recording
 from stream_kde.adapters.files.spooled import Stored
-from stream_kde.adapters.mqtt.connection import BrokerError, connected
+from stream_kde.adapters.mqtt.connection import BrokerError, connected_by
+from stream_kde.adapters.mqtt.packets import Outgoing
+from stream_kde.adapters.mqtt.session import Session
 from stream_kde.adapters.names import OUTPUT_PREFIX
 from stream_kde.adapters.settings import Settings
 
@@ -51,30 +51,20 @@ async def publish_recording(
             return "messages on ignored topics or of this program's own"
         return None if _can_publish(start + topic) else "messages whose topic cannot be published"
 
-    pending: deque[asyncio.Task[None]] = deque()
     try:
-        async with connected(settings.broker) as client:
+        async with connected_by(Session, settings.broker) as session:
             async for message in paced_messages(recording, speed):
                 # Sent again, a retained message of unknown age would pass for a new reading.
                 if reason := "retained messages" if message.retain else objection(message.topic):
                     unsent.skip(reason, 1, message.topic)
-                    continue
-                sending = client.publish(start + message.topic, message.payload, qos=1)
-                pending.append(asyncio.create_task(sending))
-                while pending and (pending[0].done() or len(pending) > _UNACKNOWLEDGED):
-                    await pending.popleft()
+                else:
+                    outgoing = Outgoing(start + message.topic, message.payload)
+                    await session.publish([outgoing], leaving=_UNACKNOWLEDGED)
                     sent += 1
-            await asyncio.gather(*pending)
-            sent += len(pending)
-    except aiomqtt.MqttError as error:
-        address = settings.broker.address
-        raise BrokerError(
-            f"lost the broker at {address} after {sent:,} messages: {error}"
-        ) from None
-    finally:
-        for task in pending:
-            task.cancel()
-        await asyncio.gather(*pending, return_exceptions=True)
+            await session.ping()
+    except MqttError as error:
+        where = f"{settings.broker.address} after {sent:,} messages"
+        raise BrokerError(f"lost the broker at {where}: {error}") from None
     return sent
 
 

@@ -1,34 +1,26 @@
 """A capped choice of series, for outputs that cost another system something for each."""
 
 import logging
+from typing import TypeVar
 
 from stream_kde.adapters.settings.listeners import CappedSettings
 
 log = logging.getLogger("stream_kde")
 
+Entry = TypeVar("Entry")
 
-class Chosen:
-    """The first series that a section's filters cover, up to its limit."""
+
+class Chosen(dict[str, Entry]):
+    """An entry for each of the first series that a section's filters cover, up to its limit."""
 
     def __init__(self, settings: CappedSettings, section: str) -> None:
-        self.names: set[str] = set()
-        self._settings, self._section = settings, section
-        self._warned = False
-
-    def may_admit(self, series: str) -> bool:
-        room = len(self.names) < self._settings.limit
-        return series in self.names or (room and self._settings.covers(series))
+        self._settings, self._section, self._has_warned = settings, section, False
 
     def admits(self, series: str) -> bool:
-        if series in self.names:
-            return True
-        if not self._settings.covers(series):
-            return False
-        if len(self.names) < self._settings.limit:
-            self.names.add(series)
-            return True
-        if not self._warned:
-            self._warned = True
+        if series in self or not self._settings.covers(series):
+            return series in self
+        if (is_full := len(self) >= self._settings.limit) and not self._has_warned:
+            self._has_warned = True
             log.warning(
                 "[%s] has reached its limit of %d series, so %r and later ones are left out. "
                 "Choose with its key series, or raise limit.",
@@ -36,4 +28,4 @@ class Chosen:
                 self._settings.limit,
                 series,
             )
-        return False
+        return not is_full

@@ -10,7 +10,8 @@ from rich.text import Text
 
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.relay.summary import saving_line
-from stream_kde.adapters.service.listener import Host, Listener, Outgoing
+from stream_kde.adapters.service.listener import Listener, Outgoing
+from stream_kde.adapters.service.service import Service
 from stream_kde.adapters.views import terminal
 from stream_kde.display import words
 
@@ -35,13 +36,8 @@ class StatusLines(Listener):
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
         advice = report.advice
-        status = (
-            report.status,
-            advice.kind,
-            advice.settled,
-            words.slows(advice),
-            not report.silence,
-        )
+        advised = advice.kind, advice.settled, words.slows(advice)
+        status = report.status, advised, not report.silence
         if self._statuses.get(report.series) != status:
             self._statuses[report.series] = status
             terminal.show_lines([report], self._console)
@@ -59,19 +55,13 @@ class LiveTable(Listener):
         self._console = console
         self._shown: dict[str, Report] = {}
         self._hidden: set[str] = set()
-        self._service: Host | None = None
-        self._relayed = ""
+        self._service: Service | None = None
 
-    def on_start(self, service: Host) -> None:
+    def on_start(self, service: Service) -> None:
         self._service = service
 
     def follows(self, series: str) -> bool:
         return series in self._shown
-
-    def on_tick(self, now: float) -> Iterable[Outgoing]:
-        if self._service and (relay := self._service.relay):
-            self._relayed = saving_line(relay.total)
-        return ()
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
         if report.series in self._shown or len(self._shown) < self._console.height - _SPARE_LINES:
@@ -86,7 +76,8 @@ class LiveTable(Listener):
         return ()
 
     def render(self) -> RenderableType:
-        return Group(self._series(), Text(self._relayed)) if self._relayed else self._series()
+        relay = self._service and self._service.relay
+        return Group(self._series(), Text(saving_line(relay.total))) if relay else self._series()
 
     def _series(self) -> RenderableType:
         console = self._console

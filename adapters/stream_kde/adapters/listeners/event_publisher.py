@@ -10,7 +10,8 @@ import msgspec
 
 from stream_kde.adapters.names import report_topic
 from stream_kde.adapters.pipeline.report import Report
-from stream_kde.adapters.service.listener import Host, Listener, Outgoing
+from stream_kde.adapters.service.listener import Listener, Outgoing
+from stream_kde.adapters.service.service import Service
 from stream_kde.changes.events import LINK, Drift, Event, Silence, kind_of
 
 
@@ -36,7 +37,7 @@ class Events(Listener):
     def pressing(self) -> bool:
         return bool(self._saved.pending)
 
-    def on_start(self, service: Host) -> None:
+    def on_start(self, service: Service) -> None:
         self._ready, self._pipeline = service.ready, service.pipeline
         service.pipeline.on_event.append(self._take)
         if self._saved.link:

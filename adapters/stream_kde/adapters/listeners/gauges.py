@@ -10,7 +10,8 @@ from prometheus_client.registry import Collector
 from stream_kde.adapters.listeners.chosen import Chosen
 from stream_kde.adapters.listeners.metrics import family
 from stream_kde.adapters.pipeline.report import Report
-from stream_kde.adapters.service.listener import Host, Listener, Outgoing
+from stream_kde.adapters.service.listener import Listener, Outgoing
+from stream_kde.adapters.service.service import Service
 from stream_kde.adapters.settings.listeners import CappedSettings
 from stream_kde.adapters.views.sentences import readable
 from stream_kde.changes.events import Silence, kind_of
@@ -46,19 +47,18 @@ class Gauges(Listener, Collector):
     name = "gauges"
 
     def __init__(self, settings: CappedSettings) -> None:
-        self._chosen = Chosen(settings, "gauges")
-        self._latest: dict[str, _Latest] = {}
+        self._latest = Chosen[_Latest](settings, "gauges")
 
-    def on_start(self, service: Host) -> None:
+    def on_start(self, service: Service) -> None:
         self._pipeline = service.pipeline
         for series in self._latest.keys() - set(service.pipeline.series):
             self.on_reset(series)
 
     def follows(self, series: str) -> bool:
-        return self._chosen.may_admit(series)
+        return self._latest.admits(series)
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
-        if self._chosen.admits(report.series):
+        if self._latest.admits(report.series):
             figures = {
                 "advised_interval_seconds": report.advice.interval,
                 "advice_settled": float(report.advice.settled),
@@ -77,31 +77,30 @@ class Gauges(Listener, Collector):
 
     def on_reset(self, series: str) -> Iterable[Outgoing]:
         self._latest.pop(series, None)
-        self._chosen.names.discard(series)
         return ()
 
     def save(self) -> bytes:
         return msgspec.msgpack.encode(self._latest)
 
     def load(self, data: bytes) -> None:
-        saved = msgspec.msgpack.decode(data, type=dict[str, _Latest])
-        self._latest = {name: each for name, each in saved.items() if self._chosen.admits(name)}
+        for series, latest in msgspec.msgpack.decode(data, type=dict[str, _Latest]).items():
+            if self._latest.admits(series):
+                self._latest[series] = latest
 
     def collect(self) -> Iterator[Metric]:
         """Two names may read alike, so the label `series` has the exact one."""
-        samples: dict[str, list[tuple[list[str], float | None]]] = {key: [] for key in _MEANINGS}
-        now, silences = time.time(), dict[str, Silence]()
+        figures: dict[str, dict[tuple[str, ...], float | None]] = {key: {} for key in _MEANINGS}
+        now = time.time()
         for series, latest in self._latest.items():
-            names = [series, readable(series)]
+            names = series, readable(series)
             for key, figure in (latest.figures | {"age_seconds": now - latest.heard}).items():
-                samples[key].append((names, figure))
-            samples["value"] += (([*names, share], x) for share, x in latest.quantiles.items())
-            samples["incident"] += (([*names, *key], x) for key, x in latest.incidents.items())
-            silences |= {each.series: each for each in self._pipeline.silences.covering(series)}
-        # A silence is given once, under the name of its branch, however many series it covers.
-        for branch, each in silences.items():
-            labels = [branch, readable(branch), "silence", each.severity]
-            samples["incident"].append((labels, now - each.since))
+                figures[key][names] = figure
+            figures["value"] |= {(*names, share): x for share, x in latest.quantiles.items()}
+            figures["incident"] |= {(*names, *key): x for key, x in latest.incidents.items()}
+            # A silence is given once, under the name of its branch, however many series it covers.
+            for each in self._pipeline.silences.covering(series):
+                key_of_branch = each.series, readable(each.series), "silence", each.severity
+                figures["incident"][key_of_branch] = now - each.since
         for key, meaning in _MEANINGS.items():
-            labels = ["series", "name", *_MORE_LABELS.get(key, ())]
-            yield family(f"sensor_{key}", meaning, labels, samples[key])
+            labels = "series", "name", *_MORE_LABELS.get(key, ())
+            yield family(f"sensor_{key}", meaning, figures[key], *labels)

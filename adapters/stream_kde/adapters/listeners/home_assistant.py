@@ -9,17 +9,20 @@ import msgspec
 
 from stream_kde.adapters.listeners.chosen import Chosen
 from stream_kde.adapters.pipeline.report import Report
-from stream_kde.adapters.service.listener import Host, Listener, Outgoing
+from stream_kde.adapters.service.listener import Listener, Outgoing
+from stream_kde.adapters.service.service import Service
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.storage.folder import status_topic
 from stream_kde.adapters.views.sentences import readable
 from stream_kde.changes.events import SEVERITIES
 from stream_kde.status import Status
 
+_Sensors = dict[str, dict[str, Any]]  # configurations, by the last part of their ids
+
 # A template that gives None makes its sensor "unknown". No template holds a user's text, and no
 # configuration holds a number, so a service subscribed to "#" finds no readings in them.
 _SECONDS = {"device_class": "duration", "unit_of_measurement": "s", "state_class": "measurement"}
-_ALWAYS: dict[str, dict[str, Any]] = {
+_ALWAYS: _Sensors = {
     "alert": {
         "name": "Alert",
         "device_class": "enum",
@@ -62,7 +65,7 @@ _ALWAYS: dict[str, dict[str, Any]] = {
         "value_template": "{{ value_json.status }}",
     },
 }
-_SPEC: dict[str, dict[str, Any]] = {
+_SPEC: _Sensors = {
     "outside": {
         "name": "Time outside limits",
         "unit_of_measurement": "%",
@@ -71,7 +74,7 @@ _SPEC: dict[str, dict[str, Any]] = {
         "if value_json.spec else None }}",
     }
 }
-_QUANTILES: dict[str, dict[str, Any]] = {
+_QUANTILES: _Sensors = {
     key: {
         "name": name,
         "state_class": "measurement",
@@ -95,23 +98,22 @@ class HomeAssistant(Listener):
         self._settings = settings.home_assistant
         self._fitted = settings.broker.fitted
         self._availability: dict[str, str] = {}
-        self._chosen = Chosen(self._settings, "home_assistant")
-        self._announced: dict[str, dict[str, dict[str, Any]]] = {}
+        self._announced = Chosen[_Sensors](self._settings, "home_assistant")
 
-    def on_start(self, service: Host) -> None:
+    def on_start(self, service: Service) -> None:
         # A trial run publishes no status, and its sensors would never be available.
         if not service.settings.service.trial:
             self._availability = {"availability_topic": status_topic(service.settings)}
 
     def on_connect(self) -> Iterable[Outgoing]:
-        self._announced.clear()
+        self._announced |= {series: {} for series in self._announced}
         return ()
 
     def follows(self, series: str) -> bool:
-        return self._chosen.may_admit(series)
+        return self._announced.admits(series)
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
-        if not self._chosen.admits(report.series):
+        if not self._announced.admits(report.series):
             return
         topic = self._fitted(report.topic)
         sensors = _sensors(report, topic)
@@ -139,24 +141,24 @@ class HomeAssistant(Listener):
     def on_reset(self, series: str) -> Iterable[Outgoing]:
         """An empty configuration removes the sensor."""
         self._announced.pop(series, None)
-        self._chosen.names.discard(series)
         node = _node_id(series)
         keys = _ALWAYS | _QUANTILES | _SPEC
         return [Outgoing(self._topic(node, key), b"", retain=True) for key in keys]
 
     def save(self) -> bytes:
         """So that a restart does not let other series in, beyond the limit."""
-        return msgspec.msgpack.encode(sorted(self._chosen.names))
+        return msgspec.msgpack.encode(sorted(self._announced))
 
     def load(self, data: bytes) -> None:
         for series in msgspec.msgpack.decode(data, type=list[str]):
-            self._chosen.admits(series)
+            if self._announced.admits(series):
+                self._announced[series] = {}
 
     def _topic(self, node: str, key: str) -> str:
         return f"{self._settings.prefix}/sensor/{node}/{key}/config"
 
 
-def _sensors(report: Report, topic: str) -> dict[str, dict[str, Any]]:
+def _sensors(report: Report, topic: str) -> _Sensors:
     attributes = {"json_attributes_topic": topic}
     sensors = _ALWAYS | {key: _ALWAYS[key] | attributes for key in ("alert", "advice")}
     if report.dimensions == 1:

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from stream_kde.adapters.decoding.sparkplug import rebirth_request
-from stream_kde.adapters.service.listener import Host, Listener, Outgoing
+from stream_kde.adapters.service.listener import Listener, Outgoing
+from stream_kde.adapters.service.service import Service
 
 # Every host on the broker gets each rebirth, so they are asked for seldom.
 _SECONDS_BETWEEN = 300.0
 
 
 class Rebirth(Listener):
-    def on_start(self, service: Host) -> None:
+    def on_start(self, service: Service) -> None:
         self._service = service
         self._asked: dict[str, float] = {}
 

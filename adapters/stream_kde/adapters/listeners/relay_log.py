@@ -4,7 +4,8 @@ import logging
 from collections.abc import Iterable
 
 from stream_kde.adapters.relay.summary import summary_lines
-from stream_kde.adapters.service.listener import Host, Listener, Outgoing
+from stream_kde.adapters.service.listener import Listener, Outgoing
+from stream_kde.adapters.service.service import Service
 
 log = logging.getLogger("stream_kde")
 
@@ -12,7 +13,7 @@ _FIRST_WAIT, _LONGEST_WAIT = 60, 3_600  # ticks, which are seconds
 
 
 class RelayLog(Listener):
-    def on_start(self, service: Host) -> None:
+    def on_start(self, service: Service) -> None:
         self._service, self._ticks, self._due = service, 0, _FIRST_WAIT
 
     def on_tick(self, now: float) -> Iterable[Outgoing]:

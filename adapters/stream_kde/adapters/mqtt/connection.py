@@ -58,8 +58,8 @@ async def until_signalled(job: Coroutine[Any, Any, object]) -> None:
 
 
 def connected(broker: BrokerSettings) -> AbstractAsyncContextManager[aiomqtt.Client]:
-    """One connection, waiting for the broker if it is down."""
-    return _connected(broker, _Client)
+    """An ordinary client, as a simulated device would have."""
+    return connected_by(_Client, broker)
 
 
 async def stay_connected(
@@ -70,7 +70,7 @@ async def stay_connected(
     """Run `use` on a session from `make`, and on a new one after each cut, until cancelled."""
     cuts = 0
     while True:
-        async with _connected(broker, make) as session:
+        async with connected_by(make, broker) as session:
             began = time.monotonic()
             try:
                 await use(session)
@@ -116,9 +116,10 @@ class _Client(aiomqtt.Client):
 
 
 @asynccontextmanager
-async def _connected(
-    broker: BrokerSettings, make: Callable[..., AbstractAsyncContextManager[Connection]]
+async def connected_by(
+    make: Callable[..., AbstractAsyncContextManager[Connection]], broker: BrokerSettings
 ) -> AsyncIterator[Connection]:
+    """One connection, waiting for the broker if it is down. `make` takes aiomqtt's keywords."""
     async with AsyncExitStack() as stack:
         for failures in count(1):
             try:

@@ -113,14 +113,14 @@ class Session:
             self.packets.unsubscribe(each)
             await self._answers()
 
-    async def publish(self, messages: Iterable[Outgoing]) -> None:
-        """Send the messages, and wait until the broker has them all."""
+    async def publish(self, messages: Iterable[Outgoing], leaving: int = 0) -> None:
+        """Send the messages, and wait until at most `leaving` are unacknowledged."""
         lowest = self.qos
         for each in messages:
             self.packets.publish(each.topic, each.payload, each.retain, min(each.qos, self.qos))
             lowest = min(lowest, each.qos)
         # QoS 0 has no acknowledgement, but a broker reads packets in order.
-        await (self._answers() if lowest else self.ping())
+        await (self._answers(leaving) if lowest else self.ping())
 
     async def ping(self) -> None:
         self.packets.ping()
@@ -131,13 +131,13 @@ class Session:
         await self._ended.wait()
         raise self._failure
 
-    async def _answers(self) -> None:
+    async def _answers(self, leaving: int = 0) -> None:
         """Send our requests, and wait for the broker's answers.
 
         They may queue behind a backlog, so there is no timeout. Pings detect a dead broker.
         """
         self._write()
-        while self.packets.unanswered > 0:
+        while self.packets.unanswered > leaving:
             if self._ended.is_set():
                 raise self._failure
             self._answered.clear()

@@ -4,11 +4,11 @@ import io
 import logging
 import os
 import sys
-import threading
-from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
-from typing import Any, TextIO
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any
 
 log = logging.getLogger("stream_kde")
 
@@ -16,85 +16,55 @@ _MOST_BYTES = 16 << 20
 _PATIENCE = 2.0  # seconds, at exit, for a reader to take one more write
 
 
-class _Spool(io.RawIOBase):
-    """A thread does the writing. Past the limit, the oldest writes are dropped, each whole."""
-
-    name = "<spool>"
+class _Spool(io.FileIO):
+    """A thread does the writing. While too much waits for it, further writes are dropped whole."""
 
     def __init__(self, descriptor: int, on_closed: Callable[[], None]) -> None:
-        self.dropped = 0
-        self._descriptor, self._on_closed = descriptor, on_closed
-        self._writes: deque[bytes] = deque()
-        self._size = 0
-        self._change = threading.Condition()
-        threading.Thread(target=self._pour, name="stream_kde output", daemon=True).start()
-
-    def writable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return self._descriptor
-
-    def isatty(self) -> bool:
-        return os.isatty(self._descriptor)
+        super().__init__(descriptor, "w", closefd=False)
+        self._writes: SimpleQueue[bytes | None] = SimpleQueue()
+        self._given = self._written = 0  # bytes
+        self._has_dropped = False
+        self._thread = Thread(target=self._pour, args=(descriptor, on_closed), daemon=True)
+        self._thread.start()
 
     def write(self, data: Any) -> int:
-        with self._change:
-            before = self.dropped
-            self._writes.append(bytes(data))
-            self._size += len(data)
-            while self._size > _MOST_BYTES and len(self._writes) > 1:
-                self._size -= len(self._writes.popleft())
-                self.dropped += 1
-            self._change.notify_all()
-        if self.dropped and not before:
-            log.warning("The output is not being read, so its oldest lines are dropped.")
+        if self._given - self._written < _MOST_BYTES:
+            self._given += len(data)
+            self._writes.put(bytes(data))
+        elif not self._has_dropped:
+            self._has_dropped = True
+            log.warning("The output is not being read, so lines are dropped.")
         return len(data)
 
     def drain(self) -> None:
-        with self._change:
-            while self._size and self._change.wait(_PATIENCE):
-                pass
+        """Wait for the last writes, for as long as the reader keeps taking them."""
+        self._writes.put(None)
+        before = -1
+        while before != self._written:
+            before = self._written
+            self._thread.join(_PATIENCE)
 
-    def _pour(self) -> None:
-        while True:
-            with self._change:
-                self._change.wait_for(lambda: self._writes)
-                rest = data = self._writes.popleft()
+    def _pour(self, descriptor: int, on_closed: Callable[[], None]) -> None:
+        for data in iter(self._writes.get, None):
             try:
+                rest = data
                 while rest:
-                    rest = rest[os.write(self._descriptor, rest) :]
-            except BrokenPipeError:
-                self._on_closed()
-            except OSError:  # a full disk, say
-                self.dropped += 1
-            with self._change:
-                self._size -= len(data)
-                self._change.notify_all()
+                    rest = rest[os.write(descriptor, rest) :]
+            except OSError as error:  # a full disk, say, only costs this write
+                if isinstance(error, BrokenPipeError):
+                    on_closed()
+            self._written += len(data)
 
 
 @contextmanager
 def spooled_output(on_closed: Callable[[], None]) -> Iterator[None]:
     """`on_closed` is called, in another thread, when standard output's reader has gone."""
-    with (
-        _spooled(sys.stderr, lambda: None) as errors,
-        redirect_stderr(errors),
-        _spooled(sys.stdout, on_closed) as output,
-        redirect_stdout(output),
-    ):
+    with ExitStack() as stack:
+        for stream, redirect in (sys.stderr, redirect_stderr), (sys.stdout, redirect_stdout):
+            with suppress(AttributeError, OSError):  # it may be closed, or no real file
+                spool = _Spool(stream.fileno(), on_closed if stream is sys.stdout else lambda: None)
+                stream.flush()
+                stack.callback(spool.drain)
+                text = io.TextIOWrapper(spool, stream.encoding, stream.errors, line_buffering=True)
+                stack.enter_context(redirect(text))
         yield
-
-
-@contextmanager
-def _spooled(stream: TextIO, on_closed: Callable[[], None]) -> Iterator[TextIO]:
-    spool = None
-    with suppress(AttributeError, OSError):  # it may be closed, or no real file
-        spool = _Spool(stream.fileno(), on_closed)
-    if spool is None:
-        yield stream
-        return
-    stream.flush()
-    try:
-        yield io.TextIOWrapper(spool, stream.encoding, stream.errors, line_buffering=True)
-    finally:
-        spool.drain()

@@ -17,17 +17,9 @@ _MESSAGES_PER_RECORD = 32
 
 
 class Inbox:
-    """A source should pause while it `is_full`. A `put` returns False if the journal fails.
+    """A source should pause while it `is_full`. A `put` returns False if the journal fails."""
 
-    A message for which `unwanted` gives a reason is only counted, and never reaches the disk.
-    """
-
-    def __init__(
-        self,
-        journal: Journal | None = None,
-        position: int = 0,
-        unwanted: Callable[[Delivery], str | None] = lambda _: None,
-    ) -> None:
+    def __init__(self, journal: Journal | None = None, position: int = 0) -> None:
         self.position = position
         """The position of the next record."""
         self.time = 0.0
@@ -36,7 +28,9 @@ class Inbox:
         self.failure: OSError | None = None
         """Why the journal cannot be written, while that is so."""
         self.filled = asyncio.Event()
-        self._journal, self._unwanted = journal, unwanted
+        self.unwanted: Callable[[Delivery], str | None] = lambda _: None
+        """Gives a reason, if there is one, to count a message and keep it off the disk."""
+        self._journal = journal
         self._records: deque[tuple[Record, int]] = deque()
 
     def is_full(self) -> bool:
@@ -47,7 +41,7 @@ class Inbox:
     ) -> bool:
         size, wanted, reasons = 0, [], []
         for delivery in deliveries:
-            if reason := self._unwanted(delivery):
+            if reason := self.unwanted(delivery):
                 reasons.append(reason)
             else:
                 wanted.append(delivery)

@@ -1,55 +1,13 @@
 """The interface for whatever acts on reports: the live page, events, metrics and so on."""
 
-import asyncio
 from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any
 
 from stream_kde.adapters.mqtt.packets import Outgoing as Outgoing
-from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
-from stream_kde.adapters.settings import Settings
 
 if TYPE_CHECKING:
     from aiohttp import web
-
-    from stream_kde.adapters.relay.decisions import Relay
-
-
-class Vitals(NamedTuple):
-    """What is wrong with a service, and its figures under their names in `listeners.metrics`."""
-
-    problems: list[str]
-    figures: dict[str, float]
-
-
-class Host(Protocol):
-    """What a listener may ask of the service that it runs in."""
-
-    settings: Settings
-    pipeline: Pipeline
-    folder: Path | None
-    """The state folder, if there is one."""
-    url: str | None
-    """Where it answers HTTP, if it does."""
-    ready: asyncio.Event
-    """Set once the estimator is compiled and the journal has been recovered."""
-
-    @property
-    def connected(self) -> bool:
-        """Whether the subscription stands and the broker answers. True if there is no broker."""
-
-    @property
-    def relay(self) -> "Relay | None":
-        """The relay, if one runs, for its counts."""
-
-    def vitals(self) -> Vitals: ...
-
-    async def report(self, series: str) -> Report:
-        """A report made now, whenever the last one was. KeyError if there is no such series."""
-
-    def stop(self) -> None:
-        """Ask the service to shut down cleanly."""
 
 
 class Listener:
@@ -70,8 +28,8 @@ class Listener:
         """
         return False
 
-    def on_start(self, service: Host) -> None:
-        """Called once, after `load` and before any report."""
+    def on_start(self, service: Any) -> None:
+        """Called once with the `Service` that it runs in, after `load` and before any report."""
 
     def on_connect(self) -> Iterable[Outgoing]:
         """Called at each connection to the broker."""

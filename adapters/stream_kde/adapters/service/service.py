@@ -11,25 +11,23 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from functools import lru_cache
 from itertools import count
 from pathlib import Path
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from stream_kde.adapters.pipeline.report import Report
-from stream_kde.adapters.readings import Delivery
 from stream_kde.adapters.runtime.tasks import cancel, first_to_end, until, within
 from stream_kde.adapters.service.dispatcher import Dispatcher
-from stream_kde.adapters.service.echoes import is_echo
 from stream_kde.adapters.service.forwarder import Forwarder
 from stream_kde.adapters.service.inbox import Inbox
 from stream_kde.adapters.service.iterable_source import Source, feed
 from stream_kde.adapters.service.link import Link
-from stream_kde.adapters.service.listener import Listener, Vitals
+from stream_kde.adapters.service.listener import Listener
 from stream_kde.adapters.service.reporter import Reporter
 from stream_kde.adapters.service.saver import Saver
-from stream_kde.adapters.service.vacancies import Vacancies
+from stream_kde.adapters.service.unwanted import unwanted
+from stream_kde.adapters.service.vacancies import keep_making_room
 from stream_kde.adapters.service.worker import Worker
 from stream_kde.adapters.settings import Settings, SettingsError
 from stream_kde.adapters.storage.applier import Applier
@@ -48,13 +46,13 @@ class Service:
 
     It keeps state on disk if `durable`, and publishes reports and its status if `publish`.
     Reports come as time passes if `timed`, and otherwise only from `report_all` and at the end.
+    It is `ready` once the estimator is compiled and the journal has been recovered.
     """
 
     def __init__(
         self,
         settings: Settings,
         source: Source | None = None,
-        *,
         listeners: Sequence[Listener] = (),
         durable: bool = True,
         publish: bool = True,
@@ -68,6 +66,7 @@ class Service:
         self.forwarder: Forwarder | None = None
         self.folder: Path | None = None
         self.url: str | None = None
+        """Where it answers HTTP, if it does."""
         self.ready, self.finishing = asyncio.Event(), False
         self._source, self._publish, self._timed = source, publish, timed
         self._durable = durable and not settings.service.trial
@@ -75,42 +74,24 @@ class Service:
 
     @property
     def connected(self) -> bool:
+        """Whether the subscription stands and the broker answers. True if there is no broker."""
         return self.link is None or self.link.answering
 
-    def vitals(self) -> Vitals:
-        link, saver, far, reporter = self.link, self.saver, self.forwarder, self.reporter
+    @property
+    def problems(self) -> list[str]:
+        saver, far = self.saver, self.forwarder
         checks = {
             "starting": not self.ready.is_set(),
             "not connected to the broker": not self.connected,
             "the journal cannot be written": self.inbox.failure,
             "state cannot be saved": saver and saver.failure,
             "a failure left readings uncounted": self.applier.failures,
-            "a report cannot be made": reporter.failing,
+            "a report cannot be made": self.reporter.failing,
             "there is no room for a sensor": self.pipeline.tally.troubles.refused,
             "the relay is not connected to the far broker": far and not far.connected,
             "the relay's queue cannot be written": far and far.failure,
         }
-        figures = {
-            "healthy": not any(checks.values()),
-            "messages_total": self.pipeline.messages,
-            "series": self.pipeline.size,
-            "series_in_memory": len(self.pipeline.resident),
-            "series_unreported": len(reporter.unreported),
-            "reports_total": reporter.reports,
-            "report_delay_seconds": reporter.delay,
-            "listener_failures_total": self.dispatcher.failures,
-            "inbox_bytes": self.inbox.size,
-            "connections_total": link.connections if link else 0,
-            "unpublished_total": link.outbox.dropped if link else 0,
-            "checkpoints_total": saver.checkpoints if saver else 0,
-            "journal_bytes": saver.checkpointer.journal.size if saver else 0,
-        }
-        if self.relay:
-            figures |= {f"relay_{key}_total": n for key, n in asdict(self.relay.total).items()}
-        if far:
-            figures["relay_connected"], figures["relay_waiting"] = far.connected, far.queue.waiting
-            figures["relay_dropped_total"] = far.dropped
-        return Vitals([problem for problem, found in checks.items() if found], figures)
+        return [problem for problem, found in checks.items() if found]
 
     async def listening(self) -> None:
         """Wait until messages sent to the broker will reach this service."""
@@ -119,6 +100,7 @@ class Service:
             await self.link.subscribed.wait()
 
     async def report(self, series: str) -> Report:
+        """A report made now, whenever the last one was. KeyError if there is no such series."""
         await self.ready.wait()
         return await asyncio.to_thread(self.applier.snapshot(series).report)
 
@@ -165,7 +147,6 @@ class Service:
         checkpointer = await self._open_state(stack)
         settings, dispatcher, queue = self.settings, self.dispatcher, None
         self.pipeline, self.relay = self.applier.pipeline, self.applier.relay
-        self._is_ignored = lru_cache(50_000)(self._ignores)
         if self._source is None:
             kept = checkpointer.identity if checkpointer else Identity()
             announce, relaying = self._publish and not settings.service.trial, bool(self.relay)
@@ -179,6 +160,7 @@ class Service:
             stack.callback(queue.close)
             self.forwarder = Forwarder(settings, far, queue, self.link)
             self.applier.on_relayed = queue.add
+        self.inbox.unwanted = unwanted(settings, dispatcher.topics, self.forwarder)
         if checkpointer:
             self.saver = Saver(checkpointer, self.inbox, dispatcher, reporter, queue)
         self._worker = Worker(self.applier, self.inbox, reporter, self.saver, self.forwarder)
@@ -194,7 +176,7 @@ class Service:
         settings = self.settings
         if not self._durable:
             self.applier = await asyncio.to_thread(Applier, settings)
-            self.inbox = Inbox(unwanted=self._unwanted)
+            self.inbox = Inbox()
             return None
         opening = asyncio.ensure_future(
             asyncio.to_thread(lambda: Checkpointer(state_folder(settings), settings))
@@ -209,7 +191,7 @@ class Service:
         named, recovery = checkpointer.identity.name, checkpointer.recovery
         self.settings = replace(settings, service=replace(settings.service, name=named))
         self.folder, self.applier = checkpointer.folder, checkpointer.applier
-        self.inbox = Inbox(checkpointer.journal, recovery.end, self._unwanted)
+        self.inbox = Inbox(checkpointer.journal, recovery.end)
         self.dispatcher.load(checkpointer.store)
         if recovery.end:
             self.inbox.put_mark(recovery.last_alive, gap=True)
@@ -229,7 +211,7 @@ class Service:
 
     async def _chores(self) -> None:
         await self.ready.wait()
-        chores = [self._tick(), self._make_room()]
+        chores = [self._tick(), keep_making_room(self.applier, self._worker.reset)]
         if self._timed:
             chores.append(self.reporter.run())
         if saver := self.saver:
@@ -239,25 +221,6 @@ class Service:
     def _on_connect(self) -> None:
         self.reporter.published.clear()  # the broker may have lost what it retained
         self.dispatcher.tell(lambda listener: listener.on_connect())
-
-    def _unwanted(self, delivery: Delivery) -> str | None:
-        """The reason to count a message without journalling it, if there is one."""
-        topic, far = delivery.topic, self.forwarder
-        if is_echo(delivery, self.dispatcher.topics) or (far and far.is_own(topic)):
-            return "own_output"
-        return "ignored" if self._is_ignored(topic[: self.settings.limits.name_length]) else None
-
-    def _ignores(self, topic: str) -> bool:
-        if self.relay:  # which passes commands and the like on, although they hold no readings
-            return self.settings.asks_to_ignore(topic)
-        return bool(self.settings.for_topic(topic).ignore)
-
-    async def _make_room(self) -> None:
-        vacancies = Vacancies(self.pipeline, self.settings.service.idle)
-        while True:
-            await asyncio.sleep(min(self.settings.service.idle, 1))
-            async for name in vacancies.find(self.applier.time):
-                self._worker.reset([name])
 
     async def _tick(self) -> None:
         listening_since, reporter = math.inf, self.reporter
