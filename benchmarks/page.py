@@ -123,6 +123,7 @@ async def main(count, folder):
         pipeline=pipeline,
         connected=True,
         folder=None,
+        relay=None,
         ready=asyncio.Event(),
         report=report,
     )

@@ -14,7 +14,8 @@ from stream_kde.adapters.names import fields_of, matches, topic_of
 from stream_kde.adapters.pipeline.observers import EachReading
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
-from stream_kde.adapters.service.listener import Host, Listener, Outgoing
+from stream_kde.adapters.service.listener import Listener, Outgoing
+from stream_kde.adapters.service.service import Service
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.settings.control import ControlSettings
 from stream_kde.adapters.views.sentences import printable, readable
@@ -49,7 +50,7 @@ class ClosedLoop(Listener):
         self._by_series: dict[str, _Device | None] = {}
         self._marked: dict[str, object] = {}  # what each series' estimator was last told
 
-    def on_start(self, service: Host) -> None:
+    def on_start(self, service: Service) -> None:
         self._pipeline = service.pipeline
         self._pipeline.observers.append(self._observe)
         for series in self._pipeline.series:

@@ -14,7 +14,8 @@ from aiohttp import web
 
 from stream_kde.adapters.history.archive import whole_history
 from stream_kde.adapters.pipeline.report import Report
-from stream_kde.adapters.service.listener import Host, Listener, Outgoing
+from stream_kde.adapters.service.listener import Listener, Outgoing
+from stream_kde.adapters.service.service import Service
 from stream_kde.adapters.views import sentences
 from stream_kde.adapters.views.page.detail import detail_of
 from stream_kde.adapters.views.page.document import chart_library, live_document
@@ -41,7 +42,7 @@ class LivePage(Listener):
     """A browser asks for the rows that changed since its cursor, and for the series it shows."""
 
     name = "page"
-    _service: Host
+    _service: Service
 
     def __init__(self) -> None:
         self._entries: dict[str, _Entry] = {}  # the one that changed last comes last
@@ -53,7 +54,7 @@ class LivePage(Listener):
         # A cursor from another edition gets every row: the service restarted, or a series went.
         self._edition = secrets.token_hex(4)
 
-    def on_start(self, service: Host) -> None:
+    def on_start(self, service: Service) -> None:
         self._service = service
         self._traces.observe(service.pipeline)
         saved, self._entries = self._entries, {}
@@ -131,7 +132,7 @@ class LivePage(Listener):
                 "rows": [entry.row for entry in changed],
                 "title": ", ".join(service.settings.broker.topics),
                 "connected": service.connected,
-                "relay": sentences.relayed(service.vitals().figures),
+                "relay": service.relay and sentences.relayed(service.relay.total),
                 "now": now,
                 # Times that came with no zone must show as they were written.
                 "zone": "UTC" if assumed["zoneless_time"] else None,

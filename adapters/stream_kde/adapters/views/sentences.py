@@ -11,6 +11,7 @@ from stream_kde.adapters.audit.totals import Device
 from stream_kde.adapters.pipeline.compared import Compared
 from stream_kde.adapters.pipeline.report import Marginal, Report, Spec
 from stream_kde.adapters.pipeline.tally import REASONS
+from stream_kde.adapters.readings import Flow
 from stream_kde.display import words
 from stream_kde.wording import counted, duration, percent, rounded
 
@@ -82,19 +83,13 @@ def total_sentence(whole: Device) -> str:
     return f"{sentence}: {rounded(whole.saving)} times fewer."
 
 
-def relayed(figures: Mapping[str, float]) -> tuple[str, str] | None:
-    """A headline and the counts, from the figures of a service that runs a relay."""
-    if "relay_messages_in_total" not in figures:
-        return None
-    came, went, bytes_in, bytes_out = (
-        int(figures[f"relay_{what}_{way}_total"])
-        for what in ("messages", "bytes")
-        for way in ("in", "out")
-    )
+def relayed(flow: Flow) -> tuple[str, str]:
+    """A headline and the counts, for a service that runs a relay."""
+    came, went = flow.messages_in, flow.messages_out
     headline = f"sends {rounded(came / went)} times fewer" if came > went > 0 else "is running"
     return f"The relay {headline}", (
         f"{counted(came, 'message')} came in and {went:,} went out; "
-        f"{decimal(bytes_in)} came in and {decimal(bytes_out)} went out."
+        f"{decimal(flow.bytes_in)} came in and {decimal(flow.bytes_out)} went out."
     )
 
 
