@@ -33,12 +33,7 @@ RESPELLINGS = (
     (r"^(.*\d) (\d\d:\d\d:\d\d.*) (\d{4})$", r"\1 \3 \2"),
     (r"([T_ ]\d\d?)[.-](\d\d)[.-](\d\d)($|[^:\d])", r"\1:\2:\3\4"),
 )
-_FORMATS: dict[DateOrder | None, tuple[str, ...]] = {
-    None: ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y"),
-    "dmy": ("%d %m %Y", "%d %m %y"),
-    "mdy": ("%m %d %Y", "%m %d %y"),
-    "ymd": ("%y %m %d",),
-}
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", re.I)
 _DOTNET = re.compile(r"/Date\((-?\d{1,14})(?:[+-]\d{4})?\)/")  # milliseconds, in UTC
 _EPOCH, _LONGEST = datetime(1970, 1, 1), 100
@@ -107,22 +102,33 @@ def hour_start(date: str, hour: str, half: str, zone: str, order: DateOrder | No
 @lru_cache(maxsize=1 << 16)
 def midnight(date: str, order: DateOrder | None) -> float:
     """The start of a date in UTC. With no `order`, an ambiguous date such as 03/04/26 is NaN."""
-    words = re.findall(r"\d+|[^\W\d]+", _WEEKDAY.sub("", tidy(date[:60])))
-    plain = " ".join(word if word.isdigit() else word[:3] for word in words)
-    for pattern in (*_FORMATS[None], *_FORMATS[order]) if len(words) in (1, 3) else ():
-        with suppress(ValueError):
-            return datetime.strptime(plain, pattern).replace(tzinfo=UTC).timestamp()
+    words = re.findall(
+        r"\d+|[^\W\d]+", _WEEKDAY.sub("", re.sub(COMPACT, r"\1 \2 \3", tidy(date[:60])))
+    )
+    if len(words) != 3:
+        return math.nan
+    if len(words[0]) == 4 and words[0].isdigit():
+        order = "ymd"
+    elif not (words[0] + words[1]).isdigit():  # The month has a name.
+        order = "dmy" if words[0].isdigit() else "mdy"
+    with suppress(ValueError, KeyError):
+        year, month, day = (dict(zip(order or "", words, strict=True))[part] for part in "ymd")
+        # A year in two digits is between 1969 and 2068, as in C.
+        full = {2: 1969 + (int(year) - 69) % 100, 4: int(year)}[len(year)]
+        number = int(month) if month.isdigit() else _MONTHS.index(month[:3].lower()) + 1
+        return (datetime(full, number, int(day[:3])) - _EPOCH).total_seconds()
     return math.nan
 
 
 def _written(text: str) -> tuple[float, bool]:
     """A date and time read as UTC unless it has a zone, and whether it has."""
-    with suppress(ValueError, OverflowError):
+    try:
         moment = datetime.fromisoformat(text)
         zoned = moment.tzinfo is not None
         return moment.timestamp() if zoned else (moment - _EPOCH).total_seconds(), zoned
-    if not (parts := split(text)).get("date"):
-        return math.nan, False
+    except (ValueError, OverflowError):
+        if not (parts := split(text)).get("date"):
+            return math.nan, False
     date, hour, minute, second, fraction, half, zone = parts.values()
     whole = hour_start(date, hour, half, zone, None) + 60 * int(minute or 0) + int(second or 0)
     return (whole * 1e6 + int(fraction[:6].ljust(6, "0"))) / 1e6, bool(zone)

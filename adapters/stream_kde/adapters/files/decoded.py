@@ -2,8 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from stream_kde.adapters.decoding.decoder import Decoder, Memory
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.reader import Count
 from stream_kde.adapters.decoding.vocabulary import FILE_LABEL_KEYS
-from stream_kde.adapters.files.account import FileError, ReadSummary
+from stream_kde.adapters.files.account import ReadSummary
 from stream_kde.adapters.files.batches import Batch, Column, worth_a_batch
 from stream_kde.adapters.files.clock import READ_AS_UTC
 from stream_kde.adapters.pipeline.tally import IN_REPORTS, NOTES, REASONS
@@ -20,33 +19,7 @@ from stream_kde.adapters.readings import Found, Message
 from stream_kde.adapters.settings import Settings
 
 _MESSAGES_A_BATCH, _RECORDS_A_SAMPLE = 10_000, 4096
-_UNTIMED = "readings with no readable time"
-
-
-class MessageLines:
-    """Messages with no arrival time: they need times of their own, or a rate."""
-
-    labelled = True
-
-    def __init__(self, messages: Iterator[Message], settings: Settings, summary: ReadSummary):
-        if rate := settings.file.rate:
-            messages = (Message(m.topic, m.payload, n / rate) for n, m in enumerate(messages))
-        head = list(islice(messages, 200))
-        timed, untimed = count_times(head, settings)
-        if untimed and not timed:
-            raise FileError(
-                "neither the lines nor their payloads have times; record with `stream-kde record` "
-                "or `mosquitto_sub -F %j`, or give the lines a second with --rate"
-            )
-        self.settings, self.messages = settings, partial(chain, head, messages)
-        self.batches = partial(decoded, self.messages(), settings, summary)
-
-
-def count_times(messages: Iterable[Message], settings: Settings) -> tuple[int, int]:
-    """How many readings have a time, and how many have none."""
-    trial = ReadSummary()
-    batches = decoded(messages, settings, trial)
-    return sum(len(column.times) for batch in batches for column in batch), trial.skipped[_UNTIMED]
+UNTIMED = "readings with no readable time"
 
 
 def decoded(
@@ -131,6 +104,6 @@ def _timed(series: str, values: list[Any], times: list[float], summary: ReadSumm
         values = [value if type(value) is tuple else (value,) * len(point) for value in values]
     column = Column(series, np.array(values, dtype=float), np.array(times))
     if untimed := int(np.isnan(column.times).sum()):
-        summary.skip(_UNTIMED, untimed, series)
+        summary.skip(UNTIMED, untimed, series)
         summary.cells[series, "bad_time"] += untimed
     return column.part(~np.isnan(column.times))

@@ -1,14 +1,13 @@
 """MQTT traffic as `mosquitto_sub -F %j` writes it: one JSON object a message."""
 
 import base64
-import math
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from stream_kde.adapters.decoding.times import to_time
+from stream_kde.adapters.decoding.times import FARTHEST_TIME, to_time
 from stream_kde.adapters.files.account import ReadSummary
 from stream_kde.adapters.names import OUTPUT_PREFIX
 from stream_kde.adapters.readings import Message
@@ -25,30 +24,51 @@ def time_of(event: Message | Gap) -> float:
     return event.time if isinstance(event, Gap) else event.received
 
 
-class _Line(msgspec.Struct):
+class _Line(msgspec.Struct, gc=False):
     tst: str | float
     topic: str
     retain: int | bool = 0
-    payload: msgspec.Raw = msgspec.Raw(b"null")
+    payload: Any = None  # `%j` writes a string, or null if it is empty. `%J` writes it as it is.
     payload_base64: bytes | None = None  # Added by `record`, for a payload that is not UTF-8.
 
 
-_decode = msgspec.json.Decoder(_Line).decode
-_decode_text = msgspec.json.Decoder(str).decode
+_DECODER = msgspec.json.Decoder(_Line)
 
 
 def is_log(lines: Iterable[bytes]) -> bool:
-    return any(_event(line) is not None for line in lines)
+    return any(True for _ in read_log(lines, ReadSummary()))
 
 
 def read_log(blocks: Iterable[bytes], summary: ReadSummary) -> Iterator[Message | Gap]:
     for block in blocks:
-        for line in filter(bytes.strip, block.splitlines()):
-            summary.rows += 1
-            if (event := _event(line)) is None:
-                summary.skip_rows("lines without a message", 1, line[:60].decode(errors="replace"))
+        try:
+            lines = _DECODER.decode_lines(block)
+        except (ValueError, RecursionError):
+            if len(each := block.splitlines()) > 1:  # Only the lines that are at fault are lost.
+                yield from read_log(each, summary)
+                continue
+            lines = [_Line("", block.decode(errors="replace"))]
+        summary.rows += len(lines)
+        for line in lines:
+            time: Any = line.tst
+            payload = line.payload
+            if type(time) is str:  # Some builds print local time followed by a Z and its offset.
+                time = to_time(time.replace("Z+", "+").replace("Z-", "-"))[0]
+            elif not 0 <= time < FARTHEST_TIME:
+                time = to_time(time)[0]
+            if time != time:
+                summary.skip_rows("lines without a message", 1, line.topic)
+            elif line.topic == GAP_TOPIC:
+                yield Gap(time)
             else:
-                yield event
+                data = (
+                    payload.encode()
+                    if type(payload) is str
+                    else b""
+                    if payload is None
+                    else msgspec.json.encode(payload)
+                )
+                yield Message(line.topic, line.payload_base64 or data, time, bool(line.retain))
 
 
 def log_line(message: Message, qos: int = 0) -> bytes:
@@ -65,27 +85,3 @@ def log_line(message: Message, qos: int = 0) -> bytes:
     if text.encode() != message.payload:
         line["payload_base64"] = base64.b64encode(message.payload).decode()
     return msgspec.json.encode(line) + b"\n"
-
-
-def _event(text: bytes) -> Message | Gap | None:
-    try:
-        line = _decode(text)
-    except (ValueError, RecursionError):
-        return None
-    # Some builds print local time followed by both a Z and its offset.
-    stamp = line.tst.replace("Z+", "+").replace("Z-", "-") if type(line.tst) is str else line.tst
-    received = to_time(stamp)[0]
-    if not math.isfinite(received):
-        return None
-    if line.topic == GAP_TOPIC:
-        return Gap(received)
-    payload = line.payload_base64 or _payload(bytes(line.payload))
-    return Message(line.topic, payload, received, bool(line.retain))
-
-
-def _payload(written: bytes) -> bytes:
-    """`%j` writes a payload as a string, or null if it is empty; `%J` writes it as it is."""
-    try:
-        return b"" if written == b"null" else _decode_text(written).encode()
-    except ValueError:
-        return written

@@ -1,0 +1,138 @@
+"""A file with a message on each line: JSON Lines, line protocol, or a serial or text log.
+
+A message's time is the stamp on its line, or else the time in its payload. Where the decoder finds
+none there, the values at the top of each payload are read as a table's row, by that table's clock.
+"""
+
+import glob
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from stream_kde.adapters.decoding.payload import RefusedError, parse
+from stream_kde.adapters.decoding.times import DAY
+from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS
+from stream_kde.adapters.files.account import FileError, ReadSummary, listed
+from stream_kde.adapters.files.batches import Batch
+from stream_kde.adapters.files.cells import as_cells
+from stream_kde.adapters.files.clock import Clock, RowTimes
+from stream_kde.adapters.files.clock_choice import clock_for
+from stream_kde.adapters.files.decoded import UNTIMED, decoded
+from stream_kde.adapters.files.sample import take_sample
+from stream_kde.adapters.files.sheets import Block
+from stream_kde.adapters.readings import Message
+from stream_kde.adapters.settings import Settings, TopicSettings
+from stream_kde.adapters.settings.files import FileSettings
+
+LARGEST_DOCUMENT = 32 << 20
+_LINES_LOOKED_AT, _LINES_A_PIECE = 200, 2_000
+
+
+class Line(NamedTuple):
+    topic: str  # empty if the line is no message
+    payload: bytes
+    stamp: str = ""
+
+
+class MessageLines:
+    """`lines` starts again at each call. `saved` is when the file was, if it is an MQTT log."""
+
+    labelled = True
+    decimal: str | None = "."
+
+    def __init__(
+        self,
+        lines: Callable[[], Iterator[Line]],
+        name: str,
+        settings: Settings,
+        summary: ReadSummary,
+        saved: float | None = None,
+    ) -> None:
+        limits = structs.replace(settings.limits, payload_bytes=LARGEST_DOCUMENT)
+        self.settings = settings = structs.replace(settings, limits=limits)
+        self._lines, self._summary, self._saved = lines, summary, saved
+        self.has_topics = saved is not None
+        if not (head := list(islice(lines(), _LINES_LOOKED_AT))):
+            raise FileError("the file holds no records")
+        self.is_stamped = bool(head[0].stamp)
+        self.names = tuple({key: None for line in head for key in self._cells(line)})
+        self.units = ("",) * len(self.names)
+        file, topic = settings.file, settings.for_topic(name)
+        if self.is_stamped:
+            file, topic = (
+                FileSettings(date_order=file.date_order),
+                TopicSettings(timezone=topic.timezone),
+            )
+        for field in filter(None, (*file.value, *file.by)):
+            key = field.rpartition(".")[2].encode()  # It may be a number or hold a wildcard.
+            if key.replace(b"_", b"").isalpha() and not any(
+                key in each.payload for each in lines()
+            ):
+                raise FileError(f"there is no field {field!r}; the file has {listed(self.names)}")
+        self._rate, self._clock = file.rate, None if not file.rate else Clock()
+        asks_for_columns = file.time_format or file.time_unit or file.time[1:]
+        if not file.rate and (self.is_stamped or asks_for_columns or not self._carry_times(head)):
+            self._clock = clock_for(
+                self, take_sample(self, file, topic), file, topic, summary, saved
+            )
+        if self._clock:
+            exclude = (*(topic.exclude or ()), *map(glob.escape, self._clock.columns))
+            self.settings = settings.overridden(exclude=exclude, clock="arrival")
+
+    def pieces(self, wanted: Sequence[str] = ()) -> Iterator[list[Line]]:
+        lines = self._lines()
+        return iter(lambda: list(islice(lines, _LINES_A_PIECE)), [])
+
+    def parse(self, piece: list[Line], wanted: Sequence[str], summary: ReadSummary) -> Block:
+        rows = list(map(self._cells, piece))
+        return {key: as_cells(row.get(key, "") for row in rows) for key in wanted}
+
+    def batches(self) -> Iterator[Batch]:
+        return decoded(self.messages(), self.settings, self._summary)
+
+    def messages(self) -> Iterator[Message]:
+        """Each with the time of its line or row as that of its arrival, or else NaN."""
+        clock, summary = self._clock or Clock(), self._summary
+        row_times = RowTimes(clock, self._rate, self._saved and self._saved // DAY * DAY)
+        for piece in self.pieces():
+            summary.rows += len(piece)
+            times = np.full(len(piece), math.nan)
+            if clock.columns:
+                times = clock.read(self.parse(piece, clock.columns, summary), summary)
+            for (topic, payload, _), time in zip(piece, row_times.of(times).tolist(), strict=True):
+                if topic and (time == time or not self.is_stamped):
+                    yield Message(topic, payload, time)
+                else:
+                    summary.skip_rows(
+                        "lines without a message", 1, payload.decode(errors="replace")
+                    )
+
+    def _cells(self, line: Line) -> dict[str, str]:
+        if self.is_stamped:
+            return {"time": line.stamp}
+        with suppress(RefusedError):
+            record = parse(line.payload)
+            items = record.items() if isinstance(record, dict) else [("value", record)]
+            return {key: str(raw) for key, raw in items if type(raw) in (str, int, float)}
+        return {}
+
+    def _carry_times(self, head: list[Line]) -> bool:
+        """Whether the decoder finds a time for most of the readings in these lines."""
+        messages = (Message(line.topic, line.payload, math.nan) for line in head if line.topic)
+        batches = decoded(messages, self.settings, trial := ReadSummary())
+        timed = sum(len(column.times) for batch in batches for column in batch)
+        if self.names != ("value",) and not self.has_topics:
+            return timed >= trial.skipped[UNTIMED] and bool(
+                timed or set(self.names).isdisjoint(DOUBTFUL_CLOCKS)
+            )
+        if trial.skipped[UNTIMED] and not timed:
+            raise FileError(
+                "neither the lines nor their payloads have times; record with `stream-kde record` "
+                "or `mosquitto_sub -F %j`, or give the lines a second with --rate"
+            )
+        return True
