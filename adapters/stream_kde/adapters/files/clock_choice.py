@@ -25,7 +25,12 @@ _EPOCH_UNITS = {1: "s", 10**3: "ms", 10**6: "us", 10**9: "ns"}
 
 
 def clock_for(
-    sheet: Sheet, sample: Sample, file: FileSettings, topic: TopicSettings, summary: ReadSummary
+    sheet: Sheet,
+    sample: Sample,
+    file: FileSettings,
+    topic: TopicSettings,
+    summary: ReadSummary,
+    saved: float | None = None,
 ) -> Clock:
     """Choose the sheet's clock and note the choice. With a given rate, it has no columns."""
     if file.rate:
@@ -50,7 +55,7 @@ def clock_for(
         how = f", in {UNITS[unit].name}; --time-unit names another unit"
     elif not file.time_format and not sample.stored(first):
         texts = clock.text(sample.block)[:20_000].drop_null().to_pylist()
-        saved = sheet.source.saved if isinstance(sheet, TextSheet) else time.time()
+        saved = sheet.source.saved if isinstance(sheet, TextSheet) else saved or time.time()
         rules, assumed = find_rules([*filter(None, map(str.strip, texts))], saved, topic.zone)
         if re.fullmatch(SHORT_DATE, sample.cells[first][0]):
             rules = ((SHORT_DATE, r"\1/\2/\3"), *rules)

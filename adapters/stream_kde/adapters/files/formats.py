@@ -1,10 +1,10 @@
 """Which reader a file needs, told from its contents."""
 
 import glob
-import math
 import re
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -14,17 +14,17 @@ from stream_kde.adapters.decoding.vocabulary import TAGS
 from stream_kde.adapters.files import archives, influx, labview, serial, text_log
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.archives import Member
-from stream_kde.adapters.files.decoded import MessageLines
-from stream_kde.adapters.files.documents import JsonLines, is_comment
+from stream_kde.adapters.files.documents import is_comment, json_lines, stripped_lines
 from stream_kde.adapters.files.layout import FREE_TEXT, find_layout, split_rows
 from stream_kde.adapters.files.log import Gap, is_log, read_log
+from stream_kde.adapters.files.message_lines import Line, MessageLines
 from stream_kde.adapters.files.sheets import TextSheet
 from stream_kde.adapters.files.source import Source, first_lines
 from stream_kde.adapters.files.table import Table
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings
 
-Rows = Table | JsonLines | MessageLines
+Rows = Table | MessageLines
 Log = Callable[[], Iterator[Message | Gap]]
 Reader = Log | list[Rows]
 
@@ -45,6 +45,12 @@ def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder
         own = Path(tempfile.mkdtemp(dir=folder))
         return _open_members(unpack(own), name, settings, summary, folder)
 
+    def each_line(payload_of: Callable[[bytes], bytes]) -> Reader:
+        def lines() -> Iterator[Line]:
+            return (Line(name, payload_of(line)) for line in stripped_lines(source))
+
+        return [MessageLines(lines, name, settings, summary)]
+
     if source.magic.startswith(b"PAR1"):
         from stream_kde.adapters.files.parquet import ParquetSheet
 
@@ -60,7 +66,7 @@ def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder
         summary.note("A log of MQTT messages, timed as they were live.")
         return lambda: read_log(source.blocks(), summary)
     if any(map(_STARTS_JSON.match, lines[:2])):
-        return [JsonLines(source, name, settings, summary)]
+        return [MessageLines(json_lines(source, name, summary), name, settings, summary)]
     if lines and not (file.delimiter or file.skip):
         if lines[0].startswith(labview.SIGNATURE):
             summary.note("A LabVIEW measurement file.")
@@ -72,16 +78,16 @@ def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder
             return members(lambda into: _unquoted(source, into))
         if _are_points(lines):
             summary.note("InfluxDB's line protocol.")
-            return [MessageLines(_points(source, name, summary), settings, summary)]
+            return each_line(bytes)
         if text_log.is_text_log(written):
             summary.note("A text log of MQTT messages.")
-            log = text_log.TextLog(name, source.saved, zone, file.date_order)
-            messages = log.messages(source.blocks(), summary)
-            stamped = text_log.is_stamped(written)
-            return (lambda: messages) if stamped else [MessageLines(messages, settings, summary)]
+            log = MessageLines(
+                partial(text_log.log_lines_of, source, name), name, settings, summary, source.saved
+            )
+            return log.messages if log.is_stamped else [log]
         if serial.is_serial(lines[-100:]):
             summary.note("A serial monitor's log.")
-            return [JsonLines(source, name, settings, summary, serial.as_record)]
+            return each_line(serial.as_record)
     try:
         layout = find_layout(source.head, file.delimiter, file.skip)
         if not file.delimiter:
@@ -158,11 +164,3 @@ def _are_points(lines: list[bytes]) -> bool:
         point for point in points if point and not re.match(r"[\[\d]", point[TAGS]["measurement"])
     ]
     return 2 * len(named) > len(points)
-
-
-def _points(source: Source, name: str, summary: ReadSummary) -> Iterator[Message]:
-    for block in source.blocks():
-        for line in block.splitlines():
-            if not is_comment(line.strip()):
-                summary.rows += 1
-                yield Message(name, line, math.nan)

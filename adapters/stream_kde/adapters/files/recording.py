@@ -15,10 +15,10 @@ import numpy as np
 from stream_kde.adapters.decoding.scalars import to_number
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.batches import Batch, Column
-from stream_kde.adapters.files.decoded import MessageLines, decoded
-from stream_kde.adapters.files.documents import JsonLines
+from stream_kde.adapters.files.decoded import decoded
 from stream_kde.adapters.files.formats import Reader, open_reader
 from stream_kde.adapters.files.log import Gap
+from stream_kde.adapters.files.message_lines import MessageLines
 from stream_kde.adapters.files.row_order import in_order
 from stream_kde.adapters.files.source import Source
 from stream_kde.adapters.files.spool import Spool
@@ -43,7 +43,7 @@ class Recording:
         """Whether it holds MQTT messages with the times of their arrival."""
         self.table = parts[0] if len(parts) == 1 and isinstance(parts[0], Table) else None
         """The file's table, if it is one table and no more."""
-        self.lines = next((p for p in parts[:1] if isinstance(p, JsonLines | MessageLines)), None)
+        self.lines = next((p for p in parts[:1] if isinstance(p, MessageLines)), None)
         """The file's reader, if each of its lines is a message with no time of arrival."""
 
     def events(self) -> Iterator[Message | Gap]:

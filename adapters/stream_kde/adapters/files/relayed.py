@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from stream_kde.adapters.decoding.line_protocol import point_of
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.decoded import new_decoder
-from stream_kde.adapters.files.documents import JsonLines
 from stream_kde.adapters.files.log import GAP_TOPIC, Gap, log_line
 from stream_kde.adapters.files.recording import Recording
 from stream_kde.adapters.names import OUTPUT_PREFIX
@@ -77,9 +75,7 @@ def _written(recording: Recording, message: Delivery, time: float) -> bytes:
     payload = message.payload or b""
     if recording.table:
         return payload
-    if isinstance(recording.lines, JsonLines) or (
-        recording.lines and point_of(payload.decode(errors="replace"))
-    ):
+    if recording.lines and not recording.lines.has_topics:
         return payload + b"\n"
     return log_line(Message(message.topic, payload, time, message.retain), message.qos)
 
