@@ -15,7 +15,7 @@ from stream_kde.adapters.files import archives, influx, labview, serial, text_lo
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.archives import Member
 from stream_kde.adapters.files.documents import is_comment, json_lines, stripped_lines
-from stream_kde.adapters.files.layout import FREE_TEXT, find_layout, split_rows
+from stream_kde.adapters.files.layout import find_layout, split_rows
 from stream_kde.adapters.files.log import Gap, is_log, read_log
 from stream_kde.adapters.files.message_lines import Line, MessageLines
 from stream_kde.adapters.files.sheets import TextSheet
@@ -28,6 +28,10 @@ Rows = Table | MessageLines
 Log = Callable[[], Iterator[Message | Gap]]
 Reader = Log | list[Rows]
 
+_FREE_TEXT = (
+    "the file looks like a free-text log, which is not read; extract a time, a name and a value "
+    "from each line, with `sed` or `awk` say, and pipe them into `-`"
+)
 _WORDS_AND_A_NUMBER = re.compile(rb"[A-Za-z]{2}[ :-]+[A-Za-z]{2,40}[ :=]+-?\d")
 _STARTS_JSON = re.compile(rb'\{\s*("|$)|\[\s*([{[]|$)')
 _ONE_QUOTED_CELL = re.compile(rb'"(?=.*,)(?:[^"]|"")*"')
@@ -94,16 +98,17 @@ def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder
             summary.note(layout.description())
         table = Table(TextSheet(source, layout), name, settings, summary)
     except FileError as error:
-        if _is_prose(lines) and not str(error).startswith(FREE_TEXT):
-            raise FileError(f"{FREE_TEXT}. Read as a table, {error}") from None
+        if _is_prose(lines):
+            raise FileError(f"{_FREE_TEXT}. Read as a table, {error}") from None
         raise
     if not table.side_by_side:
         return [table]
     summary.note("Each sensor has a column of times of its own.")
-    whole = Member(source.path, encoding=source.encoding)
-    others = {own[0]: [n for n in layout.names if n not in own] for own in table.side_by_side}
-    each = [whole._replace(time=t, exclude=(*map(glob.escape, ns),)) for t, ns in others.items()]
-    return members(lambda _: each)
+    sensors = []
+    for own in table.side_by_side:
+        others = tuple(glob.escape(column) for column in layout.names if column not in own)
+        sensors.append(Member(source.path, encoding=source.encoding, time=own[0], exclude=others))
+    return _open_members(sensors, name, settings, summary, folder)
 
 
 def _open_members(

@@ -1,4 +1,8 @@
-"""The shape of a text table: what separates its cells, and where its names and its data are."""
+"""The shape of a text table: what separates its cells, and where its names and its data are.
+
+The later lines show what the data look like. The data start at the first row that looks the same,
+and the header is the row above them that looks most like names.
+"""
 
 import csv
 import io
@@ -6,7 +10,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 from stream_kde.adapters.decoding.scalars import tidy
 from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, clock_rank
@@ -17,10 +20,6 @@ from stream_kde.adapters.files.source import MOST_LINES_IN_A_ROW, first_lines
 SPACES = " "
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACES: "spaces"}
 _MOST_COLUMNS = 10_000
-FREE_TEXT = (
-    "the file looks like a free-text log, which is not read; extract a time, a name and a value "
-    "from each line, with `sed` or `awk` say, and pipe them into `-`"
-)
 _HEAD_LINES, _HEAD_BYTES = 1_000, 1 << 19
 _ROWS_OF_A_TABLE = 10
 _MOMENTS = (Kind.MOMENT, Kind.DATE, Kind.TIME_OF_DAY)
@@ -104,7 +103,7 @@ def find_layout(block: bytes, delimiter: str | None = None, skip: int = 0) -> La
     width, regular = Counter(map(len, data)).most_common(1)[0]
     check_width(width)
     if delimiter == SPACES and 3 * regular < 2 * len(data):
-        raise FileError(f"{FREE_TEXT}. If it is a table, name its separator with --delimiter")
+        raise FileError("its rows differ in width; name their separator with --delimiter")
     if sum(map(_is_dated_reading, above)) >= _ROWS_OF_A_TABLE:
         raise FileError(
             f"the rows change their form at line {skip + lines[start] + 1}, so the file holds "
@@ -131,6 +130,7 @@ def _head(block: bytes, skip: int) -> list[bytes]:
     """The lines in which the header and the first rows are looked for."""
     if len(re.findall(rb"[\x01-\x08\x0e-\x19]", block[:4096])) > 100:
         raise FileError("the file is not text, Parquet or a workbook; export it as CSV")
+    # Lines are counted and cut before any is split into cells, which could take long.
     head, size = first_lines(block, skip + _HEAD_LINES)[skip:], 0
     cells = (re.findall(rb"[\t;|,]| +(?=[-\d])", line[: 1 << 20]) for line in head[:2])
     check_width(max(map(len, cells), default=0) // 3)
@@ -153,24 +153,14 @@ def unique_names(names: Sequence[str]) -> tuple[str, ...]:
 def _find_delimiter(head: list[bytes]) -> str:
     """One that splits most lines and leaves numbers or dates. Those rare in text come first."""
     lines = [line for line in head if line.strip() and not line.startswith(b"#")][-100:]
+    if re.fullmatch(rb"[^,\n]*(\n-?\d+(,\d+)?)+", b"\n".join(lines)):
+        return "\t"  # The file has one column, whose commas are decimal ones.
     for delimiter in DELIMITERS:
         rows = [row for _, row in split_rows(lines, delimiter)]
         split = [row for row in rows if len(row) > 1]
-        filled = [row for row in split if any(map(_is_data, islice(row, 50)))]
-        if 2 * len(split) > len(rows) and filled and not _is_one_column(lines, delimiter):
+        if 2 * len(split) > len(rows) and any(_is_data(c) for row in split for c in row[:50]):
             return delimiter
-    # A character that is in no number keeps `21,5` whole.
-    return "\t" if _is_one_column(lines, ",") else ","
-
-
-def _is_one_column(lines: list[bytes], delimiter: str) -> bool:
-    """Whether the commas are decimal ones, under a header that has none."""
-    return (
-        delimiter == ","
-        and len(lines) > 1
-        and all(re.fullmatch(rb"-?\d+(,\d+)?", line) for line in lines[1:])
-        and b"," not in lines[0]
-    )
+    return ","
 
 
 def _is_data(cell: str) -> bool:
@@ -190,19 +180,19 @@ def _find_data(rows: list[list[str]]) -> int:
         raise FileError("the file has no rows of numbers")
     width = Counter(map(len, later)).most_common(1)[0][0]
     later = [row for row in later if len(row) == width]
-    columns = list(islice(zip(*later, strict=True), 200))
-    kinds = {n: usual_kind(filter(_is_data, column)) for n, column in enumerate(columns)}
-    keys = [n for n, kind in kinds.items() if kind in _MOMENTS][:1]
-    if not keys:
-        filled = [sum(map(_is_data, column)) for column in columns]
-        keys = [filled.index(max(filled))]
-    key = keys[0]
-    wanted = _MOMENTS if kinds[key] in _MOMENTS else (Kind.NUMBER,)
+    columns = list(zip(*(row[:200] for row in later), strict=True))
+    kinds = [usual_kind(filter(_is_data, column)) for column in columns]
+    # The key is the first column of times or, failing that, the one with the most numbers.
+    times = [n for n, kind in enumerate(kinds) if kind in _MOMENTS]
+    key = (
+        times[0] if times else max(range(len(kinds)), key=lambda n: sum(map(_is_data, columns[n])))
+    )
 
     def fits(row: list[str]) -> bool:
-        return len(row) > key and kind_of(row[key]) in wanted
+        return len(row) > key and kind_of(row[key]) in (_MOMENTS if times else (Kind.NUMBER,))
 
-    # Details above a table, such as `Rate,100`, can look like data, but the header follows them.
+    # A line such as `Rate,100` above a table can look like data, so the search for the data begins
+    # after any early row that is all text.
     first = 0
     for number, row in enumerate(rows[: min(100, len(rows) // 2)], 1):
         if fits(row) and _is_data(row[0]):
@@ -214,6 +204,7 @@ def _find_data(rows: list[list[str]]) -> int:
     )
     if start is None:
         raise FileError("the file has no rows of numbers")
+    # The first rows may be narrower than the rest, if a column was added later.
     while start > first and fits(rows[start - 1]) and len(rows[start - 1]) > 1:
         start -= 1
     return start
