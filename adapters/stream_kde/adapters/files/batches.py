@@ -11,7 +11,7 @@ from stream_kde.arrays import Floats
 
 _SORTED_AT_ONCE = 1 << 20
 _SAMPLING_STEP = 256
-_READINGS_A_COLUMN, _MOST_READINGS = 500, 1 << 20
+_READINGS_A_COLUMN, _LONG_SERIES, _MOST_READINGS = 500, 50_000, 1 << 20
 
 
 class Column(NamedTuple):
@@ -30,16 +30,17 @@ Batch = list[Column]
 
 
 def worth_a_batch(series: int) -> int:
-    """How many readings to gather, since each series of each batch has a fixed cost."""
+    """The fewest readings that are worth a batch of so many series."""
     return min(_READINGS_A_COLUMN * series, _MOST_READINGS)
 
 
 def gathered(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Small batches, such as those of daily files, joined into large ones."""
+    """Batches joined until their series are long, since each piece of a series has a fixed cost."""
     waiting, readings = list[Column](), 0
     for batch in batches:
         waiting += batch
-        if (readings := readings + sum(len(column.times) for column in batch)) >= _MOST_READINGS:
+        readings += sum(len(column.times) for column in batch)
+        if readings >= min(_LONG_SERIES * len(batch), _MOST_READINGS):
             yield _joined(waiting)
             waiting, readings = [], 0
     yield _joined(waiting)
@@ -57,6 +58,7 @@ def sorted_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
             for column in batch:
                 samples.append(column.times[-seen % _SAMPLING_STEP :: _SAMPLING_STEP].copy())
                 seen += len(column.times)
+        # Every 256th time was kept, and their quantiles are the edges of the spans.
         stride = _SORTED_AT_ONCE // _SAMPLING_STEP
         edges = np.unique(np.sort(np.concatenate(samples))[stride::stride])
         spans = defaultdict(list)

@@ -14,7 +14,7 @@ from stream_kde.adapters.files.cells import Kind
 from stream_kde.adapters.files.clock import UNITS, Clock
 from stream_kde.adapters.files.clock_columns import find_parts
 from stream_kde.adapters.files.date_order import find_order
-from stream_kde.adapters.files.respelling import NO_HOUR, NO_YEAR, SHORT_DATE, find_rules, zone_in
+from stream_kde.adapters.files.respelling import NO_HOUR, NO_YEAR, find_rules, zone_in
 from stream_kde.adapters.files.sample import Sample
 from stream_kde.adapters.files.sheets import Sheet, TextSheet
 from stream_kde.adapters.settings import TopicSettings
@@ -57,8 +57,6 @@ def clock_for(
         texts = clock.text(sample.block)[:20_000].drop_null().to_pylist()
         saved = sheet.source.saved if isinstance(sheet, TextSheet) else saved or time.time()
         rules, assumed = find_rules([*filter(None, map(str.strip, texts))], saved, topic.zone)
-        if re.fullmatch(SHORT_DATE, sample.cells[first][0]):
-            rules = ((SHORT_DATE, r"\1/\2/\3"), *rules)
         says_minutes = re.search(r"(?<![:\w])mm?:ss", heading, re.I) is not None
         clock = replace(clock, rules=rules, in_minutes=says_minutes and not (clock.dated or rules))
         order = file.date_order or ("ymd" if re.fullmatch("yy|yr|year", first, re.I) else None)
@@ -71,6 +69,7 @@ def clock_for(
         how = f", {ORDERS[order]}{why}" if order else ""
         how += ", times of day that may pass midnight" if clock.cycle == DAY else ""
         how += f", in {clock.zone}" if clock.dated and clock.zone and not topic.zone else ""
+    # Most of the first rows must have a time.
     cells = sample.cells[first]
     times = clock.read({name: sample.block[name][: len(cells)] for name in parts}, ReadSummary())
     filled = sum(map(any, zip(*(sample.cells[name] for name in parts), strict=True)))
@@ -94,10 +93,12 @@ def day_of(sheet: Sheet) -> float | None:
 def _with_cycle(clock: Clock, sample: Sample) -> Clock:
     """A clock that lacks its year, its date or its hour starts again, unless it is seen not to."""
     patterns = [pattern for pattern, _ in clock.rules]
+    if clock.dated and NO_YEAR not in patterns:
+        return clock
     times = clock.read(sample.block, ReadSummary())
     times = times[np.isfinite(times)]
-    if NO_YEAR in patterns and len(times):
+    if clock.dated and len(times):
         year = np.datetime64(int(times[0]), "s").astype("M8[Y]")
         return replace(clock, cycle=DAY * ((year + 1).astype("M8[D]") - year).astype(float))
     cycle = 3600.0 if NO_HOUR in patterns or clock.in_minutes else DAY
-    return clock if clock.dated or times.max(initial=0) > cycle else replace(clock, cycle=cycle)
+    return clock if times.max(initial=0) > cycle else replace(clock, cycle=cycle)

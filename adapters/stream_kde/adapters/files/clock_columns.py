@@ -8,7 +8,6 @@ The fullest main part wins: a date with its time, then an epoch, then a date wit
 it, then the time elapsed, and last a time of day or a date alone.
 """
 
-import math
 import re
 from collections.abc import Sequence
 
@@ -21,7 +20,7 @@ from stream_kde.adapters.files.account import FileError, listed
 from stream_kde.adapters.files.cells import Kind, kind_of, without_unit
 from stream_kde.adapters.files.clock import UNITS, in_seconds
 from stream_kde.adapters.files.respelling import SHORT_DATE, zone_offsets
-from stream_kde.adapters.files.sample import Sample
+from stream_kde.adapters.files.sample import Sample, run_one_way
 
 Names = tuple[str, ...]
 # For each column of a clock, a key of `UNITS` if it is a count, or else what its text holds.
@@ -35,15 +34,10 @@ _AFTER_A_TIME = re.compile(r"[ap]m|z|(utc|gmt)?([+-]\d\d:\d\d)?", re.I)
 _SERIALS = 25_570, 73_050  # A spreadsheet's numbers for the days from 1970 to 2099.
 _LATEST_EPOCH = 3e9  # 2065; from there on, seconds are LabVIEW's
 _HINTED, _UNHINTED = 100, 200  # ranks, after those of the usual names for a clock
-# For a span of seconds, the units that may divide it. Unless a column is named for such a unit,
-# its numbers have to reach the one given here: 1, 2, 3 after a date may be devices, and not hours.
-_FINER: dict[float, dict[str, float]] = {
-    DAY: {"d": 0, "h": 12, "hhmm": 100, "hhmmss": 10_000, "s": math.inf},
-    3600: {"min": 30},
-    60: {"s": 30},
-    1: dict.fromkeys(("ms", "us", "ns"), math.inf),
-}
+# The seconds in one step of a part that a finer count may divide, and the units of such counts.
 _SPANS: dict[str | Kind, float] = {Kind.DATE: DAY, "h": 3600, "min": 60}
+_NEXT: dict[str | Kind, str] = {Kind.DATE: "h", "h": "min"}
+_FINER = ("d", "h", "hhmm", "hhmmss", "min", "s", "ms", "us", "ns")
 
 
 def find_parts(given: Names, sample: Sample, time_unit: str | None, *, as_text: bool) -> Parts:
@@ -59,9 +53,11 @@ def find_parts(given: Names, sample: Sample, time_unit: str | None, *, as_text: 
         parts, time_unit = {names[0]: time_unit or _unit_of(names[0], sample)}, None
     for name in names[len(parts) :]:
         # A number before some text is part of that text, as in `14`, `Jul`, `01:00`.
-        is_count = all(kinds[later] is Kind.NUMBER for later in names[names.index(name) :])
-        unit = is_count and (time_unit or _finer_unit(name, parts, sample, is_part=True))
-        parts[name] = unit or kinds[name]
+        if any(kinds[later] is not Kind.NUMBER for later in names[names.index(name) :]):
+            parts[name] = kinds[name]
+            continue
+        usual = _NEXT.get([*parts.values()][-1], "s")
+        parts[name] = time_unit or _named_unit(name, sample) or usual
     return parts if given else _extended(parts, sample)
 
 
@@ -87,10 +83,13 @@ def _main_columns(sample: Sample) -> Names:
         _of_kind(kind, sample)
         for kind in (Kind.MOMENT, Kind.DATE, Kind.TIME_OF_DAY, Kind.NUMBER, Kind.TEXT)
     )
-    counts = [name for name in numbers if _counts_time(name, sample)]
+    # A spreadsheet may write a date as its midnight, with the time of day in another column.
     if moments and hours and _all_match(moments[0], r".*[T ]00:00(:00(\.0+)?)?", sample):
         days.insert(0, moments.pop(0))
-    if moments and not (sample.constant(moments[0]) and (hours or counts)):
+    if moments and not sample.constant(moments[0]):
+        return (moments[0],)
+    counts = [name for name in numbers if _counts_time(name, sample)]
+    if moments and not (hours or counts):
         return (moments[0],)
     date = tuple(days[:1]) or _date_in_parts(sample, hours)
     if date and hours:
@@ -126,27 +125,26 @@ def _extended(parts: Parts, sample: Sample) -> Parts:
     return parts
 
 
-def _finer_unit(name: str, parts: Parts, sample: Sample, *, is_part: bool = False) -> str | None:
+def _finer_unit(name: str, parts: Parts, sample: Sample) -> str | None:
     """The unit in which a column divides the last of the `parts`, as hours divide a date.
 
-    Its numbers must stay within that part's span. Then a name settles it, or else the column has
-    to advance in those rows that the parts do not tell apart. `is_part` says that it belongs.
+    Its numbers must stay within one step of that part. Unless it is named for the unit, they must
+    also fill half of that step, and advance in those rows that the parts do not tell apart.
     """
     span, values = _SPANS.get([*parts.values()][-1], 1), sample.values(name)
-    if is_part and (named := _named_unit(name, sample)):
-        return named
     earlier = np.array([sample.cells[part] for part in parts])
     counts = sample.numbers(name).read(sample.block[name][: earlier.shape[1]])
     tied = (earlier[:, 1:] == earlier[:, :-1]).all(axis=0)
-    before, after = counts[:-1][tied], counts[1:][tied]
-    fewer, more = sorted((np.sum(after > before), np.sum(after < before)))
-    for unit, least in _FINER[span].items() if len(values) else ():
+    advances = span > 1 and run_one_way(counts[:-1][tied], counts[1:][tied])
+    for unit in _FINER if len(values) else ():
         seconds = in_seconds(values, unit)
-        is_named = _is_called(name, UNITS[unit].spellings + "|mm" * (unit == "min"))
-        shows_it = (is_part or more > 20 * fewer) and values.max() >= least
-        if 0 <= seconds.min() <= seconds.max() <= span - (unit == "d") and (is_named or shows_it):
+        is_named = _is_called(
+            name, UNITS[unit].spellings + "|mm" * (unit == "min" and span == 3600)
+        )
+        least = 0 if is_named and not UNITS[unit].size >= span else span / 2 if advances else np.inf
+        if seconds.min() >= 0 and least <= seconds.max() <= span:
             return unit
-    return {DAY: "h", 3600: "min"}.get(span, "s") if is_part else None
+    return None
 
 
 def _unit_of(name: str, sample: Sample) -> str:
@@ -161,8 +159,10 @@ def _unit_of(name: str, sample: Sample) -> str:
         return unit
     if size >= EARLIEST_SET_CLOCK:
         return _epoch_of(size) or "epoch"
-    # 950, 1000, 1010 are steadier as times of day than as seconds.
-    unit = max(("s", "hhmm", "hhmmss"), key=lambda unit: _steadiness(in_seconds(values, unit)))
+    # 940, 950, 1000 have more equal steps as times of day than as seconds.
+    readings = {unit: in_seconds(values, unit) for unit in ("s", "hhmm", "hhmmss")}
+    valid = (unit for unit, times in readings.items() if np.isfinite(times).all())
+    unit = max(valid, key=lambda unit: np.sum(np.diff(readings[unit], 2) == 0))
     if unit != "s" or not _SERIALS[0] <= values.min(initial=np.inf) <= _SERIALS[1]:
         return unit
     # A minute is 0.000694 days. Steps of whole seconds that are no round numbers show days.
@@ -174,11 +174,6 @@ def _unit_of(name: str, sample: Sample) -> str:
         f"times such as {size:.10g} in column {name!r} could be a spreadsheet's dates or "
         "seconds; say which with --time-unit excel or --time-unit s"
     )
-
-
-def _steadiness(times: np.ndarray) -> int:
-    """How many steps equal the step before, if all the times are within a day."""
-    return int(np.sum(np.diff(times, 2) == 0)) if np.all(np.isfinite(times)) else 0
 
 
 def _epoch_of(count: float) -> str | None:
@@ -220,7 +215,7 @@ def _date_in_parts(sample: Sample, hours: Sequence[str]) -> Names:
                     return run
         if hours and "date" in name.lower() and _all_match(name, r"[3-6]\d{4}", sample):
             return (name,)  # as a spreadsheet numbers its days
-        if _is_called(name, _DATE_PARTS[0]) or _is_year(name, sample):
+        if _is_called(name, _DATE_PARTS[0]) or _all_match(name, r"(19|20)\d\d", sample):
             near = names[place : place + 3] + names[max(place - 2, 0) : place]
             named = tuple(next((n for n in near if _is_called(n, p)), "") for p in _DATE_PARTS)
             for run in (named, names[place : place + 3], names[max(place - 2, 0) : place + 1]):
@@ -243,7 +238,7 @@ def _refuse_doubtful(name: str, days: Sequence[str], sample: Sample) -> None:
     elif kind is Kind.DATE:
         texts = (other for other in rest if sample.kinds[other] is Kind.TEXT)
         parts = [other for other in texts if _all_match(other, r".*\d[:h.]\d\d.*", sample)]
-        parts += [other for other in rest if kind_of(other) is Kind.TIME_OF_DAY]
+        parts += [other for other in rest if kind_of(other) is Kind.TIME_OF_DAY]  # as headings
     else:
         parts = [day for day in days if not sample.constant(day)]
     if parts:
@@ -302,10 +297,6 @@ def _is_called(name: str, spellings: str) -> bool:
 
 def _is_numbered_date(names: Names, sample: Sample) -> bool:
     return len(names) == 3 and _read_together(names, Kind.DATE, sample, "-")
-
-
-def _is_year(name: str, sample: Sample) -> bool:
-    return _all_match(name, r"(19|20)\d\d", sample)
 
 
 def _read_together(names: Names, kind: Kind, sample: Sample, between: str = " ") -> bool:

@@ -15,7 +15,7 @@ from stream_kde.adapters.files import archives, influx, labview, serial, text_lo
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.archives import Member
 from stream_kde.adapters.files.documents import is_comment, json_lines, stripped_lines
-from stream_kde.adapters.files.layout import find_layout, split_rows
+from stream_kde.adapters.files.layout import RaggedError, find_layout, split_rows
 from stream_kde.adapters.files.log import Gap, is_log, read_log
 from stream_kde.adapters.files.message_lines import Line, MessageLines
 from stream_kde.adapters.files.sheets import TextSheet
@@ -98,7 +98,7 @@ def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder
             summary.note(layout.description())
         table = Table(TextSheet(source, layout), name, settings, summary)
     except FileError as error:
-        if _is_prose(lines):
+        if isinstance(error, RaggedError) or _is_prose(lines):
             raise FileError(f"{_FREE_TEXT}. Read as a table, {error}") from None
         raise
     if not table.side_by_side:

@@ -25,6 +25,10 @@ _ROWS_OF_A_TABLE = 10
 _MOMENTS = (Kind.MOMENT, Kind.DATE, Kind.TIME_OF_DAY)
 
 
+class RaggedError(FileError):
+    """Spaces split the lines into any number of cells, as they do sentences."""
+
+
 @dataclass(frozen=True)
 class Layout:
     delimiter: str
@@ -103,7 +107,7 @@ def find_layout(block: bytes, delimiter: str | None = None, skip: int = 0) -> La
     width, regular = Counter(map(len, data)).most_common(1)[0]
     check_width(width)
     if delimiter == SPACES and 3 * regular < 2 * len(data):
-        raise FileError("its rows differ in width; name their separator with --delimiter")
+        raise RaggedError("its rows differ in width; name their separator with --delimiter")
     if sum(map(_is_dated_reading, above)) >= _ROWS_OF_A_TABLE:
         raise FileError(
             f"the rows change their form at line {skip + lines[start] + 1}, so the file holds "

@@ -35,8 +35,10 @@ _RULES = (
     (rf"({_TIME}) ?([ap])\.?(?: ?m\.)?$", r"\1 \2m"),  # `1:30 p`, `1:30 p. m.`
     (r"^(\d{1,3})(?: ?d(?:ays?)?,? |\.)(\d\d?:\d\d:\d\d)", r"\1 days \2"),  # elapsed: `1.02:00:00`
     (NO_HOUR, r"0:\1"),
+    (SHORT_DATE, r"\1/\2/\3"),
 )
-# Abbreviations are those of these zones. CST is Chicago's, as in RFC 822, and IST has many senses.
+# An abbreviation such as `EST` means what it does in the first of these zones that uses it. So CST
+# is Chicago's, as in RFC 822. IST is left out, since India, Ireland and Israel all use it.
 _ZONES = (
     *("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles"),
     *("America/Halifax", "America/Anchorage", "Pacific/Honolulu", "Europe/London", "Europe/Lisbon"),
@@ -60,7 +62,8 @@ def find_rules(
     """The rules for a column with these cells, and a sentence on each thing that they assume."""
     some, notes = [*texts[:20], *texts[-20:]], []
     rules = [rule for rule in _RULES if any(re.search(rule[0], text) for text in some)]
-    # An offset from UTC takes one or two values, and the end of an interval takes many.
+    # In `12:00-13:00`, the second half may be an offset from UTC or the end of an interval. An
+    # offset takes one or two values, and an end takes many.
     if len({end[2] for text in some if (end := re.search(_UNTIL, text))}) > 2:
         rules.append((_UNTIL, r"\1"))
     if 2 * sum(bool(re.search(NO_YEAR, text)) for text in some) > len(some):
@@ -86,7 +89,7 @@ def find_rules(
 def zone_offsets(name: str, given: tzinfo | None = None) -> dict[str, str]:
     """For `EST` or `EDT`, the offsets of both, as `-0500` and `-0400`. Empty if it is unknown."""
     with suppress(ZoneInfoNotFoundError):
-        for zone in (*filter(None, [given]), *map(ZoneInfo, _ZONES)):
+        for zone in (*filter(None, [given]), *map(ZoneInfo, _ZONES)) if name.isupper() else ():
             seasons = (datetime(2024, month, 15, tzinfo=zone) for month in (1, 7))
             if name in (offsets := {f"{moment:%Z}": f"{moment:%z}" for moment in seasons}):
                 return offsets

@@ -73,11 +73,11 @@ class Sample:
 
     def one_way(self, name: str, odds: int = 20) -> bool:
         """Whether a column's numbers all but always rise, or fall."""
-        steps = np.diff(self.values(name))
-        fewer, more = sorted((np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)))
-        return bool(more > odds * fewer)
+        values = self.values(name)
+        return run_one_way(values[:-1], values[1:], odds)
 
     def values(self, name: str) -> Floats:
+        """The numbers in a column's first rows."""
         values = self.numbers(name).read(self.block[name][:_ROWS_LOOKED_AT])
         return values[np.isfinite(values)]
 
@@ -90,6 +90,7 @@ class Sample:
         if self.stored(name):
             return Kind.MOMENT
         # Each different text counts once, so a column that is mostly `n/a` is still numbers.
+        # On a tie, the kind that comes first wins.
         unit, cells = find_unit(self.varied[name]), self.varied[name]
         numbers_first = sorted(cells, key=lambda cell: not any(map(str.isdigit, cell[:3])))
         return usual_kind(bare(cell, unit) for cell in numbers_first)
@@ -102,6 +103,12 @@ def take_sample(sheet: Sheet, settings: FileSettings, topic: TopicSettings) -> S
         if block and len(block[sheet.names[0]]):
             return Sample(sheet, block, settings.decimal or ("," if topic.decimal_comma else None))
     raise FileError("the file has no rows of numbers")
+
+
+def run_one_way(before: Floats, after: Floats, odds: int = 20) -> bool:
+    """Whether the steps from `before` to `after` go one way `odds` times as often as the other."""
+    fewer, more = sorted((np.count_nonzero(after > before), np.count_nonzero(after < before)))
+    return bool(more > odds * fewer)
 
 
 def _texts(cells: pa.Array) -> list[str]:
