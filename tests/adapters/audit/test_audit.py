@@ -228,7 +228,6 @@ def test_a_budget_and_an_accuracy_are_still_planned(table, question):
         ("--csv", "--n", 9),
         ("--tolerance", 0),
         ("--csv", "--for", "relay"),
-        ("--for", "tasmota", "--way", "relay"),
         ("--overhead", 40),
     ],
 )
@@ -367,7 +366,7 @@ def test_a_slow_sensor_s_heartbeat_grows_with_its_period(tmp_path):
 
 def test_a_way_that_misses_a_crossing_is_not_recommended(table):
     flags = table, "--value", "humidity"
-    assert sheet(*flags, "--way", "interval")["device", "room"]["use"] == "interval"
+    assert "crossings" not in sheet(*flags)["device", "room"]["why"]
     row = sheet(*flags, "--spec", 0, np.median(FIELDS["humidity"]))["device", "room"]
     assert (row["use"], row["relay_crossings_missed"]) == ("relay", "0")
     assert (
@@ -381,7 +380,7 @@ def test_a_way_that_misses_a_crossing_is_not_recommended(table):
 )
 def test_the_simplest_sound_way_wins_unless_another_sends_far_fewer(interval, deadband, best):
     ways = {"interval": Way(interval), "deadband": Way(deadband), "relay": Way(100)}
-    assert Decision(Device("", 1.0, "", 1_000, 100), 1_000, 1e3, 1e2, ways).best() == best
+    assert Decision(Device(1_000, 100), 1_000, 1e3, 1e2, ways).best() == best
 
 
 def test_the_monthly_bill_counts_messages_bytes_and_overhead(table):
@@ -419,26 +418,26 @@ def pasted(*arguments):
 def test_tasmota_gets_a_period_and_a_change_in_watts(table, kitchen):
     interval = sheet(table)["device", "room"]["interval"]
     assert pasted(table, "--for", "tasmota") == [f"TelePeriod {interval}"]
-    lines = pasted(kitchen, "--for", "tasmota", "--way", "deadband", "--tolerance", 10.7)
+    lines = pasted(kitchen, "--for", "tasmota", "--tolerance", 10.7)
     assert lines == ["TelePeriod 3600", "PowerDelta 110"]
 
 
 def test_esphome_gets_its_heartbeat_and_its_deadband_under_or(table):
-    flags = table, "--value", "temperature", "--for", "esphome", "--way"
-    assert pasted(*flags, "interval") == ["filters:", "  - throttle: 1200s"]
-    assert pasted(*flags, "deadband", "--tolerance", 0.2) == [
+    flags = table, "--value", "temperature", "--for", "esphome"
+    assert pasted(*flags, "--tolerance", 0.9) == ["filters:", "  - throttle: 1200s"]
+    assert pasted(*flags, "--tolerance", 0.2) == [
         *("filters:", "  - or:", "      - throttle: 3600s", "      - delta: 0.2")
     ]
 
 
 def test_a_constant_gets_the_tolerance_that_is_given_for_it(table):
-    flags = "--for", "esphome", "--way", "deadband", "--tolerance", "setpoint=0.75"
+    flags = "--for", "esphome", "--tolerance", "setpoint=0.75", "--tolerance", "hum*=1"
     assert pasted(table, *flags)[-1] == "      - delta: 0.75"
 
 
 def test_zigbee2mqtt_gets_raw_units_and_a_name_that_stays_text(table):
     name = "it's; $(up)/stairs"
-    flags = "--for", "zigbee2mqtt", "--way", "deadband", "--tolerance", "temp*=0.29"
+    flags = "--for", "zigbee2mqtt", "--tolerance", "temp*=0.29", "--tolerance", "hum*=1"
     warm, damp = map(shlex.split, pasted(table, *flags, "--name", f"zigbee2mqtt/{name}"))
     assert warm[:3] == [
         "mosquitto_pub",
@@ -472,6 +471,16 @@ def test_the_audit_s_relay_knows_which_fields_each_message_has(tmp_path, layouts
     (log := tmp_path / "in.log").write_bytes(b"".join(map(log_line, messages)))
     sent = CliRunner().invoke(main, ["relay", str(log), "-o", "-"]).stdout.splitlines()
     assert int(sheet(log)["total", "total"]["relay_messages"]) == pytest.approx(len(sent), rel=0.05)
+
+
+def test_the_relay_is_not_recommended_for_a_topic_that_it_cannot_thin(tmp_path):
+    bodies = [{"x": x, "mode": "abc"[row % 3]} for row, x in enumerate(FIELDS["temperature"])]
+    messages = map(
+        Message, cycle("t"), (json.dumps(x).encode() for x in bodies), (START + TIMES).tolist()
+    )
+    (log := tmp_path / "in.log").write_bytes(b"".join(map(log_line, messages)))
+    row = sheet(log)["device", "t"]
+    assert (row["relay_saving"], row["use"] != "relay") == ("1", True)
 
 
 def test_the_relay_sends_what_the_audit_said_under_the_settings_that_it_printed(tmp_path):

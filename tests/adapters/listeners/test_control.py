@@ -181,8 +181,8 @@ def test_the_state_of_version_1_opens_and_a_paced_device_is_checked():
         pipeline.extend(name, [1.0], [0.0])
     loop.load(lzma.decompress((SAVED / "control-1.xz").read_bytes()))
     loop.on_start(SimpleNamespace(pipeline=pipeline))
-    assert list(loop.on_tick(1e6)) == [("plant/tank/interval/set", b"0.05", False)]
-    assert list(loop.on_stop()) == [("plant/tank/interval/set", b"0.578", False)]
+    assert [each[:3] for each in loop.on_tick(1e6)] == [("plant/tank/interval/set", b"0.05", False)]
+    assert [each[:3] for each in loop.on_stop()] == [("plant/tank/interval/set", b"0.578", False)]
 
 
 def test_a_check_that_was_under_way_in_state_version_2_is_taken_up():

@@ -88,24 +88,24 @@ class Bench:
 
     def deadband(self, heartbeat: float) -> tuple[dict[str, float], Way]:
         """The user's tolerances, and for the other fields round ones that keep their totals."""
-        given = {name: field.promises.get("tolerance") for name, field in self._fields.items()}
-        ranges = dict(zip(given, ways.usual_ranges(self._load(self._places[0])), strict=True))
+        ranges = ways.usual_ranges(self._load(self._places[0]))
         tolerances: dict[str, float] = {}
         turns = np.array([column.turn for column in self._columns])
         tighter = {
-            name: given[name] or _round_down(_TOLERANCE * ranges[name] or 1e-3)
-            for name, field in self._fields.items()
+            name: field.promises.get("tolerance", _round_down(_TOLERANCE * usual or 1e-3))
+            for (name, field), usual in zip(self._fields.items(), ranges, strict=True)
             if field.triggers
         }
         for _ in range(1 + _TIGHTENINGS):
             tolerances |= tighter
-            bands = np.array([tolerances.get(name, math.inf) for name in given])
+            bands = np.array([tolerances.get(name, math.inf) for name in self._fields])
             deadband = partial(ways.by_deadband, tolerances=bands, turns=turns, heartbeat=heartbeat)
             way = self._try(deadband, self._per_row)
             tighter = {
                 name: _round_down(0.99 * tolerance)
                 for name, tolerance in tolerances.items()
-                if way.losses[name].total_error > _TOTAL_ERROR and not given[name]
+                if way.losses[name].total_error > _TOTAL_ERROR
+                and "tolerance" not in self._fields[name].promises
             }
             if not tighter:
                 break

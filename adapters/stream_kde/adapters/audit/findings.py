@@ -4,20 +4,23 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
 from stream_kde.adapters.audit.bench import Field
 from stream_kde.adapters.audit.question import Question
 from stream_kde.adapters.audit.recommending import Decision, decide
-from stream_kde.adapters.audit.totals import by_device, devices, traffic_of
+from stream_kde.adapters.audit.totals import by_device, device_of
 from stream_kde.adapters.audit.tracks import Track, tracking
 from stream_kde.adapters.files.cores import on_cores
+from stream_kde.adapters.files.relayed import unthinned_in
 from stream_kde.adapters.files.replay import feed_into
 from stream_kde.adapters.files.spooled import Stored
-from stream_kde.adapters.names import fields_of, selects
+from stream_kde.adapters.names import fields_of, selects, topic_of
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Traffic
 from stream_kde.adapters.relay.field_account import promises_of
@@ -26,14 +29,12 @@ from stream_kde.adapters.settings import TopicSettings
 from stream_kde.adapters.settings.control import TASMOTA_RANGE
 from stream_kde.adapters.storage.recovery import saved_pipeline
 from stream_kde.adapters.storage.store import StoreError
+from stream_kde.estimate import Estimate
 from stream_kde.plans.advice import Advice, Plan
 from stream_kde.plans.thinning import try_plan_on
 from stream_kde.state import StateError
 
-if TYPE_CHECKING:
-    from stream_kde import Estimate
-
-_ANY_CHANGE = 1e-9  # stands for a tolerance of 0
+_ENOUGH_MESSAGES = 60  # for each topic, to tell whether the relay can thin it
 
 
 class Finding(NamedTuple):
@@ -50,6 +51,14 @@ class Finding(NamedTuple):
         return bool(self.advice.readings) and not self.advice.settled
 
 
+class _Rows(NamedTuple):
+    """What a recording has that saved state does not."""
+
+    tracks: Mapping[str, Track] = {}
+    traffic: Traffic | None = None  # of the whole file
+    unthinned: Mapping[str, str] = {}  # why the relay cannot thin a topic
+
+
 def audits(findings: Mapping[str, Finding]) -> list[tuple[str, Decision, dict[str, Finding]]]:
     """Each device's name, its decision, and the findings for its series."""
     grouped = by_device(findings).items()
@@ -57,15 +66,17 @@ def audits(findings: Mapping[str, Finding]) -> list[tuple[str, Decision, dict[st
 
 
 def in_recording(pipeline: Pipeline, recording: Stored, question: Question) -> dict[str, Finding]:
-    with tracking(pipeline, lambda _: True) as tracks:
+    with tracking(pipeline, lambda _: True) as tracks, compiling_explained():
         feed_into(pipeline, recording)
+        names = [*filter(set(pipeline.series).__contains__, tracks)]
         # A table has no topics, so its bytes are shared out by readings.
-        readings = sum(pipeline.estimator(name).readings for name in pipeline.series)
-        audit = partial(_device, pipeline, question, tracks, Traffic(0, readings, recording.size))
-        kept = set(pipeline.series)
-        groups = by_device({name: None for name in tracks if name in kept}).values()
-        with compiling_explained():
-            found = on_cores(audit, list(groups))
+        in_file = Traffic(
+            0, sum(pipeline.estimator(name).readings for name in names), recording.size
+        )
+        first_events = islice(recording.events(), _ENOUGH_MESSAGES * len(pipeline.traffic))
+        rows = _Rows(tracks, in_file, unthinned_in(first_events, recording.settings))
+        devices = by_device(dict.fromkeys(names)).values()
+        found = on_cores(partial(_device, pipeline, question, rows), list(devices))
     return {name: finding for each in found for name, finding in each.items()}
 
 
@@ -75,7 +86,7 @@ def in_state(folder: Path, pattern: str, question: Question) -> dict[str, Findin
         chosen = dict.fromkeys(name for name in pipeline.series if selects((pattern,), name))
         for names in by_device(chosen).values():
             try:
-                found |= _device(pipeline, question, {}, None, names)
+                found |= _device(pipeline, question, _Rows(), names)
             except StateError as error:
                 raise StoreError(f"{folder}: {error}") from None
             for name in names:
@@ -84,34 +95,27 @@ def in_state(folder: Path, pattern: str, question: Question) -> dict[str, Findin
 
 
 def _device(
-    pipeline: Pipeline,
-    question: Question,
-    tracks: Mapping[str, Track],
-    in_file: Traffic | None,
-    names: Iterable[str],
+    pipeline: Pipeline, question: Question, rows: _Rows, names: Iterable[str]
 ) -> dict[str, Finding]:
-    plans, fields = {}, {}
+    answers, fields = {}, {}
     for name in names:
-        estimate, track = pipeline.estimator(name).estimate(), tracks.get(name, ())
-        plan, advice = _answer(estimate, question), estimate.advice
-        if not _was_kept(estimate, question):
-            advice = Advice(reason=plan.reason, readings=advice.readings)
+        estimate, track = pipeline.estimator(name).estimate(), rows.tracks.get(name, ())
+        advice, plan = _answer(estimate, question)
         if track and (question.as_json or not question.is_audit):
             plan = replace(plan, trial=try_plan_on(track, plan, estimate.settings))
-        plans[name] = advice, plan
+        answers[name] = advice, plan
         fields[name] = _field(name, estimate, advice, pipeline.settings.for_series(name), question)
         if question.is_audit and track:
             # The rows are audited as they were sent: all of them, and a counter's as counts.
             advice = replace(advice, readings=estimate.readings)
             fields[name] = fields[name]._replace(advice=advice, record=track)
+    topic = unquote(topic_of(name))
+    traffic = pipeline.traffic.get(topic, rows.traffic)
 
     def decided(own: Mapping[str, Field]) -> Decision:
-        sent = {
-            name: each for name in own if (each := traffic_of(name, pipeline.traffic) or in_file)
-        }
-        (device,) = devices({name: field.advice for name, field in own.items()}, sent)
-        decision = decide(device, {fields_of(name): field for name, field in own.items()})
-        return decision._replace(chosen=question.way)
+        device = device_of({name: field.advice for name, field in own.items()}, traffic)
+        by_field = {fields_of(name): field for name, field in own.items()}
+        return decide(device, by_field, rows.unthinned.get(topic))
 
     whole, found = decided(fields), {}
     for name, field in fields.items():
@@ -119,16 +123,14 @@ def _device(
         if question.as_csv or question.as_json:
             alone = whole if len(fields) == 1 else decided({name: field})
         tolerance = field.promises.get("tolerance")
-        found[name] = Finding(*plans[name], tolerance, field.spec, whole, alone, limits)
+        found[name] = Finding(*answers[name], tolerance, field.spec, whole, alone, limits)
     return found
 
 
 def _field(
-    name: str, estimate: "Estimate", advice: Advice, given: TopicSettings, question: Question
+    name: str, estimate: Estimate, advice: Advice, given: TopicSettings, question: Question
 ) -> Field:
-    tolerance = question.tolerance(name) or (
-        _ANY_CHANGE if given.tolerance == 0 else given.tolerance
-    )
+    tolerance = question.tolerance(name) or given.tolerance
     promises = promises_of(replace(given, tolerance=tolerance)) | {"heartbeat": given.heartbeat}
     spacing, axes = estimate.spacing or 0, estimate.dimensions
     low, high = estimate.settings.circular or (0, math.inf)
@@ -140,24 +142,17 @@ def _field(
     return Field(advice, spacing, promises, (), axes, high - low, spec, triggers)
 
 
-def _answer(estimate: "Estimate", question: Question) -> Plan:
+def _answer(estimate: Estimate, question: Question) -> tuple[Advice, Plan]:
+    kept, advice = estimate.settings, estimate.advice
     if question.n:
-        return estimate.budget_plan(question.n)
+        return advice, estimate.budget_plan(question.n)
     if question.error and not question.period:
-        return estimate.accuracy_plan(question.error)
-    if _was_kept(estimate, question):
-        return estimate.period_plan
-    kept = estimate.settings
+        return advice, estimate.accuracy_plan(question.error)
+    if question.period in (None, kept.period) and question.error in (None, kept.error):
+        return advice, estimate.period_plan
     was = f"--period {kept.period:g} --error {kept.error:g}" if kept.period else "no period"
-    return Plan(
-        question="period",
-        reason=f"This series was saved with {was}, and its readings are gone. Leave out --period, "
-        "plan from a recording, or reset it and run with these flags.",
+    reason = (
+        f"This series was saved with {was}, and its readings are gone. Leave out --period, plan "
+        "from a recording, or reset it and run with these flags."
     )
-
-
-def _was_kept(estimate: "Estimate", question: Question) -> bool:
-    """Whether the series was measured for the period and error that are asked about."""
-    kept = estimate.settings
-    same = question.period == kept.period and question.error in (None, kept.error)
-    return same or not question.period
+    return Advice(reason=reason, readings=advice.readings), Plan(question="period", reason=reason)

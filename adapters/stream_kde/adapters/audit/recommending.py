@@ -32,7 +32,6 @@ class Decision(NamedTuple):
     interval: float | None = None  # None if no round interval is both slower and safe
     tolerances: Mapping[str, float] = {}  # of the deadband, by field
     heartbeat: float = _HEARTBEAT
-    chosen: str | None = None  # by the user
 
     def kept(self, way: str | None) -> int:
         return min(self.ways[way].kept, self.now) if way in self.ways else self.now
@@ -45,8 +44,6 @@ class Decision(NamedTuple):
 
     def best(self, among: Sequence[str] = WAYS) -> str | None:
         """None if the device should stay as it is."""
-        if self.chosen:
-            return self.chosen if self.saves(self.chosen) else None
         sound = [way for way in among if self.saves(way) and not self.ways[way].fault]
         fewest = min(map(self.kept, sound), default=0)
         return next((way for way in sound if self.kept(way) <= _FAR_FEWER * fewest), None)
@@ -56,8 +53,6 @@ class Decision(NamedTuple):
         best = self.best()
         if not self.ways:
             return "Keep it as it is: there is nothing to spare, or it is too early to say."
-        if best and self.chosen:
-            return f"The {best}, as you chose, {self.against(best) or 'keeps every figure'}."
         if best == "interval":
             figures = "totals, peaks and distribution" if self.ways[best].losses else "distribution"
             return f"Use the interval: it is the simplest, and keeps each period's {figures}."
@@ -76,7 +71,8 @@ class Decision(NamedTuple):
         return "" if saves else "saves nothing"
 
 
-def decide(device: Device, fields: Mapping[str, Field]) -> Decision:
+def decide(device: Device, fields: Mapping[str, Field], unthinned: str | None) -> Decision:
+    """`unthinned` is the reason why the relay would pass on all its messages, if it would."""
     busiest = max(fields.values(), key=lambda field: field.advice.readings)
     readings, mean = busiest.advice.readings, busiest.advice.mean_spacing
     fields = {name: each for name, each in fields.items() if each.advice.readings}
@@ -111,8 +107,8 @@ def decide(device: Device, fields: Mapping[str, Field]) -> Decision:
         ]
         found = on_cores(call, searches) if bench.is_long else map(call, searches)
         (interval, slower), (tolerances, deadband), relay = found
-    if 2 * device.messages <= readings:
-        relay = Way(device.messages)  # it passes on every message that holds a batch of readings
+    if unthinned:
+        relay = Way(device.messages, fault=f"cannot thin it, since {unthinned}")
     slowed = mean / busiest.spacing if busiest.spacing > PACED * mean else 1.0
     now = max(round(device.messages * slowed), 1)
     ways = dict(zip(WAYS, (slower, deadband, relay), strict=True))

@@ -85,7 +85,7 @@ def _figures(decisions: Sequence[Decision], question: Question) -> _Row:
     row = {f"{way}_{key}": x for way in WAYS for key, x in by_way[way]._asdict().items()}
     row |= interval._asdict() | {"kept": interval.messages, "bytes_kept": interval.size}
     row |= {"periods": deadband.periods, "crossings": deadband.crossings}
-    recorded = total(each.device for each in decisions)
+    recorded = total([each.device for each in decisions])
     row |= {"readings": recorded.messages, "bytes": recorded.size and round(recorded.size)}
     row |= {"messages_now": now.messages, "messages_after": best.messages}
     return row | {"bill_now": now.bill, "bill_after": best.bill}

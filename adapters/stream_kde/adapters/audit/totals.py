@@ -4,11 +4,10 @@ A message can go only as slowly as its most demanding field allows. A constant s
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol, TypeVar
-from urllib.parse import unquote
 
-from stream_kde.adapters.names import source_of, topic_of
+from stream_kde.adapters.names import source_of
 from stream_kde.adapters.readings import Traffic
 from stream_kde.plans.advice import LEAST_SAVING
 
@@ -29,21 +28,16 @@ class Advised(Protocol):
 class Device(NamedTuple):
     """`limited_by` names the series that sets the interval. `size` is the messages' bytes."""
 
-    name: str
-    interval: float | None
-    limited_by: str | None
     messages: int
     kept: int
     size: float | None = None
     kept_size: float | None = None
+    interval: float | None = None
+    limited_by: str | None = None
 
     @property
     def saving(self) -> float:
         return self.messages / self.kept if self.kept else 1.0
-
-
-def traffic_of(series: str, by_topic: Mapping[str, Traffic]) -> Traffic | None:
-    return by_topic.get(unquote(topic_of(series)))
 
 
 def by_device(by_series: Mapping[str, Each]) -> dict[str, dict[str, Each]]:
@@ -53,38 +47,32 @@ def by_device(by_series: Mapping[str, Each]) -> dict[str, dict[str, Each]]:
     return grouped
 
 
-def devices(advice: Mapping[str, Advised], traffic: Mapping[str, Traffic] = {}) -> list[Device]:
-    """From each series' advice and, where it is known, the traffic that it came in."""
-    return [_device(name, fields, traffic) for name, fields in by_device(advice).items()]
-
-
-def total(each: Iterable[Device]) -> Device:
+def total(devices: Collection[Device]) -> Device:
     """Bytes are given only if every device's are known."""
-    each = list(each)
-    whole = Device("total", None, None, sum(x.messages for x in each), sum(x.kept for x in each))
-    if any(device.size is None for device in each):
-        return whole
-    size, kept_size = sum(x.size or 0 for x in each), sum(x.kept_size or 0 for x in each)
-    return whole._replace(size=size, kept_size=kept_size)
+    messages, kept = sum(each.messages for each in devices), sum(each.kept for each in devices)
+    if any(each.size is None for each in devices):
+        return Device(messages, kept)
+    size, kept_size = sum(x.size or 0 for x in devices), sum(x.kept_size or 0 for x in devices)
+    return Device(messages, kept, size, kept_size)
 
 
-def _device(name: str, fields: Mapping[str, Advised], traffic: Mapping[str, Traffic]) -> Device:
+def device_of(fields: Mapping[str, Advised], traffic: Traffic | None) -> Device:
+    """From the advice for each of its series and, if it is known, the traffic of their topic."""
     messages = kept = max(each.readings for each in fields.values())
     says = [(each.interval, series) for series, each in fields.items() if each.interval]
     interval, limited_by = min(says, default=(None, None))
-    if interval and limited_by:
-        slowed = fields[limited_by].kept
-        if fields[limited_by].readings < messages:
-            # The limiting field may cover only part of the record, so go by the longest field.
-            slowed = round(max(f.kept * (f.interval or 0) for f in fields.values()) / interval)
+    if interval:
+        # The limiting field may cover only part of the record, so go by the longest field.
+        slowed = round(max(each.kept * (each.interval or 0) for each in fields.values()) / interval)
+        if limited_by and fields[limited_by].readings == messages:
+            slowed = fields[limited_by].kept
         kept = slowed if messages >= LEAST_SAVING * slowed else messages
-    if not (messages and all(series in traffic for series in fields)):
-        return Device(name, interval, limited_by, messages, kept)
-    # Each series gets its topic's messages and bytes in proportion to its readings.
-    shares = [(f.readings / max(traffic[k].readings, 1), traffic[k]) for k, f in fields.items()]
-    size, left = sum(share * each.size for share, each in shares), kept / messages
+    if not (messages and traffic):
+        return Device(messages, kept, None, None, interval, limited_by)
+    # The device gets its topic's messages and bytes in proportion to its readings.
+    share = sum(each.readings for each in fields.values()) / max(traffic.readings, 1)
+    sent, size, left = round(share * traffic.messages), share * traffic.size, kept / messages
     # Count the topic's messages if fields come apart, or if a message holds a batch of readings.
-    sent = round(sum(share * each.messages for share, each in shares))
     if sent > messages or 0 < sent <= messages / 2:
         messages, kept = sent, max(round(left * sent), 1)
-    return Device(name, interval, limited_by, messages, kept, size, size * left)
+    return Device(messages, kept, size, size * left, interval, limited_by)

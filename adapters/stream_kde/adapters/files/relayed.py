@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.files.account import FileError, ReadSummary
@@ -13,7 +12,7 @@ from stream_kde.adapters.files.decoded import new_decoder
 from stream_kde.adapters.files.log import GAP_TOPIC, Gap, log_line
 from stream_kde.adapters.files.recording import Recording
 from stream_kde.adapters.names import OUTPUT_PREFIX
-from stream_kde.adapters.readings import Delivery, Message, Value
+from stream_kde.adapters.readings import Delivery, Message
 from stream_kde.adapters.relay.decisions import Contents, Relay
 from stream_kde.adapters.settings import Settings
 
@@ -71,6 +70,16 @@ def relay_recording(recording: Recording, write: Write) -> Relay:
     return relay
 
 
+def unthinned_in(events: Iterable[Message | Gap], settings: Settings) -> dict[str, str]:
+    """The topics among these messages of a log that the relay cannot thin, and why."""
+    relay = Relay(settings)
+    for step in _decoded(events, settings, is_log=True):
+        if not isinstance(step, Gap):
+            relay.take(*step)
+            relay.going.clear()
+    return relay.unthinned()
+
+
 def _written(recording: Recording, message: Delivery, time: float) -> bytes:
     payload = message.payload or b""
     if recording.table:
@@ -100,13 +109,11 @@ def _decoded(
 
 def _rows(recording: Recording) -> Iterator[_Step]:
     for row in recording.rows():
-        carried: Any = [(*reading, row.time) for each in row.readings for reading in _axes(*each)]
+        # The promises are for single fields, so a joint series is taken apart.
+        carried: list[tuple[str, float, float | None]] = [
+            (f"{series}[{axis}]" if isinstance(value, tuple) else series, x, row.time)
+            for series, value in row.readings
+            for axis, x in enumerate(value if isinstance(value, tuple) else [value])
+        ]
         rest = [(f"text column {place}", cell) for place, cell in enumerate(row.rest, 1)]
         yield Delivery(row.source, row.text), _RowContents(carried, rest), row.time
-
-
-def _axes(series: str, value: Value) -> list[tuple[str, float]]:
-    """The promises are for single fields, so a joint series is taken apart."""
-    if isinstance(value, tuple):
-        return [(f"{series}[{axis}]", x) for axis, x in enumerate(value)]
-    return [(series, value)]

@@ -61,7 +61,7 @@ def settings_for(system: str, findings: Mapping[str, Finding]) -> Iterator[str]:
 
 def _way_on_device(decision: Decision) -> str | None:
     """The best sound way, or else one that at least keeps the totals and the crossings."""
-    if (best := decision.best(_ON_THE_DEVICE)) or decision.chosen:
+    if best := decision.best(_ON_THE_DEVICE):
         return best
     # A deadband goes first, since it may lose the distribution but an interval the peaks.
     for name in filter(decision.saves, reversed(_ON_THE_DEVICE)):
@@ -86,7 +86,7 @@ def _for_field(system: str, series: str, decision: Decision, way: str) -> Iterat
     field = fields_of(series)
     tolerance = decision.tolerances.get(field) if way == "deadband" else None
     seconds = decision.heartbeat if way == "deadband" else decision.interval or 0.0
-    if way == "deadband" and not tolerance:
+    if way == "deadband" and tolerance is None:
         yield _comment(f"{field} has no tolerance: give one with --tolerance.")
     elif system == "esphome":
         yield from [_comment(field)] * bool(field)
@@ -97,7 +97,7 @@ def _for_field(system: str, series: str, decision: Decision, way: str) -> Iterat
 
 def _esphome(seconds: float, tolerance: float | None) -> str:
     throttle = f"{seconds:.0f}s" if seconds >= 1 else f"{seconds * 1e3:g}ms"
-    if not tolerance:
+    if tolerance is None:
         return f"filters:\n  - throttle: {throttle}"
     # Filters in a plain list must all pass, which would hold back both changes and heartbeats.
     return f"filters:\n  - or:\n      - throttle: {throttle}\n      - delta: {tolerance:.10g}"
@@ -116,7 +116,9 @@ def _zigbee2mqtt(series: str, seconds: float, tolerance: float | None, spacing: 
         "endpoint": 1,
         "cluster": cluster,
         "attribute": attribute,
-        "minimum_report_interval": min(max(round(spacing), 1), longest) if tolerance else longest,
+        "minimum_report_interval": min(max(round(spacing), 1), longest)
+        if tolerance is not None
+        else longest,
         "maximum_report_interval": longest,
         "reportable_change": max(math.floor(scale * (tolerance or 0) + 1e-6), 1),
     }

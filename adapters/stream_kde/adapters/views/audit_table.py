@@ -29,7 +29,7 @@ _KEY = """\
 total, peak: the error in the worst period's total, and in its peak as a share of its range.
 held: the periods in which the share of time below any level stayed within {points} points.
 Any way can miss a brief event. With --spec, `missed` counts such crossings of your limits.
-The relay also sends each change in a text field, which only `stream-kde relay FILE` counts."""
+The relay also sends each change in a text field: `stream-kde relay FILE` gives the exact count."""
 _UNTRIED = "Without readings, only the interval is given. `stream-kde record` saves some."
 
 
@@ -62,9 +62,7 @@ def show_audit(findings: Mapping[str, Finding], question: Question) -> None:
         for way in (way for way in WAYS if any(way in each.ways for each in decisions)):
             row(f"  {way}", _cells(overall[way]))
         row("* as marked", _cells(best))
-    summary = total_sentence(
-        Device("", None, None, now.messages, best.messages, now.size, best.size)
-    )
+    summary = total_sentence(Device(now.messages, best.messages, now.size, best.size))
     if now.bill is not None and best.bill is not None:
         summary += f" The monthly bill of {_money(now.bill)} would be {_money(best.bill)}."
     console.print()
