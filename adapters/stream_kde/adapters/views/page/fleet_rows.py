@@ -1,13 +1,13 @@
 """What the page is told about the whole fleet: a row for each series, and their total."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 
-from stream_kde.adapters.audit.totals import Device, devices, total, traffic_of
-from stream_kde.adapters.names import source_of
+from stream_kde.adapters.audit.totals import Device, by_device, device_of, total
+from stream_kde.adapters.names import topic_of
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.readings import Traffic
 from stream_kde.adapters.views import sentences
@@ -90,14 +90,12 @@ def row_of(report: Report) -> Row:
 
 def totals(rows: Mapping[str, Row], traffic: Mapping[str, Traffic]) -> dict[str, Any]:
     """What the audit says of all messages, and of each device that sends several fields in one."""
-    sent = {name: each for name in rows if (each := traffic_of(name, traffic))}
-    audited, fields = devices(rows, sent), Counter(map(source_of, rows))
-    remarks = {
-        readable(each.name): _remark(each, rows[each.limited_by])
-        for each in audited
-        if each.limited_by and fields[each.name] > 1
-    }
-    return {"total": sentences.total_sentence(total(audited)), "devices": remarks}
+    devices, remarks = [], {}
+    for name, fields in by_device(rows).items():
+        devices.append(device := device_of(fields, traffic.get(unquote(topic_of(name)))))
+        if device.limited_by and len(fields) > 1:
+            remarks[readable(name)] = _remark(device, rows[device.limited_by])
+    return {"total": sentences.total_sentence(total(devices)), "devices": remarks}
 
 
 def _remark(device: Device, demanding: Row) -> str:
