@@ -60,7 +60,7 @@ class Distribution:
         *,
         circular: Circle | None = None,
         exact: Callable[[], Floats] | None = None,
-        moments: Floats | None = None,
+        moments: tuple[float, ...] | None = None,
     ) -> None:
         self.knots, self.blocks, self.step, self.circular = knots, blocks, step or 0.0, circular
         self._exact, self._moments = exact, moments
@@ -212,7 +212,7 @@ class Distribution:
         if self.circular:
             return circular_mean_and_std(self.knots, self.masses, self.circular)
         if self._moments is not None:
-            return float(self._moments[1]), math.sqrt(self._moments[2])
+            return self._moments[1], math.sqrt(self._moments[2])
         mean = float(self.masses @ self.knots)
         return mean, math.sqrt(self.masses @ (self.knots - mean) ** 2)
 
@@ -226,6 +226,9 @@ class Distribution:
     @cached_property
     def _replicates(self) -> Floats:
         return replicates(self.blocks) if self.knots.size else np.ones((2, 1))
+
+
+NO_READINGS = Distribution(np.empty(0), np.empty((1, 0)), np.empty(0, np.bool_))
 
 
 def _checked(q: ArrayLike) -> Floats:

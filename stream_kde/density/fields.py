@@ -1,19 +1,33 @@
-"""What is kept of each field by itself, so that a joint series says of it what it would alone."""
+"""What is kept of each field by itself, and the distribution that is made from it.
 
+Each field of a joint series has a bank of its own, so that its marginal is what it would be alone.
+"""
+
+from functools import partial
 from typing import Self
 
 import msgspec
+import numpy as np
 
+from stream_kde.arrays import Floats, Indices
 from stream_kde.clock.held import Held
+from stream_kde.density.circle import Circle
+from stream_kde.density.distribution import Distribution
+from stream_kde.density.empirical import exact_shares
 from stream_kde.density.moments import Moments
+from stream_kde.density.pieces import level_starts
 from stream_kde.density.ridge import Ridge
-from stream_kde.sums.bank import Bank
+from stream_kde.sums import levels
+from stream_kde.sums.bank import Bank, Blocks
 from stream_kde.sums.lattice import Lattice
+
+_MOST_SETTINGS = 12
+_NEGLIGIBLE = 1e-3  # of the time
 
 
 class Fields(msgspec.Struct):
     banks: list[Bank]  # one for each of several fields; a single field uses the series' own
-    moments: list[Moments]
+    moments: list[Moments]  # none under `at`
     ridge: Ridge
 
     @classmethod
@@ -29,3 +43,45 @@ class Fields(msgspec.Struct):
                 own, bank = held.with_values(held.values[:, field : field + 1]), self.banks[field]
                 bank.absorb(own)
             self.moments[field] = moments.after(own, bank.blocks["clock"][: bank.closed + 1].copy())
+
+    def marginal(
+        self, field: int, series: Bank, blocks: Blocks, observed: float, circle: Circle | None
+    ) -> Distribution:
+        """`blocks` are those of the whole `series`."""
+        if self.banks:
+            series, blocks = self.banks[field], self.banks[field].by_block()
+        knots, hits, sums = _within_readings(series.lattice, blocks.sums)
+        masses, step = sums.sum(axis=0), series.lattice.step(0) or 0.0
+        if step and _are_settings(knots, masses, step):
+            step = 0.0
+        atoms = levels.find_atoms(knots, masses, hits, step)
+        atoms |= levels.few_levels(hits[~atoms], step)
+        exact = partial(exact_shares, knots, hits, step, blocks._replace(sums=sums))
+        moments = observed, *self.moments[field].table[0, 1:].tolist()
+        return Distribution(knots, sums, atoms, step, circular=circle, exact=exact, moments=moments)
+
+
+def _are_settings(knots: Floats, masses: Floats, step: float) -> bool:
+    """Whether the "levels" are a few narrow peaks, such as a machine's settings with noise on them.
+
+    Those are not rounded values, so they must not be spread over their step.
+    """
+    level = level_starts(knots, masses, step).cumsum()  # of each knot
+    heavy = np.bincount(level, masses) > _NEGLIGIBLE * masses.sum()
+    count = np.count_nonzero(heavy)
+    return bool(1 < count <= _MOST_SETTINGS and 2 * count < np.count_nonzero(heavy[level]))
+
+
+def _within_readings(lattice: Lattice, binned: Floats) -> tuple[Floats, Indices, Floats]:
+    """The knots that have any time, with their hits and sums.
+
+    Binning shares an extreme reading with a knot beyond it. That time is moved back to the reading.
+    """
+    (used,) = binned.sum(axis=0).nonzero()
+    # Rounded readings are often -0.0, which adding 0 keeps out of the answers.
+    knots = lattice.knots[0].take(used).clip(*lattice.extremes(0)) + 0.0
+    hits, sums = lattice.hits[0].take(used), binned.take(used, axis=1)
+    if (knots[1:] > knots[:-1]).all():
+        return knots, hits, sums
+    knots, firsts = np.unique(knots, return_index=True)
+    return knots, np.maximum.reduceat(hits, firsts), np.add.reduceat(sums, firsts, axis=1)

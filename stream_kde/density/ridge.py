@@ -111,15 +111,6 @@ def binned(points: Floats, masses: Floats, side: int) -> tuple[Lattice, Placemen
     return lattice, placement
 
 
-def gaps_of(lattice: Lattice) -> Floats:
-    """From each knot to the nearer of its neighbours, by (axis, knot); 0 at the ends."""
-    gaps = np.zeros(lattice.knots.shape)
-    for axis, row in enumerate(gaps):
-        between = np.diff(lattice.axis(axis))
-        row[1 : between.size] = np.minimum(between[:-1], between[1:])
-    return gaps
-
-
 def _distinct(rows: Floats) -> Floats:
     rows = rows[np.lexsort(rows.T[::-1])]
     return np.asarray(rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))])

@@ -220,7 +220,7 @@ def assert_marginals_are_the_fields_alone(rows, **options):
     for axis, column in enumerate(rows.T):
         marginal, alone = joint.marginal(axis), fitted(column, **options).estimate()
         assert marginal.atoms == alone.atoms
-        assert np.array_equal(marginal.curve(), alone.curve())
+        assert np.array_equal(marginal.curve(), alone.marginal(0).curve())
     return joint
 
 
