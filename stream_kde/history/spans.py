@@ -20,13 +20,14 @@ if TYPE_CHECKING:
     from stream_kde.density import Distribution
 
 BLOCKS = 8
-KNOTS = 72
+_KNOTS = 72
 _RANGE_BLOCKS, _RANGE_KNOTS = 32, 512
 # Values are grouped by rank, and with this weight by distance, so that no group spans a valley.
 _BY_DISTANCE = 0.25
-_HEAVIEST_MEAN = 6 / KNOTS  # the most of a span's time that joined values can hold
-_BULK = np.array([0.01, 0.99])
-_SCATTER = np.array([-3, -1, 1, 3]) / 8
+_HEAVIEST_MEAN = 6 / _KNOTS  # the most of a span's time that joined values can hold
+
+# Knots, their seconds by (block, knot), and whether each is one value and not a mean.
+_Digest = tuple[Floats, Floats, Flags]
 
 
 class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
@@ -49,8 +50,7 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
     @property
     def seconds(self) -> Floats:
         shares = self.shares.astype(np.float64)
-        seconds: Floats = shares * (self.observed / shares.sum())
-        return seconds
+        return np.asarray(shares * (self.observed / shares.sum()))
 
     @property
     def singles(self) -> Flags:
@@ -66,10 +66,8 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
     def quantile(self, q: ArrayLike) -> Floats:
         """The least value that has each share of the time at or below it."""
         knots, seconds, _ = _scattered(self)
-        held = seconds.sum(axis=0)
-        knots, below = knots[held > 0], held[held > 0].cumsum()
-        found: Floats = knots.take(below.searchsorted(np.multiply(q, below[-1])), mode="clip")
-        return found
+        used = (held := seconds.sum(axis=0)) > 0
+        return np.quantile(knots[used], np.asarray(q), weights=held[used], method="inverted_cdf")
 
     def closed(self) -> "Span":
         return msgspec.structs.replace(self, shares=self.shares.astype(np.float16))
@@ -93,17 +91,9 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
 
 def merged(spans: Sequence[Span], cell: Slot) -> Span:
     """One open span of several that lie within a cell."""
-    values = np.concatenate([span.knots for span in spans])
-    seconds, first = np.zeros((BLOCKS, values.size)), 0
-    for span in spans:
-        own, first = seconds[:, first : first + span.knots.size], first + span.knots.size
-        if span.cell == cell:
-            own[:] = span.seconds
-        else:
-            places = (span.block_times - cell.start) // (cell.length / BLOCKS)
-            own[:] = (np.arange(BLOCKS)[:, None] == places.clip(0, BLOCKS - 1)) @ span.seconds
-    singles = np.concatenate([span.singles for span in spans])
-    knots, seconds, singles = _condensed(values, seconds, singles, KNOTS)
+    digests = [(span.knots, span.seconds, span.singles) for span in spans]
+    places = (np.array([span.block_times for span in spans]) - cell.start) / cell.length
+    knots, seconds, singles = _pooled(digests, places, BLOCKS, _KNOTS)
     observed = sum(span.observed for span in spans)
     return Span(
         cell=cell,
@@ -126,17 +116,18 @@ def aged(spans: Iterable[Span]) -> list[Span]:
     for span in sorted(spans, key=lambda span: span.clock):
         groups[span.cell].append(span)
         now = span.cell.start
-    kept = []
+    kept: list[Span] = []
     while groups:
         shortest = min(cell.length for cell in groups)
         for cell in [cell for cell in groups if cell.length == shortest]:
             group = groups.pop(cell)
-            whole = len(group) == 1 and group[0].cell == cell
-            span = group[0] if whole else merged(group, cell).closed()
-            if longer := cell.successor(now):
-                groups[longer].append(span)
-            else:
-                kept.append(span)
+            span = (
+                group[0]
+                if [each.cell for each in group] == [cell]
+                else merged(group, cell).closed()
+            )
+            longer = cell.successor(now)
+            (groups[longer] if longer else kept).append(span)
     return sorted(kept, key=lambda span: span.cell)
 
 
@@ -144,36 +135,37 @@ def distribution_of(spans: Sequence[Span], like: "Distribution") -> "Distributio
     """Of all the time in some spans. `like`, the whole series, tells the atoms and the step."""
     from stream_kde.density import Distribution
 
-    values, blocks, flags = zip(*map(_scattered, spans), strict=True)
     # Neighbouring blocks are joined into groups of about equal time.
-    lengths = np.concatenate([each.sum(axis=1) for each in blocks])
-    places = (lengths.cumsum() - lengths / 2) // (lengths.sum() / _RANGE_BLOCKS)
-    members = np.unique(places[lengths > 0])[:, None] == places
-    parts = [part @ each for part, each in zip(np.hsplit(members, len(spans)), blocks, strict=True)]
-    knots, seconds, singles = _condensed(
-        np.concatenate(values), np.hstack(parts), np.concatenate(flags), _RANGE_KNOTS
+    lengths = np.array([span.seconds.sum(axis=1) for span in spans])
+    places = (lengths.cumsum().reshape(lengths.shape) - lengths / 2) / lengths.sum()
+    knots, seconds, singles = _pooled(
+        [*map(_scattered, spans)], places, _RANGE_BLOCKS, _RANGE_KNOTS
     )
-    atoms = np.isin(knots, [atom.value for atom in like.atoms])
+    atoms, blocks = (
+        np.isin(knots, [atom.value for atom in like.atoms]),
+        seconds[seconds.any(axis=1)],
+    )
     step, exact = like.step if singles.all() else None, lambda: singles.astype(float)
-    return Distribution(knots, seconds, atoms, step, circular=like.circular, exact=exact)
+    return Distribution(knots, blocks, atoms, step, circular=like.circular, exact=exact)
 
 
-def _scattered(span: Span) -> tuple[Floats, Floats, Flags]:
-    """Knots, seconds and singles, with each mean spread out again toward its neighbours."""
-    knots, seconds, singles = span.knots, span.seconds, span.singles
-    if singles.all():
-        return knots, seconds, singles
-    gaps = np.diff(knots, prepend=knots[0], append=knots[-1])
-    widths = np.where(singles, 0.0, np.minimum(gaps[:-1], gaps[1:]))
-    values, count = (knots[:, None] + widths[:, None] * _SCATTER).ravel(), _SCATTER.size
-    return values, seconds.repeat(count, axis=1) / count, singles.repeat(count)
+def _scattered(span: Span) -> _Digest:
+    """With each mean spread out again, as four values that reach toward its nearer neighbour."""
+    gaps = np.diff(span.knots, prepend=span.knots[0], append=span.knots[-1])
+    widths = np.minimum(gaps[:-1], gaps[1:]) * ~span.singles
+    values = span.knots[:, None] + widths[:, None] * np.array([-3, -1, 1, 3]) / 8
+    return values.ravel(), span.seconds.repeat(4, axis=1) / 4, span.singles.repeat(4)
 
 
-def _condensed(
-    values: Floats, seconds: Floats, singles: Flags, most: int
-) -> tuple[Floats, Floats, Flags]:
-    """At most so many sorted knots, their seconds by block, and which of them are single values."""
-    held = seconds.sum(axis=0)
+def _pooled(digests: Sequence[_Digest], places: Floats, blocks: int, most: int) -> _Digest:
+    """Several digests as one, with so many blocks and at most so many knots.
+
+    `places` says, from 0 to 1, where each of their own blocks falls among the new ones.
+    """
+    members = np.floor(places * blocks).clip(0, blocks - 1)[:, None] == np.arange(blocks)[:, None]
+    knots, parts, flags = zip(*digests, strict=True)
+    seconds = np.hstack([own @ part for own, part in zip(members, parts, strict=True)])
+    values, singles, held = np.concatenate(knots), np.concatenate(flags), seconds.sum(axis=0)
     order = values.argsort()
     order = order[held[order] > 0]
     starts = _starts_of_runs(values[order])
@@ -193,12 +185,11 @@ def _condensed(
 def _group_starts(values: Floats, shares: Floats, singles: Flags, most: int) -> np.ndarray:
     """Where each of at most so many groups begins. Extremes and heavy single values stand alone."""
     ranks = shares.cumsum() - shares / 2
-    low, high = np.interp(_BULK, ranks, values).tolist()
-    distances = (np.minimum(np.maximum(values, low), high) - low) / (high - low or 1.0)
+    low, high = np.interp([0.01, 0.99], ranks, values).tolist()
+    distances = (values.clip(low, high) - low) / (high - low or 1.0)
     # The arccosine gives the tails more groups.
-    places = np.arccos(1 - 2 * np.minimum(ranks, 1)) * ((1 - _BY_DISTANCE) / np.pi)
-    places += _BY_DISTANCE * distances
-    count = most - 2
+    by_rank, count = np.arccos(1 - 2 * np.minimum(ranks, 1)) / np.pi, most - 2
+    places = (1 - _BY_DISTANCE) * by_rank + _BY_DISTANCE * distances
     while True:
         alone = singles & (shares * count > 1)
         alone[0] = alone[-1] = True
@@ -209,8 +200,5 @@ def _group_starts(values: Floats, shares: Floats, singles: Flags, most: int) -> 
         count -= max((firsts.size - most) // 2, 1)
 
 
-def _starts_of_runs(sorted_items: np.ndarray) -> np.ndarray:
-    new = np.empty(sorted_items.size, np.bool_)
-    new[0] = True
-    np.not_equal(sorted_items[1:], sorted_items[:-1], out=new[1:])
-    return new.nonzero()[0]
+def _starts_of_runs(items: np.ndarray) -> np.ndarray:
+    return np.concatenate(([True], items[1:] != items[:-1])).nonzero()[0]

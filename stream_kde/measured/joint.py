@@ -142,7 +142,7 @@ class JointDensity:
 
     def _cells(self, bank: Bank, blocks: Blocks) -> tuple[Floats, Integers, Blocks]:
         """The point, the labels and the sums of each cell that has any time."""
-        used = blocks.sums.any(axis=0)
+        used = blocks.sums.sum(axis=0) > 0
         points = by_cell(bank.lattice.knots, np.flatnonzero(used))
         labels = self._labels(points)
         for a, (field, atoms) in enumerate(zip(self._fields, self._atoms, strict=True)):

@@ -215,7 +215,7 @@ def test_filing_a_day_at_a_time_and_twice_over_bounds_the_disk_and_loses_nothing
             store.write(
                 [Row("sums", "a", 0, b"", estimate.history[max(start - 9, 0) : start + 30])]
             )
-    assert encode(whole_history(tmp_path, "a", estimate)) == encode(aged(estimate.history))
+    assert encode(whole_history(tmp_path, pipeline.report("a"))) == encode(aged(estimate.history))
     with closing(sqlite3.connect(tmp_path / FILE_NAME)) as db:
         count, largest = db.execute("SELECT count(*), max(length(data)) FROM spans").fetchone()
     assert count < 300
@@ -243,7 +243,7 @@ async def test_history_survives_kill_9_exactly_and_goes_with_a_reset(mosquitto, 
         service.stop(9)
         await asyncio.to_thread(feed, 250, len(messages))
         with saved_pipeline(service.state) as saved:
-            spans = whole_history(service.state, "plant/a", saved.report("plant/a").estimate)
+            spans = whole_history(service.state, saved.report("plant/a"))
         await asyncio.to_thread(command, "reset", "plant/a", "--state", service.state)
         await until(lambda: not filed())
     finally:

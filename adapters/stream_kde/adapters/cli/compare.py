@@ -1,6 +1,5 @@
 """`stream-kde compare`: how two files, two series or two ranges of time differ."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,11 +8,8 @@ import click
 from stream_kde.adapters.cli.files import FILE_FLAGS, check_page, page_flag, reading, tell
 from stream_kde.adapters.cli.options import COUNTER, WHICH_STATE, with_settings
 from stream_kde.adapters.cli.ranges import FROM, TO, calendar_of
-from stream_kde.adapters.errors import UserError
 
 if TYPE_CHECKING:
-    from stream_kde.adapters.history.sides import Records, Side
-    from stream_kde.adapters.history.time_ranges import Calendar
     from stream_kde.adapters.settings import Settings
 
 
@@ -50,30 +46,35 @@ def compare(
         raise click.UsageError("give A and B, after a FILE if they are in one")
     import msgspec
 
-    from stream_kde.adapters.history.sides import Side, paired
+    from stream_kde.adapters.history.sides import Side, paired, read_recording, read_state
     from stream_kde.adapters.runtime.compiling import compiling_explained
     from stream_kde.adapters.views.changes import show_comparisons
 
-    *path, a, b = given
     if page:
         for name in given:
             check_page(page, name)
-    calendar = calendar_of(settings)
-    whole = Side(range=calendar.range(start, end), only=only)
+    (*path, a, b), calendar = given, calendar_of(settings)
+    sides = [Side(title, "#", calendar.range(start, end), only) for title in (a, b)]
+    files = [(name, sides) for name in path]
+    if not path and (_is_file(a) or _is_file(b)):
+        # Series are named after their file, so both files go by the first one's name.
+        name = settings.file.name or Path(a).name.partition(".")[0] or "file"
+        file = msgspec.structs.replace(settings.file, name=name)
+        settings = msgspec.structs.replace(settings, file=file)
+        files = [(side.title, [side]) for side in sides]
+    else:
+        for side in sides:
+            if ".." in side.title and "/" not in side.title:
+                side.range = calendar.range(*side.title.split("..", 1)).within(side.range)
+            else:
+                side.name = side.title
     with compiling_explained():
-        if not path and (_is_file(a) or _is_file(b)):
-            # Series are named after their file, so both files go by the first one's name.
-            name = settings.file.name or Path(a).name.partition(".")[0] or "file"
-            named = msgspec.structs.replace(settings.file, name=name)
-            settings = msgspec.structs.replace(settings, file=named)
-            records = [_read(each, settings, [whole])[0] for each in (a, b)]
-        else:
-            sides = [_side(each, whole, calendar) for each in (a, b)]
-            records = _read(path[0], settings, sides) if path else _recall(settings, sides)
-        for title, found in zip((a, b), records, strict=True):
-            if not found:
-                raise UserError(f"there are no readings for {title!r}")
-        rows, alone = paired(*records)
+        for name, its_sides in files:
+            with reading(name, settings) as recording:
+                read_recording(recording, its_sides)
+        if not files:
+            read_state(settings, sides)
+        rows, alone = paired(*sides)
     tell([f"{name!r} is on one side only." for name in alone])
     if page:
         from stream_kde.adapters.views.page.document import write_comparison
@@ -90,31 +91,3 @@ def compare(
 
 def _is_file(text: str) -> bool:
     return text == "-" or (Path(text).exists() and not Path(text).is_dir())
-
-
-def _side(text: str, whole: "Side", calendar: "Calendar") -> "Side":
-    start, dots, end = text.partition("..")
-    if dots and "/" not in text:
-        return whole._replace(range=calendar.range(start, end).within(whole.range))
-    return whole._replace(name=text)
-
-
-def _read(path: str, settings: "Settings", sides: Sequence["Side"]) -> list["Records"]:
-    from stream_kde.adapters.history.sides import from_recording
-
-    with reading(path, settings) as recording:
-        return from_recording(recording, sides)
-
-
-def _recall(settings: "Settings", sides: Sequence["Side"]) -> list["Records"]:
-    from stream_kde.adapters.history.sides import from_state
-    from stream_kde.adapters.storage.folder import find_state
-    from stream_kde.adapters.storage.recovery import saved_reports
-    from stream_kde.adapters.storage.store import StoreError
-
-    try:
-        folder = find_state(settings)
-    except StoreError as error:
-        raise UserError(f"neither A nor B is a file, and {error}") from None
-    patterns = sides[0].only or [side.name for side in sides]
-    return from_state(folder, saved_reports(folder, patterns, estimates=True), sides)

@@ -32,8 +32,8 @@ def history(
 
     SERIES is a name, a topic or a filter such as 'plant/#'. Without one, all are exported.
     """
+    from stream_kde.adapters.history.archive import spans_within
     from stream_kde.adapters.history.export import write_csv, write_parquet
-    from stream_kde.adapters.history.saved import spans_within
     from stream_kde.adapters.runtime.compiling import compiling_explained
     from stream_kde.adapters.storage.folder import find_state
     from stream_kde.adapters.storage.recovery import saved_reports

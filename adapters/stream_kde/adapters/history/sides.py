@@ -1,132 +1,137 @@
 """The two sides of a comparison: which series, over what time, and how they pair up."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 from urllib.parse import unquote
 
-from msgspec.structs import replace
+import numpy as np
+from msgspec.structs import asdict, replace
 
 from stream_kde.adapters.audit.tracks import tracking
 from stream_kde.adapters.errors import UserError
 from stream_kde.adapters.files.recording import Recording
 from stream_kde.adapters.files.replay import feed_into
-from stream_kde.adapters.history.excerpt import Excerpt
-from stream_kde.adapters.history.saved import spans_within
+from stream_kde.adapters.history.archive import spans_within
 from stream_kde.adapters.history.time_ranges import Range
 from stream_kde.adapters.names import selects
 from stream_kde.adapters.pipeline.compared import Compared
 from stream_kde.adapters.pipeline.pipeline import Pipeline
-from stream_kde.adapters.pipeline.report import Report, marginal_of
+from stream_kde.adapters.pipeline.report import marginal_of
+from stream_kde.adapters.settings import Settings
+from stream_kde.adapters.storage.folder import find_state
+from stream_kde.adapters.storage.recovery import saved_reports
+from stream_kde.adapters.storage.store import StoreError
 from stream_kde.changes.comparison import among_many, compare
+from stream_kde.clock.held import Held
+from stream_kde.density import Distribution
 from stream_kde.estimate import Estimate
+from stream_kde.estimator import StreamKDE
 from stream_kde.history.spans import distribution_of
 
-if TYPE_CHECKING:
-    from stream_kde.density import Distribution
-
 _WILDCARD = re.compile(r"(?:^|/)[+#](?:/.*)?$")
-
-
-class Side(NamedTuple):
-    """`name` is a series, a topic, a filter or a column, and `only` narrows them by name."""
-
-    name: str = "#"
-    range: Range = Range()
-    only: Sequence[str] = ()
-
-    def key(self, series: str) -> str | None:
-        """What pairs a series with one on the other side, or None if it is not on this side.
-
-        That is its name without the side's: `/.flow` for `pump1/.flow` on the side `pump1`.
-        """
-        if self.only and not any(_is_named(series, name) for name in self.only):
-            return None
-        if not _is_named(series, self.name):
-            return None
-        return unquote(series).removeprefix(_WILDCARD.sub("", unquote(self.name)))
+_FOREVER = 1e30  # seconds
 
 
 class Record(NamedTuple):
     name: str
-    distribution: "Distribution"
+    distribution: Distribution
     readings: int
 
 
-Records = dict[str, Record]  # by key
+@dataclass
+class Side:
+    """`name` is a series, a topic, a filter or a column, and `only` narrows them by name."""
+
+    title: str
+    name: str
+    range: Range
+    only: Sequence[str]
+    records: dict[str, Record] = field(default_factory=dict)
+
+    def includes(self, series: str) -> bool:
+        return _is_named(series, [self.name]) and _is_named(series, self.only or ["#"])
+
+    def add(self, record: Record) -> None:
+        """Records pair up by their names less the side's: `/.flow` for `pump1/.flow` in `pump1`."""
+        self.records[unquote(record.name).removeprefix(_WILDCARD.sub("", unquote(self.name)))] = (
+            record
+        )
+
+    def add_fields(self, series: str, estimate: Estimate) -> None:
+        if estimate.start is not None and not estimate.settings.at:
+            for axis in range(estimate.dimensions):
+                suffix = f" (axis {axis + 1})" * (estimate.dimensions > 1)
+                self.add(Record(series + suffix, estimate.marginal(axis), estimate.remembered))
 
 
-def from_recording(recording: Recording, sides: Sequence[Side]) -> list[Records]:
+def read_recording(recording: Recording, sides: Sequence[Side]) -> None:
     """The file is read once, for all the sides."""
-    pipeline, found = Pipeline(recording.settings), [Records() for _ in sides]
-    ranged = [side for side in sides if side.range != Range()]
-    with tracking(pipeline, lambda name: any(s.key(name) is not None for s in ranged)) as tracks:
+    pipeline, ranged = Pipeline(recording.settings), [s for s in sides if s.range != Range()]
+    with tracking(pipeline, lambda name: any(side.includes(name) for side in ranged)) as tracks:
         feed_into(pipeline, recording)
         pipeline.tally.troubles.raise_if_failed()
-        for name in pipeline.series:
-            wanted = [
-                (side, into)
-                for side, into in zip(sides, found, strict=True)
-                if side.key(name) is not None
-            ]
-            if not wanted:
-                continue
-            estimator = pipeline.estimator(name)
-            excerpts = {
-                side.range: Excerpt(*side.range, estimator.settings)
-                for side, _ in wanted
-                if side in ranged
-            }
-            for held in tracks[name].signal() if excerpts else ():
-                for excerpt in excerpts.values():
-                    excerpt.add(held)
-            for side, records in wanted:
-                records.update(_whole(name, excerpts.get(side.range, estimator).estimate(), side))
-    return found
+        for series in pipeline.series:
+            for side in (side for side in sides if side.includes(series)):
+                estimator = pipeline.estimator(series)
+                if side.range != Range():
+                    estimator = _excerpt(tracks[series].signal(), side.range, estimator)
+                side.add_fields(series, estimator.estimate())
 
 
-def from_state(folder: Path, reports: Iterable[Report], sides: Sequence[Side]) -> list[Records]:
-    found: list[Records] = [{} for _ in sides]
-    for report in reports:
-        for side, records in zip(sides, found, strict=True):
-            key = side.key(report.series)
+def read_state(settings: Settings, sides: Sequence[Side]) -> None:
+    try:
+        folder = find_state(settings)
+    except StoreError as error:
+        raise UserError(f"neither A nor B is a file, and {error}") from None
+    patterns = sides[0].only or [side.name for side in sides]
+    for report in saved_reports(folder, patterns, estimates=True):
+        for side in (side for side in sides if side.includes(report.series)):
             if side.range == Range():
-                records.update(_whole(report.series, report.estimate, side))
-            elif key is not None and (spans := spans_within(folder, report, side.range)):
+                side.add_fields(report.series, report.estimate)
+            elif spans := spans_within(folder, report, side.range):
                 distribution = distribution_of(spans, report.estimate.marginal(0))
-                readings = sum(span.readings for span in spans)
-                records[key] = Record(report.series, distribution, readings)
-    return found
+                side.add(Record(report.series, distribution, sum(span.readings for span in spans)))
 
 
-def paired(first: Records, second: Records) -> tuple[list[Compared], list[str]]:
+def paired(a: Side, b: Side) -> tuple[list[Compared], list[str]]:
     """The comparisons, largest gap first, and the names that are on one side only."""
+    first, second = a.records, b.records
+    if not (first and second):
+        raise UserError(f"there are no readings for {(b if first else a).title!r}")
     if len(first) == len(second) == 1:
         second = dict(zip(first, second.values(), strict=True))
     rows = [_compared(record, second[key]) for key, record in first.items() if key in second]
     alone = [(first | second)[key].name for key in sorted(first.keys() ^ second.keys())]
     if not rows:
-        names = (
-            ", ".join(each.name for each in list(side.values())[:5]) for side in (first, second)
-        )
+        names = (", ".join([each.name for each in side.values()][:5]) for side in (first, second))
         raise UserError("no series has the same name on both sides: {} against {}".format(*names))
     judged = among_many([row.comparison for row in rows])
     rows = [replace(row, comparison=each) for row, each in zip(rows, judged, strict=True)]
     return sorted(rows, key=lambda row: -row.comparison.gap), alone
 
 
-def _is_named(series: str, name: str) -> bool:
-    return selects([name], series) or unquote(series).endswith(f"/.{name}")
+def _is_named(series: str, names: Sequence[str]) -> bool:
+    return selects(names, series) or any(unquote(series).endswith(f"/.{name}") for name in names)
 
 
-def _whole(series: str, estimate: Estimate, side: Side) -> Iterator[tuple[str, Record]]:
-    key = side.key(series)
-    if key is None or estimate.settings.at or estimate.start is None:
-        return
-    for axis in range(estimate.dimensions):
-        suffix = f" (axis {axis + 1})" * (estimate.dimensions > 1)
-        yield key + suffix, Record(series + suffix, estimate.marginal(axis), estimate.readings)
+def _excerpt(batches: Iterable[Held], wanted: Range, whole: StreamKDE) -> StreamKDE:
+    """An estimator of the time that a series spent within a range of its own stamps.
+
+    Outages were judged on the whole series, and a value that held into the range counts there.
+    """
+    settings, clock = replace(whole.settings, counter=False, max_hold=_FOREVER), 0.0
+    excerpt = StreamKDE(**asdict(settings))
+    for held in batches:
+        holds = np.minimum(np.diff(held.clocks), wanted.end - held.stamps)
+        holds -= np.maximum(wanted.start - held.stamps, 0)
+        if (within := holds > 0).any():
+            clocks = np.append(clock, holds[within]).cumsum()
+            excerpt.update_many(held.values[within], clocks[:-1])
+            clock = float(clocks[-1])
+    excerpt.mark_gap(clock)
+    return excerpt
 
 
 def _compared(a: Record, b: Record) -> Compared:

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stream_kde.adapters.history.saved import Summary
+from stream_kde.adapters.history.archive import Summary
 from stream_kde.adapters.history.time_ranges import Calendar
 from stream_kde.adapters.pipeline.compared import Compared
 from stream_kde.adapters.views.sentences import printable, readable, value
