@@ -89,7 +89,7 @@ class StreamKDE(Intake[State]):
 
     def estimate(self) -> Estimate:
         """A snapshot. Taking one has no effect on later ones."""
-        return Estimate(self._copy())
+        return Estimate._of(self._copy())
 
     @property
     def recorder(self) -> Recorder | None:

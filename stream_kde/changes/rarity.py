@@ -119,7 +119,7 @@ def readings_until_refit(estimate: Estimate) -> int:
 
 
 def _line(estimate: Estimate, doubt: float) -> _Line:
-    xs, heights = estimate.curve(_NODES)
+    xs, heights = estimate.marginal(0).curve(_NODES)
     if xs.size:
         # A straight stretch of the curve needs few points, but its scores do not lie straight.
         more = np.union1d(xs, estimate.quantile(np.linspace(0, 1, _NODES)).clip(xs[0], xs[-1]))

@@ -70,7 +70,7 @@ def _show_range(
 ) -> None:
     import msgspec
 
-    from stream_kde.adapters.history.saved import summaries
+    from stream_kde.adapters.history.archive import summaries
     from stream_kde.adapters.storage.recovery import saved_reports
     from stream_kde.adapters.views.changes import show_summaries
 

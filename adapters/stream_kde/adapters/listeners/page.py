@@ -161,9 +161,7 @@ class LivePage(Listener):
         if series not in self._entries:
             raise web.HTTPNotFound(text="There is no such series.")
         report = await self._service.report(series)
-        spans = await asyncio.to_thread(
-            whole_history, self._service.folder, series, report.estimate
-        )
+        spans = await asyncio.to_thread(whole_history, self._service.folder, report)
         trace = self._traces.setdefault(series, Trace())
         trace.knees = self._history(series)
         trace.recent.follow(self._service.settings.for_series(series))
