@@ -38,7 +38,6 @@ class Alerts:
         estimator: StreamKDE,
         tell: Callable[[Event], None],
         saved: bytes | None,
-        *,
         spec: tuple[float, float] | None,
         threshold: float,
         quiet: float,

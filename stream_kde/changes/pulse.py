@@ -6,12 +6,9 @@ between them.
 """
 
 import math
-from itertools import pairwise
 
 import msgspec
-import numpy as np
 
-from stream_kde.arrays import Floats
 from stream_kde.history.calendar import WEEK
 
 _MARGIN = 4.0  # lets two messages in a row be lost
@@ -31,62 +28,34 @@ class Pulse(msgspec.Struct, array_like=True, gc=False):
     # For each of the last few weeks in which it spoke: its number and its two longest silences.
     weeks: tuple[tuple[float, float, float], ...] = ()
     max_hold: float | None = None  # the user's own patience
+    # An arrival before `until`, after a silence no longer than `routine`, changes only `heard`.
+    until: float = -math.inf
+    routine: float = 0.0
 
     @property
     def patience(self) -> float:
         """The seconds of silence after which it is overdue."""
-        if self.max_hold:
-            return self.max_hold
-        if self.arrivals < _LEAST_ARRIVALS:
-            return math.inf
+        if self.max_hold or self.arrivals < _LEAST_ARRIVALS:
+            return self.max_hold or math.inf
         habit = self.habit if self.arrivals >= _ENOUGH_ARRIVALS else 2 * self.habit
         return max(_MARGIN * habit, LEAST_PATIENCE)
 
     def hear(self, time: float, silence: float) -> None:
         """Note an arrival, and the silence that is to be learnt from it."""
-        if self.arrivals < _ENOUGH_ARRIVALS and time // 1 > self.heard:
-            self.arrivals += 1
-        self.heard, self.silent = time, False
+        self.arrivals += self.arrivals < _ENOUGH_ARRIVALS and time // 1 > self.heard
+        self.heard, self.silent, week = time, False, time // WEEK
         if _NOTABLE < silence < math.inf:
-            self._note(time // WEEK, silence)
+            self.learn(silence)
+        second = self.weeks[-1][2] if self.weeks and self.weeks[-1][0] == week else 0.0
+        self.until = (week + 1) * WEEK if self.arrivals >= _ENOUGH_ARRIVALS else time // 1 + 1
+        self.routine = min(max(second, _NOTABLE), self.max_hold or math.inf)
 
-    def hear_many(self, times: Floats) -> None:
-        """As `hear` would one by one, with the silences between them."""
-        if self.arrivals < _ENOUGH_ARRIVALS:
-            seconds = np.diff(np.floor(times), prepend=np.floor(self.heard))
-            self.arrivals = min(self.arrivals + int(np.sum(seconds > 0)), _ENOUGH_ARRIVALS)
-        silences, self.heard = np.diff(times, prepend=self.heard), float(times[-1])
-        if not (notable := silences > _NOTABLE).all():
-            times, silences = times[notable], silences[notable]
-        weeks = np.floor(times / WEEK)
-        starts = [0, *(np.flatnonzero(weeks[1:] != weeks[:-1])[-_WEEKS:] + 1), weeks.size]
-        for start, stop in pairwise(starts[-1 - _WEEKS :]):
-            for _ in range(min(stop - start, 2)):
-                row = start + silences[start:stop].argmax()
-                self._note(float(weeks[start]), float(silences[row]))
-                silences[row] = 0
-
-    def expect(self, interval: float) -> None:
-        """Take an interval as a habit at once, because the sensor has been told to keep it."""
-        for _ in range(2 * math.isfinite(self.heard)):
-            self._note(self.heard // WEEK, interval)
-
-    def in_time(self, times: Floats) -> int:
-        """How many of these arrivals come in time for certain.
-
-        The habit can shorten only when a new week begins, so the count stops there.
-        """
-        silences = np.diff(times, prepend=self.heard)
-        new_week = np.floor(times / WEEK) != self.weeks[-1][0] if self.weeks else True
-        patience = min(self.patience, _MARGIN * max(self.habit, _NOTABLE))
-        doubtful = (silences > patience) | (silences > _NOTABLE) & new_week
-        return int(doubtful.argmax()) if doubtful.any() else times.size
-
-    def _note(self, week: float, silence: float) -> None:
-        if not self.weeks or self.weeks[-1][0] != week:
-            self.weeks = (*self.weeks[1 - _WEEKS :], (week, 0.0, 0.0))
-        elif silence <= self.weeks[-1][2]:
-            return
-        longest = self.weeks[-1][1]
-        self.weeks = (*self.weeks[:-1], (week, max(longest, silence), min(longest, silence)))
+    def learn(self, silence: float) -> None:
+        week, earlier = self.heard // WEEK, self.weeks
+        if earlier and earlier[-1][0] == week:
+            earlier, (_, *longest) = earlier[:-1], earlier[-1]
+        else:
+            longest = [0.0, 0.0]
+        first, second, _ = sorted((*longest, silence), reverse=True)
+        self.weeks = (*earlier[1 - _WEEKS :], (week, first, second))
         self.habit = sorted(each for _, *two in self.weeks for each in two)[-2]

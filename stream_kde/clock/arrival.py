@@ -25,28 +25,22 @@ class Arrival(msgspec.Struct, gc=False):
     by_exception: bool = False  # whether its source says that it reports only changes
     spells: Spells = msgspec.field(default_factory=Spells)
 
-    def doubt(self, value: Value, stamp: float, received: float, future: float) -> str | None:
-        """Why the device's stamp is not to be believed, if it is not."""
-        if stamp > received + future and stamp > self.stamp + future:
-            return "clock_ahead"
-        if stamp == self.stamp and received > self.received + _STUCK and value != self.value:
-            self.stuck = stamp
-        return "clock_stuck" if stamp == self.stuck else None
-
-    def note(self, value: Value, stamp: float, received: float) -> None:
-        if stamp != self.stamp:
-            self.stamp, self.received = stamp, received
-        self.value, self.timed = value, True
-
-    def stamp_untimed(self, received: float) -> float:
-        """The arrival time, moved onto the device's clock if there was one."""
-        if self.timed:
-            self.skew = self.stamp - self.received if self.stamp > -math.inf else 0.0
-        # If the host's own clock is set back, the skew makes up for it, so stamps never go back.
-        self.skew += max(self.stamp - (received + self.skew), 0.0)
-        self.stamp = max(received + self.skew, self.stamp)
-        self.received, self.timed = received, False
-        return self.stamp
+    def take(self, value: Value, time: float | None, received: float, future: float) -> float:
+        """A reading's stamp: its own `time`, unless that is missing, stuck or too far ahead."""
+        if time == self.stamp and received > self.received + _STUCK and value != self.value:
+            self.stuck = time
+        if time is None or time == self.stuck or received + future < time > self.stamp + future:
+            # The arrival time is moved onto the device's clock, if there was one.
+            if self.timed:
+                self.skew = self.stamp - self.received if self.stamp > -math.inf else 0.0
+            time, self.received, self.timed = received + self.skew, received, False
+            if time < self.stamp:  # the host's own clock was set back
+                time, self.skew = self.stamp, self.stamp - received
+        else:
+            self.value, self.timed = value, True
+            self.received = self.received if time == self.stamp else received
+        self.stamp = time
+        return time
 
     def stamp_at(self, time: float) -> float:
         """What the series' clock showed at an arrival time since the latest reading."""

@@ -6,13 +6,10 @@ device *went on* through a field's silence if it was never itself silent for a q
 That is evidence only for a field that reports on change: one that is in every message is missing
 only when its sensor is gone. So the field must often have quiet *spells*, which are silences that
 the device went on through and that are far longer than the field's previous one.
-
-`Device.vouches` takes messages one by one, and `Heard.vouches` gives the same for rows in bulk.
 """
 
 import math
 from bisect import bisect_right
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -43,91 +40,66 @@ class Device(msgspec.Struct, gc=False, array_like=True):
     ends: list[float] = msgspec.field(default_factory=lambda: [-math.inf])
     lengths: list[float] = msgspec.field(default_factory=lambda: [math.inf])
 
-    @property
-    def last(self) -> float:
-        return self.ends[-1]
-
     def vouches(self, field: Spells, before: float, stamp: float) -> bool:
         """Note a field's reading at `stamp`. Returns whether its value held since `before`."""
-        ends, silence, previous = self.ends, stamp - before, field.silence
-        if stamp > ends[-1]:
-            self._note(stamp, stamp - ends[-1])
+        ends, lengths, silence, previous = self.ends, self.lengths, stamp - before, field.silence
+        if (step := stamp - ends[-1]) > 0:
+            while lengths and lengths[-1] <= step:
+                del ends[-1], lengths[-1]
+            ends.append(stamp)
+            lengths.append(step)
+            if len(ends) > _REMEMBERED:
+                del ends[1], lengths[2]
         field.readings += 1
         field.silence = silence if silence > 0 else previous
-        if silence <= self.lengths[-1] or stamp < ends[-1]:
+        if silence <= lengths[-1] or step < 0:
             return False
-        if not _is_far(silence, self.longest_since(before)):
+        if silence <= _FAR * lengths[bisect_right(ends, before)]:
             return False
-        field.count += _is_far(silence, previous)
+        field.count += silence > _FAR * previous
         return bool(_is_habit(field.count, field.readings))
 
     def hear(self, columns: list[Floats]) -> "Heard":
         """Note a stretch of rows, given as the times of each field's readings."""
-        stamps, last, steps = columns[0], self.last, np.empty(columns[0].size)
-        steps[0] = stamps[0] - last
-        np.subtract(stamps[1:], stamps[:-1], out=steps[1:])
+        stamps, last = columns[0], self.ends[-1]
         alike = all(np.array_equal(stamps, other) for other in columns[1:])
-        if not (alike and steps.min() >= 0 and stamps[-1] < math.inf):
+        if not (alike and (stamps[1:] >= stamps[:-1]).all()):
             stamps = np.unique(np.concatenate(columns))
-            stamps = stamps[np.isfinite(stamps) & (stamps >= last)]
-            steps = np.diff(stamps, prepend=last)
-        earlier = Device(list(self.ends), list(self.lengths))
-        # Later calls ask only for the longest silence since some field's last reading, so the
-        # longest between each two of those readings is enough to remember.
-        stops = stamps.searchsorted([times[-1] for times in columns], "right")
-        for start, stop in pairwise(sorted({0, stamps.size, *stops.tolist()})):
-            self._note(float(stamps[stop - 1]), float(steps[start:stop].max()))
-        return Heard(stamps, steps, earlier)
-
-    def _note(self, end: float, length: float) -> None:
-        ends, lengths = self.ends, self.lengths
-        while lengths and lengths[-1] <= length:
-            del ends[-1], lengths[-1]
-        ends.append(end)
-        lengths.append(length)
-        if len(ends) > _REMEMBERED:
-            del ends[1], lengths[2]
-
-    def longest_since(self, time: float) -> float:
-        later = bisect_right(self.ends, time)
-        return self.lengths[later] if later < len(self.ends) else 0.0
+        stamps = stamps[stamps.searchsorted(last) : stamps.searchsorted(math.inf)]
+        ends = np.append(self.ends, stamps)
+        lengths = np.append(self.lengths, np.diff(ends[len(self.ends) - 1 :]))
+        longest_since = np.maximum.accumulate(lengths[::-1])[::-1]
+        kept = np.append(np.flatnonzero(lengths[:-1] > longest_since[1:]), ends.size - 1)
+        kept = np.delete(kept, slice(1, -_REMEMBERED))
+        self.ends, self.lengths = ends[kept].tolist(), lengths[kept].tolist()
+        return Heard(ends, lengths, last)
 
 
 class Heard(NamedTuple):
-    """A device's stamps in a stretch of rows, the silence before each, and its state until then."""
+    """A device's silences: those that it remembered at the stamp `since`, and all later ones."""
 
-    stamps: Floats
-    steps: Floats
-    earlier: Device
+    ends: Floats
+    lengths: Floats
+    since: float
 
     def vouches(self, field: Spells, before: float, times: Floats) -> Flags:
-        """For each of a field's readings, whether the value before it held."""
-        last = self.earlier.last
-        # A field that is in every row has no spells.
-        if not -math.inf < before < last and np.array_equal(times, self.stamps):
-            field.readings += times.size
-            tied = int(times.searchsorted(times[-1]))
-            silence = float(times[-1] - (times[tied - 1] if tied else before))
-            field.silence = silence if silence > 0 else field.silence
-            return np.zeros(times.size, np.bool_)
-        befores = np.append(before, times[:-1])
-        edges = self.stamps.searchsorted(np.append(before, times), "right")
-        longest = np.maximum.reduceat(np.append(self.steps, 0.0), edges)[:-1]
-        longest[befores < last] = math.inf
-        longest[0] = self.steps[edges[0] : edges[1]].max(initial=self.earlier.longest_since(before))
-        moved = np.flatnonzero(times > befores)
-        silences = np.append(field.silence, (times - befores)[moved])
-        went_on = _is_far(silences[1:], longest[moved]) & (times[moved] >= last)
-        counts = field.count + np.cumsum(went_on & _is_far(silences[1:], silences[:-1]))
-        vouched = np.zeros(times.size, np.bool_)
-        vouched[moved] = went_on & _is_habit(counts, field.readings + 1 + moved)
-        field.silence, field.readings = float(silences[-1]), field.readings + times.size
-        field.count = int(counts.max(initial=field.count))
+        """What `Device.vouches` would say of each of a field's readings."""
+        vouched, readings = np.zeros(times.size, np.bool_), field.readings
+        field.readings += times.size
+        # For speed: a field that is in every row has no spells.
+        if before == self.since and np.array_equal(times, self.ends[-times.size :]):
+            field.silence = float(self.lengths[-1]) or field.silence
+            return vouched
+        stamps = np.append(before, times)
+        moved = np.flatnonzero(stamps[1:] > stamps[:-1])
+        silences = np.append(field.silence, np.diff(stamps)[moved])
+        edges = self.ends.searchsorted(stamps, "right")
+        longest = np.maximum.reduceat(np.append(self.lengths, 0.0), edges)[moved]
+        went_on = (silences[1:] > _FAR * longest) & (times[moved] >= self.since)
+        counts = field.count + np.cumsum(went_on & (silences[1:] > _FAR * silences[:-1]))
+        vouched[moved] = went_on & _is_habit(counts, readings + 1 + moved)
+        field.silence, field.count = float(silences[-1]), int(counts.max(initial=field.count))
         return vouched
-
-
-def _is_far(silence: Any, other: Any) -> Any:
-    return silence > _FAR * other
 
 
 def _is_habit(spells: Any, readings: Any) -> Any:

@@ -120,7 +120,7 @@ class Round(NamedTuple):
 
 
 def interleaved(first: Floats, again: Floats) -> bool:
-    """Whether two runs of stamps cover the same time. They do not if one fills the other's holes."""
+    """Whether two runs of stamps cover the same time, so that neither just fills holes."""
     stamps = np.unique(first)
     places = np.unique(stamps.searchsorted(again)).size
     enough = max(3, _AS_DENSE * stamps.size, _AS_DENSE * np.unique(again).size)

@@ -12,7 +12,6 @@ from stream_kde.adapters.readings import Message, Reading
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.settings.listeners import EventSettings
 from stream_kde.changes.events import LINK, Silence
-from stream_kde.changes.pulse import Pulse
 from stream_kde.history.calendar import DAY, HOUR
 
 INTERVALS = {"north/a": 20, "north/b": 30, "north/c": 300, "south/a": 20, "south/b": 60}
@@ -126,8 +125,7 @@ def test_no_sensor_is_overdue_before_its_interval_after_a_backlog(stamped):
 def test_sensors_that_send_at_random_are_not_overdue_while_they_are_new():
     (pipeline, events), random = watched(), np.random.default_rng(0)
     for name in map(str, range(200)):
-        pipeline.silences.enrol(name, None, None)
-        pipeline.silences.hear_rows(name, START + random.exponential(60, 100).cumsum())
+        pipeline.extend(name, np.ones(100), START + random.exponential(60, 100).cumsum())
     assert sum(event.active for event in events) <= 4  # one is expected, and ten without the care
 
 
@@ -165,11 +163,11 @@ def test_a_series_on_disk_falls_overdue_after_a_restart_and_a_reset_clears_it():
 
 def test_a_nightly_rest_is_a_habit_and_one_outage_is_not():
     times = np.arange(0, 5 * DAY, 60)
-    resting, interrupted = Pulse(0), Pulse(0)
-    resting.hear_many(times[times % DAY < 14 * HOUR])
-    interrupted.hear_many(times[(times < DAY) | (times > 3 * DAY)])
-    assert resting.patience > 10 * HOUR
-    assert 120 < interrupted.patience < 600
+    pipeline, resting, interrupted = Pipeline(), times % DAY < 14 * HOUR, abs(times - 2 * DAY) > DAY
+    for name, heard in ("resting", times[resting]), ("interrupted", times[interrupted]):
+        pipeline.extend(name, heard, heard)
+    assert pipeline.silences.pulses["resting"].patience > 10 * HOUR
+    assert 120 < pipeline.silences.pulses["interrupted"].patience < 600
 
 
 def test_rows_in_bulk_are_silent_when_they_would_be_one_by_one():

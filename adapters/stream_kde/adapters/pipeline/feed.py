@@ -1,67 +1,109 @@
-"""Stamps a series' readings, and gives them to its estimators with the evidence about silences."""
+"""The way into a series: its readings are screened, stamped, and given to its estimators.
+
+Evidence about the silences between them goes along as *marks*; see `clock.rows`.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from stream_kde.adapters.pipeline.observers import Sink
+from stream_kde.adapters.pipeline.observers import Observer, Sink
+from stream_kde.adapters.pipeline.shelf import Shelf
+from stream_kde.adapters.pipeline.silences import Silences
+from stream_kde.adapters.pipeline.value_screen import Screen
 from stream_kde.adapters.readings import Value
-from stream_kde.arrays import Flags, Floats
+from stream_kde.adapters.settings.listeners import EventSettings
+from stream_kde.arrays import Floats
+from stream_kde.changes.events import Event
 from stream_kde.clock.arrival import Arrival
 from stream_kde.clock.devices import Device, Heard
-from stream_kde.clock.rows import ALIVE, MISSING, OFFLINE, UNHEARD
+from stream_kde.clock.rows import ALIVE, MISSING, OFFLINE, UNHEARD, Rows
 
 if TYPE_CHECKING:
+    from stream_kde.changes.alerts import Alerts
     from stream_kde.intake import Intake
 
 
+class Surroundings(NamedTuple):
+    """What a pipeline provides for one of its series, and asks of it."""
+
+    tally: Callable[[str, str, int], None] = lambda *_: None
+    tell: Callable[[Event], None] = lambda _: None
+    observers: Sequence[Observer] = ()
+    silences: Silences | None = None
+    device: Device | None = None
+    shelf: Shelf | None = None
+    alerts: EventSettings | None = None
+    history: bool = False
+    archived: bool = False
+
+
 class Feed:
-    """A NaN value is a gap. `note` is called with the reason whenever a stamp is not believed."""
+    """The part of a `Series` that takes readings. It believes stamps up to `future` s ahead."""
 
     __slots__ = (
-        *("_device", "_estimators", "_future", "_newest", "_note", "_observers", "_sinks"),
-        *("arrival", "disordered"),
+        *("_arrival", "_count", "_device", "_disordered", "_estimators", "_future", "_newest"),
+        *("_observers", "_screen", "_silences", "_sinks", "_skipped", "alerts", "name"),
     )
 
     def __init__(
         self,
-        estimators: "list[Intake[Any]]",
-        observers: Sequence[Sink],
+        name: str,
+        screen: Screen,
         arrival: Arrival,
-        device: Device | None,
         future: float,
-        note: Callable[[str], None],
+        estimators: "list[Intake[Any]]",
+        alerts: "Alerts | None",
+        around: Surroundings,
     ) -> None:
-        self._estimators, self._device = estimators, device
-        self._future, self._note, self._newest = future, note, arrival.stamp
-        self._observers = observers
-        self._sinks: list[Intake[Any] | Sink] = [*estimators, *observers]
-        self.arrival = arrival
-        self.disordered = False
-        """Whether a stamp may have gone back since this was last cleared."""
+        self.name, self.alerts, self._estimators = name, alerts, estimators
+        self._screen, self._arrival, self._future = screen, arrival, future
+        self._count, self._device, self._silences = around.tally, around.device, around.silences
+        observers = alerts, *(observe(name) for observe in around.observers)
+        self._observers = [sink for sink in observers if sink is not None]
+        self._sinks: list[Intake[Any] | Sink] = [*estimators, *self._observers]
+        self._skipped: dict[str, int] = {}
+        # `_disordered` says that a stamp may have gone back since the repeats were last counted.
+        self._newest, self._disordered = arrival.stamp, False
+
+    def add_skipped(self, reason: str, number: int) -> None:
+        """Add to the readings that the series' report gives as left out."""
+        if number:
+            self._skipped[reason] = self._skipped.get(reason, 0) + number
 
     def add(self, value: Value, time: float | None, received: float, by_exception: bool) -> None:
-        """Take a message's reading, with the device's own time if it gave one."""
-        arrival, before = self.arrival, self.arrival.stamp
-        if time is not None and (doubt := arrival.doubt(value, time, received, self._future)):
-            self._note(doubt)
-            time = None
-        if time is not None:
-            self._note_timed(value, time, received)
-        elif value != value:
-            self.interrupt(received, certain=True)
-            return
-        else:
-            for estimator in self._estimators if before == -math.inf else ():
-                estimator._timeline.untimed = True
-            time = arrival.stamp_untimed(received)
+        """Take a reading, with the device's own time if it gave one. A NaN value is a gap."""
+        arrival = self._arrival
+        before, timed = arrival.stamp, arrival.timed
+        if reason := self._screen.reason(value):
+            self._skip(reason, 1)
+            if time is None:
+                self.interrupt(received, certain=True)
+                return
+        elif self._silences:
+            spacing = 0.0 if time is None else time - before
+            self._silences.hear(self.name, received, spacing, by_exception)
+        stamp = arrival.take(value, time, received, self._future)
+        if time is not None and not arrival.timed:
+            self._count("clock_stuck" if time == arrival.stuck else "clock_ahead", self.name, 0)
+        # A series is untimed if it begins so, until its device gives a time.
+        if arrival.timed != timed and (arrival.timed or before == -math.inf):
+            self._set_untimed(timed)
         arrival.by_exception = by_exception
-        if (self._device and self._device.vouches(arrival.spells, before, time)) or by_exception:
-            self._mark(ALIVE, math.nextafter(time, -math.inf))
-        self._give(value, time)
+        if (self._device and self._device.vouches(arrival.spells, before, stamp)) or by_exception:
+            self._mark(ALIVE, math.nextafter(stamp, -math.inf))
+        if stamp > self._newest:
+            self._newest = stamp
+        else:
+            self._disordered = True
+        if reason:
+            self._mark(MISSING, stamp)
+        else:
+            for sink in self._sinks:
+                sink.update(value, stamp)
 
     def add_batch(
         self, batch: list[tuple[Value, float]], received: float, by_exception: bool
@@ -71,45 +113,46 @@ class Feed:
             batch.reverse()  # newest first: readings that share a time are reversed too
         batch.sort(key=itemgetter(1))
         shift = 0.0
-        if batch[0][1] > max(received, self.arrival.stamp) + self._future:
-            self._note("clock_ahead")
+        if batch[0][1] > max(received, self._arrival.stamp) + self._future:
+            self._count("clock_ahead", self.name, 0)
             shift = received - batch[-1][1]
         for value, time in batch:
             self.add(value, time + shift, received, by_exception)
 
-    def add_row(self, value: Value, time: float) -> None:
-        """Take a reading whose time is known to be right."""
-        if self._device and self._device.vouches(self.arrival.spells, self.arrival.stamp, time):
-            self._mark(ALIVE, math.nextafter(time, -math.inf))
-        self._note_timed(0.0, time, time)
-        self._give(value, time)
-
-    def vouched(self, times: Floats, heard: Heard | None) -> Flags:
-        """For rows that are about to come, whether the device shows that the value before held."""
-        if heard is None:
-            return np.zeros(times.size, np.bool_)
-        return heard.vouches(self.arrival.spells, self.arrival.stamp, times)
-
-    def extend(self, values: Floats, times: Floats, vouched: Flags) -> None:
-        if vouched.any():
-            rows = np.flatnonzero(vouched)
-            values = np.insert(values, rows, ALIVE, axis=0)
-            times = np.insert(times, rows, np.nextafter(times[rows], -math.inf))
-        self._note_timed(0.0, last := float(times[-1]), last)
-        for sink in self._sinks:
-            sink.update_many(values, times, nan_is_gap=True)
-        self._newest, self.disordered = max(self._newest, last), True
+    def extend(self, values: Floats, times: Floats, heard: Heard | None = None) -> None:
+        """Take rows whose times are known to be right. `heard` is when their device had rows."""
+        missing, codes = self._screen.gaps(values)
+        if (gaps := missing | codes).any():
+            self._skip("missing", int(missing.sum()))
+            self._skip("fault_code", int(codes.sum()))
+            values = values.copy()
+            values[gaps] = math.nan
+        if self._silences and not gaps.all():
+            self._silences.hear_column(self.name, times[~gaps] if gaps.any() else times)
+        arrival, last = self._arrival, float(times[-1])
+        if heard and (vouched := heard.vouches(arrival.spells, arrival.stamp, times)).any():
+            stamps = np.nextafter(times[vouched], -math.inf)
+            values, times = Rows(values, times).with_marks(np.flatnonzero(vouched), ALIVE, stamps)
+        if not arrival.timed:
+            self._set_untimed(False)
+        arrival.take(0.0, last, last, math.inf)
+        self._newest, self._disordered = max(self._newest, last), True
+        while times.size:
+            size = self.alerts.room(values, times) if self.alerts else times.size
+            for sink in self._sinks:
+                sink.update_many(values[:size], times[:size], nan_is_gap=True)
+            values, times = values[size:], times[size:]
 
     def interrupt(self, time: float, certain: bool) -> None:
         """Say that readings stopped at this arrival time.
 
         It is `certain` after a last will. If only we were away, a backlog may yet fill the gap.
         """
-        if self.arrival.stamp > -math.inf:
-            stamp = self.arrival.stamp_at(time)
-            if self.arrival.by_exception:
+        if self._arrival.stamp > -math.inf:
+            stamp = self._arrival.stamp_at(time)
+            if self._arrival.by_exception:
                 self._mark(ALIVE, stamp)
-            self._mark(OFFLINE if certain or not self.arrival.timed else UNHEARD, stamp)
+            self._mark(OFFLINE if certain or not self._arrival.timed else UNHEARD, stamp)
 
     def _mark(self, kind: float, stamp: float) -> None:
         for estimator in self._estimators:
@@ -117,19 +160,11 @@ class Feed:
         for observer in self._observers:
             observer.mark(kind, stamp)
 
-    def _note_timed(self, value: Value, stamp: float, received: float) -> None:
-        if not self.arrival.timed:
-            for estimator in self._estimators:
-                estimator._timeline.untimed = False
-        self.arrival.note(value, stamp, received)
+    def _skip(self, reason: str, number: int) -> None:
+        if number:
+            self.add_skipped(reason, number)
+            self._count(reason, self.name, number)
 
-    def _give(self, value: Value, stamp: float) -> None:
-        if stamp > self._newest:
-            self._newest = stamp
-        else:
-            self.disordered = True
-        if value == value:
-            for sink in self._sinks:
-                sink.update(value, stamp)
-        else:
-            self._mark(MISSING, stamp)
+    def _set_untimed(self, untimed: bool) -> None:
+        for estimator in self._estimators:
+            estimator._timeline.untimed = untimed

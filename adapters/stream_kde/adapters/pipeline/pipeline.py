@@ -5,7 +5,7 @@ It opens no socket or file and reads no clock, so the same input always gives th
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,6 @@ from stream_kde.adapters.pipeline.registry import Registry
 from stream_kde.adapters.pipeline.series import Series
 from stream_kde.adapters.pipeline.value_screen import named_codes, unusable
 from stream_kde.adapters.readings import Found, Message, Reading, Traffic, Value
-from stream_kde.adapters.settings import Settings
 from stream_kde.arrays import Floats
 from stream_kde.clock.devices import Device, Heard
 
@@ -25,15 +24,7 @@ from stream_kde.clock.devices import Device, Heard
 class Pipeline(Registry):
     """An estimator for each series. Bad input is counted by reason, and raises nothing."""
 
-    def __init__(
-        self,
-        settings: Settings | None = None,
-        *,
-        recall: Callable[[str], bytes | None] | None = None,
-        history: bool = False,
-        archived: bool = False,
-    ) -> None:
-        super().__init__(settings or Settings(), recall, history, archived)
+    _in_table = False
 
     def take(self, message: Message) -> None:
         """Decode a message, and add its readings."""
@@ -62,10 +53,10 @@ class Pipeline(Registry):
 
     def _add_found(self, found: list[Found], received: float) -> bool:
         """False if none of a message's readings has a series."""
-        declared, used = self.decoder.by_exception, False
+        declared, batched, used = self.decoder.by_exception, self.decoder.batched, False
         batches: dict[str, list[tuple[Value, float]]] = {}
         for name, value, time in found:
-            if self.decoder.batched and time is not None:
+            if batched and time is not None:
                 batches.setdefault(name, []).append((value, time))
             else:
                 used |= self._deliver(name, value, 1, Series.add, value, time, received, declared)
@@ -97,7 +88,7 @@ class Pipeline(Registry):
         """A paused series has these readings already, but its arrivals are saved apart from it."""
         for name, value, _ in found:
             if name in self.paused and value == value:
-                self.silences.hear(name, received, by_exception=by_exception)
+                self.silences.hear(name, received, 0.0, by_exception)
 
     def add(self, reading: Reading) -> None:
         """Add a reading whose time is known to be right."""
@@ -107,7 +98,7 @@ class Pipeline(Registry):
         if (name in self._resident or name in self._evicted) and math.isfinite(time):
             if self.paused:
                 self._hear_paused([(name, value, time)], time, by_exception=False)
-            self._deliver(name, value, 1, Series.add_row, value, time)
+            self._deliver(name, value, 1, Series.add, value, time, time, False)
         else:
             self.extend(name, [value], [time])
 
@@ -132,6 +123,8 @@ class Pipeline(Registry):
                 values, times = values[first:], times[first:]
         if len(times):
             self._deliver(name, values, len(times), Series.extend, values, times, heard)
+        if not self._in_table:
+            self.silences.settle()
 
     def extend_together(self, columns: Sequence[tuple[str, Floats, Floats]]) -> None:
         """Add each series' rows of one stretch of a table, as `add` would in order of time."""
@@ -139,13 +132,18 @@ class Pipeline(Registry):
         for name, _, times in columns:
             if fields_of(name) and len(times):
                 fields[source_of(name)].append(times)
-        # Held here, since nothing else holds a device until it has a series.
-        devices = {source: self._devices.setdefault(source, Device()) for source in fields}
-        heard = {source: devices[source].hear(times) for source, times in fields.items()}
-        with self.silences.table():
+        heard = {
+            source: self._devices.setdefault(source, Device()).hear(times)
+            for source, times in fields.items()
+        }
+        self._in_table = True  # so that the columns' silences are grouped
+        try:
             for name, values, times in columns:
                 own = heard.get(source_of(name)) if fields_of(name) else None
                 self.extend(name, values, times, own)
+        finally:
+            self._in_table = False
+            self.silences.settle()
 
     def gap(self, time: float) -> None:
         """Messages stopped coming at this time. Timestamped readings may still fill the gap."""

@@ -9,12 +9,12 @@ patience again, so that one that stays silent gets an incident of its own.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from heapq import heappop, heappush
 from itertools import accumulate
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from stream_kde.adapters.names import source_of
@@ -52,15 +52,12 @@ class Silences:
         self.news: set[str] = set()
         """Series that have fallen overdue or come back. The caller removes these."""
         self._under, self._tell, self._telling = under, tell, telling
-        # When to look at each series next. It has one entry, which is put off when it is reached.
+        # A heap of the times at which to look whether a series is overdue, with one for each.
         self._looks: list[tuple[float, str]] = []
         self._awaited: set[str] = set()
         self._raised = max((each.noticed for each in self.open.values()), default=-math.inf)
-        self._down: float | None = None  # since when the link is known to be
-        # For the rows of a table: each series' arrival before them and theirs, and its silences.
-        self._rows: dict[str, tuple[float, Floats]] = {}
-        self._in_table = False
-        self._found: list[tuple[float, str, float, float]] = []
+        self._down: float | None = None  # since when the link is known to be down
+        self._columns: dict[str, Floats] = {}  # the arrivals in a table, until `settle`
         for name in self.pulses:
             self._await(name)
 
@@ -70,7 +67,8 @@ class Silences:
             self.pulses[name] = saved
             if saved.silent:
                 self.reopen(_silence(name, saved.heard, saved.heard + saved.patience, 1))
-        self.pulses.setdefault(name, Pulse()).max_hold = max_hold
+        pulse = self.pulses.setdefault(name, Pulse())
+        pulse.max_hold, pulse.routine = max_hold, min(pulse.routine, max_hold or math.inf)
         self._await(name)
 
     def reopen(self, incident: Silence) -> None:
@@ -79,12 +77,14 @@ class Silences:
         self._raised = max(self._raised, incident.noticed)
 
     def expect(self, name: str, interval: float) -> None:
-        """Allow for a sensor's having been told to send at this interval."""
-        if pulse := self.pulses.get(name):
-            pulse.expect(interval)
+        """Take an interval as a sensor's habit at once, because it has been told to keep it."""
+        if (pulse := self.pulses.get(name)) and math.isfinite(pulse.heard):
+            pulse.learn(interval)
+            pulse.learn(interval)  # the habit is the second longest silence
 
     def forget(self, name: str, now: float) -> None:
         self.pulses.pop(name, None)
+        self._columns.pop(name, None)
         self.news.discard(name)
         for branch in _branches(name)[:-1]:
             if not self._under(branch):
@@ -94,75 +94,60 @@ class Silences:
 
     def covering(self, name: str) -> list[Silence]:
         """The open incidents that a series is part of."""
-        found = (self.open.get(branch) for branch in _branches(name))
+        found = (self.open.get(branch) for branch in _branches(name)) if self.open else ()
         return [each for each in found if each and (each.count > 1 or each.series in (name, LINK))]
 
-    def hear(
-        self, name: str, time: float, spacing: float = 0.0, by_exception: bool = False
-    ) -> None:
+    def hear(self, name: str, time: float, spacing: float, by_exception: bool) -> None:
         """Note a reading's arrival.
 
         `spacing` is the time between its stamp and the last, since a backlog arrives far faster
         than the sensor sends. A sensor that reports by exception may say nothing for ever.
         """
         pulse = self.pulses.get(name) or self.pulses.setdefault(name, Pulse())
-        silence = time - pulse.heard
-        if silence > pulse.patience and name in self._awaited:
-            self._examine(name, pulse.heard, pulse.patience, time)
+        heard, routine = pulse.heard, pulse.routine
+        is_routine = time - heard <= routine >= spacing and time < pulse.until
+        if is_routine and heard > self._raised and not by_exception:
+            pulse.heard = time
+            return
+        if time - heard > pulse.patience and name in self._awaited:
+            self._examine(name, heard, pulse.patience, time)
         if pulse.silent:
             self.news.add(name)
-        if pulse.heard <= self._raised:
-            for incident in self.covering(name):
-                if time >= incident.noticed:  # not so in a journal that is read again
-                    self._clear(incident.series, time)
-        pulse.hear(time, max(silence, spacing) if pulse.heard >= self.state.listening else 0.0)
-        if by_exception:
-            pulse.arrivals = 0
-        if name not in self._awaited:
-            self._await(name)
-
-    def hear_rows(self, name: str, times: Floats) -> None:
-        """Note a column of arrivals."""
-        pulse, row = self.pulses[name], 0
-        self._rows[name] = pulse.heard, times
-        for incident in self.covering(name):
-            self._clear(incident.series, float(times[0]))
-        while row < times.size:
-            time = float(times[row])
-            if pulse.patience < time - pulse.heard < math.inf:
-                self._found.append((pulse.heard + pulse.patience, name, pulse.heard, time))
-            pulse.hear(time, time - pulse.heard)
-            rest = times[row + 1 :]
-            count = pulse.in_time(rest[:_GLANCE]) if self._telling else rest.size
-            if count:
-                pulse.hear_many(rest[:count])
-            row += 1 + count
+        for incident in self.covering(name) if heard <= self._raised else ():
+            if time >= incident.noticed:  # not so in a journal that is read again
+                self._clear(incident.series, time)
+        pulse.hear(time, max(time - heard, spacing) if heard >= self.state.listening else 0.0)
+        pulse.arrivals *= not by_exception
         self._await(name)
-        if not self._in_table:
-            self._settle()
 
-    @contextmanager
-    def table(self) -> Iterator[None]:
-        """Columns that are heard meanwhile cover one stretch, so their silences are grouped."""
-        self._in_table = True
-        try:
-            yield
-        finally:
-            self._in_table = False
-            self._settle()
+    def hear_column(self, name: str, times: Floats) -> None:
+        """Keep a column of arrivals for `settle`, after the last arrival before them."""
+        self._columns[name] = np.append(self._columns.get(name, self.pulses[name].heard), times)
 
-    def _settle(self) -> None:
-        """Tell the silences that were found in the columns. Each has already ended."""
-        for due, name, heard, back in sorted(self._found):
-            silent = self.pulses[name].silent
-            self._examine(name, heard, due - heard, back)
-            self.pulses[name].silent = silent
+    def settle(self) -> None:
+        """Note the columns' arrivals, and tell their silences. They cover one stretch of time."""
+        overdue = []
+        for name, times in self._columns.items():
+            pulse, row = self.pulses[name], 1
             for incident in self.covering(name):
-                members = self._members(incident, name)
-                ends = (self._around(member, incident.noticed)[1] for member in members)
+                self._clear(incident.series, float(times[1]))
+            while row < times.size:
+                heard, time = times[row - 1 : row + 1].tolist()
+                if self._telling and pulse.patience < time - heard < math.inf:
+                    overdue.append((heard + pulse.patience, name, heard, time))
+                pulse.hear(time, time - heard)
+                ahead = times[row : row + _GLANCE]
+                routine = (ahead[1:] - ahead[:-1] <= pulse.routine) & (ahead[1:] < pulse.until)
+                row += 1 + (routine.size if routine.all() else int(routine.argmin()))
+                pulse.heard = float(times[row - 1])
+            self._await(name)
+        for due, name, heard, back in sorted(overdue):
+            self._examine(name, heard, due - heard, back)
+            self.pulses[name].silent = False
+            for incident in self.covering(name):
+                ends = (self._around(each, incident.noticed)[1] for each in self._members(incident))
                 self._clear(incident.series, min(ends, default=back))
-        self._rows.clear()
-        self._found.clear()
+        self._columns.clear()
 
     def interrupt(self, time: float) -> None:
         """Nobody is listening from now on."""
@@ -182,8 +167,7 @@ class Silences:
         """Let time pass. `listening_since` is infinite while the link is down."""
         state = self.state
         if listening_since == math.inf:
-            self._down = min(self._down or now, now)
-            state.deaf = state.deaf or now
+            self._down, state.deaf = min(self._down or now, now), state.deaf or now
             if now - self._down > LEAST_PATIENCE and LINK not in self.open:
                 self._raise(_silence(LINK, self._down, now, len(self.pulses)))
             return
@@ -193,20 +177,14 @@ class Silences:
         state.deaf = self._down = None
         while self._looks and self._looks[0][0] < now:
             _, name = heappop(self._looks)
+            self._awaited.discard(name)
             pulse = self.pulses.get(name)
-            due = self._examine(name, pulse.heard, pulse.patience, now) if pulse else math.inf
-            if now <= due < math.inf:
-                heappush(self._looks, (due, name))
-            else:
-                self._awaited.discard(name)
+            if pulse and (due := self._examine(name, pulse.heard, pulse.patience, now)) >= now:
+                self._await(name, due)
 
-    def _await(self, name: str) -> None:
-        pulse = self.pulses.get(name)
-        if (
-            pulse
-            and name not in self._awaited
-            and math.isfinite(due := pulse.heard + pulse.patience)
-        ):
+    def _await(self, name: str, due: float = 0.0) -> None:
+        pulse = None if name in self._awaited else self.pulses.get(name)
+        if pulse and math.isfinite(due := due or pulse.heard + pulse.patience):
             self._awaited.add(name)
             heappush(self._looks, (due, name))
 
@@ -224,43 +202,40 @@ class Silences:
         return due
 
     def _widest(self, name: str, heard: float, due: float, quiet_from: float) -> Silence:
-        widest, members = name, {name}
+        """The incident for the widest branch around a series that has been quiet since a time."""
+        widest, members = name, {name: heard}
         for branch in _branches(name):
-            others = [other for other in self._under(branch) if other not in members]
-            if any(self._around(other, due)[0] > quiet_from for other in others):
+            others = {n: self._around(n, due)[0] for n in self._under(branch) if n not in members}
+            if any(time > quiet_from for time in others.values()):
                 break
+            # Another series must have missed a message too, with no incident to say so yet.
+            late = (n for n, time in others.items() if self._has_missed(n, due - time))
             whole = branch == LINK and not others and len(set(map(source_of, members))) > 1
-            if branch not in self.open and (whole or any(self._is_late(n, due) for n in others)):
-                widest, members = branch, members.union(others)
-        since = max([heard, *(self._around(other, due)[0] for other in members - {name})])
-        return _silence(widest, since, due, len(members))
+            if branch not in self.open and (whole or any(not self.covering(n) for n in late)):
+                widest, members = branch, members | others
+        return _silence(widest, max(members.values()), due, len(members))
 
-    def _is_late(self, name: str, now: float) -> bool:
-        """Whether a series has missed a message, and no incident says so yet."""
-        age = now - self._around(name, now)[0]
-        return age < math.inf and self.pulses[name].patience / 2 < age and not self.covering(name)
+    def _has_missed(self, name: str, silence: float) -> bool:
+        return silence < math.inf and silence > self.pulses[name].patience / 2
 
     def _around(self, name: str, time: float) -> tuple[float, float]:
         """A series' last arrival up to a time, and its next. Infinite if there is none."""
-        if name not in self._rows:
+        if (times := self._columns.get(name)) is None:
             return self.pulses[name].heard if name in self.pulses else -math.inf, math.inf
-        before, times = self._rows[name]
-        row = times.searchsorted(time, "right")
-        after = float(times[row]) if row < times.size else math.inf
-        return float(times[row - 1]) if row else before, after
+        row = max(int(times.searchsorted(time, "right")), 1)
+        return float(times[row - 1]), float(times[row]) if row < times.size else math.inf
 
-    def _members(self, incident: Silence, name: str) -> list[str]:
+    def _members(self, incident: Silence) -> list[str]:
         alone = incident.count == 1 and incident.series != LINK
-        return [name] if alone else self._under(incident.series)
+        return [incident.series] if alone else self._under(incident.series)
 
     def _raise(self, incident: Silence) -> None:
         self.reopen(incident)
         self._tell(incident)
 
     def _clear(self, branch: str, time: float) -> None:
-        incident = self.open.pop(branch)
-        self.state.ended[branch] = time
-        for name in self._members(incident, branch):
+        incident, self.state.ended[branch] = self.open.pop(branch), time
+        for name in self._members(incident):
             self._await(name)
         over = replace(incident, time=time, noticed=time, active=False, silent=False)
         self._tell(aged(over, time))
@@ -272,17 +247,10 @@ def aged(incident: Silence, now: float) -> Silence:
 
 
 def _silence(branch: str, since: float, noticed: float, count: int) -> Silence:
-    return Silence(
-        series=branch,
-        time=since,
-        noticed=noticed,
-        severity="critical" if branch == LINK else "warning",
-        size=noticed - since,
-        silent=True,
-        since=since,
-        age=noticed - since,
-        count=count,
+    new = Silence(
+        series=branch, time=since, noticed=noticed, since=since, count=count, silent=True, age=0.0
     )
+    return aged(replace(new, severity="critical") if branch == LINK else new, noticed)
 
 
 def _branches(name: str) -> list[str]:
