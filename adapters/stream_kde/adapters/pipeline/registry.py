@@ -15,9 +15,10 @@ import numpy as np
 
 from stream_kde.adapters.decoding.decoder import Decoder, Memory
 from stream_kde.adapters.names import fields_of, source_name, source_of, topic_of
+from stream_kde.adapters.pipeline.feed import Surroundings
 from stream_kde.adapters.pipeline.observers import Observer
 from stream_kde.adapters.pipeline.report import Overdue, Report, Snapshot
-from stream_kde.adapters.pipeline.series import Series, Watching, new_estimator
+from stream_kde.adapters.pipeline.series import Series, new_estimator
 from stream_kde.adapters.pipeline.shelf import Shelf
 from stream_kde.adapters.pipeline.silences import Silences, SilenceState, aged
 from stream_kde.adapters.pipeline.tally import IN_REPORTS, Tally
@@ -68,12 +69,13 @@ class Registry:
 
     def __init__(
         self,
-        settings: Settings,
-        recall: Callable[[str], bytes | None] | None,
-        history: bool,
-        archived: bool,
+        settings: Settings | None = None,
+        *,
+        recall: Callable[[str], bytes | None] | None = None,
+        history: bool = False,
+        archived: bool = False,
     ) -> None:
-        self.settings = settings
+        self.settings = settings or Settings()
         _check_estimators(self.settings)
         self.messages = 0
         self.changed: set[str] = set()
@@ -105,7 +107,7 @@ class Registry:
         self._resident: dict[str, Series] = {}
         self._evicted: dict[str, _Interruption | None] = {}
         self._names: list[str] = []
-        self.decoder = Decoder(settings, self._count_decoded, self._names_of_topic)
+        self.decoder = Decoder(self.settings, self._count_decoded, self._names_of_topic)
         self._devices: dict[str, Device] = {}
         self.silences = self._silences_from(SilenceState())
 
@@ -353,18 +355,19 @@ class Registry:
         device = self._devices.setdefault(source, Device()) if is_field else None
         events, page = self.settings.events, self.settings.page.enabled
         shown = page or self.settings.gauges.enabled or self.settings.home_assistant.enabled
-        watching = Watching(
-            self.silences,
-            events if shown or (events.enabled and events.covers(name)) else None,
+        read = self.disk.sums if self.disk and data else None
+        around = Surroundings(
+            self.count,
             self.tell,
+            self.observers,
+            self.silences,
+            device,
+            shelf=Shelf(partial(read, name), partial(self.whole.add, name)) if read else None,
+            alerts=events if shown or (events.enabled and events.covers(name)) else None,
             history=(self._history or page) and settings.history is not False,
             archived=self._archived,
         )
-        read = self.disk.sums if self.disk else None
-        shelf = Shelf(partial(read, name), partial(self.whole.add, name)) if read and data else None
-        series = Series(
-            name, settings, self.count, data, self.observers, device, watching, shelf, first
-        )
+        series = Series(name, settings, around, data, first)
         for hook in self.on_estimator:
             hook(name, series.estimator)
         return series

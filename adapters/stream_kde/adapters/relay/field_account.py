@@ -74,10 +74,7 @@ class FieldAccount:
 
     def stamp(self, value: float, time: float | None, now: float) -> float:
         """The time of a reading: the device's own if it is credible, or else its arrival."""
-        if time is None or self._arrival.doubt(value, time, now, self._future):
-            return self._arrival.stamp_untimed(now)
-        self._arrival.note(value, time, now)
-        return time
+        return self._arrival.take(value, time, now, self._future)
 
     def read(self, value: float, stamp: float, now: float) -> float:
         """Take the reading that was just stamped. Returns for how long it may be withheld."""

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from stream_kde.adapters.pipeline.feed import Surroundings
 from stream_kde.adapters.pipeline.series import Series
 from stream_kde.adapters.runtime.tasks import until
 from stream_kde.adapters.settings import Settings, TopicSettings
@@ -97,7 +98,7 @@ def _exercise(table: TopicSettings, dimensions: int) -> None:
         _reported(table, values.round(1) + 1e-9 * (values > values.round(1)), times)
         swapped = np.arange(_READINGS) ^ 1
         messy = _reported(table, (7 * walk.round() / 5).round()[swapped], times[swapped], parts=30)
-        restored = Series("warm-up", table, lambda *_: None, messy.to_bytes())
+        restored = Series("warm-up", table, Surroundings(), messy.to_bytes())
         restored.interrupt(times[-1], certain=True)
         restored.extend(values[:2] * 1e6, times[:2] + 2 * _READINGS)
         restored.snapshot().report()
@@ -108,7 +109,7 @@ def _walk(dimensions: int) -> Floats:
 
 
 def _reported(table: TopicSettings, values: Floats, times: Floats, parts: int = 1) -> Series:
-    series = Series("warm-up", table, lambda *_: None)
+    series = Series("warm-up", table, Surroundings())
     for rows in np.array_split(np.arange(len(times)), parts):
         series.extend(values[rows], times[rows])
     series.snapshot().report()
