@@ -98,7 +98,7 @@ def test_a_date_is_not_used_without_a_time_that_is_beside_it(read):
     [
         ("date,01:00,02:00\n" + rows("{t:%F},{v},{v}"), "give each time a row"),
         ("date,time,x\n2024-01-12" + rows(",{t:%T},{v}"), "cannot read times"),
-        (unnamed("{t.year},{t:%-j},{t:%-H%M}"), "name it with --time"),
+        ("year,doy,time,x\n" + rows("{t.year},{t:%-j},{t:%H%M},{v}"), "'doy' seems part"),
     ],
     ids=["times across the columns", "a date in the first row alone", "the day of the year"],
 )

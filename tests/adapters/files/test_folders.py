@@ -66,6 +66,16 @@ def test_days_beside_a_bad_one_keep_the_order_of_their_dates(tmp_path):
     assert recordings_in(tmp_path) == [("tank/.x", VALUES * len(DAYS), ALL_TIMES)]
 
 
+def test_a_clock_that_steps_back_a_little_does_not_part_the_days(tmp_path, monkeypatch):
+    write_days(tmp_path)
+    with (tmp_path / "tank 20240105.csv").open("a") as file:
+        file.write("\n" + rows(ISO + ",{v}", DAYS[2]))
+    calls, find_layout = [], formats.find_layout
+    monkeypatch.setattr(formats, "find_layout", lambda *a: calls.append(a) or find_layout(*a))
+    ((_, values, _),) = recordings_in(tmp_path)
+    assert (len(values), len(calls)) == (len(ALL_TIMES) + 40, 1)
+
+
 def test_dated_files_that_overlap_are_not_one_recording(tmp_path):
     for day in (1, 2, 3):
         (tmp_path / f"export 2024-02-0{day}.csv").write_text("time,x\n" + rows(ISO + ",{v}"))

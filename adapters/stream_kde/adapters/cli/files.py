@@ -147,7 +147,7 @@ def _account(recordings: Sequence["Stored"], files: int) -> Iterator[str]:
 
 @contextmanager
 def progress_shown() -> Iterator[None]:
-    """Show progress on one line of a terminal. Having no thread, this lets processes be forked."""
+    """Show progress on one line of a terminal. It starts no thread, which would bar forking."""
     line = logging.StreamHandler()
     line.terminator = "\x1b[K\r"  # Erases the rest of the line, and returns to its start.
     if sys.stderr.isatty():
@@ -182,10 +182,8 @@ def tell_losses(skipped: Mapping[str, int]) -> None:
 
     hints = {"late": "; --sort puts a table's rows in order"}
     tell(
-        [
-            f"Skipped {number:,} because {REASONS.get(reason, reason)}{hints.get(reason, '')}."
-            for reason, number in skipped.items()
-        ]
+        f"Skipped {number:,} because {REASONS.get(reason, reason)}{hints.get(reason, '')}."
+        for reason, number in skipped.items()
     )
 
 

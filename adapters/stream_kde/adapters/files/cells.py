@@ -60,11 +60,11 @@ def kind_of(cell: str) -> Kind:
     cell = signed(cell)
     if not cell or NUMBER.fullmatch(cell):
         return Kind.NUMBER if cell else Kind.BLANK
+    # Most texts can be ruled out as times by a quick look for two numbers.
     if not re.search(r"\d\D{1,12}\d|\d{8}", cell):
         return Kind.TEXT
-    return (
-        kind if (kind := _kind_of_time(cell)) is not Kind.TEXT else _kind_of_time(respelled(cell))
-    )
+    kind = _kind_of_time(cell)
+    return _kind_of_time(respelled(cell)) if kind is Kind.TEXT else kind
 
 
 def _kind_of_time(cell: str) -> Kind:
@@ -123,5 +123,6 @@ def joined(columns: Iterable[Cells], separator: str) -> Cells:
     first, *rest = (cells.cast(pa.string()) for cells in columns)
     if not rest:
         return first
+    # A column of separators, made without `pa.scalar`.
     between = pc.utf8_rpad(pc.utf8_slice_codeunits(first, 0, 0), 1, separator)
     return pc.binary_join_element_wise(first, *rest, between)

@@ -91,7 +91,7 @@ def day_of(sheet: Sheet) -> float | None:
 
 
 def _with_cycle(clock: Clock, sample: Sample) -> Clock:
-    """A clock that lacks its year, its date or its hour starts again, unless it is seen not to."""
+    """Times with no year, date or hour wrap around, as 23:59 does. 26:00 shows time elapsed."""
     patterns = [pattern for pattern, _ in clock.rules]
     if clock.dated and NO_YEAR not in patterns:
         return clock

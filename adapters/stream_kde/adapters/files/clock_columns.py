@@ -241,6 +241,7 @@ def _refuse_doubtful(name: str, days: Sequence[str], sample: Sample) -> None:
         parts += [other for other in rest if kind_of(other) is Kind.TIME_OF_DAY]  # as headings
     else:
         parts = [day for day in days if not sample.constant(day)]
+        parts += [other for other in rest if _is_called(other, "doy")]
     if parts:
         raise FileError(
             f"column {parts[0]!r} seems part of the date or time, beside {name!r}; give each time "

@@ -81,7 +81,8 @@ def from_local(seconds: Floats, zone: tzinfo) -> Floats:
         for fold in (0, 1)
     )
     moved: Floats = seconds + first
-    # When daylight saving ends an hour comes twice. Rows after the step back are of the second.
+    # When daylight saving ends, an hour comes twice. In each run of rows within that hour, those
+    # after the one step back, or the second of two equal times, belong to the repeat.
     twice = np.flatnonzero(second > first)
     if len(twice) and np.sum(np.diff(seconds) < 0) > np.sum(np.diff(seconds) > 0):
         twice = twice[::-1]
@@ -101,7 +102,7 @@ def _split(cells: Cells) -> list[Cells]:
     halves = pc.split_pattern(cells, ":", max_splits=1)
     if len(halves.values) != 2 * len(cells):
         return _parts(cells)
-    # The pattern is slow, but what precedes the first colon recurs, and so does what follows it.
+    # The pattern is slow, so it is run once on each different half: `2024-01-31 12` and `30:05`.
     hours, rests = (pc.list_slice(halves, n, n + 1).flatten().dictionary_encode() for n in (0, 1))
     before = _parts(pc.utf8_replace_slice(hours.dictionary, _PAST_THE_END, _PAST_THE_END, ":0"))
     after = _parts(pc.utf8_replace_slice(rests.dictionary, 0, 0, "0:"))

@@ -36,6 +36,7 @@ class _Clock:
         self.rows, self.shift = 0, math.nan
 
     def read(self, cells: list[str]) -> float:
+        """The next row's time. The first row of a segment is at its `start`."""
         self.rows += 1
         x = self.step * (self.rows - 1) if self.column is None else float(cells[self.column])
         if self.shift != self.shift:
@@ -44,6 +45,8 @@ class _Clock:
 
 
 class _Reader:
+    """Goes through the lines. A header's lines are *tags*, with a cell for each channel."""
+
     def __init__(self, zone: tzinfo | None, summary: ReadSummary) -> None:
         self._zone, self._summary = zone, summary
         self._tags: dict[str, list[str]] = {}
@@ -56,6 +59,7 @@ class _Reader:
             text, rows = block.decode(errors="replace"), defaultdict(list)
             separator = separator or ("," if re.search("^Separator,", text, re.M) else "\t")
             for line in text.replace("\r\n", "\n").replace("\r", "\n").split("\n"):
+                # Blocks between `***Start_Special***` and its end hold anything, and no readings.
                 if line[:1].isalpha() or line[:1] == "*" or special:
                     special = "***Start_Sp" in line or (special and "***End_Sp" not in line)
                     if not special:

@@ -188,9 +188,8 @@ def _find_data(rows: list[list[str]]) -> int:
     kinds = [usual_kind(filter(_is_data, column)) for column in columns]
     # The key is the first column of times or, failing that, the one with the most numbers.
     times = [n for n, kind in enumerate(kinds) if kind in _MOMENTS]
-    key = (
-        times[0] if times else max(range(len(kinds)), key=lambda n: sum(map(_is_data, columns[n])))
-    )
+    filled = [sum(map(_is_data, column)) for column in columns]
+    key = times[0] if times else filled.index(max(filled))
 
     def fits(row: list[str]) -> bool:
         return len(row) > key and kind_of(row[key]) in (_MOMENTS if times else (Kind.NUMBER,))
@@ -231,6 +230,7 @@ def _find_header(above: list[list[str]], width: int) -> int | None:
             -index,
         )
 
+    # A comment, such as `# time level`, may be the header if it has about the table's width.
     candidates = [
         index
         for index, row in enumerate(above)
@@ -249,7 +249,7 @@ def _names_a_clock(name: str) -> bool:
 def _aligned(
     header: list[str], line: bytes, data: list[list[str]], width: int, delimiter: str
 ) -> list[str]:
-    """The header's names, one for each cell of a row."""
+    """The header's names, one for each cell of a row, where their numbers may differ."""
     names = [header[0].lstrip("#% "), *header[1:]]
     usual = [row for row in data if len(row) == width]
     kinds = [kind_of(cell) for cell in usual[0]]

@@ -66,6 +66,7 @@ class Numbers:
             # A cast that fails is slow, so the first cells try it out.
             plain[:50].cast(pa.float64())
             return _cast(plain)
+        # Arrow converts the plain numbers, and Python each different text among the rest.
         plain = pc.ascii_trim_whitespace(plain)
         matched = pc.match_substring_regex(plain, f"^{DIGITS}$")
         easy = pc.and_kleene(matched, matched.is_valid())
@@ -78,6 +79,7 @@ class Numbers:
         return NOT_A_NUMBER if NUMBER.fullmatch(signed(cell)) else self.number(cell)
 
     def number(self, cell: str) -> float:
+        """`read` for one cell."""
         text = signed(cell)
         if not text:
             return BLANK
@@ -96,6 +98,7 @@ class Numbers:
 
 
 def _cast(cells: Cells) -> Floats:
+    """With `BLANK` for nulls, and a gap for a number that is itself infinite."""
     values = as_floats(cells, BLANK)
     if (infinite := np.isinf(values)).any():
         values = np.where(infinite & as_numpy(cells.is_valid()), math.nan, values)
@@ -103,16 +106,17 @@ def _cast(cells: Cells) -> Floats:
 
 
 def readings_due(filled: Flags) -> Flags:
-    """The rows in which a column would have had a number, given those in which it has one.
+    """The rows in which a sensor should have given a number. `filled` are those in which it did.
 
     That is every row, unless the sensor is slower than the rows. One that is read hourly, in a
     table of minutes, may have `MM` in the rows between, and has not failed there.
     """
     rows, every = np.flatnonzero(filled), np.arange(len(filled))
     steps = np.diff(rows)
-    # A schedule repeats, if only at every other reading. Failures come and go.
+    # A slow sensor's steps repeat, as 6, 6, 6 or 2, 4, 2, 4. The steps between failures do not.
     if len(steps) < _FEWEST_FOR_A_PACE or np.mean(steps[2:] == steps[:-2]) < _ON_SCHEDULE:
         return np.ones(len(filled), bool)
+    # A reading was missed wherever the nearest one is a whole step away.
     pace = np.median(np.maximum(steps[1:], steps[:-1]))
     after = np.clip(np.searchsorted(rows, every), 1, len(rows) - 1)
     nearest = np.minimum(np.abs(every - rows[after - 1]), np.abs(rows[after] - every))
@@ -120,7 +124,7 @@ def readings_due(filled: Flags) -> Flags:
 
 
 def find_unit(sample: Sequence[str]) -> str:
-    """The unit typed after most of a column's numbers, if any; its commonest multiple.
+    """The unit typed after most of a column's numbers, if any. Of `W` and `kW`, the commoner.
 
     `1.2 K` among cells such as `950` is a dashboard's 1,200, but `291 K` among `290` is in kelvins.
     """
@@ -132,9 +136,7 @@ def find_unit(sample: Sequence[str]) -> str:
         match = UNIT.search(cell)
         if NUMBER.fullmatch(number := cell[: match.start()] if match else cell):
             sizes[match[1] if match else ""].append(abs(to_number(number, comma=True)))
-    if set(sizes) == {"", "K"} and 0.5 * median(sizes["K"]) < median(sizes[""]) < 2 * median(
-        sizes["K"]
-    ):
+    if set(sizes) == {"", "K"} and math.isclose(median(sizes["K"]), median(sizes[""]), rel_tol=0.5):
         return "kelvin"
     if "" in sizes and all(_conversion(unit, "")[0] > 1 for unit in sizes if unit):
         return ""

@@ -1,8 +1,8 @@
 """Which files are parts of one recording: a logger's daily files, or a log that was rolled.
 
 Their paths are alike but for a date or a number, and their times follow one another. A number
-could also name a device, so numbered tables must follow with hardly a gap. Numbered logs need
-not, since their topics say whose readings they are.
+could also name a device, as in `tank2.csv`, so numbered tables must follow with hardly a gap.
+Numbered logs may have gaps, since their topics say whose readings they hold.
 """
 
 import calendar
@@ -50,7 +50,7 @@ def is_hidden(path: Path) -> bool:
 
 
 def alike(paths: Iterable[str]) -> list[Alike]:
-    """Each path is in one group."""
+    """The paths in groups that differ only in a date or a number."""
     groups: defaultdict[tuple[Path, bool], list[str]] = defaultdict(list)
     places = {path: Path(path).absolute() for path in paths}
     top = Path(os.path.commonpath([place.parent for place in places.values()] or [Path()]))
@@ -74,7 +74,7 @@ def pattern_of(path: Path) -> tuple[Path, bool]:
 def follow(spans: Sequence[tuple[float, float]], *, with_gaps: bool) -> bool:
     """Whether files with these first and last times, in order, are one recording.
 
-    Two that were written at once come from two devices, and then so may any of the rest.
+    If any two overlap, they come from different devices, and then none is joined.
     """
     gaps = [(b[0] - a[1], min(a[1] - a[0], b[1] - b[0])) for a, b in pairwise(spans)]
     if any(gap < -MOST_OVERLAP * length for gap, length in gaps):

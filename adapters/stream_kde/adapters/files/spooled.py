@@ -42,7 +42,7 @@ class Stored:
     steps_forward: int = 0
     steps_back: int = 0
     longest_back: float = 0.0  # in seconds
-    is_share: bool = False
+    is_share: bool = False  # Whether it has only some of its files' devices.
 
     def with_events(self, events: Iterator[Message | Gap]) -> Self:
         while some := list(islice(events, _EVENTS_AT_ONCE)):
@@ -75,6 +75,7 @@ class Stored:
         return gathered([c for c in batch if c.series in self.readings] for batch in self._items())
 
     def extend(self, later: Self) -> None:
+        """Append a recording that follows this one in time."""
         self.paths += later.paths
         self.summary.add(later.summary)
         self.size += later.size
@@ -83,7 +84,7 @@ class Stored:
         self.last = max(self.last, later.last)
 
     def shares(self) -> list[Self]:
-        """Parts that can be estimated apart, since each has whole devices."""
+        """Up to four parts, for as many cores. All the series of a device are in one part."""
         sources = {
             source: n for n, source in enumerate(dict.fromkeys(map(source_of, self.readings)))
         }

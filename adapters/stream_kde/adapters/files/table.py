@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from stream_kde.adapters.decoding.scalars import resembles_number, tidy
-from stream_kde.adapters.files import dates
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.batches import Batch, Column, worth_a_batch
 from stream_kde.adapters.files.cells import Kind, for_each_text
@@ -17,6 +16,7 @@ from stream_kde.adapters.files.clock import RowTimes
 from stream_kde.adapters.files.clock_choice import clock_for, day_of
 from stream_kde.adapters.files.clock_columns import clocks_side_by_side
 from stream_kde.adapters.files.columns import Columns, Converted
+from stream_kde.adapters.files.dates import iso_type
 from stream_kde.adapters.files.numbers import BLANK
 from stream_kde.adapters.files.sample import take_sample
 from stream_kde.adapters.files.sheets import Block, RowSheet, TextSheet
@@ -40,70 +40,67 @@ class Row(NamedTuple):
 
 
 class Table:
-    """Chooses the clock and the columns' roles from the first block, and reads the rest by them."""
+    """Chooses the clock and the columns' roles from the first rows, and reads the rest by them.
+
+    It is read once, by `batches` or by `rows`. The summary is complete after that.
+    """
 
     def __init__(
         self, sheet: RowSheet, name: str, settings: Settings, summary: ReadSummary
     ) -> None:
         file, topic = settings.file, settings.for_topic(name)
-        self.sheet, self._name, self._rate, self._summary = sheet, name, file.rate, summary
+        self.sheet, self._name, self._summary = sheet, name, summary
         sample = take_sample(sheet, file, topic)
         self.clock = clock = clock_for(sheet, sample, file, topic, summary)
+        self._row_times = RowTimes(clock, file.rate, day_of(sheet))
+        times = RowTimes(clock, file.rate).of(clock.read(sample.block, ReadSummary()))
+        self._step = -1 if np.sum(np.diff(times) < 0) > np.sum(np.diff(times) > 0) else 1
+        columns = Columns(sample, clock.columns, times, name, settings, summary)
+        self._columns, self.labelled = columns.for_file(name, summary), bool(columns.labels)
         is_settled = file.time or file.value or file.joint or file.rate or topic.time
         self.side_by_side = [] if is_settled else clocks_side_by_side(sample, clock.columns)
-        times = RowTimes(clock, self._rate).of(clock.read(sample.block, ReadSummary()))
-        is_newest_first = np.sum(np.diff(times) < 0) > np.sum(np.diff(times) > 0)
-        self._step = -1 if is_newest_first else 1
-        self._columns = columns = Columns(sample, clock.columns, times, name, settings, summary)
-        labels, self.labelled = columns.labels, bool(columns.labels)
         # Each series has a fixed cost in each piece, so a table of many has larger pieces.
-        devices, fields = max((sample.levels[n] for n in labels), default=1), len(columns.numbers)
+        devices = max((sample.levels[label] for label in columns.labels), default=1)
+        fields = len(columns.numbers)
         self._scale = 1 + worth_a_batch(devices * fields) // (len(times) * fields)
         # A column that is blank in the sample may hold words later, such as an alarm's.
         worded = (n for n in sheet.names if sample.kinds[n] in (Kind.TEXT, Kind.BLANK))
-        self._words = [name for name in worded if name not in (*clock.columns, *labels)]
-        self.spans_files = False
-        """Whether it goes on in the files that follow its own. Times of day, say, could not."""
+        self._words = [name for name in worded if name not in (*clock.columns, *columns.labels)]
+        # Times of day, or rows at a rate, count from the start of their own file.
+        self.spans_files = isinstance(sheet, TextSheet) and not (file.rate or clock.cycle)
         if isinstance(sheet, TextSheet):
-            self.spans_files = bool(sheet.files[1:]) and not (file.rate or clock.cycle)
+            self.spans_files &= len(sheet.files) > 1
             sheet.files = sheet.files[:: self._step]
             numbers = {n: of for n, of in columns.numbers.items() if sample.kinds[n] is Kind.NUMBER}
             numbers |= {name: of for name, _, of in clock.counted}
             alone = clock.written if len(clock.written) == 1 and not clock.time_format else ()
-            sheet.expect(numbers, {n: dates.iso_type(sample.block[n]) for n in alone}, labels)
+            sheet.expect(numbers, {n: iso_type(sample.block[n]) for n in alone}, columns.labels)
 
     def batches(self) -> Iterator[Batch]:
-        """In the file's order. The summary is complete once they have all been taken."""
-        columns = self._columns.for_file(self._name, self._summary)
-        row_times = RowTimes(self.clock, self._rate, day_of(self.sheet))
-        wanted = list(dict.fromkeys((*self.clock.columns, *columns.wanted)))
+        """In the file's order."""
+        wanted = list(dict.fromkeys((*self.clock.columns, *self._columns.wanted)))
         for piece in self.sheet.pieces(wanted, self._scale):
             converted, times = self._convert(self.sheet.parse(piece, wanted, self._summary))
-            times = row_times.of(times)
             yield [
                 # Columns that have every row share one array of times.
                 Column(name, values, times if len(values) == len(times) else times[rows])
-                for name, values, rows in columns.split(converted, times)
+                for name, values, rows in self._columns.split(converted, times)
             ]
-        columns.summarise()
+        self._columns.summarise()
 
     def rows(self) -> Iterator[Row]:
         """Those that have a time, in the file's order or, if that is newest first, against it."""
-        columns = self._columns.for_file(self._name, self._summary)
-        row_times = RowTimes(self.clock, self._rate, day_of(self.sheet))
         with Spool() as spool:
-            pieces = self.sheet.pieces(self.sheet.names)
-            places = [spool.put(self._rows_of(piece, columns, row_times)) for piece in pieces]
-            columns.summarise()
+            places = [spool.put(self._rows_of(p)) for p in self.sheet.pieces(self.sheet.names)]
+            self._columns.summarise()
             for place in places[:: self._step]:
                 yield from spool.get(place)[:: self._step]
 
-    def _rows_of(self, piece: Any, columns: Columns, row_times: RowTimes) -> list[Row]:
+    def _rows_of(self, piece: Any) -> list[Row]:
         block, texts = self.sheet.as_written(piece, self._summary)
         converted, times = self._convert(block)
-        times = row_times.of(times)
         readings: defaultdict[int, list[tuple[str, Value]]] = defaultdict(list)
-        for series, values, rows in columns.split(converted, times):
+        for series, values, rows in self._columns.split(converted, times):
             points = map(tuple, values.tolist()) if values.ndim > 1 else values.tolist()
             for row, value in zip(np.arange(len(times))[rows].tolist(), points, strict=True):
                 readings[row].append((series, value))
@@ -117,7 +114,7 @@ class Table:
         ]
 
     def _convert(self, block: Block) -> tuple[Converted, Floats]:
-        """A block's numbers and what its clock reads. Rows that have no time are counted."""
+        """The next block's numbers and times. Rows that have no time are counted, unless empty."""
         times, rows = self.clock.read(block, self._summary), self._columns.convert(block)
         self._summary.rows += len(times)
         untimed = np.isnan(times) if rows.stops is None else np.isnan(times) & ~rows.stops
@@ -131,10 +128,13 @@ class Table:
             lost = untimed & ~empty
             example = str(cells[int(lost.argmax())].as_py() or "")
             self._summary.skip_rows("rows with no readable time", int(lost.sum()), example)
-        return rows, times
+        return rows, self._row_times.of(times)
 
     def _check_headers(self, rows: Converted, times: Floats) -> None:
-        """A logger that restarts writes its header again, but so may the next of several tables."""
+        """Refuse a header in mid-file if it starts another table.
+
+        A logger that restarts writes the same names again, and goes on with later times.
+        """
         block, clock, timed = rows.block, self.clock.columns[0], np.flatnonzero(times == times)
         headers = np.isnan(times) & (for_each_text(block[clock], lambda t: tidy(t) == clock) > 0)
         for row in np.flatnonzero(headers).tolist():

@@ -39,6 +39,7 @@ def joined_up(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def _disagree(column: Column) -> bool:
+    """Whether any decile moves by a fifth of the range when the values are joined, not held."""
     _, values, times = column
     if len(times) < _FEWEST_LEVELS or values.ndim > 1:
         return False
