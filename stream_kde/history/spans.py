@@ -67,7 +67,8 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
         """The least value that has each share of the time at or below it."""
         knots, seconds, _ = _scattered(self)
         used = (held := seconds.sum(axis=0)) > 0
-        return np.quantile(knots[used], np.asarray(q), weights=held[used], method="inverted_cdf")
+        found = np.quantile(knots[used], np.asarray(q), weights=held[used], method="inverted_cdf")
+        return np.asarray(found)
 
     def closed(self) -> "Span":
         return msgspec.structs.replace(self, shares=self.shares.astype(np.float16))
