@@ -25,6 +25,14 @@ DAYS = [[START + timedelta(days=d - 10, hours=2, minutes=n) for n in range(40)] 
 ALL_TIMES = [moment.timestamp() for day in DAYS for moment in day]
 
 
+@pytest.fixture
+def detections(monkeypatch):
+    """Gains an item each time that a file's layout is worked out."""
+    calls, find_layout = [], formats.find_layout
+    monkeypatch.setattr(formats, "find_layout", lambda *a: calls.append(a) or find_layout(*a))
+    return calls
+
+
 def write_days(folder, form=ISO, name="%Y%m%d", step=1):
     for day in DAYS:
         lines = rows(form + ",{v}", day).splitlines(True)[::step]
@@ -43,12 +51,10 @@ def recordings_in(folder):
     [{}, {"step": -1}, {"name": "%-d %b"}, {"form": "{t:%m/%d/%Y %T}"}, {"form": "{t:%T}"}],
     ids=["plain", "newest first", "names out of order", "month first", "the date in the name"],
 )
-def test_daily_files_are_one_recording_and_are_detected_once(tmp_path, monkeypatch, saved):
+def test_daily_files_are_one_recording_and_are_detected_once(tmp_path, detections, saved):
     write_days(tmp_path, **saved)
-    calls, find_layout = [], formats.find_layout
-    monkeypatch.setattr(formats, "find_layout", lambda *a: calls.append(a) or find_layout(*a))
     assert recordings_in(tmp_path) == [("tank/.x", VALUES * len(DAYS), ALL_TIMES)]
-    assert len(calls) == 1 or saved.get("form") == "{t:%T}"
+    assert len(detections) == 1 or saved.get("form") == "{t:%T}"
 
 
 @pytest.mark.parametrize("text", ["x;time\n" + "{c};" + ISO, "time,x\n{e},{v}"])
@@ -66,14 +72,23 @@ def test_days_beside_a_bad_one_keep_the_order_of_their_dates(tmp_path):
     assert recordings_in(tmp_path) == [("tank/.x", VALUES * len(DAYS), ALL_TIMES)]
 
 
-def test_a_clock_that_steps_back_a_little_does_not_part_the_days(tmp_path, monkeypatch):
+def test_a_clock_that_steps_back_a_little_does_not_part_the_days(tmp_path, detections):
     write_days(tmp_path)
     with (tmp_path / "tank 20240105.csv").open("a") as file:
         file.write("\n" + rows(ISO + ",{v}", DAYS[2]))
-    calls, find_layout = [], formats.find_layout
-    monkeypatch.setattr(formats, "find_layout", lambda *a: calls.append(a) or find_layout(*a))
     ((_, values, _),) = recordings_in(tmp_path)
-    assert (len(values), len(calls)) == (len(ALL_TIMES) + 40, 1)
+    assert (len(values), len(detections)) == (len(ALL_TIMES) + 40, 1)
+
+
+@pytest.mark.parametrize("name", ["%d.%m.%Y", "%m-%d-%y"])
+def test_months_of_files_are_joined_whatever_their_names_sort_like(tmp_path, detections, name):
+    hours = [START + timedelta(hours=2 + n, days=-12) for n in range(24 * 70)]
+    for start in range(0, len(hours), 24):
+        lines = (f"{hour:%F %T},{hour.hour % 7}.5\n" for hour in hours[start : start + 24])
+        (tmp_path / f"tank {hours[start]:{name}}.csv").write_text("time,x\n" + "".join(lines))
+    ((series, _, times),) = recordings_in(tmp_path)
+    assert (series, times) == ("tank/.x", [hour.timestamp() for hour in hours])
+    assert len(detections) == 2
 
 
 def test_dated_files_that_overlap_are_not_one_recording(tmp_path):

@@ -7,7 +7,7 @@ follow one another in time are joined.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -44,30 +44,32 @@ def read_files(
         raise FileError(f"cannot read {missing[0]}: No such file or directory")
     forks = "-" not in files and sum(Path(f).stat().st_size for f in files) > _BYTES_WORTH_A_PROCESS
 
-    def read_groups(is_one: dict[Alike, bool]) -> dict[Alike, Read]:
+    def read_groups(groups: Mapping[Alike, Sequence[str]], *, as_one: bool) -> dict[Alike, Read]:
         def read(task: tuple[Alike, Sequence[str]]) -> Read:
-            group, paths = task
-            name = settings.file.name or (group.name if is_one[group] else None)
-            return _read(paths, _with(settings, name=name), spool, interleaved)
+            name = settings.file.name or (task[0].name if as_one else None)
+            return _read(task[1], _with(settings, name=name), spool, interleaved)
 
         tasks = []
-        for group, one in is_one.items():
-            runs = min(max(len(group.paths) // _FEWEST_IN_A_RUN, 1), _MOST_RUNS)
-            size = math.ceil(len(group.paths) / runs) if one else 1
-            tasks += [(group, run) for run in _runs(group.paths, size)]
+        for group, paths in groups.items():
+            runs = min(max(len(paths) // _FEWEST_IN_A_RUN, 1), _MOST_RUNS) if as_one else len(paths)
+            tasks += [(group, run) for run in _runs(paths, math.ceil(len(paths) / runs))]
         results = on_cores(read, tasks, meanwhile) if forks and meanwhile else map(read, tasks)
         by_group = groupby(zip(tasks, results, strict=True), lambda done: done[0][0])
         return {group: _together(result for _, result in own) for group, own in by_group}
 
-    # Series are named after their recording, so a group is read again if this guess was wrong.
-    guess = {group: group.dated and len(group.paths) > 1 for group in alike(files)}
-    found = read_groups(guess)
-    is_one = {group: _follow(group, own.recordings) for group, own in found.items()}
-    found |= read_groups({group: one for group, one in is_one.items() if one != guess[group]})
-    return _together(
-        Read(_joined(parts) if is_one[group] else parts, left_out)
-        for group, (parts, left_out) in found.items()
-    )
+    # Dated files are most often one recording, and numbered ones a fleet, so that is tried first.
+    groups = alike(files)
+    tried = read_groups({g: g.paths for g in groups if g.dated and g.paths[1:]}, as_one=True)
+    joined = {group: read for group, read in tried.items() if _follow(group, read.recordings)}
+    apart = read_groups({g: g.paths for g in groups if g not in joined}, as_one=False)
+    # Series are named after their recording, so files that prove to be one are read again.
+    in_order = {
+        group: [*(part.paths[0] for part in sorted(parts, key=_span)), *left_out]
+        for group, (parts, left_out) in apart.items()
+        if _follow(group, parts)
+    }
+    joined |= read_groups(in_order, as_one=True)
+    return _together(_joined(joined[g]) if g in joined else apart[g] for g in groups)
 
 
 def _read(paths: Sequence[str], settings: Settings, spool: Spool, interleaved: bool) -> Read:
@@ -114,13 +116,17 @@ def _with(settings: Settings, **file: str | None) -> Settings:
 
 def _follow(group: Alike, parts: Sequence[Stored]) -> bool:
     """Whether the group's files that could be read are one recording."""
-    logs, spans = {part.is_log for part in parts}, sorted((part.first, part.last) for part in parts)
+    logs, spans = {part.is_log for part in parts}, sorted(map(_span, parts))
     several = sum(len(part.paths) for part in parts) > 1
     return several and len(logs) == 1 and follow(spans, with_gaps=group.dated or True in logs)
 
 
-def _joined(parts: list[Stored]) -> list[Stored]:
-    parts.sort(key=lambda part: (part.first, part.last))
+def _joined(read: Read) -> Read:
+    parts = sorted(read.recordings, key=_span)
     for later in parts[1:]:
         parts[0].extend(later)
-    return parts[:1]
+    return Read(parts[:1], read.left_out)
+
+
+def _span(part: Stored) -> tuple[float, float]:
+    return part.first, part.last

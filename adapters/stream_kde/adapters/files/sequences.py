@@ -6,6 +6,7 @@ Numbered logs may have gaps, since their topics say whose readings they hold.
 """
 
 import calendar
+import math
 import os
 import re
 from collections import defaultdict
@@ -13,6 +14,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
+
+from stream_kde.adapters.decoding.times import ORDERS, midnight
 
 _WORDS = *calendar.month_name[1:], *calendar.month_abbr[1:], *calendar.day_name
 _DATE = re.compile(
@@ -57,9 +60,21 @@ def alike(paths: Iterable[str]) -> list[Alike]:
     for path, place in places.items():
         groups[pattern_of(place.relative_to(top))].append(path)
     return [
-        Alike(tuple(group), pattern.stem.strip("-_. ") or (top / pattern).parent.name, dated)
+        Alike(_by_date(group), pattern.stem.strip("-_. ") or (top / pattern).parent.name, dated)
         for (pattern, dated), group in groups.items()
     ]
+
+
+def _by_date(paths: list[str]) -> tuple[str, ...]:
+    """Names such as `31.01.2024` do not sort by time, so they are put in the order of their dates.
+
+    Of day first and month first, the one that makes the dates span the least time is taken.
+    """
+    texts = [[*_DATE.findall(Path(path).name), ""][0] for path in paths]
+    orders = [[midnight(text, order) for text in texts] for order in ORDERS]
+    valid = [days for days in orders if all(map(math.isfinite, days))]
+    days = min(valid, key=lambda days: max(days) - min(days), default=[0.0] * len(paths))
+    return tuple(path for _, path in sorted(zip(days, paths, strict=True)))
 
 
 def pattern_of(path: Path) -> tuple[Path, bool]:
