@@ -78,7 +78,8 @@ async def test_a_sensor_that_retains_is_thinned_and_estimated(mosquitto, far):
         for _ in range(50):
             await sensor.publish("plant/a", b"21.5", qos=1, retain=True)
         counts = (await until_readings(reports, 49)).relay
-    assert (counts.messages_in, counts.messages_out, counts.bytes_out) == (49, 1, 11)
+    # The first is taken for a replay of unknown age, which is passed on but is no reading.
+    assert (counts.messages_in, counts.messages_out, counts.bytes_out) == (50, 2, 22)
 
 
 async def test_a_timer_sends_what_falls_due_and_a_stop_sends_the_rest(mosquitto, far):
@@ -154,6 +155,17 @@ async def test_one_broker_is_known_whatever_its_access_list(mosquitto):
         async with relaying(mosquitto, f"mqtt://localhost:{mosquitto.port}") as reports:
             publish(mosquitto, [("plant/door/set", b"TOGGLE")])
             await until(lambda: receiver.got or reports.service.relay.total.messages_in > 1)
+            assert reports.service.relay.total.messages_in == 1
+
+
+async def test_it_does_not_feed_on_itself_through_a_bridge(mosquitto, far):
+    with Receiver(far, "$SYS/broker/connection/#") as bridge:
+        mosquitto.restart("connection up", f"address {far.host}:{far.port}", "topic # both 1")
+        await until(lambda: bridge.got)
+        async with relaying(mosquitto, far.url, "#") as reports:
+            await until(lambda: reports.service.forwarder.connected)
+            publish(mosquitto, [("door/set", b"TOGGLE")])
+            await until(lambda: reports.skipped.get("own_output", 0) > 1)  # the probe, and this
             assert reports.service.relay.total.messages_in == 1
 
 

@@ -19,8 +19,12 @@ from aiomqtt.exceptions import MqttConnectError
 from msgspec.structs import replace
 
 from stream_kde.adapters.errors import UserError
+from stream_kde.adapters.mqtt.packets import Outgoing
 from stream_kde.adapters.mqtt.session import Session
-from stream_kde.adapters.settings.broker import BrokerSettings
+from stream_kde.adapters.names import OUTPUT_PREFIX
+from stream_kde.adapters.readings import Delivery
+from stream_kde.adapters.runtime.tasks import until, within
+from stream_kde.adapters.settings.broker import BrokerSettings, new_client_id
 
 Result = TypeVar("Result")
 Connection = TypeVar("Connection")
@@ -28,6 +32,7 @@ log = logging.getLogger("stream_kde")
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 15.0
 _SUSPICIOUS_CUTS = 5
+_TO_CROSS = 0.5  # seconds for a message to cross a bridge
 
 
 class BrokerError(UserError):
@@ -85,22 +90,27 @@ async def stay_connected(
         await _back_off(cuts)
 
 
-async def are_one_broker(first: BrokerSettings, second: BrokerSettings) -> bool:
-    """Whether a connection to `second` ends one to `first` that has the same client id.
+async def are_joined(first: BrokerSettings, second: BrokerSettings) -> bool:
+    """Whether two addresses lead to one broker, or to two that a bridge joins.
 
-    A broker does so whatever its access list. One that takes only known ids cannot be tested.
+    One broker ends a connection when another brings the same client id, whatever its access list.
+    A bridge carries a message across. A broker that takes only known ids cannot be tested.
     """
     same_id: dict[str, Any] = {"identifier": replace(first, exact_id=False).passing_id()}
-    taken_over = False
+    heard, taken_over = list[Delivery](), False
+    probe = Outgoing(f"{OUTPUT_PREFIX}/probe-{new_client_id()}", b"", qos=0)
     with suppress(aiomqtt.MqttError):
         async with (
             Session(**await _keywords(first) | same_id) as earlier,
-            Session(**await _keywords(second) | same_id),
+            Session(heard.extend, **await _keywords(second) | same_id) as later,
         ):
             taken_over = True
             await earlier.ping()
             taken_over = False
-    return taken_over
+            await later.subscribe([probe.topic])
+            await earlier.publish([probe])
+            await within(_TO_CROSS, until(lambda: heard))
+    return taken_over or bool(heard)
 
 
 class _Client(aiomqtt.Client):

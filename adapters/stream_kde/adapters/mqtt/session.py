@@ -26,14 +26,15 @@ _PAUSE = 0.01  # seconds between looks at whether there is room again
 class Session:
     """One connection, with the keywords and errors of `aiomqtt.Client`. Make one request at a time.
 
-    Messages go to `take` in batches, and a batch is acknowledged if `take` returns True. Nothing is
-    read while `is_full`, so the broker has to queue. It is pinged when it has been silent for
-    `ping_after` seconds. Only in Mosquitto's `bridge` mode does it pass on a live retain flag.
+    Messages go to `take` in batches, and a batch is acknowledged unless `take` returns False.
+    Nothing is read while `is_full`, so the broker has to queue. It is pinged when it has been
+    silent for `ping_after` seconds. Only in Mosquitto's `bridge` mode does it pass on the retain
+    flag of a live message.
     """
 
     def __init__(
         self,
-        take: Callable[[list[Delivery]], bool] = lambda _: True,
+        take: Callable[[list[Delivery]], object] = lambda _: None,
         *,
         is_full: Callable[[], bool] = lambda: False,
         largest_payload: int = sys.maxsize,
@@ -194,7 +195,7 @@ class Session:
         self.heard, self.silent_for = time.time(), 0
         deliveries, acknowledgements = self.packets.feed(data)
         self._answered.set()
-        if deliveries and self._take(deliveries):
+        if deliveries and self._take(deliveries) is not False:
             self.packets.unsent += acknowledgements
 
     def _write(self) -> None:

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 # When readings stopped, and whether that is certain (see Series.interrupt).
 _Interruption = tuple[float, bool]
-_MOST_WOKEN = 200  # series on disk at a time, to report that they are overdue
+_MOST_WOKEN = 200  # evicted series that one `advance` may load, to report that they are overdue
 
 
 class _Saved(msgspec.Struct):
@@ -97,7 +97,7 @@ class Registry:
         self.on_event: list[Callable[[Event], None]] = []
         """Called with each event, if the settings turn events on."""
         self.disk: Disk | None = None
-        """Where `export_parts` is saved, if it is used."""
+        """Reads back what `export_parts` gave, if that is how series are saved."""
         self.whole: set[str] = set()
         """The series whose sums are in memory."""
         self._history, self._archived, self._now = history, archived, -math.inf
@@ -138,7 +138,7 @@ class Registry:
 
     def snapshot(self, name: str, now: float | None = None) -> Snapshot:
         """A series as it is now. This is cheap, and `.report()` may run in another thread."""
-        series = self._resident.get(name) or self._viewed(name)
+        series = self._viewed(name)
         if now:
             self._now = now
             self.silences.advance(now, -math.inf)
@@ -162,7 +162,7 @@ class Registry:
 
     def estimator(self, name: str) -> "StreamKDE":
         """A series' estimator. A caller that changes it adds the name to `changed`."""
-        return (self._resident.get(name) or self._recalled(name)).estimator
+        return self._loaded(name).estimator
 
     def report(self, name: str) -> Report:
         return self.snapshot(name).report()
@@ -209,11 +209,11 @@ class Registry:
                 take(event)
 
     def export_series(self, name: str) -> bytes:
-        return (self._resident.get(name) or self._recalled(name)).to_bytes()
+        return self._loaded(name).to_bytes()
 
     def export_parts(self, name: str) -> tuple[bytes, bytes | None]:
         """A series without its sums; and those, if the saved ones no longer hold."""
-        return (self._resident.get(name) or self._recalled(name)).to_parts()
+        return self._loaded(name).to_parts()
 
     def import_series(self, name: str, data: bytes) -> None:
         """Raises StateError if the data is damaged or was made under other settings."""
@@ -266,15 +266,11 @@ class Registry:
         self.silences = self._silences_from(saved.silences)
 
     def expect(self, name: str, interruption: _Interruption | None = None) -> None:
-        """Count a series as evicted, if it is not known yet: `recall` has its state."""
-        if name not in self._resident and name not in self._evicted:
+        """Count a series as evicted, unless it is resident: `recall` has its state."""
+        if name not in self._resident:
+            if name not in self._evicted:
+                insort(self._names, name)
             self._evicted[name] = interruption
-            insort(self._names, name)
-
-    def expect_newer(self, name: str) -> None:
-        """As `expect`, for a series that was saved later than the state given to `import_state`."""
-        self.expect(name)
-        self._evicted[name] = None
 
     def add_skipped(self, name: str, reason: str, number: int = 1) -> None:
         """Show in a series' report what a reader left out of it, if there is such a series."""
@@ -313,7 +309,11 @@ class Registry:
     def _deliver(
         self, name: str, first: Any, readings: int, take: Callable[..., None], *given: Any
     ) -> bool:
-        """The one way into a series, which begins with its `first` values. False if it has none."""
+        """Call `take(series, *given)`, loading or creating the series first.
+
+        A new series learns its fault codes and circle from its `first` values. A gap alone creates
+        no series, and then False is returned. On a failure, so many `readings` are counted as lost.
+        """
         series = self._resident.get(name)
         try:
             if series is None:
@@ -321,7 +321,7 @@ class Registry:
                 if name in self.paused or (is_gap and name not in self._evicted):
                     return not is_gap
                 if name in self._evicted:
-                    series = self._recalled(name)
+                    series = self._loaded(name)
                 elif len(self._names) < self.settings.limits.series:
                     values = first if isinstance(first, np.ndarray) else np.array([first])
                     series = self._admit(self._built(name, None, self.foreseen.get(name, values)))
@@ -339,15 +339,16 @@ class Registry:
         return True
 
     def _viewed(self, name: str) -> Series:
-        """A series on disk, as a throwaway copy. It is recalled only if it has missed a gap."""
+        """A series to read from. One on disk stays there, unless a gap has yet to be applied."""
         if self.disk and name in self._evicted and not self._evicted[name]:
             return self._built(name, self.disk.rest(name))
-        return self._recalled(name)
+        return self._loaded(name)
 
-    def _recalled(self, name: str) -> Series:
-        if name not in self._evicted:
-            raise KeyError(name)
-        return self._admit(self._built(name, self._recall(name) if self._recall else None))
+    def _loaded(self, name: str) -> Series:
+        """A series, brought into memory if it was evicted. KeyError if there is none."""
+        if name in self._evicted:
+            self._admit(self._built(name, self._recall(name) if self._recall else None))
+        return self._resident[name]
 
     def _built(self, name: str, data: bytes | None, first: Floats | None = None) -> Series:
         settings = self.settings.for_series(name)
@@ -389,7 +390,7 @@ class Registry:
         return described(event, self._unit(event.series))
 
     def _admit(self, series: Series) -> Series:
-        self.expect(series.name)
+        self.expect(series.name, self._evicted.get(series.name))
         if interruption := self._evicted.pop(series.name, None):
             series.interrupt(*interruption)
         self._resident[series.name] = series

@@ -1,7 +1,8 @@
 """A series that is in memory without its sums, which are most of its state and stay on disk.
 
-Loading and saving the sums for each reading would be slow. So the estimator's buffer of single
-readings is kept without them, and handed back when it is full. That changes no answer.
+Loading and saving the sums for each reading would be slow. So new readings wait in a small buffer,
+and the sums are loaded only when it is full. An estimator buffers single readings in the same way,
+so this changes no answer.
 """
 
 import math

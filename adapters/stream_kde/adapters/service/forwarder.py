@@ -4,7 +4,7 @@ import asyncio
 import logging
 from functools import partial
 
-from stream_kde.adapters.mqtt.connection import BrokerError, are_one_broker, stay_connected
+from stream_kde.adapters.mqtt.connection import BrokerError, are_joined, stay_connected
 from stream_kde.adapters.mqtt.outbox import Outbox
 from stream_kde.adapters.mqtt.packets import Outgoing
 from stream_kde.adapters.mqtt.session import Session
@@ -32,7 +32,7 @@ class Forwarder:
         """Why the queue cannot be written, while that is so."""
         self._far, self._near, self._near_broker = far, near, settings.broker
         self._was_connected = False
-        # Without a prefix in the settings, the two ends are taken for one broker until tested.
+        # Without a prefix in the settings, the two ends are taken to be joined until tested.
         self._prefix = f"{settings.relay.prefix or DEFAULT_PREFIX}/"
         is_one_broker = near and far.address == settings.broker.address
         self._is_untested = not (settings.relay.prefix or is_one_broker)
@@ -81,7 +81,7 @@ class Forwarder:
         if self._is_untested:
             if self._near:
                 await self._near.subscribed.wait()
-            if not (self._near and await are_one_broker(self._near_broker, self._far)):
+            if not (self._near and await are_joined(self._near_broker, self._far)):
                 self._prefix = ""
         log.info("Relaying to %s%s.", self._far.address, self._prefix and f" under {self._prefix}")
         self.connected, self._was_connected, self._is_untested = True, True, False

@@ -31,14 +31,13 @@ async def call_roll(own: bytes, keywords: dict[str, Any]) -> bool:
     """Raises BrokerError if a service has our name or id. False if the broker forbids the topic."""
     online, id_by_name = set[bytes](), dict[bytes, bytes]()
 
-    def take(deliveries: list[Delivery]) -> bool:
+    def take(deliveries: list[Delivery]) -> None:
         for each in deliveries:
             if each.topic == TOPIC:
                 name, _, hashed_id = (each.payload or b"").partition(b" ")
                 id_by_name[name] = hashed_id
             elif each.payload == b"online":
                 online.add(each.topic.split("/")[1].encode())
-        return True
 
     allowed = False
     with suppress(MqttError):

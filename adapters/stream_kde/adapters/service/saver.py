@@ -49,14 +49,8 @@ class Saver:
             await asyncio.sleep(_SYNC_EVERY)
             await self._guarded(asyncio.to_thread(self.checkpointer.journal.sync))
 
-    async def keep_listeners_saved(self) -> None:
-        while True:
-            await asyncio.sleep(_RETRY if self.failure else _SYNC_EVERY)
-            self.checkpointer.pending += self._dispatcher.rows(self._dispatcher.is_due)
-            await self._guarded(self.checkpointer.write())
-
     async def keep_tidy(self, reset: Callable[[list[str]], None]) -> None:
-        """Carry out the resets that `stream-kde reset` asks for, evict, and write checkpoints."""
+        """Save listeners, carry out what `stream-kde reset` asks, evict, and write checkpoints."""
         settings = self._applier.pipeline.settings.service
         period = min(settings.checkpoint, settings.idle, _TIDY_EVERY)
         while True:
@@ -77,7 +71,8 @@ class Saver:
             await self._guarded(within(_LAST_CHECKPOINT, self._checkpoint()))
 
     async def _tidy(self, reset: Callable[[list[str]], None], longest_wait: float) -> None:
-        await self.checkpointer.write()  # which deletes the requests that have been carried out
+        self.checkpointer.pending += self._dispatcher.rows(self._dispatcher.is_due)
+        await self.checkpointer.write()  # which also deletes the requests that were carried out
         reset(self.checkpointer.store.resets())
         await self._evict()
         is_due = (

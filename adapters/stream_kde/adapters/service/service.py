@@ -214,8 +214,8 @@ class Service:
         chores = [self._tick(), keep_making_room(self.applier, self._worker.reset)]
         if self._timed:
             chores.append(self.reporter.run())
-        if saver := self.saver:
-            chores += saver.keep_tidy(self._worker.reset), saver.keep_listeners_saved()
+        if self.saver:
+            chores.append(self.saver.keep_tidy(self._worker.reset))
         await first_to_end(*chores)
 
     def _on_connect(self) -> None:

@@ -14,7 +14,6 @@ from stream_kde.adapters.pipeline.feed import Surroundings
 from stream_kde.adapters.pipeline.series import Series
 from stream_kde.adapters.runtime.tasks import until
 from stream_kde.adapters.settings import Settings, TopicSettings
-from stream_kde.arrays import Floats
 
 _READINGS = 6500  # enough for the first review
 _warmed: set[tuple[str, int]] = set()
@@ -77,40 +76,27 @@ def _exercise_changes() -> None:
     alerts.update_many(np.zeros(2), np.ones(2), nan_is_gap=True)
 
 
-def load_estimator(table: TopicSettings | None = None, dimensions: int = 1) -> None:
+def load_estimator(table: TopicSettings | None = None, dimensions: int = 1) -> Series:
     """What an ordinary stream needs. Loading it from numba's cache takes about a second."""
     from stream_kde.adapters.runtime.compiling import compiling_explained
 
-    times = np.arange(float(_READINGS))
+    walk = np.random.default_rng(0).normal(size=(_READINGS, dimensions)).cumsum(axis=0).squeeze()
     with compiling_explained():
-        _reported(table or TopicSettings(), np.sin(_walk(dimensions) / 3), times)
+        series = Series("warm-up", table or TopicSettings(), Surroundings())
+        series.extend(np.sin(walk / 3), np.arange(float(_READINGS)))
+        series.snapshot().report()
+    return series
 
 
 def _exercise(table: TopicSettings, dimensions: int) -> None:
-    """That, and what only young, interrupted, quantised or disordered streams need."""
-    times, walk = np.arange(float(_READINGS)), _walk(dimensions)
-    times[_READINGS // 2 :] += 100  # an outage
-    values = np.sin(walk / 3)
+    """That, and then what only a saved, interrupted, quantised or disordered stream needs."""
+    steps = np.random.default_rng(0).integers(-1, 2, (_READINGS, dimensions)).squeeze()
+    times = 2.0 * _READINGS + (np.arange(_READINGS) ^ 1)  # each pair is swapped
+    times[_READINGS // 2 :] += 100
     # A failure is the pipeline's to count and log, if a real series meets it too.
     with suppress(Exception):
-        load_estimator(table, dimensions)
-        _reported(table, values[:20], times[:20])
-        _reported(table, values.round(1) + 1e-9 * (values > values.round(1)), times)
-        swapped = np.arange(_READINGS) ^ 1
-        messy = _reported(table, (7 * walk.round() / 5).round()[swapped], times[swapped], parts=30)
-        restored = Series("warm-up", table, Surroundings(), messy.to_bytes())
-        restored.interrupt(times[-1], certain=True)
-        restored.extend(values[:2] * 1e6, times[:2] + 2 * _READINGS)
-        restored.snapshot().report()
-
-
-def _walk(dimensions: int) -> Floats:
-    return np.random.default_rng(0).normal(size=(_READINGS, dimensions)).cumsum(axis=0).squeeze()
-
-
-def _reported(table: TopicSettings, values: Floats, times: Floats, parts: int = 1) -> Series:
-    series = Series("warm-up", table, Surroundings())
-    for rows in np.array_split(np.arange(len(times)), parts):
-        series.extend(values[rows], times[rows])
-    series.snapshot().report()
-    return series
+        saved = load_estimator(table, dimensions).to_bytes()
+        series = Series("warm-up", table, Surroundings(), saved)
+        series.interrupt(_READINGS, certain=True)
+        series.extend(1.4 * steps.cumsum(axis=0), times)
+        series.snapshot().report()

@@ -123,7 +123,7 @@ class Recovery:
         applier = self.applier
         for name, (position, kept) in positions.items():
             if position >= applier.position:
-                (applier.pipeline.expect_newer if kept else applier.forget)(name)
+                (applier.pipeline.expect if kept else applier.forget)(name)
                 applier.pause(name, position)
             if position > applier.position:
                 self.unreported.append(name)
