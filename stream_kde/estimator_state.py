@@ -34,14 +34,13 @@ class Sums(msgspec.Struct):
     def new(cls, first: Held, settings: Settings) -> Self:
         """Empty sums, whose first guesses at width and spacing come from this batch."""
         dimensions, spacing = first.values.shape[1], first.clocks[-1] / first.times.size
-        points = np.array(settings.at or ()).reshape(-1, dimensions)
-        pilot = risk.first_pilot(first.values, points)
-        if settings.at:
-            bank = Bank.new(risk.new_probes(points, pilot), settings.window, pilot)
-        else:
-            bank = Bank.new(Lattice.new(dimensions, None, settings.limits), settings.window, pilot)
-        increments = np.array([roughness.new_sums()] * dimensions)
-        review = Review(increments, Correlator.new(dimensions, spacing, 0.0))
+        basis = (
+            risk.new_probes(np.array(settings.at), first.values)
+            if settings.at
+            else Lattice.new(dimensions, None, settings.limits)
+        )
+        bank = Bank.new(basis, settings.window)
+        review = Review(roughness.new_sums(dimensions), Correlator.new(dimensions, spacing, 0.0))
         fields = Fields.new(0 if settings.at else dimensions, settings.window)
         return cls(bank, fields, review)
 
@@ -126,8 +125,7 @@ class State(msgspec.Struct, tag="measured"):
         sums.fields.absorb(held, sums.bank)
         review, window = sums.review, self.settings.window
         review.correlator.absorb(held, window)
-        trace = review.trace or Trace.new(held.part(0, 1), window)
-        review.trace = trace.after(held, sums.bank.start, window)
+        review.trace = (review.trace or Trace.new(held)).after(held, sums.bank.start, window)
         _sample_increments(review, held, window)
         review.batches += held.batches
 

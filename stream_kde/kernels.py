@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_kde.arrays import Floats
+from stream_kde.jit import vectorised
 
 # Above this, cancellation among the coefficients costs more than half the digits of a float.
 MAX_ORDER = 12
 
 _SAMPLES_PER_UNIT = 256
 _FFT_SIZE = 1 << 17
-TRANSFORM_STEP = 2 * math.pi * _SAMPLES_PER_UNIT / _FFT_SIZE
 
 
 @cache
@@ -43,12 +43,37 @@ def coefficients(r: int) -> Floats:
 def kernel(r: int, u: ArrayLike) -> Floats:
     """K(u), which is 0 outside [-1, 1]."""
     offsets = np.asarray(u, dtype=np.float64)
-    values, within = np.zeros(offsets.shape), ~(np.abs(offsets) >= 1)
-    square, total = np.square(offsets[within]), np.zeros(np.count_nonzero(within))
-    for coefficient in coefficients(r)[::-1].tolist():  # Horner's rule, in place
-        total *= square
-        total += coefficient
-    values[within] = total
+    return terms(r, np.zeros(1), offsets.ravel(), 1.0).reshape(offsets.shape)
+
+
+def terms(r: int, centres: Floats, points: Floats, bandwidth: ArrayLike) -> Floats:
+    """K((point - centre)/h)/h by (centre, point). Each centre may have a bandwidth of its own."""
+    bandwidths = np.full(centres.size, np.ravel(bandwidth))
+    return _terms(polynomial(r), np.array(centres), np.array(points), bandwidths)
+
+
+@cache
+def polynomial(r: int) -> tuple[float, ...]:
+    """The coefficients for `evaluate`: highest first, and as many for any order."""
+    own = coefficients(r).tolist()
+    return (0.0,) * (MAX_ORDER // 2 + 2 - len(own)) + tuple(reversed(own))
+
+
+@vectorised
+def evaluate(powers: tuple[float, ...] | Floats, u: float) -> float:
+    total = 0.0
+    for coefficient in powers:  # Horner's rule
+        total = total * (u * u) + coefficient
+    return 0.0 if abs(u) >= 1 else total
+
+
+@vectorised
+def _terms(powers: tuple[float, ...], centres: Floats, points: Floats, widths: Floats) -> Floats:
+    values = np.empty((centres.size, points.size))
+    for i in range(centres.size):
+        centre, scale = centres[i], 1 / widths[i]
+        for k in range(points.size):
+            values[i, k] = evaluate(powers, (points[k] - centre) * scale) * scale
     return values
 
 
@@ -58,6 +83,11 @@ def squared_norm(r: int) -> float:
     return _integral(np.convolve(coefficients(r), coefficients(r)))
 
 
+def pitch(r: int) -> float:
+    """How many bandwidths apart triangular kernels must be to have this kernel's ∫K²."""
+    return 2 / 3 / squared_norm(r)
+
+
 def moment(r: int, j: int) -> float:
     """∫uʲK(u)du."""
     return 0.0 if j % 2 or 0 < j < r else _integral(coefficients(r), j)
@@ -65,25 +95,15 @@ def moment(r: int, j: int) -> float:
 
 def transform(r: int, s: ArrayLike) -> Floats:
     """∫K(u)·cos(su)du, within 1e-5 for r up to 8. At bandwidth h and frequency ω, s = hω."""
-    table = transform_table(r)
-    position = np.minimum(np.abs(np.asarray(s, dtype=np.float64)) / TRANSFORM_STEP, table.size - 2)
-    index = position.astype(np.intp)
-    below = table[index]
-    return np.asarray(below + (position - index) * (table[index + 1] - below))
+    return np.asarray(np.interp(np.abs(s), *_transform_table(r), right=0))
 
 
 @cache
-def transform_table(r: int) -> Floats:
-    """The read-only transform at s = 0, TRANSFORM_STEP, ... Its last two entries are 0."""
-    if r % 2:
-        return transform_table(r + 1)
+def _transform_table(r: int) -> tuple[Floats, Floats]:
     half = kernel(r, np.arange(_SAMPLES_PER_UNIT) / _SAMPLES_PER_UNIT)
     # The upper half of the spectrum is aliased, and the transform there is already negligible.
     sums = 2 * np.fft.rfft(half, _FFT_SIZE).real[: _FFT_SIZE // 4] - half[0]
-    table: Floats = sums / sums[0]
-    table[-2:] = 0.0
-    table.flags.writeable = False
-    return table
+    return np.arange(sums.size) * (math.tau * _SAMPLES_PER_UNIT / _FFT_SIZE), sums / sums[0]
 
 
 def _integral(even_polynomial: Floats, power: int = 0) -> float:

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from stream_kde.estimator_state import State
 from stream_kde.history.recorder import Recorder
 from stream_kde.sums.bank import Bank
-from stream_kde.sums.blocks import BLOCKS, merge_shortest
+from stream_kde.sums.batch_means import BatchMeans
+from stream_kde.sums.blocks import BLOCKS, shortest_pair
 
 
 def merge(first: State, second: State) -> State:
@@ -71,26 +72,25 @@ def merge(first: State, second: State) -> State:
 def _prepend(bank: Bank, history: Bank) -> None:
     """Move both banks to shared knots, and put the blocks of `history` first."""
     lattice = bank.lattice.merged(bank.totals(), history.lattice, history.totals())
-    bank.move_to(lattice)
-    history.move_to(lattice)
-    if bank.pilot:
-        history.set_pilot(bank.pilot, history.by_block())
-        for field in ("squares", "count"):
+    for each in bank, history:
+        each.move_to(lattice, each.table())
+    earlier = history.by_block()
+    if bank.pilot is not None:
+        history.set_pilot(bank.pilot, earlier)
+        for field in "squares", "count":
             bank.batch_means.levels[field] += history.batch_means.levels[field]
-        bank.batch_means.interrupt()
-    bank.progress["lag"], bank.lanes["opened"] = np.inf, np.inf
+        bank.batch_means = BatchMeans.new(bank.batch_means.before.size, bank.batch_means.levels)
     bank.blocks["clock"] += history.clock
-    bank.lanes["origin"] += history.clock
+    bank.lanes.table["origin"] += history.clock
     bank.progress["clock"] += history.clock
     bank.progress["due"] += history.clock * (bank.progress["due"] > 0)
 
-    earlier = history.by_block().sums
-    rows = np.vstack((earlier, bank.table()))
-    blocks = np.concatenate((history.blocks[: len(earlier)], bank.blocks))
-    blocks["slot"] = np.arange(blocks.size)
-    bank.progress["closed"] += len(earlier)
-    while bank.closed > BLOCKS:
-        kept, freed = merge_shortest(blocks, bank.progress[0])
-        rows[kept] += rows[freed]
-    bank.blocks = blocks[: BLOCKS + 1].copy()
-    bank.set_table(rows[blocks["slot"][: bank.closed + 1]])
+    table = np.vstack((earlier.sums, bank.table()))
+    blocks = np.concatenate((history.blocks[: len(earlier.sums)], bank.blocks))
+    while len(table) > BLOCKS + 1:
+        first = shortest_pair(blocks, len(table) - 1)
+        table[first] += table[first + 1]
+        blocks["readings"][first] += blocks["readings"][first + 1]
+        table, blocks = np.delete(table, first + 1, axis=0), np.delete(blocks, first + 1)
+    bank.blocks, bank.progress["closed"] = blocks[: BLOCKS + 1].copy(), len(table) - 1
+    bank.set_table(table)

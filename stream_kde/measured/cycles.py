@@ -56,11 +56,20 @@ class Correlator(msgspec.Struct):
 
     def period(self, seen_before: bool) -> float | None:
         """The period of the shortest cycle, if there is any. Its multiples look like cycles too."""
-        return _period(self.levels, self.differences, _ONCE_SEEN if seen_before else 1.0) or None
+        level, lag = _first_dip(self.levels, self.differences, _ONCE_SEEN if seen_before else 1.0)
+        if not lag:
+            return None
+        # The dip lies at the vertex of a parabola through the squared differences around it.
+        reach = max(min(lag // 6, _LAGS - 1 - lag), 1)
+        heights = self.differences[level, lag - reach : lag + reach + 1].astype(np.float64) ** 2
+        bend, slope, _ = np.polyfit(np.arange(-reach, reach + 1), heights, 2).tolist()
+        vertex = min(max(-slope / max(2 * bend, 1e-300), -reach), reach)
+        return float((lag + 1 + vertex) * self.levels["step"][level])
 
 
 @compiled
-def _period(levels: Record, differences: Singles, strictness: float) -> float:
+def _first_dip(levels: Record, differences: Singles, strictness: float) -> tuple[int, int]:
+    """The level and the index of the lag at which the signal first comes back, or zeros."""
     dips = np.zeros(_LAGS)
     for index in range(levels.size):
         found, ticks, total, deepest = differences[index], levels[index]["weight"] + 1e-9, 0.0, 0.0
@@ -77,22 +86,8 @@ def _period(levels: Record, differences: Singles, strictness: float) -> float:
         for lag in range(_LAGS):
             # A harmonic dips less than the period does, and the period's multiples about as much.
             if dips[lag] > 0.6 * deepest:
-                return float((lag + 1 + _vertex(found, lag)) * levels[index]["step"])
-    return 0.0
-
-
-@compiled
-def _vertex(found: Singles, lag: int) -> float:
-    """How far from this lag the dip really lies, by a parabola through the squared differences."""
-    reach, largest = max(min(lag // 6, _LAGS - 1 - lag), 1), 1e-20
-    for difference in found:
-        largest = max(largest, difference)
-    mean_square, slope, bend, squares, bends = reach * (reach + 1) / 3, 0.0, 0.0, 0.0, 0.0
-    for x in range(-reach, reach + 1):
-        height, curve = (found[lag + x] / largest) ** 2, x * x - mean_square
-        slope, squares = slope + x * height, squares + x * x
-        bend, bends = bend + curve * height, bends + curve * curve
-    return min(max(-slope / squares / max(2 * bend / bends, 1e-9), -reach), reach)
+                return index, lag
+    return 0, 0
 
 
 @vectorised

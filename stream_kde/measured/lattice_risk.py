@@ -1,226 +1,154 @@
 """The bias and variance of every candidate kernel, from sums on a lattice.
 
-The sums are laid on an even grid and Fourier transformed. A kernel passes each frequency with some
-gain, so its bias is the signal's power that it holds back, and its variance the noise that it
-passes. Knots and quantised levels add power of their own at high frequencies. That *comb* is no
-detail of the density, so the signal is cut off where the comb begins to show.
+Each block's sums are Fourier transformed. A kernel passes each frequency with some gain, so its
+bias is the signal's power that it holds back, and its variance the noise that it passes. Values are
+measured in widths of their axis's distribution, so the same frequencies and gains serve any signal.
+
+Knots and quantised levels add power of their own at high frequencies. That *comb* is no detail of
+the density, so the signal is cut off where the comb begins to show.
 """
 
-from functools import lru_cache
+import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.fft import rfftn
 
 from stream_kde import kernels
-from stream_kde.arrays import Floats, Integers, Singles
-from stream_kde.jit import compiled, vectorised
+from stream_kde.arrays import Floats
+from stream_kde.density.circle import Circle, wrapped
 from stream_kde.measured.kernel_choice import ORDERS, Candidates
 from stream_kde.sums.bank import Blocks
 from stream_kde.sums.dependence import mean_and_long_run
-from stream_kde.sums.lattice import Lattice, onto_even
+from stream_kde.sums.lattice import Lattice
 from stream_kde.sums.points import closed_up, width
 
-_BANDWIDTHS = 48
+_BANDWIDTHS, _WIDEST = 48, 3.0
 # Detail counts as signal where its power is this many times that of its noise.
 _CAUTION = 2.0
 _ABOVE_COMB = 5.0  # the signal is cut off where its power is not this many times the comb's
-# By dimension: points on each axis of the Fourier grid, and the most widths that it spans.
-_GRID = {1: (512, 16.0), 2: (96, 6.0), 3: (32, 4.0)}
-_UNSMOOTHED = np.ones((1, len(ORDERS) * _BANDWIDTHS), np.float32)  # the gains of a missing axis
-Circle = tuple[float, float] | None
+# By the number of axes: how many frequencies each has, and how far apart the lowest are.
+_FREQUENCIES = {1: (64, 0.5), 2: (26, 1.0), 3: (14, 1.2)}
+_SPREADING = 0.07  # the highest are this share apart
 
 
 class _Axis(NamedTuple):
-    """One axis laid on the even grid."""
-
-    places: Floats  # of the knots, in cells
-    cell: float
     width: float
+    waves: np.ndarray  # exp(i·frequency·knot), by (knot, frequency)
     comb: Floats
     discrete: bool  # whether all of its values are atoms, as a switch's are
 
 
-def candidates(basis: Lattice, blocks: Blocks, totals: Floats, circle: Circle) -> Candidates:
+def candidates(basis: Lattice, blocks: Blocks, totals: Floats, circle: Circle | None) -> Candidates:
     """Atoms add to the variances but not to the bias, since no kernel should try to show them."""
-    atoms, turn = basis.atoms(totals), circle[1] - circle[0] if circle else None
-    dimensions, observed = len(basis.shape), blocks.seconds.sum()
-    side = _GRID[dimensions][0]
-    masses, sums = blocks.sums.sum(axis=0), blocks.sums
-    if any_atoms := atoms.any():
-        masses, sums = masses * ~atoms, sums * ~atoms
-    masses /= observed
-    axes = [_lay_out(basis, masses, a, turn) for a in range(dimensions)]
-    grid = onto_even(np.array([axis.places for axis in axes]), side + 1)
-    binned = grid.move_rows(sums).reshape(-1, *[side + 1] * dimensions)
-    for a in range(1, dimensions + 1):
-        binned.swapaxes(0, a)[0] += binned.swapaxes(0, a)[side]
-    spectra = rfftn(
-        binned[(slice(None), *[slice(side)] * dimensions)], axes=range(1, dimensions + 1)
-    )
-    mean, spread = mean_and_long_run(np.ascontiguousarray(spectra).view(np.float32), blocks.seconds)
-    sharpen = _sharpening(side, tuple(axis.discrete for axis in axes))
-    combs = np.array([axis.comb for axis in axes])
-    tables, blinds = _tables(mean.ravel(), spread.ravel(), sharpen, masses.sum(), observed, combs)
-    tables = tables.reshape(3, *spectra.shape[1:])
-    for a, blind in enumerate(blinds.tolist()):
-        tables[0].swapaxes(0, a)[blind : side - blind + 1] = 0
-    if any_atoms:
-        shares, atom_spread = mean_and_long_run(blocks.sums[:, atoms], blocks.seconds)
-        tables[1] += shares @ (1 - shares)
-        tables[2] += atom_spread.sum()
-    unit = next((axis for axis in axes if not axis.discrete), axes[0])
-    ratios = [round(axis.width / axis.cell / (unit.width / unit.cell), 2) for axis in axes]
-    # A discrete axis is not smoothed, so that it does not narrow the others' bandwidths.
-    gains = [_UNSMOOTHED] * (3 - dimensions) + [
-        _gains(side, dimensions, a, ratios[a] * (not axes[a].discrete)) for a in range(dimensions)
-    ]
-    risks = _filtered(tables.reshape(3, -1), *gains)
-    bias, variance, long_run = risks.reshape(3, len(ORDERS), -1)
+    atoms, dimensions, observed = basis.atoms(totals), len(basis.shape), blocks.seconds.sum()
+    sums = blocks.sums * ~atoms if atoms.any() else blocks.sums
+    masses = sums.sum(axis=0) / observed
+    axes = [_lay_out(basis, masses, a, circle) for a in range(dimensions)]
+    power, long_run = _spectra(sums.reshape(-1, *basis.shape), blocks.seconds, axes)
+    signal, variance = power - _CAUTION * long_run / observed, masses.sum() - power
+    for a, axis in enumerate(axes):
+        along = (0,) * a + (slice(axis.comb.size),) + (0,) * (dimensions - 1 - a)
+        # The signal's power has zeros of its own, so average it over five frequencies.
+        nearby = np.convolve(power[along], np.full(5, 1 / 5), "same")
+        hidden = axis.comb > nearby / _ABOVE_COMB + long_run[along] / observed
+        signal.swapaxes(0, a)[np.resize(hidden.cumsum() > 0, signal.shape[a])] = 0
+    if atoms.any():
+        shares, spread = mean_and_long_run(blocks.sums[:, atoms], blocks.seconds)
+        variance, long_run = variance + shares @ (1 - shares), long_run + spread.sum()
+
+    # The bias is Σ signal·(1 - gain)², which is given less the constant Σ signal.
+    passed = _passed(np.array([signal, variance, long_run]), axes, 2)
+    bias, ladder = passed[0] - 2 * _passed(signal, axes, 1), _ladder(dimensions)
     bandwidths = np.empty((len(ORDERS), _BANDWIDTHS, dimensions))
     for a, axis in enumerate(axes):
-        bandwidths[..., a] = axis.cell * (2 if axis.discrete else ratios[a] * _ladder(side))
-    return Candidates(bandwidths, bias, np.maximum(variance, 1e-12), long_run)
+        bandwidths[..., a] = axis.width * (ladder[0] if axis.discrete else ladder)
+    return Candidates(bandwidths, bias, np.maximum(passed[1], 1e-12), passed[2])
 
 
-@compiled
-def _tables(
-    mean: Floats, spread: Floats, sharpen: Floats, mass: float, observed: float, combs: Floats
-) -> tuple[Floats, Integers]:
-    """By frequency: the signal's power, a reading's variance, and the long-run variance.
-
-    Also returns, for each axis, the first frequency at which the comb hides the signal.
-    """
-    tables, power = np.empty((3, sharpen.size)), np.empty(sharpen.size)
-    for i in range(sharpen.size):
-        power[i] = min((mean[2 * i] ** 2 + mean[2 * i + 1] ** 2) * sharpen[i], mass * mass)
-        tables[1, i], tables[2, i] = (
-            mass - power[i],
-            (spread[2 * i] + spread[2 * i + 1]) * sharpen[i],
-        )
-        tables[0, i] = power[i] - _CAUTION * tables[2, i] / observed
-    dimensions, half = combs.shape
-    blinds, stride = np.zeros(dimensions, np.int64), 1
-    for a in range(dimensions - 1, -1, -1):
-        for i in range(half):
-            # The signal's power has zeros of its own, so average it over five frequencies.
-            nearby = 0.0
-            for k in range(max(i - 2, 0), min(i + 3, half)):
-                nearby += power[k * stride] / 5
-            if combs[a, i] > nearby / _ABOVE_COMB + tables[2, i * stride] / observed:
-                break
-            blinds[a] += 1
-        stride *= half + 1 if a == dimensions - 1 else 2 * half
-    return tables, blinds
-
-
-def _lay_out(basis: Lattice, masses: Floats, a: int, turn: float | None) -> _Axis:
-    """Wide gaps are closed up, so that a far mode costs the grid no resolution."""
-    dimensions, step = len(basis.shape), basis.steps[a]
-    side, most_widths = _GRID[dimensions]
-    marginal = basis.marginal(masses, a)
-    used = marginal.nonzero()[0]
-    used = used if used.size else np.zeros(1, np.int64)
-    points, free = basis.knots[a, used], np.inf
-    if turn:
-        # Cut the circle at its widest gap.
-        gaps = np.diff(points, prepend=points[-1] - turn)
-        used, free = np.roll(used, -gaps.argmax()), gaps.max()
-        points = (basis.knots[a, used] - basis.knots[a, used[0]]) % turn
-    shares = marginal[used]
+def _lay_out(basis: Lattice, masses: Floats, a: int, circle: Circle | None) -> _Axis:
+    """Wide gaps are closed up, since few frequencies cannot tell far modes apart."""
+    frequencies, step = _frequencies(len(basis.shape))[0], basis.steps[a]
+    marginal, places = basis.marginal(masses, a), np.zeros(basis.knots.shape[1], np.float32)
+    used = marginal.nonzero()[0] if marginal.any() else np.zeros(1, np.intp)
+    points, shares = basis.knots[a, used], marginal[used]
     unit = max(width(points, shares), step)
-    near = closed_up(points, unit)
-    cell = min(near[-1] + min(1.5 * unit, free), most_widths * unit) / side
-    cell = cell if free < unit else _in_step(cell, step)
-    # Far tails wrap around, and spread thinly over the grid.
-    places, near = np.zeros(basis.knots.shape[1]), near / cell
-    places[used] = near if near[-1] < side else np.fmod(near, side)
-    discrete = dimensions > 1 and marginal[basis.axis_atoms(masses, a)].sum() > 0.99
-    if discrete:
-        return _Axis(places.round() % side, cell, unit, np.zeros(side // 2), discrete)
-    # Values rounded twice, as °C to °F, ripple over a few levels. That counts as comb too.
-    gap = unit * (shares @ shares) / max(shares.sum() ** 2, 1e-300)
-    finest = max(step, min(3 * gap, unit / 4.5))
-    comb = _comb(near, shares, finest / cell, step / cell, side)
-    return _Axis(places, cell, unit, comb, discrete)
+    discrete = len(basis.shape) > 1 and marginal[basis.axis_atoms(masses, a)].sum() > 0.99
+    near = np.arange(used.size * 1.0) if discrete else closed_up(points, unit) / unit
+    comb = _comb(near, shares, step / unit, frequencies) * (not discrete)
+    if circle:
+        # Whole waves to the turn make its two ends one place.
+        turn = circle[1] - circle[0]
+        near = wrapped(points - points[shares.argmax()], -turn / 2, turn / 2) / unit
+        frequencies = (frequencies * turn / unit / math.tau).round() * math.tau * unit / turn
+    places[used] = near.clip(-1e6, 1e6)
+    # Cosines, each followed by its sine: many times faster than a complex exponential.
+    phases = np.outer(places, frequencies.astype(np.float32).repeat(2))
+    phases -= np.resize(np.array([0, math.pi / 2], "f4"), phases.shape[1])
+    return _Axis(unit, np.cos(phases, out=phases).view(np.complex64), comb, discrete)
 
 
-def _in_step(cell: float, step: float) -> float:
-    """The least cell, from this size up, that does not beat against a quantised signal's levels."""
-    if step <= 1e-15 * cell:
-        return cell
-    return step / (step // cell) if step > cell else step * -(-cell // step)
-
-
-@compiled
-def _comb(places: Floats, masses: Floats, finest: float, step: float, side: int) -> Floats:
+def _comb(places: Floats, masses: Floats, step: float, frequencies: Floats) -> Floats:
     """By frequency, the mean power that comes only from the mass sitting on knots or levels.
 
-    Binning on uneven knots leaks some of it to lower frequencies, in proportion to their fourth
-    power. Unlike noise it does not shrink as the record grows, so it would come to pass for detail.
+    A knot's own power shows from the frequency that its gaps resolve. Binning on uneven knots leaks
+    some of it to lower frequencies, in proportion to their fourth power. Unlike noise it does not
+    shrink as the record grows, so it would come to pass for detail.
     """
-    half = side // 2
-    comb, leaks = np.zeros(half + 1), np.zeros(half + 1)
-    for i in range(places.size):
-        widest = max(
-            places[i] - places[max(i - 1, 0)], places[min(i + 1, places.size - 1)] - places[i]
-        )
-        onset = int(half / max(widest, finest, 1.0))
-        comb[onset] += masses[i] ** 2
-        leaks[onset] += masses[i] ** 2 * (widest > 1.5 * step) * (widest / half) ** 4
-    for i in range(half):
-        comb[i + 1] += comb[i]
-        leaks[half - i - 1] += leaks[half - i]
-    for i in range(half):
-        comb[i] += leaks[i + 1] * float(i) ** 4
-    return comb[:half]
+    gaps, powers = np.concatenate(([0.0], places[1:] - places[:-1], [0.0])), masses**2
+    widest, size = np.maximum(gaps[1:], gaps[:-1]), frequencies.size
+    # Values rounded twice, as °C to °F, ripple over a few levels. That counts as comb too.
+    finest = max(step, min(3 * powers.sum() / max(masses.sum() ** 2, 1e-300), 1 / 4.5), 1e-9)
+    onsets = frequencies[1:].searchsorted(math.pi / np.maximum(widest, finest))
+    leaks = np.bincount(onsets, powers * (widest > 1.5 * step) * (widest**2) ** 2, size + 1)
+    leaked = leaks[:0:-1].cumsum()[::-1] * (frequencies / math.pi) ** 4
+    return np.asarray(np.bincount(onsets, powers, size).cumsum() + leaked)
 
 
-@vectorised
-def _filtered(tables: Floats, first: Singles, second: Singles, last: Singles) -> Floats:
-    """By candidate: its squared bias, up to a constant, and what it passes of the two variances."""
-    risks, leading, at = np.zeros((3, last.shape[1])), np.empty(last.shape[1]), 0
-    for i in range(len(first)):
-        for j in range(len(second)):
-            for c in range(leading.size):
-                leading[c] = np.float64(first[i, c]) * second[j, c]
-            for k in range(len(last)):
-                # The last axis has only half of its frequencies.
-                counted, at = 2.0 if k else 1.0, at + 1
-                signal, variance = counted * tables[0, at - 1], counted * tables[1, at - 1]
-                long_run = counted * tables[2, at - 1]
-                for c in range(leading.size):
-                    gain = leading[c] * last[k, c]
-                    risks[0, c] += signal * gain * (gain - 2)
-                    risks[1, c] += variance * gain * gain
-                    risks[2, c] += long_run * gain * gain
-    return risks
+def _spectra(sums: Floats, seconds: Floats, axes: list[_Axis]) -> tuple[Floats, Floats]:
+    """By frequency: the power of the mean density, and the long-run variance.
+
+    The last axis has positive frequencies only, and the others have the negative ones after those.
+    """
+    waves = axes[-1].waves
+    parts = sums.astype(np.float32).reshape(-1, len(waves)) @ waves.view(np.float32)
+    spectra = parts.view(np.complex64).reshape(*sums.shape[:-1], -1)
+    for a, (_, waves, _, _) in enumerate(axes[:-1], 1):
+        both_ways = np.hstack((waves, waves.conj()))
+        spectra = np.moveaxis(np.tensordot(spectra, both_ways, (a, 0)), -1, a)
+    mean, spread = mean_and_long_run(np.ascontiguousarray(spectra).view(np.float32), seconds)
+    return mean[..., ::2] ** 2 + mean[..., 1::2] ** 2, spread[..., ::2] + spread[..., 1::2]
 
 
-@lru_cache
-def _ladder(side: int) -> Floats:
-    """Bandwidths in cells of the grid."""
-    return 2 * (side / 3) ** (np.arange(_BANDWIDTHS) / (_BANDWIDTHS - 1))
+def _passed(table: Floats, axes: list[_Axis], exponent: int) -> Floats:
+    """∫ table·gain^exponent over all frequencies, by (..., order, bandwidth).
+
+    A discrete axis is not smoothed, so that it does not narrow the others' bandwidths.
+    """
+    *earlier, last = (_gains(len(axes), 0 if axis.discrete else exponent) for axis in axes)
+    passed = table @ last
+    for gains in reversed(earlier):
+        passed = np.einsum("...fc,fc->...c", passed, np.vstack((gains, gains)))
+    return passed.reshape(*passed.shape[:-1], len(ORDERS), -1)
 
 
-@lru_cache
-def _frequencies(side: int, dimensions: int) -> list[Floats]:
-    whole, half = np.fft.fftfreq(side), np.fft.rfftfreq(side)
-    return [2 * np.pi * cycles for cycles in [whole] * (dimensions - 1) + [half]]
+@cache
+def _frequencies(dimensions: int) -> tuple[Floats, Floats]:
+    """The frequencies, which are even at first and then spread out, and the span of each."""
+    count, pitch = _FREQUENCIES[dimensions]
+    growth = _SPREADING * (np.arange(count) + 0.5)
+    return pitch / _SPREADING * np.sinh(growth), pitch * np.cosh(growth)
 
 
-@lru_cache
-def _sharpening(side: int, discrete: tuple[bool, ...]) -> Floats:
-    """What undoes the binning's blur in a power spectrum."""
-    sharpen = np.ones(())
-    for axis, unblurred in zip(_frequencies(side, len(discrete)), discrete, strict=True):
-        blur = np.sinc(axis / (2 * np.pi)) ** (0 if unblurred else 4)
-        sharpen = np.multiply.outer(sharpen, 1 / blur)
-    return sharpen.ravel()
+@cache
+def _ladder(dimensions: int) -> Floats:
+    """The bandwidths, from one wave of the highest frequency up."""
+    return np.geomspace(math.tau / _frequencies(dimensions)[0][-1], _WIDEST, _BANDWIDTHS)
 
 
-@lru_cache(maxsize=16)
-def _gains(side: int, dimensions: int, axis: int, ratio: float) -> Singles:
-    """The candidates' transforms, by (frequency, candidate)."""
-    scaled = np.outer(_frequencies(side, dimensions)[axis], ratio * _ladder(side))
-    return np.hstack([kernels.transform(order, scaled) for order in ORDERS], dtype=np.float32)
+@cache
+def _gains(dimensions: int, exponent: int) -> Floats:
+    """By (frequency, candidate): a power of the kernel's gain, times the frequency's span."""
+    frequencies, spans = _frequencies(dimensions)
+    scaled = np.outer(frequencies, _ladder(dimensions))
+    return np.hstack([kernels.transform(r, scaled) for r in ORDERS]) ** exponent * spans[:, None]

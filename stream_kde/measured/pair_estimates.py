@@ -1,9 +1,12 @@
-"""The paper's estimate f̂ for each grid pair (r, γ)."""
+"""The paper's estimate f̂ for each grid pair (r, γ).
+
+The pair (r*, γ*) has the cadence δ*, and the paper's formulas space the other pairs around it.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,19 +14,16 @@ from numpy.typing import ArrayLike
 from stream_kde import kernels, schedule
 from stream_kde.arrays import Floats
 from stream_kde.density.circle import wrapped
-from stream_kde.jit import vectorised
-from stream_kde.measured import kernel_choice
 from stream_kde.measured.calibration import Calibration
+from stream_kde.measured.kernel_choice import ORDERS
 from stream_kde.measured.ladder import cadence_of, fastest_rung, rung_above
-from stream_kde.measured.selection import Pair, pair_rungs
+from stream_kde.measured.selection import Pair
 from stream_kde.measured.smoother import as_rows
 
-# The cadence, count, offset and inferred readings of a `Cell`, and what sums the others.
-_Sample = tuple[float, int, float, int, Callable[[], Floats | float]]
-
+# Neighbouring γ are at least this many rungs apart, so that their estimates differ.
+_RUNGS_PER_GAMMA = 2
 _CURVE_POINTS = 120
 _EXACT_POWERS = 22  # of ten, in a float
-_MOST_TERMS = kernels.coefficients(kernel_choice.ORDERS[-1]).size
 
 
 @dataclass(frozen=True)
@@ -39,50 +39,47 @@ class Cell:
     """
 
     cadence: float
-    bandwidth: float | tuple[float, ...]
     count: int
     offset: float
     inferred: int
-    _calibration: Calibration = field(repr=False, compare=False)
-    _order: int = field(repr=False, compare=False)
     _sums_taken: Callable[[], Floats | float] = field(repr=False, compare=False)
+    bandwidth: float | tuple[float, ...]
+    _order: int = field(repr=False, compare=False)
+    _calibration: Calibration = field(repr=False, compare=False)
 
     def pdf(self, xs: ArrayLike) -> Floats:
         """As the formula gives it, so an order above 2 can dip below zero."""
         bandwidths, basis = np.atleast_1d(self.bandwidth), self._calibration.bank.basis
         points, shape = as_rows(xs, bandwidths.size)
         smooth = partial(basis.smooth, self._shares(), self._order, bandwidths)
-        if circle := self._calibration.settings.circular:
-            images = (wrapped(points, *circle) + turn for turn in _turns(circle))
-            return np.reshape(sum(map(smooth, images)), shape)
-        return smooth(points).reshape(shape)
+        return np.reshape(sum(map(smooth, self._images(points))), shape)
 
     def curve(self) -> tuple[Floats, Floats]:
         """Values around the bulk of the readings, and `pdf` there. Of several axes, the first's."""
-        lattice, h = self._calibration.bank.lattice, np.ravel(self.bandwidth)[0]
-        masses = lattice.marginal(self._shares(), 0)
-        knots, masses = lattice.axis(0)[masses > 0], masses[masses > 0]
+        lattice, h = self._calibration.bank.lattice, float(np.ravel(self.bandwidth)[0])
+        knots, masses = lattice.axis(0), lattice.marginal(self._shares(), 0)
+        knots, masses = knots[masses > 0], masses[masses > 0]
         xs = _points_to_draw(knots, masses, h)
         if circle := self._calibration.settings.circular:
-            xs = np.append(wrapped(xs, *circle), (circle[0], math.nextafter(circle[1], -math.inf)))
-            knots, masses = np.add.outer(_turns(circle), knots).ravel(), np.tile(masses, 3)
-        xs = np.unique(xs)
-        own, pdf = kernels.coefficients(self._order).tolist(), np.empty(xs.size)
-        terms = (0.0,) * (_MOST_TERMS - len(own)) + tuple(own[::-1])
-        _sum_within_reach(knots, masses, h, terms, xs, pdf)
-        return xs, pdf
+            xs = np.unique([*wrapped(xs, *circle), circle[0], math.nextafter(circle[1], -math.inf)])
+        terms = sum(kernels.terms(self._order, knots, each, h) for each in self._images(xs))
+        return xs, masses @ terms
+
+    def _images(self, points: Floats) -> list[Floats]:
+        """A kernel reaches a value on a circle directly, or by going round either way."""
+        if not (circle := self._calibration.settings.circular):
+            return [points]
+        return [wrapped(points, *circle) + turns * (circle[1] - circle[0]) for turns in (-1, 0, 1)]
 
     def _shares(self) -> Floats:
         """Each cell's share of the readings."""
-        sums, blocks = self._sums_taken(), self._calibration.blocks
+        taken, (sums, seconds, _) = self._sums_taken(), self._calibration.blocks
         if self.inferred:
-            sums += self.inferred * blocks.mean_of_first(self.inferred * self.cadence)
-        return np.asarray(sums / self.count)
-
-
-def _turns(circle: tuple[float, float]) -> Floats:
-    """A kernel reaches a value on a circle directly, or by going round either way."""
-    return (circle[1] - circle[0]) * np.arange(-1.0, 2.0)
+            # The share of each block that lies within the time that was missed.
+            missed = ((self.inferred * self.cadence - seconds.cumsum()) / seconds + 1).clip(0, 1)
+            missed[0] += 1e-9  # which rounding can leave at 0 for a very short time
+            taken += self.inferred * (missed @ sums) / (missed @ seconds)
+        return np.asarray(taken / self.count)
 
 
 def _points_to_draw(knots: Floats, masses: Floats, h: float) -> Floats:
@@ -95,27 +92,7 @@ def _points_to_draw(knots: Floats, masses: Floats, h: float) -> Floats:
     each = min(max(_CURVE_POINTS // len(stretches), 2), 16)
     xs: Floats = centre + h * np.add.outer(stretches, np.arange(each + 1) / each).ravel()
     digits = 3 - math.floor(math.log10(h))  # so that a report prints them short
-    return xs.round(digits) if abs(digits) <= _EXACT_POWERS else xs
-
-
-@vectorised
-def _sum_within_reach(
-    knots: Floats, masses: Floats, h: float, terms: tuple[float, ...], xs: Floats, pdf: Floats
-) -> None:
-    """At rising `xs`, for the kernel that is this polynomial in u², highest power first."""
-    start = stop = 0
-    for k in range(xs.size):
-        while start < knots.size and xs[k] - knots[start] >= h:
-            start += 1
-        while stop < knots.size and knots[stop] - xs[k] < h:
-            stop += 1
-        total = 0.0
-        for i in range(np.uint64(start), np.uint64(stop)):
-            u, kernel = (xs[k] - knots[i]) * (1 / h), 0.0
-            for term in terms:
-                kernel = kernel * (u * u) + term
-            total += kernel * masses[i]
-        pdf[k] = total / h
+    return np.unique(xs.round(digits) if abs(digits) <= _EXACT_POWERS else xs)
 
 
 def cells_of(calibration: Calibration, selected: Calibration) -> dict[Pair, Cell]:
@@ -124,56 +101,63 @@ def cells_of(calibration: Calibration, selected: Calibration) -> dict[Pair, Cell
     The pairs are laid out around the δ* that was `selected`, which on a young stream is from fewer
     readings than the estimates are.
     """
-    choice, start = calibration.choice, calibration.bank.start
-    gammas = schedule.gamma_grid(choice.bandwidths.shape[-1])
-    rungs = _rungs(calibration, selected)
-    samples = {rung: _sample(calibration, rung) for rung in set(rungs.values())}
-    spacing, readings = calibration.evidence.spacing, int(calibration.readings)
-    scale = readings / calibration.blocks.seconds.sum()
-    everything = spacing, readings, start, 0, lambda: scale * calibration.totals
-    cells = {}
-    for order in range(1, kernel_choice.ORDERS[-1] + 1):
-        bandwidths = tuple(choice.bandwidth(order).tolist())
+    choice, knee, cells = selected.choice, selected.knee.rung, {}
+    rungs = _paper_rungs(2.0 ** round(math.log2(choice.n)), choice.bandwidths.shape[-1])
+    shift = (knee or 0) - rungs[choice.order, selected.gamma_star]
+    samples = {
+        own: _sample(
+            calibration, None if knee is None else _nearest(calibration, own + shift, knee)
+        )
+        for own in set(rungs.values())
+    }
+    for (order, gamma), own in rungs.items():
+        bandwidths = tuple(calibration.choice.bandwidth(order).tolist())
         bandwidth = bandwidths if len(bandwidths) > 1 else bandwidths[0]
-        for gamma in gammas:
-            sample = samples[rungs[order, gamma]] if rungs else everything
-            cadence, count, offset, inferred, taken = sample
-            cells[order, gamma] = Cell(
-                cadence, bandwidth, count, offset, inferred, calibration, order, taken
-            )
+        cells[order, gamma] = Cell(*samples[own], bandwidth, order, calibration)
     return cells
 
 
-def _rungs(calibration: Calibration, selected: Calibration) -> dict[Pair, int]:
-    """Each pair's own rung if the trace has it, or else the nearest one that has readings."""
-    choice, knee = selected.choice, selected.knee.rung
-    if knee is None:
-        return {}
-    pair, fastest = (choice.order, selected.gamma_star), fastest_rung(calibration.spacing)
-    wanted = pair_rungs(choice.n, choice.bandwidths.shape[-1], pair, knee)
-    lanes, trace = calibration.bank.lanes["cadence"].tolist(), calibration.trace
-    traced = (rung for rung in {*wanted.values()} if rung >= fastest and trace and trace.has(rung))
-    offered = np.array(sorted({knee, *traced, *map(rung_above, lanes)}))
-    nearest = np.abs(np.subtract.outer(list(wanted.values()), offered)).argmin(axis=1)
-    return dict(zip(wanted, offered[nearest].tolist(), strict=True))
+@lru_cache
+def _paper_rungs(n: float, dimensions: int) -> dict[Pair, int]:
+    """The cadences that the paper gives each pair for n readings, in its own unit of time."""
+    rungs = {}
+    for order in range(1, ORDERS[-1] + 1):
+        h, previous = schedule.bandwidth(n, order, dimensions), -math.inf
+        for gamma in schedule.gamma_grid(dimensions)[:-1]:
+            own = rung_above(schedule.covariance_time(h, gamma, dimensions) + 1e-300)
+            rungs[order, gamma] = previous = int(max(own, previous + _RUNGS_PER_GAMMA))
+    # The fixed design is one cadence for every order, slow enough whatever γ₀ is.
+    fixed = max(rungs.values()) + _RUNGS_PER_GAMMA
+    return dict(sorted((rungs | {(order, math.inf): fixed for order, _ in rungs}).items()))
 
 
-def _nothing() -> float:
-    return 0.0
+def _nearest(calibration: Calibration, rung: int, knee: int) -> int:
+    """The rung itself if the trace has it, or else the nearest that has readings, or δ*'s."""
+    offered = [knee, *map(rung_above, calibration.bank.lanes.table["cadence"].tolist())]
+    if trace := calibration.trace:
+        offered.append(max(rung, trace.fastest, fastest_rung(calibration.spacing)))
+    return min(offered, key=lambda other: (abs(other - rung), other))
 
 
-def _sample(calibration: Calibration, rung: int) -> _Sample:
-    """From the rung's lane or from the trace, whichever reaches further back."""
-    bank, trace, cadence = calibration.bank, calibration.trace, cadence_of(rung)
-    taken: Callable[[], Floats | float] = _nothing
-    count, first_tick = 0, bank.clock + cadence / 2
-    if cadence in (cadences := bank.lanes["cadence"].tolist()):
-        lane = cadences.index(cadence)
-        origin, first, following = bank.lanes[["origin", "first", "next"]][lane].item()
-        count, first_tick = int(following - first), origin + first * cadence
-        taken = partial(bank.lane_sums, lane)
-    if trace and trace.has(rung) and len((traced := trace.taken_at(rung))[1]) >= max(count, 1):
-        first_tick, readings = traced
-        count, taken = len(readings), partial(bank.basis.sums_of, readings)
-    inferred = max(math.floor((first_tick - calibration.bank.start) / cadence), 0 if count else 1)
+def _sample(
+    calibration: Calibration, rung: int | None
+) -> tuple[float, int, float, int, Callable[[], Floats | float]]:
+    """A `Cell`'s first fields, from the rung's lane or the trace: whichever has more."""
+    bank, trace, readings = calibration.bank, calibration.trace, int(calibration.readings)
+    if rung is None:
+        sums = calibration.totals * (readings / calibration.blocks.seconds.sum())
+        return calibration.evidence.spacing, readings, bank.start, 0, sums.copy
+    cadence, count, first_tick = cadence_of(rung), 0, bank.clock + cadence_of(rung) / 2
+    taken: Callable[[], Floats | float] = float  # which gives 0
+    if cadence in (cadences := bank.lanes.table["cadence"].tolist()):
+        lane = bank.lanes.table[index := cadences.index(cadence)]
+        count, taken = int(lane["next"] - lane["first"]), partial(bank.lanes.total, index)
+        first_tick = float(lane["origin"] + lane["first"] * cadence)
+    if (
+        trace
+        and rung >= trace.fastest
+        and len((traced := trace.taken_at(rung))[1]) >= max(count, 1)
+    ):
+        first_tick, count, taken = traced[0], len(traced[1]), partial(bank.basis.sums_of, traced[1])
+    inferred = max(math.floor((first_tick - bank.start) / cadence), 0 if count else 1)
     return cadence, count + inferred, first_tick - inferred * cadence, inferred, taken

@@ -8,37 +8,37 @@ import math
 
 import numpy as np
 
-from stream_kde import kernels
 from stream_kde.clock.holds import BATCH
 from stream_kde.measured.calibration import Calibration, Review
 from stream_kde.measured.cycles import Correlator
-from stream_kde.measured.ladder import cadence_of, fastest_rung, rung_above
+from stream_kde.measured.ladder import cadence_of, fastest_rung
+from stream_kde.measured.selection import Knee
 from stream_kde.measured.trace import Trace
 from stream_kde.settings import Settings
 from stream_kde.sums.bank import Bank
-from stream_kde.sums.pilot import Pilot
 
 _LANES = 7
 # Lanes run this many rungs from the time unit: five to measure the knee, two for the slow pairs.
 _FROM_THE_TIME_UNIT = (0, 1, -1, 2, -2, 4, 7)
-# The pilot is replaced once the chosen kernel's reach differs from its own by this factor.
-_PILOT_SLACK = 1.2
+# A lane starts this share of a cadence late. It is irrational, so that no tick falls exactly on a
+# reading's time, where rounding would decide which reading it takes.
+_OFF_BEAT = math.sqrt(0.2)
+# The pilot is replaced once the chosen kernel's width differs from its own by about this share.
+_PILOT_SLACK = 0.18
 _SAMPLED_IN_A_WINDOW, _LONGEST_STRIDE = 16, 64  # batches, for γ̂
 _GROWTH = 4  # of the record, from one review to the next
 
 
 def carry_out(bank: Bank, review: Review, settings: Settings) -> None:
     """Move the lanes and the pilot, note the present choices, and set the next review."""
-    calibration = Calibration(bank, review, settings)
-    rungs = _wanted_rungs(calibration, settings.inflation) if calibration.measurable else []
+    calibration, rungs = Calibration(bank, review, settings), []
     if calibration.measurable:
-        review.rung, review.settled = calibration.time_unit, calibration.settled
+        rungs, pilot = _wanted_rungs(calibration.knee), calibration.pilot
+        review.rung, review.settled = calibration.knee.time_unit, calibration.settled
         review.cyclic = calibration.cycle is not None
-        if bank.pilot and not _alike(pilot := calibration.pilot, bank.pilot):
+        if bank.pilot is None or abs(np.log(pilot[0] / bank.pilot[0])).max() > _PILOT_SLACK:
             bank.set_pilot(pilot, calibration.blocks)
-    bank.set_lanes([cadence_of(rung) for rung in rungs])
-    if review.trace and not settings.window:
-        _backdate_new_lanes(bank, review.trace)
+    _run_lanes(bank, rungs, review.trace)
     window, batch = settings.window or math.inf, BATCH * calibration.spacing or 1.0
     # A window shorter than a few batches would otherwise be reviewed after each.
     longest = max(2 * window if calibration.settled else window, 8 * batch)
@@ -51,24 +51,21 @@ def carry_out(bank: Bank, review: Review, settings: Settings) -> None:
         review.correlator = Correlator.new(len(review.increments), spacing, bank.clock)
 
 
-def _wanted_rungs(calibration: Calibration, limit: float) -> list[int]:
+def _wanted_rungs(knee: Knee) -> list[int]:
     """δ*'s own rung, and those around the time unit. Clearly independent readings need none."""
-    spacing, unit = calibration.evidence.spacing, calibration.time_unit
-    if unit is None and calibration.correlation_time < (1 + limit) / 2 * spacing:
+    fastest, unit = fastest_rung(knee.spacing), knee.time_unit
+    if unit is None and knee.time < (1 + knee.limit) / 2 * knee.spacing:
         return []
-    fastest, selected = fastest_rung(spacing), calibration.knee.rung
-    wanted = [] if selected is None else [selected]
+    wanted = [] if knee.rung is None else [knee.rung]
     wanted += [max((fastest if unit is None else unit) + n, fastest) for n in _FROM_THE_TIME_UNIT]
     return sorted(list(dict.fromkeys(wanted))[:_LANES])
 
 
-def _backdate_new_lanes(bank: Bank, trace: Trace) -> None:
-    """Give each empty lane the readings that it has missed, if the trace still has them."""
-    for lane in np.flatnonzero(bank.counts == 0).tolist():
-        if trace.has(rung := rung_above(bank.lanes["cadence"][lane])):
-            bank.backdate_lane(lane, *trace.taken_at(rung))
-
-
-def _alike(first: Pilot, second: Pilot) -> bool:
-    reaches = [each.bandwidths / kernels.squared_norm(each.order) for each in (first, second)]
-    return bool(np.abs(np.log(reaches[0] / reaches[1])).max() < math.log(_PILOT_SLACK))
+def _run_lanes(bank: Bank, rungs: list[int], trace: Trace | None) -> None:
+    """A new lane is given the readings that it has missed, if the trace still has them."""
+    cadences = np.array([cadence_of(rung) for rung in rungs])
+    bank.lanes = lanes = bank.lanes.at(cadences, bank.clock + _OFF_BEAT * cadences)
+    for lane, rung, sums in zip(lanes.table, rungs, lanes.sums, strict=True):
+        if trace and rung >= trace.fastest and not lane["next"]:
+            lane["origin"], readings = trace.taken_at(rung)
+            lane["next"], sums[0] = len(readings), bank.basis.sums_of(readings)

@@ -3,39 +3,32 @@
 import numpy as np
 
 from stream_kde.arrays import Floats
+from stream_kde.density.circle import Circle
 from stream_kde.measured import lattice_risk
 from stream_kde.measured.kernel_choice import ORDERS, Candidates
-from stream_kde.measured.lattice_risk import Circle
 from stream_kde.sums.bank import Blocks
 from stream_kde.sums.dependence import mean_and_long_run
 from stream_kde.sums.lattice import Lattice
-from stream_kde.sums.pilot import Pilot
 from stream_kde.sums.points import width
 from stream_kde.sums.probes import Probes
 
-_PROBE_BANDWIDTHS = 2.0 ** np.arange(-1, 3.1, 0.5)
+_PROBE_BANDWIDTHS = 2.0 ** np.arange(-3, 1.1, 0.5)  # in widths of the first readings
 
 
-def first_pilot(values: Floats, points: Floats) -> Pilot:
-    """A pilot by rule of thumb from the first readings, to serve until the first review."""
-    # If the first readings are all alike, their distances to any given points set the width.
+def new_probes(points: Floats, values: Floats) -> Probes:
+    """Sums at these points for every order, and for bandwidths that suit these first readings."""
+    # If the readings are all alike, their distances to the points set the width.
     columns = [
         np.sort(seen if np.ptp(seen) else np.append(seen[0], given))
         for seen, given in zip(values.T, points.T, strict=True)
     ]
-    widths = np.array([width(column, np.ones(len(column))) for column in columns])
-    return Pilot(ORDERS[0], widths / 4, np.array([column[column.size // 2] for column in columns]))
-
-
-def new_probes(points: Floats, pilot: Pilot) -> Probes:
-    """Sums at these points for every order, and for a range of bandwidths around the pilot's."""
-    ladder = _PROBE_BANDWIDTHS[:, None] * pilot.bandwidths
+    ladder = np.outer(_PROBE_BANDWIDTHS, [width(each, np.ones(each.size)) for each in columns])
     orders = np.repeat(ORDERS, len(ladder)).tolist()
     return Probes.new(points, orders, np.tile(ladder, (len(ORDERS), 1)))
 
 
 def candidates(
-    basis: Lattice | Probes, blocks: Blocks, totals: Floats, circle: Circle
+    basis: Lattice | Probes, blocks: Blocks, totals: Floats, circle: Circle | None
 ) -> Candidates:
     """At given points, a kernel's bias is told from how it differs from the next narrower one."""
     if isinstance(basis, Lattice):

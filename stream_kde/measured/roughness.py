@@ -28,9 +28,9 @@ _HIGHEST_CLIMB = 0.5  # lags over which V makes more of its whole rise are too l
 _LARGEST_ERROR = 0.13  # of a γ̂ that is given
 
 
-def new_sums() -> Floats:
-    """Empty sums for one axis, by lag: pairs of readings, those that differ, and their squares."""
-    return np.zeros((3, _LAGS))
+def new_sums(dimensions: int) -> Floats:
+    """Empty sums for each axis, by lag: pairs of readings, those that differ, and their squares."""
+    return np.zeros((dimensions, 3, _LAGS))
 
 
 @compiled
@@ -50,24 +50,19 @@ def add_increments(sums: Floats, values: Floats, times: Floats) -> None:
 
 def gamma_hat(sums: Floats) -> float | None:
     """γ₀ summed over the axes, from sums of shape (d, ...). None if any axis cannot tell."""
-    total = 0.0
-    for axis in sums.tolist():
-        gamma = _axis_gamma(*axis)
-        if gamma is None:
-            return None
-        total += gamma
-    return total
+    gammas = [_axis_gamma(*axis) for axis in sums.tolist()]
+    return sum(gammas) if all(gammas) else None
 
 
-def _axis_gamma(pairs: list[float], moves: list[float], squares: list[float]) -> float | None:
-    """γ from the three neighbouring lags that give it with the least error."""
+def _axis_gamma(pairs: list[float], moves: list[float], squares: list[float]) -> float:
+    """γ from the three neighbouring lags that give it with the least error, or 0 if none can."""
     lags = sum(count >= 2**level for level, count in enumerate(pairs))
     if lags < 4:
-        return None
+        return 0.0
     mean_square = [squares[level] / pairs[level] for level in range(lags)]
     moving = [moves[level] / pairs[level] for level in range(lags)]
     ceiling, enough_moving = _ceiling(mean_square), _LEAST_MOVING * max(moving)
-    best, least_error = None, _LARGEST_ERROR
+    best, least_error = 0.0, _LARGEST_ERROR
     for level in range(lags - 3):
         short, middle, long = mean_square[level : level + 3]
         if moving[level] < enough_moving or not short < middle < long:

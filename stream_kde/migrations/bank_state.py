@@ -1,129 +1,105 @@
-"""Banks of sums that version 1 saved, in the layout of version 2, which still stands.
+"""Banks of sums that versions 1 and 2 saved, in today's layout.
 
-Version 1 kept closed blocks as floats, had lanes at rest, and had no pilot, batch means or search
-for cycles. The record types here are written out, so that they stay those of version 2.
+Both kept closed blocks in numbered slots, version 1 as floats and version 2 as parts of each cell's
+total. Version 1 also had lanes at rest, and no pilot, batch means or search for cycles.
 """
 
 from typing import Any
 
 import numpy as np
 
+from stream_kde import kernels
 from stream_kde.arrays import Floats, Records
+from stream_kde.measured.cycles import Correlator
 from stream_kde.state import array_of
+from stream_kde.sums.batch_means import BatchMeans
+from stream_kde.sums.binning import AXIS
+from stream_kde.sums.blocks import BLOCK, BLOCKS, PROGRESS, pack_table
+from stream_kde.sums.lanes import LANE, Lanes
 
 Saved = dict[str, Any]
 
-_AXIS = "knots middle reach stray chosen lowest highest credit"
-_PROGRESS = "closed clock due window lag"
-_LANE = "cadence origin quota first opened next turn excess compared compared_squares"
-_CYCLE_LEVEL = "step due taken weight usual"
-_WHOLE_NUMBERS = "knots", "closed", "taken", "level"
-_PILOT_TERMS = {1: 33, 2: 13**2, 3: 9**3}  # on a lattice, by its number of axes
-
 
 def migrate_sums(sums: Saved, version: int) -> Saved:
+    sums["bank"] = migrate_bank(sums["bank"], version, measured=True)
     if version == 1:
-        sums["bank"] = migrate_bank(sums["bank"], version, measured=True)
         sums["review"] = review = sums.pop("memo")
         review["due"], review["batches_due"] = review.pop("review_due"), 4 * review["batches"]
         # With no lag short enough for the readings, the next review starts the search afresh.
-        axes = len(array_of(review["increments"]))
-        review["correlator"] = {
-            "levels": _records(_CYCLE_LEVEL, 1, step=np.inf, due=np.inf),
-            "noted": np.zeros((1, axes, 32), np.float32),
-            "newest": np.zeros((1, axes)),
-            "differences": np.zeros((1, 32), np.float32),
-        }
+        review["correlator"] = Correlator.new(len(array_of(review["increments"])), np.inf, 0.0)
     return sums
 
 
-def migrate_paper_lanes(lanes: Saved, version: int) -> Saved:
-    return lanes | {"bank": migrate_bank(lanes["bank"], version)}
-
-
 def migrate_bank(old: Saved, version: int, measured: bool = False) -> Saved:
-    """Only the main bank of the `measured` calibration has a pilot."""
-    if version > 1:
-        return old
-    basis, progress, blocks = old["basis"], array_of(old["progress"]), array_of(old["blocks"])
-    slots, open_block = blocks["slot"][: progress["closed"][0]], array_of(old["open_block"])
-    closed = np.zeros((32, open_block.size))
-    closed[: slots.size], blocks["slot"] = array_of(old["closed_blocks"]).T[slots], range(33)
-    if on_knots := "knots" in basis:
-        pilot = _mend_lattice(basis, closed.sum(axis=0) + open_block)
-        terms = _PILOT_TERMS[pilot["centre"].size] * measured
-    else:
-        # The measured calibration's pilot was the third of its kernels.
-        points, bandwidths = array_of(basis["points"]), array_of(basis["bandwidths"])
-        pilot = {"order": 2, "bandwidths": bandwidths[2 * measured], "centre": points[0]}
-        terms = len(points) * measured
-    # Each block's part of a cell is a whole number, and only a part that is nothing is 0.
-    parts = closed / np.abs(closed).max(axis=0).clip(1e-290) * (2**15 - 1 if on_knots else 2**25)
-    parts = np.sign(parts) * np.abs(parts).round().clip(1)
-    lanes, columns = _lanes(old, progress["window"][0], measured)
-    levels = np.zeros(56 * measured, [("newest", "f8"), ("squares", "f4"), ("count", "f4")])
-    levels["newest"] = -np.inf
-    kept = {name: progress[name] for name in ("closed", "clock", "due", "window")}
-    return {
+    """`measured` is for the main bank of that calibration, whose lanes could be at rest."""
+    basis, table = old["basis"], table_of(old, version)
+    blocks = _converted(array_of(old["blocks"]), BLOCK)
+    codes = np.zeros((BLOCKS, table.shape[1]), "u2" if "knots" in basis else "i4")
+    pack_table(table[:-1], codes, blocks)
+    if version == 1 and "knots" in basis:
+        _add_extremes(basis, table.sum(axis=0))
+    bank = {
         "basis": basis,
-        "open_block": open_block,
-        "closed_parts": parts.astype("u2" if on_knots else "i4"),
-        "closed_totals": np.abs(closed).sum(axis=0),
+        "open_block": table[-1],
+        "codes": codes,
+        "closed_totals": table[:-1].sum(axis=0),
         "blocks": blocks,
-        "progress": _records(_PROGRESS, 1, lag=np.inf, **kept),
-        "lanes": lanes,
-        "lane_columns": columns,
-        "lane_terms": np.zeros((terms, lanes.size), np.float32),
-        "batch_means": {
-            "levels": levels,
-            "newest": np.zeros((8, terms), np.float32),
-            "piece": _records("level due", 1, level=-1),
-            "before": np.zeros(terms),
-        },
-        "pilot": pilot if measured else None,
+        "progress": _converted(array_of(old["progress"]), PROGRESS),
+        "lanes": _lanes(old, version, measured),
+        "batch_means": BatchMeans.new(),
     }
+    if pilot := old.get("pilot"):
+        levels, terms = array_of(old["batch_means"]["levels"]), bank["lanes"].before.shape[1]
+        bank["batch_means"] = BatchMeans.new(terms, levels)
+        pitches = array_of(pilot["bandwidths"]) * kernels.pitch(pilot["order"])
+        bank["pilot"] = np.array([pitches, array_of(pilot["centre"])])
+    return bank
 
 
-def _mend_lattice(lattice: Saved, totals: Floats) -> Saved:
-    """Give each axis its extremes. Returns a pilot, which need only do until the next review."""
+def table_of(old: Saved, version: int) -> Floats:
+    """An old bank's sums by (block, cell), oldest first, and the open block last."""
+    if version == 1:
+        by_slot = array_of(old["closed_blocks"]).T
+    else:
+        parts = array_of(old["closed_parts"]).astype(np.float64)
+        by_slot = parts / np.maximum(abs(parts).sum(axis=0), 1) * array_of(old["closed_totals"])
+    slots = array_of(old["blocks"])["slot"][: array_of(old["progress"])["closed"][0]]
+    return np.ascontiguousarray(np.vstack((by_slot[slots], array_of(old["open_block"]))))
+
+
+def _add_extremes(lattice: Saved, totals: Floats) -> None:
     old, knots = array_of(lattice["axes"]), array_of(lattice["knots"])
-    reach = (old["core_high"] - old["core_low"]) / 2
-    kept = {name: old[name] for name in ("knots", "chosen", "credit")}
-    axes = _records(_AXIS, old.size, reach=reach, middle=old["core_low"] + reach, **kept)
-    cube, quartiles = totals.reshape([knots.shape[1]] * len(knots)), np.empty((3, len(knots)))
-    for a, line in enumerate(knots):
-        masses = np.moveaxis(cube, a, 0).reshape(line.size, -1).sum(axis=1)
-        axes["lowest"][a] = line[masses > 0].min(initial=np.inf)
-        axes["highest"][a] = line[masses > 0].max(initial=-np.inf)
-        quartiles[:, a] = line[masses.cumsum().searchsorted(np.arange(1, 4) / 4 * masses.sum())]
+    axes, cube = _converted(old, AXIS), totals.reshape([knots.shape[1]] * len(knots))
+    axes["reach"] = (old["core_high"] - old["core_low"]) / 2
+    axes["middle"] = old["core_low"] + axes["reach"]
+    for a, used in enumerate(cube.nonzero()):
+        axes["lowest"][a] = knots[a, used].min(initial=np.inf)
+        axes["highest"][a] = knots[a, used].max(initial=-np.inf)
     lattice["axes"], lattice["hits"] = axes, array_of(lattice["hits"]).astype(np.uint8)
-    spreads = quartiles[2] - quartiles[0]
-    return {"order": 2, "bandwidths": np.where(spreads, spreads / 1.5, 1.0), "centre": quartiles[1]}
 
 
-def _lanes(bank: Saved, window: float, measured: bool) -> tuple[Records, np.ndarray]:
-    """The lanes that were awake, and their columns. What they had measured is measured anew."""
+def _lanes(bank: Saved, version: int, measured: bool) -> Lanes:
+    """Each lane's readings go to its newer row. Version 1's comparisons are made anew."""
     old = array_of(bank["lanes"])
-    awake = (old["quota"] > 0) | (not measured)
-    old, sums = (
-        old[awake],
-        (array_of(bank["open_lanes"]) + array_of(bank["closed_lanes"]))[:, awake],
-    )
-    # Under a window the two columns hold half of one each, and here they share the sums.
-    counts, turn = old["next"] - old["first"], np.floor(window / 2 / old["cadence"]).clip(1)
-    kept = np.minimum(counts, 2 * turn)
-    older = np.minimum(kept, turn) * (window < np.inf)
-    columns = sums[..., None] * (np.column_stack((older, kept - older)) / counts.clip(1)[:, None])
-    origin = old["origin"] + (old["next"] - kept) * old["cadence"]
-    lanes = _records(_LANE, old.size, origin=origin, next=kept, turn=turn, opened=np.inf)
-    lanes["cadence"], lanes["quota"] = old["cadence"], old["quota"]
-    return lanes, columns.reshape(len(sums), 2 * old.size).astype(np.float32)
+    table, awake = _converted(old, LANE), (old["quota"] > 0) | (not measured)
+    table["middle"], table["opened"] = old["first"], np.inf
+    if version == 1:
+        terms, sums = 0, array_of(bank["open_lanes"]) + array_of(bank["closed_lanes"])
+    else:
+        terms, columns = len(array_of(bank["lane_terms"])), array_of(bank["lane_columns"])
+        sums = columns[:, ::2] + columns[:, 1::2]
+        table["squares"], table["ticks"] = old["excess"], old["compared"]
+        table["blocks"] = old["compared"] ** 2 / (old["compared_squares"] + 1e-300)
+        for field in "squares", "ticks":
+            table[field] /= old["cadence"]
+    lanes = Lanes.new(int(awake.sum()), len(sums), terms)
+    lanes.table, lanes.sums[:, 0] = table[awake], sums.T[awake]
+    return lanes
 
 
-def _records(names: str, size: int, **values: Any) -> Records:
-    """Zeros but for these values, with a field for each of the names."""
-    fields = [(name, "i8" if name in _WHOLE_NUMBERS else "f8") for name in names.split()]
-    records = np.zeros(size, fields)
-    for name, value in values.items():
-        records[name] = value
+def _converted(old: Records, kind: np.dtype) -> Records:
+    """Records of today's kind, with the old values of the fields that both have, and else 0."""
+    records = np.zeros(old.size, kind)
+    for name in set(kind.names or ()).intersection(old.dtype.names or ()):
+        records[name] = old[name]
     return records

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stream_kde.migrations.bank_state import migrate_paper_lanes, migrate_sums
+from stream_kde.migrations.bank_state import migrate_bank, migrate_sums
 from stream_kde.migrations.clock_state import migrate_timeline
 from stream_kde.migrations.density_state import migrate_fields
 from stream_kde.migrations.thinning_state import migrate_thinning
@@ -21,5 +21,5 @@ def migrate_measured(saved: dict[str, Any], version: int) -> dict[str, Any]:
 def migrate_paper(saved: dict[str, Any], version: int) -> dict[str, Any]:
     saved["timeline"] = migrate_timeline(saved["timeline"], version)
     if lanes := saved.get("lanes"):
-        saved["lanes"] = migrate_paper_lanes(lanes, version)
+        lanes["bank"] = migrate_bank(lanes["bank"], version)
     return saved

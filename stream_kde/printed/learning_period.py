@@ -48,10 +48,10 @@ class Lanes(msgspec.Struct):
             else Lattice.new(d, _KNOTS_FOR_COUNTING if keeps else _KNOTS_PER_AXIS[d])
         )
         bank = Bank.new(basis)
-        bank.set_lanes(cadences.tolist(), phase=1, quota=settings.n)
         # A tick that falls on a reading takes it, whichever way their times were rounded.
         nudges = 1e-8 * cadences + 2 * math.ulp(first_time)
-        bank.lanes["origin"] += nudges
+        bank.lanes = bank.lanes.at(cadences, cadences + nudges)
+        bank.lanes.table["quota"] = settings.n
         period = float(settings.n * cadences[-1] + nudges[-1])
         kept = np.zeros((cadences.size, settings.n, d)) if keeps else None
         return cls(bank, index.reshape(np.shape(table)), scale, period, kept=kept)
@@ -59,7 +59,7 @@ class Lanes(msgspec.Struct):
     @property
     def undersampled(self) -> bool:
         """Whether the fastest lane ticks more often than the readings come."""
-        return bool(1.01 * self.bank.lanes["cadence"][0] * self.readings < self.bank.clock)
+        return bool(1.01 * self.bank.lanes.table["cadence"][0] * self.readings < self.bank.clock)
 
     def absorb(self, held: Held, exact: bool) -> None:
         """Take the batches that begin within the learning period."""
@@ -75,18 +75,20 @@ class Lanes(msgspec.Struct):
 
     def smoother(self, lane: int, points: Floats) -> Smoother:
         """A lane's kernel estimates at points of shape (m, d), in the paper's units."""
-        count, volume = int(self.bank.counts[lane]), float(self.scale.prod())
+        count, volume = int(self.bank.lanes.counts[lane]), float(self.scale.prod())
         if self.kept is not None:
             kept = self.kept[lane, :count]
             return lambda order, h: _exact(kept, order, h * self.scale, points) * (volume / count)
-        means = self.bank.lane_sums(lane) * (volume / count)
+        means = self.bank.lanes.total(lane) * (volume / count)
         return lambda order, h: self.bank.basis.smooth(means, order, h * self.scale, points)
 
     def quantiles(self, shares: tuple[float, ...]) -> Floats:
         """By (share, axis)."""
         if self.kept is not None:
-            lane = int(self.bank.counts.argmax())
-            return np.quantile(self.kept[lane, : max(int(self.bank.counts[lane]), 1)], shares, 0)
+            lane = int(self.bank.lanes.counts.argmax())
+            return np.quantile(
+                self.kept[lane, : max(int(self.bank.lanes.counts[lane]), 1)], shares, 0
+            )
         basis, totals = self.bank.lattice, self.bank.totals()
         marginals = enumerate(basis.marginals(totals))
         return np.column_stack(
@@ -95,7 +97,7 @@ class Lanes(msgspec.Struct):
 
     def _due(self, held: Held) -> Iterator[tuple[Integers, Integers]]:
         """For each lane, the ticks that these readings may reach, and the row that each takes."""
-        for lane in self.bank.lanes:
+        for lane in self.bank.lanes.table:
             reached = np.ceil((held.clocks[-1] - lane["origin"]) / lane["cadence"]) + 1
             ticks = np.arange(int(lane["next"]), int(min(reached, lane["quota"])))
             rows = held.clocks.searchsorted(lane["origin"] + ticks * lane["cadence"], "right") - 1

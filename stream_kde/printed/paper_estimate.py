@@ -50,7 +50,7 @@ class PaperEstimate:
     @property
     def progress(self) -> float:
         """The share of its n readings that the slowest lane has."""
-        return float(self._lanes.bank.counts.min()) / self.settings.n if self._lanes else 0.0
+        return float(self._lanes.bank.lanes.counts.min()) / self.settings.n if self._lanes else 0.0
 
     @property
     def remaining(self) -> float | None:
@@ -65,9 +65,9 @@ class PaperEstimate:
             return {}
         return {
             (r, gamma): PaperCell(
-                cadence=float(lanes.bank.lanes["cadence"][lane]),
+                cadence=float(lanes.bank.lanes.table["cadence"][lane]),
                 bandwidth=schedule.bandwidth(settings.n, r, d, settings.c),
-                count=int(lanes.bank.counts[lane]),
+                count=int(lanes.bank.lanes.counts[lane]),
                 _evaluate=partial(self._in_signal_units, lanes, r, lane),
             )
             for r, row in zip(settings.orders, lanes.index.tolist(), strict=True)
@@ -142,7 +142,7 @@ class PaperEstimate:
 
     def _in_paper_units(self, lanes: Lanes, r: int, lane: int, points: Floats) -> Floats:
         """f̂ and η̂, of shape (2, m)."""
-        if not lanes.bank.counts[lane]:
+        if not lanes.bank.lanes.counts[lane]:
             return np.full((2, len(points)), np.nan)
         smooth = lanes.smoother(lane, points)
         return np.array(rules.estimate_and_threshold(self.settings, r, self.dimensions, smooth))

@@ -4,7 +4,10 @@ Every reading is added, weighted by the time that it held, to the open *block*: 
 with sums of its own. The spread between blocks shows how uncertain any answer is. Beside them run
 the *lanes*, which each take one reading per cadence, as a slower sensor would.
 
-Sums are kept on a *basis*: a lattice of knots, or the points that the user gave in `at`.
+Sums are kept on a *basis*: a lattice of knots, or the points that the user gave in `at`. Comparing
+lanes and short stretches of time on every cell would cost more than adding the readings. So for
+that the sums are reduced to the *terms* of a *pilot*: a few dozen kernels, about as wide as the
+chosen one, whose meaning does not change when the knots move.
 """
 
 import math
@@ -13,25 +16,20 @@ from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
-from stream_kde.arrays import Flags, Floats, Records
+from stream_kde.arrays import Flags, Floats
 from stream_kde.clock.held import Held
-from stream_kde.sums import accumulation
+from stream_kde.sums.accumulation import accumulate
 from stream_kde.sums.batch_means import BatchMeans
-from stream_kde.sums.blocks import BLOCK, BLOCKS, PROGRESS
+from stream_kde.sums.blocks import BLOCK, BLOCKS, PROGRESS, pack_table, unpack_table
 from stream_kde.sums.dependence import mean_and_long_run
-from stream_kde.sums.lanes import LANE
+from stream_kde.sums.lanes import Lanes
 from stream_kde.sums.lattice import Lattice
-from stream_kde.sums.parts import Closed, pack, unpack
-from stream_kde.sums.pilot import Pilot
-from stream_kde.sums.placement import Placement, project
+from stream_kde.sums.placement import Placement
 from stream_kde.sums.probes import Probes
 
 Basis = Lattice | Probes
-
-# A lane starts this share of a cadence late. It is irrational, so that no tick falls exactly on a
-# reading's time, where rounding would decide which reading it takes.
-_OFF_BEAT = math.sqrt(0.2)
 
 
 class Blocks(NamedTuple):
@@ -50,12 +48,6 @@ class Blocks(NamedTuple):
     def spacings(self) -> Floats:
         return self.seconds / np.maximum(self.readings, 1)
 
-    def mean_of_first(self, seconds: float) -> Floats:
-        """The sums per second of the record's start. A block that is cut counts in proportion."""
-        weights = ((seconds - self.seconds.cumsum()) / self.seconds + 1).clip(0, 1)
-        weights[0] += 1e-9  # which rounding can leave at 0 for a very short time
-        return np.asarray(weights @ self.sums / (weights @ self.seconds))
-
     def only(self, which: slice | Flags) -> "Blocks":
         return Blocks(self.sums[which], self.seconds[which], self.readings[which])
 
@@ -63,41 +55,33 @@ class Blocks(NamedTuple):
 class Bank(msgspec.Struct, dict=True):
     basis: Basis
     open_block: np.ndarray
-    closed_parts: np.ndarray  # with the totals, the closed blocks as `parts` packs them
+    codes: np.ndarray  # the closed blocks' sums by (block, cell), as `blocks` packs them
     closed_totals: np.ndarray
     blocks: np.ndarray
     progress: np.ndarray
-    lanes: np.ndarray
-    lane_columns: np.ndarray  # by (cell, column), with two columns for each lane
-    lane_terms: np.ndarray  # under a window, each lane's pilot terms when the open block began
+    lanes: Lanes
     batch_means: BatchMeans
-    pilot: Pilot | None  # without one, lanes are not compared and no batch means are taken
+    pilot: np.ndarray | None = None  # by axis: how far apart its terms are, and then their middle
 
     @classmethod
-    def new(cls, basis: Basis, window: float | None = None, pilot: Pilot | None = None) -> Self:
-        """An empty bank with no lanes."""
-        terms = basis.terms(pilot).size if pilot else 0
+    def new(cls, basis: Basis, window: float | None = None) -> Self:
+        """An empty bank, with no lanes and no pilot."""
         return cls(
             basis=basis,
             open_block=np.zeros(basis.size),
             # Sums at given points are few, and may be negative.
-            closed_parts=np.zeros(
-                (BLOCKS, basis.size), "u2" if isinstance(basis, Lattice) else "i4"
-            ),
+            codes=np.zeros((BLOCKS, basis.size), "u2" if isinstance(basis, Lattice) else "i4"),
             closed_totals=np.zeros(basis.size),
             blocks=np.zeros(BLOCKS + 1, BLOCK),
-            progress=np.array([(0, 0, 0, window or math.inf, math.inf)], PROGRESS),
-            lanes=np.zeros(0, LANE),
-            lane_columns=np.zeros((basis.size, 0), np.float32),
-            lane_terms=np.zeros((terms, 0), np.float32),
-            batch_means=BatchMeans.new(terms),
-            pilot=pilot,
+            progress=np.array([(0, 0, 0, window or math.inf)], PROGRESS),
+            lanes=Lanes.new(0, basis.size),
+            batch_means=BatchMeans.new(),
         )
 
     @cached_property
-    def terms(self) -> Placement:
+    def terms(self) -> Placement | None:
         """From the cells to the pilot's terms."""
-        return self.basis.terms(self.pilot) if self.pilot else self.basis.no_terms
+        return None if self.pilot is None else self.basis.terms(self.pilot)
 
     @property
     def lattice(self) -> Lattice:
@@ -120,151 +104,99 @@ class Bank(msgspec.Struct, dict=True):
     def closed(self) -> int:
         return int(self.progress["closed"][0])
 
-    @property
-    def counts(self) -> Floats:
-        """How many readings each lane's sums hold."""
-        counts: Floats = self.lanes["next"] - self.lanes["first"]
-        return counts
-
-    def lane_sums(self, lane: int) -> Floats:
-        total: Floats = self.lane_columns[:, 2 * lane : 2 * lane + 2].sum(axis=1, dtype=np.float64)
-        return total
-
     def totals(self) -> Floats:
-        """A lattice's full-rate sums of all that is remembered, in seconds."""
-        totals: Floats = self.open_block + self.closed_totals
-        return totals
+        """The full-rate sums of all that is remembered."""
+        return np.asarray(self.table().sum(axis=0))
 
     def table(self) -> Floats:
         """The sums by (block, cell): the closed blocks, oldest first, and then the open one."""
-        table = np.empty((self.closed + 1, self.open_block.size))
-        unpack(self._closed, self.blocks["slot"][: len(table) - 1].copy(), table)
+        table = np.zeros((self.closed + 1, self.open_block.size))
+        exact = self.progress["window"][0] == math.inf and isinstance(self.basis, Lattice)
+        unpack_table(
+            self.codes, self.blocks, self.closed_totals[: None if exact else 0], table[:-1]
+        )
         table[-1] = self.open_block
         return table
 
-    def set_table(self, table: np.ndarray) -> None:
-        self.open_block = table[-1].astype(np.float64)
-        self.closed_parts.fill(0)
-        pack(np.ascontiguousarray(table.T, np.float32), len(table) - 1, self._closed)
-        self.blocks["slot"] = np.arange(BLOCKS + 1)
+    def set_table(self, table: Floats) -> None:
+        self.open_block, self.closed_totals = table[-1].copy(), table[:-1].sum(axis=0)
+        pack_table(table[:-1], self.codes, self.blocks)
 
     def by_block(self) -> Blocks:
         """The closed blocks, and then the open one unless it is empty."""
         table = self.table()
-        blocks: Records = self.blocks[: len(table)]
-        seconds = np.concatenate((blocks["clock"][1:], self.progress["clock"])) - blocks["clock"]
-        return Blocks(table, seconds, blocks["readings"]).only(
-            slice(None if seconds[-1] > 0 else -1)
+        starts, readings = self.blocks["clock"][: len(table)], self.blocks["readings"][: len(table)]
+        seconds = np.concatenate((starts[1:], self.progress["clock"])) - starts
+        return Blocks(table, seconds, readings).only(slice(None if seconds[-1] > 0 else -1))
+
+    def pilot_variances(self, blocks: Blocks) -> tuple[float, float]:
+        """The pilot's long-run variance S, and one reading's variance C₀, from these blocks."""
+        if not self.terms:
+            return 0.0, 1.0
+        mean, long_run = mean_and_long_run(self.terms.move_rows(blocks.sums), blocks.seconds)
+        squares = (
+            self.basis.squared_terms(blocks.sums.sum(axis=0), self.terms) / blocks.seconds.sum()
         )
+        return float(long_run.sum()), max(float(squares - mean @ mean), 1e-12)
 
-    def between_blocks(self, blocks: Blocks) -> float:
-        """The long-run variance of the pilot's terms, as these blocks give it."""
-        return float(mean_and_long_run(self.terms.move_rows(blocks.sums), blocks.seconds)[1].sum())
-
-    def set_lanes(
-        self, cadences: list[float], phase: float = _OFF_BEAT, quota: float = math.inf
-    ) -> None:
-        """Run lanes at just these cadences.
-
-        A new one first ticks `phase` of its cadence from now, and stops after `quota` ticks.
-        """
-        old = {cadence: lane for lane, cadence in enumerate(self.lanes["cadence"].tolist())}
-        sources = [old.get(cadence, len(old)) for cadence in cadences]
-        if cadences == list(old):
-            return
-        fresh = np.zeros(1, LANE)
-        fresh["quota"], fresh["opened"] = quota, math.inf
-        self.lanes = lanes = np.append(self.lanes, fresh)[sources]
-        new = lanes["cadence"] == 0
-        lanes["cadence"] = cadences
-        lanes["origin"][new] = self.clock + phase * lanes["cadence"][new]
-        # Under a window, a lane's two columns take turns for half of it each.
-        lanes["turn"] = np.maximum(np.floor(self.progress["window"] / 2 / lanes["cadence"]), 1)
-        self.lane_terms = _taken(self.lane_terms, sources, 1)
-        self.lane_columns = _taken(self.lane_columns, sources, 2)
-
-    def backdate_lane(self, lane: int, first_tick: float, readings: Floats) -> None:
-        """Make an empty lane one that has taken these readings, from that moment on."""
-        self.lanes["origin"][lane], self.lanes["next"][lane] = first_tick, len(readings)
-        self.lane_columns[:, 2 * lane + 1] = self.basis.sums_of(readings)
+    def set_pilot(self, pilot: Floats, blocks: Blocks) -> None:
+        """Change the pilot. Variances that were measured so far are rescaled to the new one."""
+        old, terms = self.pilot_variances(blocks), self.basis.terms(pilot)
+        self.pilot, self.terms, lanes, levels = pilot, terms, self.lanes, self.batch_means.levels
+        if old[0]:
+            new = self.pilot_variances(blocks)
+            levels["squares"] *= new[0] / old[0]
+            lanes.table["squares"] *= new[1] / old[1]
+        self.batch_means = BatchMeans.new(terms.size, levels)
+        lanes.table["opened"] = math.inf
+        lanes.before = np.zeros((lanes.table.size, terms.size), np.float32)
 
     def set_window(self, window: float) -> None:
-        """The lanes start again, since their columns took turns by the old window."""
-        self.progress["window"], cadences = window, self.lanes["cadence"].tolist()
-        self.set_lanes([])
-        self.set_lanes(cadences)
-
-    def set_pilot(self, pilot: Pilot, blocks: Blocks) -> None:
-        """Change the pilot. Variances that were measured so far are rescaled to the new one."""
-        old, before = self.terms, self.between_blocks(blocks)
-        self.pilot, self.terms = pilot, self.basis.terms(pilot)
-        self.batch_means.levels["squares"] *= before and self.between_blocks(blocks) / before
-        self.batch_means.interrupt()
-        means = blocks.sums.sum(axis=0) / blocks.seconds.sum()
-        now, then = (self.basis.term_variance(means, each) for each in (self.terms, old))
-        self.lanes["excess"] *= now / then
-        self.lanes["opened"] = math.inf
+        self.set_table(self.table())  # which renews the exact totals
+        self.progress["window"] = window
 
     def absorb(self, held: Held) -> None:
         """Add batches of readings, and choose new knots for any batch that does not fit."""
         refitted = False
-        while held.batches:
-            placement, batches = self.basis.place(held, self.progress["window"][0], refitted)
+        while True:
+            placed, batches = self.basis.place(held, self.progress["window"][0], refitted)
             if batches:
-                accumulation.accumulate(
-                    placement.arrays,
+                accumulate(
+                    placed,
                     held.times,
                     held.clocks,
                     held.edges[: batches + 1],
-                    (self.open_block, self._closed, self.lane_columns, self.lane_terms),
-                    self.blocks,
-                    self.lanes,
-                    self.progress,
-                    self.terms.arrays,
-                    self.batch_means.arrays,
+                    (self.open_block, self.codes, self.closed_totals, self.blocks, self.progress),
+                    astuple(self.lanes),
+                    astuple(self.batch_means),
+                    # An empty placement of the same type spares compiling this again for None.
+                    self.terms or placed._replace(cells=placed.cells[:0], size=0),
                 )
             if batches == held.batches:
                 return
             held = held.part(batches, held.batches)
             if refitted := isinstance(self.basis, Lattice):
-                self.move_to(self.lattice.refitted(self.totals(), held.part(0, 1)))
+                table = self.table()
+                self.move_to(self.lattice.refitted(table.sum(axis=0), held.part(0, 1)), table)
 
-    def move_to(self, lattice: Lattice) -> None:
-        """Carry every sum over to other knots."""
-        old, (block, lanes) = self.lattice, self._running_terms()
+    def move_to(self, lattice: Lattice, table: Floats) -> None:
+        """Carry this table of blocks, and the lanes, over to other knots."""
+        old, lanes, before = self.lattice, self.lanes, self._growing_terms()
         self.basis = lattice
         vars(self).pop("terms", None)
         if self.clock:
             carrying = lattice.carrying(old)
-            self.set_table(carrying.move_rows(self.table()))
-            if self.lanes.size:
-                self.lane_columns = carrying.move(self.lane_columns)
-            # Batch means and lanes measure how much the terms grow. A move changes them slightly
-            # too, so their starting values change by as much.
-            moved_block, moved_lanes = self._running_terms()
-            self.batch_means.before += moved_block - block
-            self.lane_terms += moved_lanes - lanes
+            self.set_table(carrying.move_rows(table))
+            rows = lanes.sums.reshape(-1, lattice.size)
+            rows[:] = carrying.move_rows(rows)
+        # Batch means and lanes measure how much the terms grow, and a move is no growth.
+        if self.terms:
+            change = self._growing_terms() - before
+            self.batch_means.before += change[0]
+            lanes.before += change[1:]
 
-    def _running_terms(self) -> tuple[Floats | float, np.ndarray | float]:
-        """The pilot's terms of the open block, and under a window those of the lanes."""
-        if not (self.pilot and self.clock):
-            return 0.0, 0.0
-        block = project(self.open_block, self.terms.arrays, self.terms.size)
-        if self.progress["window"][0] == math.inf:
-            return block, 0.0
-        lanes = self.terms.move(self.lane_columns)
-        return block, lanes[:, ::2] + lanes[:, 1::2]
-
-    @property
-    def _closed(self) -> Closed:
-        return self.closed_parts, self.closed_totals
-
-
-def _taken(table: np.ndarray, lanes: list[int], width: int) -> np.ndarray:
-    """These lanes' columns of a table. An index past the last lane gives zeros."""
-    columns = np.array([width * lane + k for lane in lanes for k in range(width)], np.intp)
-    if not table.size:
-        return np.zeros((len(table), columns.size), table.dtype)
-    taken = table.take(columns, axis=1, mode="clip")
-    taken[:, columns >= table.shape[1]] = 0
-    return taken
+    def _growing_terms(self) -> Floats:
+        """The pilot's terms of the open block, and then those of each lane's newer row."""
+        if not self.terms:
+            return np.empty(0)
+        return self.terms.move_rows(np.vstack((self.open_block, self.lanes.sums[:, 0])))

@@ -18,16 +18,16 @@ import numpy as np
 
 from stream_kde.arrays import Floats, Record, Singles
 from stream_kde.jit import compiled, vectorised
-from stream_kde.sums.placement import Placed, project
+from stream_kde.sums.placement import Placement, carry
 
 _LEVELS, _LEVEL_OF_A_SECOND = 56, 28
-_LEVEL = np.dtype([("newest", "f8"), ("squares", "f4"), ("count", "f4")])
-_PIECE = np.dtype([("level", "i8"), ("due", "f8")])  # the level is -1 while no piece is measured
+LEVEL = np.dtype([("newest", "f8"), ("squares", "f4"), ("count", "f4")])
+PIECE = np.dtype([("level", "i8"), ("due", "f8")])  # the level is -1 while no piece is measured
 # The record is cut into at least this many pieces, and stretches double this often from a piece.
 _PIECES, _DOUBLINGS = 256, 8
 # Ending a piece costs about as much as adding one reading for each cell. So a piece holds between
 # these many readings for each cell.
-_LEAST_READINGS, _MOST_READINGS = 0.05, 5.0
+_LEAST_READINGS, _MOST_READINGS = 0.1, 5.0
 # Longer stretches than this share of the record say no more than the blocks do.
 _LONGEST = 1 / 48
 _LEAST_COUNT = 16  # differences, before a level is used
@@ -54,22 +54,12 @@ class BatchMeans(msgspec.Struct):
     before: np.ndarray  # the open block's terms when the open piece began
 
     @classmethod
-    def new(cls, terms: int) -> Self:
-        levels, newest = (
-            np.zeros(_LEVELS * bool(terms), _LEVEL),
-            np.zeros((_DOUBLINGS, terms), "f4"),
-        )
-        means = cls(levels, newest, np.zeros(1, _PIECE), np.zeros(terms))
-        means.interrupt()
-        return means
-
-    @property
-    def arrays(self) -> "Arrays":
-        return self.levels, self.newest, self.piece, self.before
-
-    def interrupt(self) -> None:
-        """Keep the next stretches from being compared with earlier ones, as after a new pilot."""
-        self.levels["newest"], self.piece[0] = -math.inf, (-1, 0.0)
+    def new(cls, terms: int = 0, levels: np.ndarray | None = None) -> Self:
+        """With what these `levels` have measured, but no stretch to compare the next one with."""
+        levels = np.zeros(_LEVELS, LEVEL) if levels is None else levels
+        levels["newest"] = -math.inf
+        newest = np.zeros((_DOUBLINGS, terms), np.float32)
+        return cls(levels, newest, np.array([(-1, 0.0)], PIECE), np.zeros(terms))
 
     def long_run(self, between: float, time: float, seconds: Floats, modes: float) -> LongRun:
         """The correlation time, where blocks of these `seconds` alone give it as `time`.
@@ -119,24 +109,26 @@ Arrays = tuple[Record, Singles, Record, Floats]
 
 @compiled
 def next_piece(
-    means: Arrays, open_block: Floats, pilot: Placed, clock: float, seconds: float, readings: float
+    means: Arrays,
+    open_block: Floats,
+    pilot: Placement,
+    clock: float,
+    seconds: float,
+    spacing: float,
 ) -> None:
-    """End the open piece and begin another, in a record of so many seconds and readings."""
+    """End the open piece and begin another, in a record of so many seconds."""
     levels, newest, pieces, before = means
-    piece, work = pieces[0], pilot[0].size * len(pilot[2]) * seconds / max(readings, 1)
-    longest = min(_MOST_READINGS * work, seconds / _PIECES)
-    wanted = max(
-        2 * _LEAST_READINGS * work, longest, 2 * _LONGEST * seconds / 2**_DOUBLINGS, 1e-300
-    )
-    exponent = math.floor(math.log2(wanted))
-    length, level = 2.0**exponent, exponent + _LEVEL_OF_A_SECOND
-    ended = piece["level"]
+    piece, work = pieces[0], pilot.cells.size * len(pilot.offsets) * spacing
+    wanted = max(min(_MOST_READINGS * work, seconds / _PIECES), _LEAST_READINGS * work)
+    exponent = math.floor(math.log2(max(wanted, 2 * _LONGEST * seconds / 2**_DOUBLINGS, 1e-300)))
+    length, level, ended = 2.0**exponent, exponent + _LEVEL_OF_A_SECOND, piece["level"]
     piece["level"], piece["due"] = -1, 0.0
     if 0 <= level < levels.size and 1e-12 * clock < length <= _LONGEST * seconds:
         piece["due"] = (np.floor(clock / length) + 1) * length
         piece["level"] = level if piece["due"] - length == clock else -1
     if ended >= 0 or piece["level"] >= 0:
-        terms = project(open_block, pilot, before.size)
+        terms = np.zeros(pilot.size)
+        carry(open_block, pilot, terms)
         for term in range(terms.size):
             terms[term], before[term] = terms[term] - before[term], terms[term]
         if ended >= 0:
@@ -163,6 +155,6 @@ def _record(levels: Record, newest: Singles, terms: Floats, first: int, clock: f
 @compiled
 def fade_levels(levels: Record, share: float) -> None:
     """Keep only this share of what has been measured, as a window passes."""
-    for index in range(levels.size):
+    for index in range(levels.size if share < 1 else 0):
         levels[index]["squares"] *= share
         levels[index]["count"] *= share

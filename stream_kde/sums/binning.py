@@ -9,7 +9,6 @@ fitting a batch of readings in three ways:
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_kde.arrays import Flags, Floats, Indices, Integers, Record, Singles
 from stream_kde.jit import compiled
@@ -27,11 +26,10 @@ AXIS = np.dtype(
         ("credit", "f8"),  # from 0 to 1: what is left to spend on moving the knots for a few strays
     ]
 )
-# The credit that a move costs, by the number of axes: more axes have more cells to move.
-_COST_OF_A_MOVE = (0.0, 1 / 24, 1 / 6, 1 / 2)
 _CREDIT_PER_BATCH = 1 / 1500
-# A stray value that recurs is a code, and needs a knot. Others are a tail, and cost this much.
-_COST_OF_A_TAIL = 0.5
+# A stray value that recurs is a code, and needs a knot. That move costs this much credit, by the
+# number of axes, since more axes have more cells to move. Other strays are a tail.
+_COST_OF_A_CODE, _COST_OF_A_TAIL = (0.0, 1 / 24, 1 / 6, 1 / 2), 0.5
 # Readings that are sampled while a cell could go from empty to crowded.
 _SAMPLES = 64
 # How many times its even share of the time makes a cell crowded. The second number is for fresh
@@ -43,82 +41,6 @@ _FIRST_BATCHES, _CROWDED_AT_FIRST = 300, (2.5, 4.0)
 ENOUGH_HITS = 16
 _ONE = np.uint64(1)
 _NORMAL = 2.0**54  # scales the tiniest gap between floats to one whose reciprocal is finite
-# By axis: the cell of the last knot below each bucket, and the reciprocal of each cell's width.
-Lookup = tuple[NDArray[np.uint16], Floats]
-# A batch is passed as its first and last row. Slices of arrays would cost a tenth more time.
-Rows = tuple[np.uint64, np.uint64]
-
-
-@compiled
-def _lookup(knots: Floats, axes: Record, readings: int) -> Lookup:
-    """Tables for `_locate`. They are larger for more readings, which changes only its speed."""
-    size = min(max(readings, 256), 8192)
-    below, inverse = np.zeros((len(knots), size), np.uint16), np.empty(knots.shape)
-    buckets = np.empty(knots.shape[1], np.uint32)
-    for a in range(len(knots)):
-        count, cell = axes[a]["knots"] - 1, np.uint16(0)
-        _bucket(knots, a, (np.uint64(0), np.uint64(count)), axes[a], size, buckets)
-        for i in range(count):
-            below[a, buckets[i] + 1] = i
-            inverse[a, i] = 1 / ((knots[a, i + 1] - knots[a, i]) * _NORMAL)
-        for bucket in range(size):
-            below[a, bucket] = cell = max(cell, below[a, bucket])
-    return below, inverse
-
-
-@compiled
-def _bucket(columns: Floats, a: int, rows: Rows, axis: Record, size: int, buckets: Indices) -> None:
-    """Give each value a bucket. Buckets widen away from the middle, and keep the values' order."""
-    middle, scale, half = axis["middle"], 1 / max(axis["reach"], 1e-150), (size - 2) / 2
-    for i in range(rows[1] - rows[0]):
-        offset = (columns[a, rows[0] + i] - middle) * scale
-        place = half - half / (1 + abs(offset))
-        buckets[i] = np.int32(half + (place if offset > 0 else -place))
-
-
-@compiled
-def _locate(
-    columns: Floats,
-    a: int,
-    rows: Rows,
-    knots: Floats,
-    tables: Lookup,
-    buckets: Indices,
-    cells: Indices,
-    shares: Singles,
-) -> None:
-    """Each value's cell, and the share of it that the upper knot gets. None may lie outside."""
-    (below, inverse), (start, stop), missed = tables, rows, False
-    # Most values are in their bucket's first cell or the next. The rest need a binary search.
-    for i in range(start, stop):
-        value, cell = columns[a, i], np.uint64(below[a, buckets[i - start]])
-        cell += np.uint64(value >= knots[a, cell + _ONE])
-        cells[a, i], shares[a, i] = cell, (value - knots[a, cell]) * _NORMAL * inverse[a, cell]
-    for i in range(start, stop):
-        missed |= shares[a, i] >= 1
-    for i in range(start, stop if missed else start):
-        if shares[a, i] >= 1:
-            value, cell = columns[a, i], np.uint64(cells[a, i])
-            high = np.uint64(below[a, buckets[i - start] + _ONE])
-            while cell < high:
-                middle = (cell + high + _ONE) >> _ONE
-                above = value >= knots[a, middle]
-                cell, high = middle if above else cell, high if above else middle - _ONE
-            cells[a, i], shares[a, i] = cell, (value - knots[a, cell]) * _NORMAL * inverse[a, cell]
-
-
-@compiled
-def relocate(values: Floats, knots: Floats, axes: Record) -> tuple[Indices, Singles]:
-    """The cells and shares of values by (axis, item). Any outside go to the outermost knots."""
-    inside, buckets = np.empty(values.shape), np.empty(values.shape[1], np.uint32)
-    cells, shares = np.empty(values.shape, np.uint32), np.empty(values.shape, np.float32)
-    tables, rows = _lookup(knots, axes, values.size), (np.uint64(0), np.uint64(values.shape[1]))
-    for a in range(len(values)):
-        for i in range(values.shape[1]):
-            inside[a, i] = min(max(values[a, i], knots[a, 0]), knots[a, axes[a]["knots"] - 2])
-        _bucket(inside, a, rows, axes[a], tables[0].shape[1], buckets)
-        _locate(inside, a, rows, knots, tables, buckets, cells, shares)
-    return cells, shares
 
 
 @compiled
@@ -127,11 +49,7 @@ def place(
     extremes: Floats,
     clocks: Floats,
     edges: Integers,
-    knots: Floats,
-    axes: Record,
-    voids: Flags,
-    hits: Indices,
-    blur: Singles,
+    lattice: tuple[Floats, Record, Flags, Indices, Singles],
     memory: float,
     forced: bool,
 ) -> tuple[Indices, Singles, int]:
@@ -139,115 +57,144 @@ def place(
 
     With `forced` the knots were just chosen for the first batch, which therefore fits.
     """
-    dimensions, size = columns.shape
-    cells, shares = np.empty(columns.shape, np.uint32), np.empty(columns.shape, np.float32)
-    tables, buckets = _lookup(knots, axes, size), np.empty(size, np.uint32)
-    batch, fits = 0, True
-    while fits and batch < edges.size - 1:
-        rows = start, stop = np.uint64(edges[batch]), np.uint64(edges[batch + 1])
-        exact = a = 0
-        while fits and a < dimensions:
+    knots, axes, voids, hits, blur = lattice
+    all_cells, all_shares = np.empty(columns.shape, np.uint32), np.empty(columns.shape, np.float32)
+    below, inverse = _lookup(knots, axes, columns.shape[1])
+    for batch in range(edges.size - 1):
+        start, stop = edges[batch], edges[batch + 1]
+        for a in range(len(axes)):
             axis, low, high = axes[a], extremes[batch, a, 0], extremes[batch, a, 1]
             axis["lowest"], axis["highest"] = min(low, axis["lowest"]), max(high, axis["highest"])
-            fits = knots[a, 0] <= low and high <= knots[a, axis["knots"] - 2]
-            if fits:
-                _bucket(columns, a, rows, axis, tables[0].shape[1], buckets)
-                _locate(columns, a, rows, knots, tables, buckets, cells, shares)
-                strays, recurs, on_knots = _count(
-                    columns, a, rows, cells, shares, voids, hits, axis
-                )
-                exact += on_knots
-                if forced and batch == 0:
-                    axis["chosen"] = clocks[stop]
-                else:
-                    fits = not (
-                        _pays_to_move(axis, dimensions, strays, recurs)
-                        or _crowded(a, rows, cells, shares, clocks, blur, axis, memory)
-                        or 16 * strays > stop - start
-                    )
-            a += 1
-        if fits:
-            for a in range(dimensions if exact else 0):
-                _add_hits(a, rows, cells, shares, hits)
-            for a in range(1, dimensions):
-                for i in range(start, stop):
-                    cells[0, i] = cells[0, i] * knots.shape[1] + cells[a, i]
-            batch += 1
-    return cells[0], shares, batch
+            if not (knots[a, 0] <= low and high <= knots[a, axis["knots"] - 2]):
+                return all_cells[0], all_shares, batch
+            values, cells = columns[a, start:stop], all_cells[a, start:stop]
+            shares = all_shares[a, start:stop]
+            _locate(values, knots[a], axis, below[a], inverse[a], cells, shares)
+            near_void, new_hits = _survey(cells, shares, voids[a], hits[a])
+            axis["credit"] = min(axis["credit"] + _CREDIT_PER_BATCH, 1.0)
+            if forced and batch == 0:
+                axis["chosen"] = clocks[stop]
+            elif (
+                near_void and _strays_need_knots(values, cells, shares, voids[a], axis, len(axes))
+            ) or _crowded(
+                cells, shares, clocks[start : stop + 1], blur[a], axis, len(axes), memory
+            ):
+                return all_cells[0], all_shares, batch
+            for i in range(cells.size * new_hits):
+                if shares[i] == 0 and hits[a, cells[i]] < ENOUGH_HITS:
+                    hits[a, cells[i]] += 1
+            for i in range(start, stop if a else start):
+                all_cells[0, i] = all_cells[0, i] * knots.shape[1] + all_cells[a, i]
+    return all_cells[0], all_shares, edges.size - 1
 
 
 @compiled
-def _pays_to_move(axis: Record, dimensions: int, strays: int, recurs: bool) -> bool:
-    """Whether a few strays move the knots. A credit limits that, since heavy tails always stray."""
-    axis["credit"] = min(axis["credit"] + _CREDIT_PER_BATCH, 1.0)
-    cost = _COST_OF_A_MOVE[dimensions] if recurs else _COST_OF_A_TAIL
-    paid = strays > 0 and axis["credit"] >= cost
-    axis["credit"] -= cost * paid
-    return bool(paid)
+def _lookup(knots: Floats, axes: Record, readings: int) -> tuple[np.ndarray, Floats]:
+    """By axis: the cell of the last knot below each bucket, and 1 over each cell's width.
+
+    There are more buckets for more readings, which changes only the speed of `_locate`.
+    """
+    size = min(max(readings, 256), 8192)
+    below, inverse = np.zeros((len(knots), size), np.uint16), np.empty(knots.shape)
+    for a in range(len(knots)):
+        buckets, cell = _buckets(knots[a, : axes[a]["knots"]], axes[a], size), np.uint16(0)
+        for i in range(buckets.size - 1):
+            below[a, buckets[i] + 1] = i
+            inverse[a, i] = 1 / ((knots[a, i + 1] - knots[a, i]) * _NORMAL)
+        for bucket in range(size):
+            below[a, bucket] = cell = max(cell, below[a, bucket])
+    return below, inverse
 
 
 @compiled
-def _count(
-    columns: Floats,
-    a: int,
-    rows: Rows,
+def _buckets(values: Floats, axis: Record, size: int) -> Indices:
+    """Give each value a bucket. Buckets widen away from the middle, and keep the values' order."""
+    middle, scale, half = axis["middle"], 1 / max(axis["reach"], 1e-150), np.float32(size / 2 - 1)
+    buckets = np.empty(values.size, np.uint32)
+    for i in range(values.size):
+        offset = np.float32((values[i] - middle) * scale)
+        place = half - half / (np.float32(1) + abs(offset))
+        buckets[i] = np.int32(half + (place if offset > 0 else -place))
+    return buckets
+
+
+@compiled
+def _locate(
+    values: Floats,
+    knots: Floats,
+    axis: Record,
+    below: np.ndarray,
+    inverse: Floats,
     cells: Indices,
     shares: Singles,
-    voids: Flags,
-    hits: Indices,
-    axis: Record,
-) -> tuple[int, bool, int]:
-    """The strays, whether one repeats the stray before it, and the readings that may be hits."""
-    start, stop = rows
-    strays, on_knots, lowest, highest = 0, np.int32(0), cells[a, start], cells[a, start]
-    for i in range(start, stop):
-        on_knots = np.int32(on_knots + (shares[a, i] == 0))
-        lowest, highest = min(lowest, cells[a, i]), max(highest, cells[a, i])
-    near_void = recurs = wanting = False
-    for cell in range(np.uint64(lowest), highest + _ONE):
-        near_void |= voids[a, cell]
-        wanting |= hits[a, cell] < ENOUGH_HITS
-    for i in range(start, stop if near_void else start):
-        if voids[a, cells[a, i]] and shares[a, i] != 0:
-            strays, recurs = strays + 1, recurs or columns[a, i] == axis["stray"]
-            axis["stray"] = columns[a, i]
-    return strays, recurs, int(on_knots) * wanting
+) -> None:
+    """Write each value's cell, and the share of it that the upper knot gets."""
+    buckets, missed = _buckets(values, axis, below.size), False
+    # Most values are in their bucket's first cell or the next. The rest need a search.
+    for i in range(values.size):
+        value, cell = values[i], np.uint64(below[buckets[i]])
+        cell += np.uint64(value >= knots[cell + _ONE])
+        cells[i], shares[i] = cell, (value - knots[cell]) * _NORMAL * inverse[cell]
+    for i in range(values.size):
+        missed |= shares[i] >= 1
+    for i in range(values.size if missed else 0):
+        if shares[i] >= 1:
+            low, high = int(np.int64(cells[i])), int(np.int64(below[buckets[i] + 1]))
+            found = holding(knots, values[i], low, high)
+            cells[i], shares[i] = found, (values[i] - knots[found]) * _NORMAL * inverse[found]
 
 
 @compiled
-def _add_hits(a: int, rows: Rows, cells: Indices, shares: Singles, hits: Indices) -> None:
-    for i in range(rows[0], rows[1]):
-        if (shares[a, i] == 0) & (hits[a, cells[a, i]] < ENOUGH_HITS):
-            hits[a, cells[a, i]] += 1
+def _survey(cells: Indices, shares: Singles, voids: Flags, hits: Indices) -> tuple[bool, bool]:
+    """Whether any reading may be a stray, and whether any may be a hit that is still to count."""
+    lowest, highest, on_knots = cells[0], cells[0], False
+    for i in range(cells.size):
+        lowest, highest = min(lowest, cells[i]), max(highest, cells[i])
+        on_knots |= shares[i] == 0
+    near_void = wanting = False
+    for cell in range(np.uint64(lowest), highest + _ONE):
+        near_void |= voids[cell]
+        wanting |= hits[cell] < ENOUGH_HITS
+    return near_void, on_knots and wanting
+
+
+@compiled
+def _strays_need_knots(
+    values: Floats, cells: Indices, shares: Singles, voids: Flags, axis: Record, dimensions: int
+) -> bool:
+    """Many strays do. A few must be paid for from the credit, since heavy tails always stray."""
+    strays, cost = 0, _COST_OF_A_TAIL
+    for i in range(values.size):
+        if voids[cells[i]] and shares[i] != 0:
+            cost = _COST_OF_A_CODE[dimensions] if values[i] == axis["stray"] else cost
+            strays, axis["stray"] = strays + 1, values[i]
+    paid = strays > 0 and axis["credit"] >= cost
+    axis["credit"] -= cost * paid
+    return bool(paid or 16 * strays > values.size)
 
 
 @compiled
 def _crowded(
-    a: int,
-    rows: Rows,
     cells: Indices,
     shares: Singles,
     clocks: Floats,
     blur: Singles,
     axis: Record,
+    dimensions: int,
     memory: float,
 ) -> bool:
     """Add a sample of the batch's time between knots to `blur`, and say if a cell is crowded."""
-    start, stop = int(np.int64(rows[0])), int(np.int64(rows[1]))
-    seconds, remembered = clocks[stop] - clocks[start], min(clocks[stop], memory)
-    fresh = clocks[stop] - axis["chosen"] < remembered / 3
-    young = len(cells) == 1 and clocks[stop] < _FIRST_BATCHES * seconds
-    limit = remembered * (_CROWDED_AT_FIRST if young else _CROWDED)[int(fresh)] / blur.shape[1]
+    seconds, remembered = clocks[-1] - clocks[0], min(clocks[-1], memory)
+    fresh = clocks[-1] - axis["chosen"] < remembered / 3
+    young = dimensions == 1 and clocks[-1] < _FIRST_BATCHES * seconds
+    limit = remembered * (_CROWDED_AT_FIRST if young else _CROWDED)[int(fresh)] / blur.size
     samples = 2 + int(min(_SAMPLES * seconds / limit, _SAMPLES))
-    pace, stride, crowded = seconds / samples, (stop - start) / samples, False
-    limit, kept = max(limit, 5 * pace), np.float32(max(1 - seconds / memory, 0.0))
-    for cell in range(blur.shape[1] if kept < 1 else 0):
-        blur[a, cell] = blur[a, cell] * kept if blur[a, cell] > 1e-30 else 0
+    pace, crowded, kept = seconds / samples, False, np.float32(max(1 - seconds / memory, 0.0))
+    for cell in range(blur.size if kept < 1 else 0):
+        blur[cell] = blur[cell] * kept if blur[cell] > 1e-30 else 0
     for sample in range(samples):
-        due, i = clocks[start] + (sample + 0.5) * pace, start + int((sample + 0.5) * stride)
-        if clocks[i] > due or clocks[i + 1] <= due:
-            i = holding(clocks, due, start, stop - 1)
-        if shares[a, i] != 0:
-            blur[a, cells[a, i]] += pace
-            crowded |= blur[a, cells[a, i]] > limit
+        i = holding(clocks, clocks[0] + (sample + 0.5) * pace, 0, cells.size - 1)
+        if shares[i] != 0:
+            blur[cells[i]] += pace
+            crowded |= blur[cells[i]] > max(limit, 5 * pace)
     return crowded

@@ -1,22 +1,25 @@
-"""Keeping, merging and forgetting blocks: stretches of observed time with full-rate sums."""
+"""Keeping, merging and forgetting blocks: stretches of observed time with full-rate sums.
+
+Closed blocks are most of a state, so each sum is packed into a whole number, its *code*: the sum is
+the code squared, times the block's `unit`. In 16 bits, a cell with a thousandth of a block's time
+is kept to 0.05%. The exact total of each cell is kept too, until a window forgets part of it.
+"""
 
 import math
 
 import numpy as np
 
 from stream_kde.arrays import Floats, Record
-from stream_kde.jit import compiled
-from stream_kde.sums import parts
-from stream_kde.sums.parts import Closed
+from stream_kde.jit import compiled, vectorised
 
-BLOCKS = parts.SLOTS
+BLOCKS = 32
 # Entry k describes the k-th oldest block. The one after the closed blocks is open.
 BLOCK = np.dtype(
     [
-        ("slot", "i8"),  # its row among the closed blocks' parts
         ("clock", "f8"),  # when it began, on the observed clock
         ("time", "f8"),  # and on the readings' own
         ("readings", "f8"),
+        ("unit", "f8"),
     ]
 )
 PROGRESS = np.dtype(
@@ -25,62 +28,84 @@ PROGRESS = np.dtype(
         ("clock", "f8"),
         ("due", "f8"),  # the clock at which the open block closes; 0 before it has begun
         ("window", "f8"),
-        ("lag", "f8"),  # its time less its clock, for the last block that was forgotten
     ]
 )
 
 
 @compiled
-def keep(open_block: Floats, closed: Closed, blocks: Record, state: Record) -> None:
-    """Make the open block the newest closed one."""
+def close(
+    open_block: Floats, codes: np.ndarray, totals: Floats, blocks: Record, state: Record
+) -> None:
+    """Make the open block the newest closed one. To make room, two short neighbours merge."""
     if state["closed"] == BLOCKS:
-        kept, freed = merge_shortest(blocks, state)
-        parts.merge(closed, kept, freed)
-    used = slot = 0
-    for k in range(state["closed"]):
-        used |= 1 << blocks[k]["slot"]
-    while used >> slot & 1:
-        slot += 1
-    blocks[state["closed"]]["slot"] = slot
-    parts.store(closed, slot, open_block)
+        first, both = shortest_pair(blocks, BLOCKS), np.zeros(totals.size)
+        for k in range(first, first + 2):
+            _add_unpacked(codes[k], blocks[k]["unit"], both)
+        blocks[first]["unit"] = _pack(both, codes[first])
+        blocks[first]["readings"] += blocks[first + 1]["readings"]
+        remove(first + 1, codes, blocks, state)
+    blocks[state["closed"]]["unit"] = _pack(open_block, codes[state["closed"]])
+    for cell in range(totals.size):
+        totals[cell], open_block[cell] = totals[cell] + open_block[cell], 0
     state["closed"] += 1
     blocks[state["closed"]]["clock"], blocks[state["closed"]]["readings"] = state["clock"], 0
 
 
 @compiled
-def merge_shortest(blocks: Record, state: Record) -> tuple[int, int]:
-    """Make one block of the two neighbours that are shortest together. Returns their slots."""
+def shortest_pair(blocks: Record, closed: int) -> int:
+    """The first of the two neighbouring closed blocks that are shortest together."""
     best, least = 0, math.inf
-    for k in range(state["closed"] - 1):
+    for k in range(closed - 1):
         seconds = blocks[k + 2]["clock"] - blocks[k]["clock"]
         # The margin picks the oldest of equal pairs, whichever way their lengths were rounded.
         if seconds < least * (1 - 1e-4):
             best, least = k, seconds
-    kept, freed = blocks[best]["slot"], blocks[best + 1]["slot"]
-    blocks[best]["readings"] += blocks[best + 1]["readings"]
-    _remove(blocks, best + 1, state)
-    return kept, freed
+    return best
 
 
 @compiled
-def forget(time: float, clock: float, closed: Closed, blocks: Record, state: Record) -> float:
-    """Drop the blocks that began before this time, or before this moment of the observed clock.
-
-    Returns the moment of the observed clock before which the lanes must forget too.
-    """
-    slack = 1e-3 * state["window"]
-    newest = 1 if state["due"] == 0 else 0
-    while state["closed"] > newest and (
-        blocks[0]["time"] < time - slack or blocks[0]["clock"] < clock - slack
-    ):
-        state["lag"] = blocks[0]["time"] - blocks[0]["clock"]
-        parts.drop(closed, blocks[0]["slot"])
-        _remove(blocks, 0, state)
-    return float(min(max(time - state["lag"], clock) - slack, blocks[0]["clock"]))
-
-
-@compiled
-def _remove(blocks: Record, index: int, state: Record) -> None:
+def remove(index: int, codes: np.ndarray, blocks: Record, state: Record) -> None:
     for k in range(index, state["closed"]):
-        blocks[k] = blocks[k + 1]
+        blocks[k], row, later = blocks[k + 1], codes[k], codes[min(k + 1, BLOCKS - 1)]
+        for cell in range(row.size):
+            row[cell] = later[cell]
     state["closed"] -= 1
+
+
+@compiled
+def pack_table(table: Floats, codes: np.ndarray, blocks: Record) -> None:
+    for k in range(len(table)):
+        blocks[k]["unit"] = _pack(table[k], codes[k])
+
+
+@compiled
+def unpack_table(codes: np.ndarray, blocks: Record, exact: Floats, table: Floats) -> None:
+    """Fill a table of zeros. If `exact` totals are given, its columns are scaled to have them."""
+    scales = np.zeros(table.shape[1])
+    for k in range(len(table)):
+        _add_unpacked(codes[k], blocks[k]["unit"], table[k])
+        _add_unpacked(codes[k], blocks[k]["unit"], scales)
+    for cell in range(exact.size):
+        scales[cell] = exact[cell] / max(scales[cell], 1e-300)
+    for k in range(len(table)):
+        for cell in range(exact.size):
+            table[k, cell] *= scales[cell]
+
+
+@vectorised
+def _pack(sums: Floats, codes: np.ndarray) -> float:
+    """Returns the unit. Only 0 gets the code 0, since a window may come to hold just this block."""
+    size = 1e-280
+    for cell in range(sums.size):
+        size += abs(sums[cell])
+    per_unit = float(np.iinfo(codes.dtype).max) ** 2 / size
+    for cell in range(sums.size):
+        code = max(np.rint(math.sqrt(abs(sums[cell]) * per_unit)), 1.0 if sums[cell] else 0.0)
+        codes[cell] = np.int32(math.copysign(code, sums[cell]))
+    return 1 / per_unit
+
+
+@compiled
+def _add_unpacked(codes: np.ndarray, unit: float, sums: Floats) -> None:
+    for cell in range(sums.size):
+        sums[cell] += unit * codes[cell] * abs(float(codes[cell]))

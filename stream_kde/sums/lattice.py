@@ -14,12 +14,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_kde import kernels
-from stream_kde.arrays import Flags, Floats, Indices, ShapeError, Singles
+from stream_kde.arrays import Flags, Floats, ShapeError
 from stream_kde.clock.held import Held
 from stream_kde.sums import binning, knots, levels
 from stream_kde.sums.dependence import rank_signals
-from stream_kde.sums.pilot import Pilot
-from stream_kde.sums.placement import Placement, project, term_variance
+from stream_kde.sums.placement import Placement
 from stream_kde.sums.points import quantiles
 
 KNOTS_PER_AXIS = {1: 640, 2: 80, 3: 40}
@@ -68,10 +67,8 @@ class Lattice(msgspec.Struct, tag=True):
         return int(self.knots.shape[1] ** len(self.knots))
 
     @property
-    def no_terms(self) -> Placement:
-        """An empty placement of the same type as `terms`, which spares compiling for another."""
-        corners = _corners(len(self.knots), 0)
-        return Placement(np.empty(0, np.uint32), np.empty((0, 0), np.float32), corners, 0)
+    def middle(self) -> Floats:
+        return np.asarray(self.axes["middle"])
 
     def axis(self, index: int) -> Floats:
         return self.knots[index, : self.axes["knots"][index]]
@@ -95,7 +92,7 @@ class Lattice(msgspec.Struct, tag=True):
     def constant(self, totals: Floats, seconds: float) -> bool:
         return bool(np.count_nonzero(totals) == 1)
 
-    def signals(self, sums: Floats, seconds: Floats, pilot: Pilot) -> Floats:
+    def signals(self, sums: Floats, seconds: Floats, pilot: Floats) -> Floats:
         """The main ways in which blocks differ, for `dependence.measure`."""
         return np.hstack([rank_signals(marginal) for marginal in self.marginals(sums)])
 
@@ -134,35 +131,25 @@ class Lattice(msgspec.Struct, tag=True):
     def kernel_terms(self, order: int, bandwidths: Floats, axes: Iterable[Floats]) -> list[Floats]:
         """For each axis, K_h(value - knot) by (knot, value)."""
         return [
-            kernels.kernel(order, (values - knots[:, None]) / h) / h
+            kernels.terms(order, knots, values, h)
             for values, knots, h in zip(axes, self.knots, bandwidths, strict=True)
         ]
 
     def place(self, held: Held, memory: float, forced: bool) -> tuple[Placement, int]:
         """Where the readings fall, and how many of the leading batches fit the knots."""
-        if not self.axes["knots"][0]:
-            return self.no_terms, 0
+        arrays = self.knots, self.axes, self.voids, self.hits, self.blur
+        columns = np.ascontiguousarray(held.values.T)
         cells, shares, batches = binning.place(
-            np.ascontiguousarray(held.values.T),
-            held.extremes,
-            held.clocks,
-            held.edges,
-            self.knots,
-            self.axes,
-            self.voids,
-            self.hits,
-            self.blur,
-            memory,
-            forced,
+            columns, held.extremes, held.clocks, held.edges, arrays, memory, forced
         )
         return Placement(cells, shares, _corners(*self.knots.shape), self.size), batches
 
     def sums_of(self, readings: Floats) -> Floats:
         """The sums of readings of shape (m, d), each with weight 1. The knots stay as they are."""
-        by_axis, shares = binning.relocate(readings.T.copy(), self.knots, self.axes)
-        cells = np.ravel_multi_index(tuple(by_axis), self.shape).astype(np.uint32)
-        placed = cells, shares, _corners(*self.knots.shape)
-        return project(np.ones(len(readings)), placed, self.size)
+        shares, by_axis = np.modf(self._places(readings.T))
+        cells = np.ravel_multi_index(tuple(by_axis.astype(np.intp)), self.shape).astype(np.uint32)
+        placed = Placement(cells, shares.astype(np.float32), _corners(*self.knots.shape), self.size)
+        return np.asarray(placed.move_rows(np.ones((1, len(readings))))[0])
 
     def refitted(self, totals: Floats, batch: Held) -> "Lattice":
         """Knots that suit both the sums so far and the batch that comes next."""
@@ -178,21 +165,25 @@ class Lattice(msgspec.Struct, tag=True):
 
     def carrying(self, old: "Lattice") -> Placement:
         """Where each cell of another lattice falls on this one."""
-        return _product(*binning.relocate(old.knots, self.knots, self.axes), self.knots.shape[1])
+        return onto_even(self._places(old.knots), self.knots.shape[1])
 
-    def terms(self, pilot: Pilot) -> Placement:
-        """From the cells to the pilot's terms. Values beyond the last term wrap to the first."""
-        count = _TERMS_PER_AXIS[len(self.knots)]
-        # Triangles this far apart have the same ∫K² as the pilot's kernel.
-        pitches = pilot.bandwidths * (2 / 3) / kernels.squared_norm(pilot.order)
-        places = ((self.knots - pilot.centre[:, None]) / pitches[:, None]).clip(-1e15, 1e15)
-        places += count / 2
-        places -= count * np.floor(places / count)
-        return onto_even(places * (1 - 1e-9), count + 1)
+    def terms(self, pilot: Floats) -> Placement:
+        """From the cells to the pilot's terms: triangles on an even grid. Far values wrap round."""
+        count, (pitches, middle) = _TERMS_PER_AXIS[len(self.knots)], pilot[..., None]
+        places = (self.knots - middle).clip(-1e15 * pitches, 1e15 * pitches) / pitches + count / 2
+        return onto_even((places - count * np.floor(places / count)) * (1 - 1e-9), count + 1)
 
-    def term_variance(self, means: Floats, terms: Placement) -> float:
-        """C₀ of those terms, for a stream with these sums per second."""
-        return max(term_variance(means, terms.arrays, terms.size), 1e-9)
+    def squared_terms(self, totals: Floats, terms: Placement) -> float:
+        """The squares of each reading's pilot terms, summed over these totals."""
+        return float(totals @ (1 - 2 * terms.shares * (1.0 - terms.shares)).prod(axis=0))
+
+    def _places(self, values: Floats) -> Floats:
+        """Values by (axis, item) as fractional knot numbers. Any outside go to the outermost."""
+        places = np.empty(values.shape)
+        for a, row in enumerate(values):
+            own = self.axis(a)[:-1]
+            places[a] = np.minimum(np.interp(row, own, np.arange(own.size)), own.size - 1)
+        return places
 
     def _fitted(
         self, sources: Sequence[tuple["Lattice", Floats]], values: Floats, weights: Floats
@@ -200,23 +191,25 @@ class Lattice(msgspec.Struct, tag=True):
         side = self.knots.shape[1]
         fitted = Lattice.new(len(self.knots), side, self.limits)
         for a, column in enumerate(values.T):
-            points, masses, hits = [column], [weights], [np.zeros(column.size, np.uint8)]
-            for lattice, totals in sources:
-                points.append(lattice.axis(a))
-                masses.append(lattice.marginal(totals, a))
-                hits.append(lattice.hits[a, : points[-1].size])
-            every = np.concatenate(points)
-            distinct, shares, old_hits, seen = knots.pool(
-                every, np.concatenate(masses), np.concatenate(hits), every.argsort(), column.size
-            )
+            # The new readings and then the old knots, as rows of points, masses and hits.
+            table = [(column, weights, np.zeros(column.size))]
+            for old, totals in sources:
+                table.append((own := old.axis(a), old.marginal(totals, a), old.hits[a, : own.size]))
+            every, masses, hits = map(np.concatenate, zip(*table, strict=True))
+            pooled = knots.pool(every, masses / masses.sum(), hits, every.argsort(), column.size)
+            points, shares, old_hits, seen = pooled
+
             plentiful = column.size > 300 or bool(old_hits.any())
-            fitted.steps[a] = step = levels.quantisation_step(distinct, shares, seen, plentiful)
-            axis = fitted.knots[a], fitted.voids[a], fitted.hits[a]
-            count = knots.choose(distinct, shares, old_hits, step, self.limits, *axis)
-            first, lower, middle, upper, last = quantiles(distinct, shares, _LANDMARKS).tolist()
-            lows, highs = zip(*(lattice.extremes(a) for lattice, _ in sources), strict=True)
+            fitted.steps[a] = step = levels.quantisation_step(points, shares, seen, plentiful)
+            chosen, voids = knots.choose(points, shares, step, self.limits, side)
+            fitted.knots[a, : chosen.size], fitted.voids[a, : voids.size] = chosen, voids
+            nearest = points[:-1].searchsorted(chosen)
+            fitted.hits[a, : chosen.size] = old_hits[nearest] * (points[nearest] == chosen)
+
+            first, lower, middle, upper, last = quantiles(points, shares, _LANDMARKS).tolist()
+            lows, highs = zip(*(old.extremes(a) for old, _ in sources), strict=True)
             reach = (upper - lower or last - first) / 2
-            fitted.axes[a] = _axis(count, middle, reach, min(lows), max(highs))
+            fitted.axes[a] = _axis(chosen.size, middle, reach, min(lows), max(highs))
         return fitted
 
 
@@ -231,12 +224,8 @@ def _axis(knots: int, middle: float, reach: float, *extremes: float) -> tuple[fl
 
 def onto_even(places: Floats, side: int) -> Placement:
     """Where each cell falls on an even grid, given the knots' places on it by (axis, knot)."""
-    cells = places.astype(np.uint32)
-    return _product(cells, (places - cells).astype(np.float32), side)
-
-
-def _product(by_axis: Indices, upper: Singles, side: int) -> Placement:
-    """The placement of every cell of a lattice, from those of each axis's knots."""
+    by_axis = places.astype(np.uint32)
+    upper = (places - by_axis).astype(np.float32)
     cells, shares = by_axis[0], upper[:1]
     for a in range(1, len(by_axis)):
         shares = np.vstack((shares.repeat(upper.shape[1], axis=1), np.tile(upper[a], cells.size)))

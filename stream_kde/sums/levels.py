@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_kde.arrays import Flags, Floats, Indices
 from stream_kde.jit import compiled
-from stream_kde.sums.points import count_below, quantiles, sort_few
+from stream_kde.sums.points import count_below, quantiles
 
 # So few recurring values are all atoms: of any signal, and of a switch with several settings.
 _FEW_LEVELS, _FEW_SETTINGS = 3, 8
@@ -28,8 +28,8 @@ def quantisation_step(points: Floats, shares: Floats, hits: np.ndarray, plentifu
 
     Blurred levels are looked for only among `plentiful` readings, since a few cluster by chance.
     """
-    exact = _exact_step(_sorted_gaps(points[hits > 0]), bool(hits.max() > 1))
-    exact = exact or _exact_step(_sorted_gaps(points[hits >= _LEAST_HITS]), False)
+    exact = _exact_step(np.sort(np.diff(points[hits > 0])), bool(hits.max() > 1))
+    exact = exact or _exact_step(np.sort(np.diff(points[hits >= _LEAST_HITS])), False)
     rest = shares * (shares <= 0.3)  # one dominant value would take up most of the percentiles
     if not (plentiful and rest.any()):
         return exact
@@ -38,12 +38,6 @@ def quantisation_step(points: Floats, shares: Floats, hits: np.ndarray, plentifu
     if blurred > 1.9 * exact:
         return blurred
     return exact if exact > _FINEST_STEP * (percentiles[75] - percentiles[24]) else 0.0
-
-
-def _sorted_gaps(levels: Floats) -> Floats:
-    gaps = levels[1:] - levels[:-1]
-    gaps.sort()
-    return gaps
 
 
 @compiled
@@ -68,7 +62,6 @@ def _exact_step(gaps: Floats, repeated: bool) -> float:
     return 0.0
 
 
-@compiled
 def _blurred_step(percentiles: Floats) -> float:
     """The step between levels that calibration or rounding has spread into tight clusters, or 0.
 
@@ -76,27 +69,14 @@ def _blurred_step(percentiles: Floats) -> float:
     least four are alike, and most others are whole multiples of them. Clusters at random places
     show neither.
     """
-    gaps, between, count = np.empty(percentiles.size - 1), np.empty(percentiles.size), 0
-    for i in range(gaps.size):
-        gaps[i] = percentiles[i + 1] - percentiles[i]
-    for i in range(1, gaps.size - 1):
-        between[count] = gaps[i]
-        count += max(gaps[i - 1], gaps[i + 1]) < 0.15 * gaps[i]
-    sort_few(between[:count])
-    sort_few(gaps[: gaps.size * (count > 3)])
-    for i in range(count - 3):
-        if between[i + 3] < 1.2 * between[i]:
-            step = between[i + 1]
-            tight, short = count_below(gaps, 0.15 * step), count_below(gaps, 0.75 * step)
-            near, whole = count_below(gaps, 6 * step), 0
-            for k in range(short, near):
-                whole += abs(gaps[k] / step - np.rint(gaps[k] / step)) < 0.2
-            if (
-                2 * tight >= percentiles.size
-                and short - tight <= 8
-                and whole >= 0.6 * (near - tight)
-            ):
-                return float(step)
+    gaps = percentiles[1:] - percentiles[:-1]
+    between = np.sort(gaps[1:-1][np.maximum(gaps[:-2], gaps[2:]) < 0.15 * gaps[1:-1]])
+    for step in between[1:-2][between[3:] < 1.2 * between[:-3]].tolist():
+        near = gaps[(gaps >= 0.15 * step) & (gaps < 6 * step)] / step
+        tight, short = np.count_nonzero(gaps < 0.15 * step), np.count_nonzero(near < 0.75)
+        whole = np.count_nonzero((near >= 0.75) & (abs(near - near.round()) < 0.2))
+        if 2 * tight >= percentiles.size and short <= 8 and whole >= 0.6 * near.size:
+            return float(step)
     return 0.0
 
 

@@ -3,124 +3,68 @@
 An item is a reading, or a cell of another basis: an old knot when the knots move, say.
 """
 
-import msgspec
+from typing import NamedTuple
+
 import numpy as np
 
 from stream_kde.arrays import Floats, Indices, Singles
-from stream_kde.jit import compiled
-
-# On a lattice the offsets are a cell's corners, in a tuple so that the compiler unrolls their loop.
-Offsets = tuple[int, ...] | Indices
-Placed = tuple[Indices, Singles, Offsets]
-Item = int | np.uint64
-_ONE = np.uint64(1)
+from stream_kde.jit import compiled, vectorised
 
 
-class Placement(msgspec.Struct, frozen=True):
-    """Item i adds its kth share (`share_of`) to sum cells[i] + offsets[k], among `size`.
+class Placement(NamedTuple):
+    """Item i is shared among the cells `cells[i] + offsets[k]`, of `size` cells in all.
 
-    On a lattice, `shares` is by (axis, item) and has the upper knot's share on each axis. At given
-    points it is by (item, k).
+    On a lattice the offsets lead to the knots around the item, and are a tuple so that the compiler
+    unrolls their loop. `shares` then has the upper knot's share, by (axis, item). At given points
+    the offsets are an array, and `shares` is by (item, k).
     """
 
-    cells: np.ndarray
-    shares: np.ndarray
-    offsets: Offsets
+    cells: Indices
+    shares: Singles
+    offsets: tuple[int, ...] | Indices
     size: int
 
-    @property
-    def arrays(self) -> Placed:
-        return self.cells, self.shares, self.offsets
-
-    def move(self, sums: np.ndarray) -> Singles:
-        """Carry sums by (item, column) over to the cells."""
-        moved = np.zeros((self.size, sums.shape[1]), np.float32)
-        carry(sums.astype(np.float32, "C", copy=False), np.empty(0), self.arrays, moved)
-        return moved
-
-    def move_rows(self, sums: Floats) -> Singles:
-        """The same for sums with a column for each item, as blocks have them."""
-        return self.move(sums.T).T
+    def move_rows(self, sums: np.ndarray) -> Floats:
+        """From sums by (row, item) to sums by (row, cell)."""
+        return _move_rows(np.ascontiguousarray(sums, np.float64), self)
 
 
 @compiled
-def share_of(weight: float, shares: Singles, offsets: Offsets, item: Item, k: int) -> float:
-    """The part of an item's weight that goes to its kth cell."""
-    if not isinstance(offsets, tuple):
-        return float(weight * shares[item, k])
-    axes = len(offsets) // 4 + 1
-    for axis in range(axes):
-        upper = weight * np.float64(shares[axis, item])
-        weight = upper if k >> (axes - 1 - axis) & 1 else weight - upper
-    return weight
+def add_item(sums: np.ndarray, placed: Placement, item: int | np.uint64, weight: float) -> None:
+    """Share an item's weight among the sums of its cells."""
+    cell, axes = placed.cells[item], len(placed.offsets) // 4 + 1
+    for k in range(len(placed.offsets)):
+        part = weight
+        if isinstance(placed.offsets, tuple):
+            for axis in range(axes):
+                upper = part * np.float64(placed.shares[axis, item])
+                part = upper if k >> (axes - 1 - axis) & 1 else part - upper
+        else:
+            part *= placed.shares[item, k]
+        sums[np.uint64(cell + placed.offsets[k])] += part
+
+
+@vectorised
+def carry(sums: np.ndarray, placed: Placement, moved: Floats) -> None:
+    """Add the items' sums to those of their cells in `moved`."""
+    cells, first, stop = placed.cells, np.uint64(0), np.uint64(0)
+    # Where long runs of items on one axis share a cell, it is quicker to add each run up first.
+    while len(placed.offsets) == 2 and 8 * placed.size < cells.size and stop < cells.size:
+        first, whole, upper = stop, 0.0, 0.0
+        while stop < cells.size and cells[stop] == cells[first]:
+            stop += np.uint64(1)
+        for item in range(first, stop):
+            whole, upper = whole + sums[item], upper + sums[item] * placed.shares[0, item]
+        moved[cells[first]] += whole - upper
+        moved[cells[first] + 1] += upper
+    for item in range(stop, np.uint64(cells.size)):
+        if sums[item]:
+            add_item(moved, placed, item, float(sums[item]))
 
 
 @compiled
-def carry(sums: Singles, masses: Floats, placed: Placed, moved: Singles) -> None:
-    """Add each item's row of sums to the rows of its cells in `moved`.
-
-    If any `masses` are given, items that have none are skipped.
-    """
-    cells, shares, offsets = placed
-    columns = np.uint64(sums.shape[1])
-    for item in range(np.uint64(cells.size)):
-        occupied = masses.size > 0 and masses[item] != 0
-        for column in range(np.uint64(0) if masses.size else columns):
-            occupied |= sums[item, column] != 0
-        for k in range(len(offsets) if occupied else 0):
-            share = np.float32(share_of(1.0, shares, offsets, item, k))
-            target = np.uint64(cells[item] + offsets[k])
-            for column in range(columns if share else np.uint64(0)):
-                moved[target, column] += share * sums[item, column]
-
-
-@compiled
-def project(sums: Floats, placed: Placed, size: int) -> Floats:
-    """`Placement.move` for a single column, in double precision."""
-    cells, shares, offsets = placed
-    terms = np.zeros(size)
-    if not isinstance(offsets, tuple):
-        for i in range(np.uint64(cells.size)):
-            for k in range(len(offsets)):
-                terms[cells[i] + offsets[k]] += sums[i] * shares[i, k]
-        return terms
-    # Many neighbouring items fall between the same terms, so each such run is summed first. The
-    # loop does that without a branch, since the processor cannot predict where a run ends.
-    last, whole, upper, run = len(offsets) // 4, 0.0, 0.0, np.uint64(0)
-    totals, items = np.empty((cells.size + 1, 2)), np.empty(cells.size + 1, np.uint32)
-    totals[0, 0], totals[0, 1], cell, previous = 0.0, 0.0, -1, np.uint64(0)
-    for i in range(np.uint64(cells.size)):
-        if last and not sums[i]:  # most cells of several axes are empty
-            continue
-        begins, cell = cells[i] != cell, cells[i]
-        for axis in range(last):
-            begins |= shares[axis, i] != shares[axis, previous]
-        run += np.uint64(begins)
-        whole, upper = whole + sums[i], upper + sums[i] * shares[last, i]
-        totals[run, 0], totals[run, 1], items[run], previous = whole, upper, i, np.uint64(i)
-    for j in range(run):
-        whole, upper = totals[j + _ONE, 0] - totals[j, 0], totals[j + _ONE, 1] - totals[j, 1]
-        item = np.uint64(items[j + _ONE])
-        for k in range(0, len(offsets) if whole else 0, 2):
-            both = share_of(1.0, shares, offsets, item, k) + share_of(
-                1.0, shares, offsets, item, k + 1
-            )
-            terms[np.uint64(cells[item] + offsets[k])] += both * (whole - upper)
-            terms[np.uint64(cells[item] + offsets[k + 1])] += both * upper
-    return terms
-
-
-@compiled
-def term_variance(means: Floats, placed: Placed, size: int) -> float:
-    """The summed variances of a reading's terms, if it falls on item i with chance means[i]."""
-    _, shares, offsets = placed
-    variance = 0.0
-    for i in range(np.uint64(means.size)):
-        squares = 0.0
-        for k in range(len(offsets)):
-            share = share_of(1.0, shares, offsets, i, k)
-            squares += share * share
-        variance += means[i] * squares
-    for mean in project(means, placed, size):
-        variance -= mean * mean
-    return variance
+def _move_rows(sums: Floats, placed: Placement) -> Floats:
+    moved = np.zeros((len(sums), placed.size))
+    for row in range(len(sums)):
+        carry(sums[row], placed, moved[row])
+    return moved

@@ -37,16 +37,6 @@ def closed_up(points: Floats, widest: float) -> Floats:
 
 
 @compiled
-def sort_few(values: Floats) -> None:
-    """Sort in place. numba's own sort would take seconds to compile."""
-    for i in range(1, values.size):
-        value, place = values[i], i
-        while place and values[place - 1] > value:
-            values[place], place = values[place - 1], place - 1
-        values[place] = value
-
-
-@compiled
 def count_below(points: Floats, value: float) -> int:
     """`points.searchsorted(value)`, whose numba version is slow to compile."""
     low, high = 0, points.size

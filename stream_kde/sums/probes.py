@@ -7,10 +7,9 @@ import msgspec
 import numpy as np
 
 from stream_kde import kernels
-from stream_kde.arrays import Floats, Integers, Singles
+from stream_kde.arrays import Floats, Singles
 from stream_kde.clock.held import Held
 from stream_kde.jit import compiled
-from stream_kde.sums.pilot import Pilot
 from stream_kde.sums.placement import Placement
 
 # Each reading is a term of every sum, so beyond this the work per reading is out of hand.
@@ -36,8 +35,8 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
         return self.orders.size * (len(self.points) + 1)
 
     @property
-    def no_terms(self) -> Placement:
-        return Placement(np.empty(0, np.uint32), np.empty((0, 0), "f4"), np.empty(0, np.uint32), 0)
+    def middle(self) -> Floats:
+        return np.asarray(self.points[0])
 
     def place(self, held: Held, memory: float, forced: bool) -> tuple[Placement, int]:
         """The terms of one batch only, because they take much room."""
@@ -72,33 +71,33 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
         terms, squares = self.split(totals / seconds)
         return bool(squares.any() and np.allclose((terms**2).sum(axis=1), squares, 1e-5, 0))
 
-    def signals(self, sums: Floats, seconds: Floats, pilot: Pilot) -> Floats:
-        """The first two principal components of the kernel's sums at the points."""
-        means = sums.sum(axis=0) / seconds.sum()
-        kernel = self._kernel(pilot.order, pilot.bandwidths)
-        centred = self.split(sums - np.outer(seconds, means))[0][:, kernel]
-        left, sizes, _ = np.linalg.svd(centred, full_matrices=False)
-        variance = self.term_variance(means, self.terms(pilot))
+    def signals(self, sums: Floats, seconds: Floats, pilot: Floats) -> Floats:
+        """The first two principal components of the pilot's terms, over a reading's deviation."""
+        terms, squares = (part[:, self._nearest(pilot)] for part in self.split(sums))
+        mean = terms.sum(axis=0) / seconds.sum()
+        left, sizes, _ = np.linalg.svd(terms - np.outer(seconds, mean), full_matrices=False)
+        variance = max(squares.sum() / seconds.sum() - mean @ mean, 1e-12)
         return np.asarray((left * sizes)[:, :2] / variance**0.5)
 
-    def terms(self, pilot: Pilot) -> Placement:
-        """The pilot's own sums at the points."""
+    def terms(self, pilot: Floats) -> Placement:
+        """The pilot's terms are the sums of the kernel that is most like it."""
         count = len(self.points)
         cells, shares = np.zeros(self.size, np.uint32), np.zeros((self.size, 1), np.float32)
-        start = self._kernel(pilot.order, pilot.bandwidths) * (count + 1)
+        start = self._nearest(pilot) * (count + 1)
         cells[start : start + count], shares[start : start + count] = np.arange(count), 1
         return Placement(cells, shares, np.zeros(1, np.uint32), count)
 
-    def term_variance(self, means: Floats, terms: Placement) -> float:
-        cells = np.flatnonzero(terms.shares)
-        return max(float(means[cells[-1] + 1] - means[cells] @ means[cells]), 1e-12)
+    def squared_terms(self, totals: Floats, terms: Placement) -> float:
+        return float(totals[np.flatnonzero(terms.shares)[-1] + 1])
+
+    def _nearest(self, pilot: Floats) -> int:
+        pitches = [kernels.pitch(order) for order in self.orders.tolist()] * self.bandwidths[:, 0]
+        return int(np.abs(np.log(pitches / pilot[0, 0])).argmin())
 
     def _terms_of(self, readings: Floats) -> Singles:
         """By (reading, cell)."""
-        polynomials = np.zeros((self.orders.size, kernels.MAX_ORDER // 2 + 2))
-        for row, order in zip(polynomials, self.orders.tolist(), strict=True):
-            row[: (order + 1) // 2 + 2] = kernels.coefficients(order)
-        terms = _terms(readings.copy(), self.points, self.bandwidths, self.orders, polynomials)
+        powers = np.array([kernels.polynomial(order) for order in self.orders.tolist()])
+        terms = _terms(readings.copy(), self.points, self.bandwidths, powers)
         return terms.reshape(-1, self.size)
 
     def _kernel(self, order: int, bandwidths: Floats) -> int:
@@ -108,26 +107,16 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
 
 
 @compiled
-def _terms(
-    values: Floats, points: Floats, bandwidths: Floats, orders: Integers, polynomials: Floats
-) -> Singles:
-    terms = np.zeros((len(values), orders.size, len(points) + 1), np.float32)
-    for i in range(len(values)):
-        for kernel in range(orders.size):
-            degree = (orders[kernel] + 1) // 2 + 1
+def _terms(values: Floats, points: Floats, bandwidths: Floats, powers: Floats) -> Singles:
+    terms = np.zeros((len(values), len(powers), len(points) + 1), np.float32)
+    for kernel in range(len(powers)):
+        own, widths = powers[kernel], bandwidths[kernel]
+        for i in range(len(values)):
             for point in range(len(points)):
                 term = 1.0
                 for axis in range(values.shape[1]):
-                    square = (
-                        (points[point, axis] - values[i, axis]) / bandwidths[kernel, axis]
-                    ) ** 2
-                    if square >= 1:
-                        term = 0.0
-                        break
-                    factor = polynomials[kernel, degree]
-                    for power in range(degree - 1, -1, -1):
-                        factor = factor * square + polynomials[kernel, power]
-                    term *= factor
+                    u = (points[point, axis] - values[i, axis]) / widths[axis]
+                    term *= kernels.evaluate(own, u) if term and abs(u) < 1 else 0.0
                 terms[i, kernel, point] = term
                 terms[i, kernel, -1] += term * term
     return terms

@@ -30,15 +30,15 @@ def test_the_trace_has_the_readings_of_every_slow_rung(window):
     values, clocks = rng.normal(size=(20_000, 2)), np.append(0, rng.exponential(STEP, 20_000))
     clocks, edges = clocks.cumsum(), np.array([0, 30, 31, 900, 1000, 14_000, 20_000])
     held = Held(values, clocks[:-1], clocks, edges)
-    trace = Trace.new(held.part(0, 1), window)
+    trace = Trace.new(held)
     for batch in range(held.batches):
         end = clocks[edges[batch + 1]]
         since = max(end - (window or end), 0)
         trace = trace.after(held.part(batch, batch + 1), since, window)
         for rung in range(-60, 40):
             cadence = cadence_of(rung)
-            assert trace.has(rung) == ((end - since) / cadence <= MOST_TICKS)
-            if trace.has(rung):
+            assert (rung >= trace.fastest) == ((end - since) / cadence <= MOST_TICKS)
+            if rung >= trace.fastest:
                 first, readings = trace.taken_at(rung)
                 assert since <= first < since + cadence
                 assert (

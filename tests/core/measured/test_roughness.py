@@ -10,7 +10,7 @@ TRUTH = {"ou": 0.5, "bimodal": 0.5, "wong": 1.0}
 
 def summed(times, values):
     axes = values.reshape(len(times), -1).T.copy()
-    sums = np.array([new_sums() for _ in axes])
+    sums = new_sums(len(axes))
     for start in range(0, len(times), 1024):
         run = slice(start, start + 1024)
         for axis_sums, axis in zip(sums, axes, strict=True):

@@ -79,7 +79,7 @@ def test_exact_batch_means_give_the_long_run_variance(parts, seconds):
         ratios = ((variance * decay, length / decay) for variance, decay in parts)
         return sum(s * (2 - (3 - 4 * np.exp(-x) + np.exp(-2 * x)) / x) for s, x in ratios)
 
-    means, lengths = BatchMeans.new(1), 2.0 ** np.arange(-28, 28)
+    means, lengths = BatchMeans.new(), 2.0 ** np.arange(-28, 28)
     counts = seconds / lengths * (lengths >= 0.25)
     means.levels["count"], means.levels["squares"] = counts, counts * between_neighbours(lengths)
     between, truth = between_neighbours(1.5 * seconds / 32), sum(2 * v * d for v, d in parts)

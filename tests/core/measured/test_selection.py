@@ -8,7 +8,7 @@ from scipy import stats
 from support.fitting import STEP, fitted
 
 from stream_kde import Status, StreamKDE
-from stream_kde.measured.selection import Inflation, Lane, select
+from stream_kde.measured.selection import Knee, Lane
 from stream_kde.schedule import bandwidth, covariance_time
 from stream_kde.simulators import ornstein_uhlenbeck, wong
 
@@ -40,25 +40,24 @@ def test_each_order_has_the_cadences_of_its_own_bandwidth():
 
 
 @pytest.mark.parametrize(
-    ("excess", "error", "share", "passed_over"),
+    ("excess", "error", "blocks", "passed_over"),
     [
-        (0.9, 0.0, 1.0, True),
-        (0.9, 0.3, 1.0, False),  # too uncertain to count against the smooth curve
-        (0.9, 0.0, 0.001, False),  # measured over too little of the record
-        (9.0, 0.3, 0.05, True),  # a resonance shows at once
+        (0.9, 0.0, 32, True),
+        (0.9, 0.3, 32, False),  # too uncertain to count against the smooth curve
+        (0.9, 0.0, 0.03, False),  # measured over too little of the record
+        (9.0, 0.3, 1.6, True),  # a resonance shows at once
     ],
 )
-def test_a_lane_rules_its_cadence_out_only_on_clear_evidence(excess, error, share, passed_over):
-    inflation = Inflation(1.4, STEP, 2.0, {0: Lane(excess, share, error)})
-    assert (select(inflation, 0, slack=1.0) == 1) == passed_over
+def test_a_lane_rules_its_cadence_out_only_on_clear_evidence(excess, error, blocks, passed_over):
+    assert Knee(1.4, STEP, 2.0, {0: Lane(excess, blocks, error)}).rung == passed_over
 
 
 def test_beside_a_cycle_an_untried_cadence_is_the_last_resort_and_out_of_step():
     """Rung 0 is one second, which is four periods."""
-    passing = Lane(0.3, 1.0, 0.1)
-    assert select(Inflation(1.4, STEP, 2.0, {2: passing}), 0, 1.0) == 0
-    assert select(Inflation(1.4, STEP, 2.0, {2: passing}), 0, 1.0, cycle=0.25) == 2
-    assert select(Inflation(1.4, STEP, 2.0, {}), 0, 1.0, cycle=0.25) > 0
+    passing = Lane(0.3, 32, 0.1)
+    assert Knee(1.4, STEP, 2.0, {2: passing}).rung == 0
+    assert Knee(1.4, STEP, 2.0, {2: passing}, cycle=0.25).rung == 2
+    assert Knee(1.4, STEP, 2.0, {}, cycle=0.25).rung > 0
 
 
 def test_several_time_scales_do_not_shorten_the_knee():

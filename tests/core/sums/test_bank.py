@@ -89,12 +89,12 @@ def test_a_lane_takes_the_reading_that_holds_at_each_tick(window):
     rng = np.random.default_rng(1)
     values, clocks = rng.integers(0, 20, 20 * 1024), np.append(0, rng.exponential(STEP, 20 * 1024))
     clocks, bank = clocks.cumsum(), Bank.new(Lattice.new(1), window)
-    bank.set_lanes([0.007, 0.03, 0.5])
+    bank.lanes = bank.lanes.at(np.array([0.007, 0.03, 0.5]), np.full(3, 0.001))
     bank.absorb(Held(1.0 * values[:, None], clocks[:-1], clocks, 1024 * np.arange(21)))
-    for number, lane in enumerate(bank.lanes):
+    for number, lane in enumerate(bank.lanes.table):
         ticks = lane["origin"] + lane["cadence"] * np.arange(lane["first"], lane["next"])
         naive = np.bincount(values[clocks.searchsorted(ticks) - 1])
-        sums = bank.lane_sums(number)[np.isin(bank.lattice.knots[0], range(20))]
+        sums = bank.lanes.total(number)[np.isin(bank.lattice.knots[0], range(20))]
         assert sums == pytest.approx(naive)
         assert 0.49 < (clocks[-1] - ticks[0]) / (window or clocks[-1]) < 1.01
 

@@ -54,10 +54,10 @@ def test_a_switch_has_its_exact_share():
 def test_moving_the_knots_adds_nothing_to_the_open_piece():
     values = np.random.default_rng(1).standard_cauchy(200_000)
     bank = fitted(values).estimate()._state.sums.bank
-    so_far = bank.terms.move(bank.open_block[:, None])[:, 0] - bank.batch_means.before
+    so_far = bank.terms.move_rows(bank.open_block[None])[0] - bank.batch_means.before
     far = Held(1e3 * values[:1024, None], np.arange(1024.0), np.arange(1025.0), np.array([0, 1024]))
-    bank.move_to(bank.lattice.refitted(bank.totals(), far))
-    after = bank.terms.move(bank.open_block[:, None])[:, 0] - bank.batch_means.before
+    bank.move_to(bank.lattice.refitted(bank.totals(), far), bank.table())
+    after = bank.terms.move_rows(bank.open_block[None])[0] - bank.batch_means.before
     assert after == pytest.approx(so_far, abs=1e-5 * bank.open_block.sum())
 
 
