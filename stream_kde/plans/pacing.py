@@ -138,13 +138,13 @@ class Field(msgspec.Struct):
             estimator.mark_paced(self.full_spacing, self.knee)
 
     def finds_new_knee(self, estimate: Estimate) -> bool:
-        """Take up the check's δ*, if that has settled and its range misses the old one's."""
-        used = self.knee[1:] if self.knee else estimate.delta_range
+        """Take up the check's δ*, if that has settled and each lies outside the other's range."""
+        old, *used = self.knee or (estimate.delta_star or 0.0, *(estimate.delta_range or (0, 0)))
         found = self.check and self.check.estimate()
         if not (found and found.delta_star and found.delta_range and found.status in _SETTLED):
             return False
         low, high = found.delta_range
-        if used and low <= used[1] and used[0] <= high:
+        if low <= old <= high or used[0] <= found.delta_star <= used[1]:
             return False
         self.knee = found.delta_star, low, high
         return True

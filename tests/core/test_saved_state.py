@@ -52,11 +52,11 @@ def test_the_lanes_of_version_1_keep_their_readings():
     for stop in 6000, 7500:
         old.update_many(VALUES[old.readings : stop], STEPS[old.readings : stop])
         bank = old.estimate()._state.sums.bank
-        assert bank.lanes.size > 8
-        for number, lane in enumerate(bank.lanes):
+        assert bank.lanes.table.size > 8
+        for number, lane in enumerate(bank.lanes.table):
             ticks = lane["origin"] + lane["cadence"] * np.arange(lane["first"], lane["next"])
             knots = bank.lattice.axis(0)
-            squares = bank.lane_sums(number)[: knots.size] @ knots**2
+            squares = bank.lanes.total(number)[: knots.size] @ knots**2
             assert squares == pytest.approx(np.sum(VALUES[ticks.astype(int)] ** 2), rel=0.001)
 
 
