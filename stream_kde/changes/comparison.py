@@ -69,12 +69,8 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
         return "drifts throughout" if self.gap > _FAR_APART else "within the usual"
 
 
-def compare(
-    a: Estimate | Distribution, b: Estimate | Distribution, *, readings: int | None = None
-) -> Comparison:
+def compare(a: Estimate | Distribution, b: Estimate | Distribution) -> Comparison:
     """Compare two estimates of one value, or two marginals.
-
-    A marginal does not know its readings: give as `readings` those of the shorter record.
 
     >>> from stream_kde import StreamKDE
     >>> from stream_kde.simulators import ornstein_uhlenbeck
@@ -88,12 +84,10 @@ def compare(
     first, second = _distribution(a), _distribution(b)
     if first.circular != second.circular:
         raise ValueError("the two records must have the same setting `circular`")
-    if readings is None:
-        readings = min(getattr(each, "remembered", _LEAST_READINGS) for each in (a, b))
     knots, records = _on_shared_knots(first, second)
     gap, at = _largest_gap(first, second, knots[0] if first.circular else -np.inf)
     usual, p_value, vague = None, 1.0, True
-    if readings >= _LEAST_READINGS:
+    if min(first.readings, second.readings) >= _LEAST_READINGS:
         usual, (p_value, vague) = _usual_gap(records), _test(knots, records)
 
     # The test can miss a brief episode, so it does not call records alike whose gap is glaring.

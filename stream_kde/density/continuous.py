@@ -7,8 +7,6 @@ then joined into one piecewise linear curve.
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,60 +14,69 @@ from stream_kde.arrays import Floats
 from stream_kde.density.circle import Circle
 from stream_kde.density.fits import PenalisedFit
 from stream_kde.density.grid import lay_grid
-from stream_kde.density.pieces import FINEST_GAP, Piece, by_level, split, unrolled, usual_gap
+from stream_kde.density.pieces import FINEST_GAP, Piece, split, unrolled, usual_gap
 from stream_kde.density.spread import deviations
 
 Line = tuple[Floats, Floats]  # sorted nodes, and the heights at them
 
 
-class _Triangle(NamedTuple):
-    """Stands in for the fit of a lone knot."""
+class _Part:
+    """A piece's density: `heights` at `nodes`, with its share of the `whole` time as its area."""
 
-    heights: Floats
+    def __init__(self, piece: Piece, knots: Floats, whole: Piece, step: float) -> None:
+        first, last = piece.knots[0], piece.knots[-1]
+        self._piece, self._whole, self._fit = piece, whole, None
+        if piece.knots.size > 1:
+            self._fit = PenalisedFit(grid := lay_grid(piece, step))
+            self.nodes: Floats = np.minimum(first + (last - first) * grid.nodes, last)
+        else:
+            # A lone knot has no scale of its own. It becomes a triangle about a bandwidth wide.
+            reach = (step or usual_gap(knots) * math.sqrt(knots.size)) / 2
+            reach = max(reach, 4 * np.spacing(abs(first)), FINEST_GAP)
+            corners = first + reach * np.array([-1, 0, 1])
+            self.nodes = np.unique(corners.clip(knots[0], max(knots[-1], knots[0] + FINEST_GAP)))
+        self._scale = piece.seconds / whole.seconds / (self.nodes[-1] - self.nodes[0])
+        self.heights = self._scale * (self._fit.heights if self._fit else 2 * (self.nodes == first))
 
     def rough(self, simultaneous: bool) -> tuple[Floats, Floats]:
-        return self.heights, np.zeros(self.heights.size)
-
-
-class _Part(NamedTuple):
-    """A piece and its fit, whose heights are for a line that runs from 0 to 1."""
-
-    nodes: Floats
-    seconds: Floats  # by block
-    fit: PenalisedFit | _Triangle
+        """The heights that a band surrounds, and the standard error of their square root."""
+        # The piece's share of the time is uncertain too.
+        errors = deviations(self._piece.by_block, self._whole.by_block)
+        heights, variances = (
+            self.heights,
+            errors @ errors * (self._whole.seconds / self._piece.seconds) ** 2,
+        )
+        if self._fit:
+            heights, of_fit = self._fit.rough(simultaneous)
+            heights, variances = self._scale * heights, variances + of_fit
+        return heights, np.sqrt(heights * variances) / 2
 
 
 class Continuous:
-    """The density of some knots. Its area is their share of `seconds`, the whole time by block."""
+    """The density of the `smooth` knots. Its area is their share of the `whole` time."""
 
-    def __init__(self, smooth: Piece, seconds: Floats, step: float, circle: Circle | None) -> None:
-        self._seconds, self._circle = seconds, circle
-        self._area = smooth.blocks.sum() / (seconds.sum() or 1.0)
-        whole = unrolled(smooth, circle) if circle else smooth
-        pieces = split(by_level(whole, step)) if self._area else []
-        self._parts = [_fitted(piece, whole, step) for piece in pieces]
-
-    @cached_property
-    def line(self) -> Line:
-        if not self._parts:
-            return np.empty(0), np.empty(0)
-        nodes, heights = self._joined(
-            [part.fit.heights * self._scale(part) for part in self._parts]
-        )
+    def __init__(self, smooth: Piece, whole: Piece, step: float, circle: Circle | None) -> None:
+        self._circle, self._parts, self._line = circle, [], (np.empty(0), np.empty(0))
+        if not smooth.seconds:
+            return
+        line = unrolled(smooth, *circle) if circle else smooth
+        pieces = split(line.joined(line.level_starts(step)) if step else line)
+        self._parts = [_Part(piece, line.knots, whole, step) for piece in pieces]
+        nodes, heights = self._joined([part.heights for part in self._parts])
         area = (nodes[1:] - nodes[:-1]) @ (heights[1:] + heights[:-1]) / 2
-        return nodes, heights * (self._area / area)
+        self._line = nodes, heights * (smooth.seconds / whole.seconds / area)
 
     def pdf(self, xs: Floats) -> Floats:
         if not self._parts:
             return np.where(np.isnan(xs), np.nan, 0.0)
-        return np.asarray(np.interp(xs, *self.line, left=0.0, right=0.0))
+        return np.asarray(np.interp(xs, *self._line, left=0.0, right=0.0))
 
     def band(self, xs: Floats, errors: float, simultaneous: bool) -> tuple[Floats, Floats]:
         """So many standard `errors` to each side of a rough fit, widened to hold `pdf`."""
         pdf = self.pdf(xs)
         if not self._parts:
             return pdf, pdf
-        lines = zip(*(self._rough_fit(part, simultaneous) for part in self._parts), strict=True)
+        lines = zip(*(part.rough(simultaneous) for part in self._parts), strict=True)
         centres, spreads = (np.interp(xs, *self._joined(each), 0, 0) for each in lines)
         # The square root of a count has an error that is symmetric and does not grow with it.
         root, margin = np.sqrt(centres), errors * spreads
@@ -80,7 +87,7 @@ class Continuous:
         """At most so many nodes of the line, without those that change its area least."""
         if points < 2:
             raise ValueError(f"a curve needs at least 2 points, not {points}")
-        nodes, heights = self.line[0].copy(), self.line[1].copy()
+        nodes, heights = self._line[0].copy(), self._line[1].copy()
         while nodes.size > points:
             across, up = np.diff(nodes), np.diff(heights)
             areas = np.abs(across[:-1] * up[1:] - across[1:] * up[:-1])
@@ -92,21 +99,6 @@ class Continuous:
             dropped = lesser[np.argsort(areas[lesser], kind="stable")[:count]] + 1
             nodes, heights = np.delete(nodes, dropped), np.delete(heights, dropped)
         return nodes, heights
-
-    def _scale(self, part: _Part) -> float:
-        """What turns a part's own heights into the whole density's."""
-        return float(part.seconds.sum() / self._seconds.sum() / (part.nodes[-1] - part.nodes[0]))
-
-    def _rough_fit(self, part: _Part, simultaneous: bool) -> tuple[Floats, Floats]:
-        """The heights that a band surrounds, and the standard error of their square root."""
-        heights, variances = part.fit.rough(simultaneous)
-        # The piece's share of the time is uncertain too.
-        share = part.seconds.sum() / self._seconds.sum()
-        of_share, heights = (
-            deviations(part.seconds, self._seconds) / share,
-            heights * self._scale(part),
-        )
-        return heights, np.sqrt(heights * (variances + of_share @ of_share)) / 2
 
     def _joined(self, heights: Sequence[Floats]) -> Line:
         """One line through each part's `heights`, which drops to zero between the parts."""
@@ -122,23 +114,5 @@ class Continuous:
             return nodes[1:-1], line[1:-1]
         # Of the unrolled line one turn is kept. Its ends are the same direction, so they must meet.
         low, high = self._circle
-        inside, seam = (
-            (low < nodes) & (nodes < high),
-            np.interp([low, high], nodes, line, 0, 0).mean(),
-        )
-        return np.r_[low, nodes[inside], high], np.r_[seam, line[inside], seam]
-
-
-def _fitted(piece: Piece, whole: Piece, step: float) -> _Part:
-    first, last, seconds = piece.knots[0], piece.knots[-1], piece.blocks.sum(axis=1)
-    if piece.knots.size > 1:
-        grid = lay_grid(piece, step)
-        return _Part(
-            np.minimum(first + (last - first) * grid.nodes, last), seconds, PenalisedFit(grid)
-        )
-    # A lone knot has no scale of its own. It becomes a triangle about as wide as a bandwidth.
-    reach = (step or usual_gap(whole.knots) * math.sqrt(whole.knots.size)) / 2
-    reach = max(reach, 4 * np.spacing(abs(first)), FINEST_GAP)
-    low, high = whole.knots[0], max(whole.knots[-1], whole.knots[0] + FINEST_GAP)
-    nodes = np.unique(np.clip([first - reach, first, first + reach], low, high))
-    return _Part(nodes, seconds, _Triangle(2.0 * (nodes == first)))
+        inside, ends = (low < nodes) & (nodes < high), np.interp([low, high], nodes, line, 0, 0)
+        return np.r_[low, nodes[inside], high], np.r_[ends.mean(), line[inside], ends.mean()]

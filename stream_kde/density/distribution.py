@@ -39,7 +39,7 @@ class Distribution:
 
     Args:
         atoms: Which knots are point masses, and so are left out of `pdf`.
-        step: The step to which the values are quantised.
+        step: The step to which the values are quantised, or 0.
         exact: Gives the part of each knot's time that was spent on that very value. By default
             it is all of it where there is a step, and otherwise none.
         moments: The seconds observed, and the readings' own mean and variance. By default they
@@ -56,16 +56,17 @@ class Distribution:
         knots: Floats,
         blocks: Floats,
         atoms: Flags,
-        step: float | None = None,
+        step: float = 0.0,
         *,
         circular: Circle | None = None,
         exact: Callable[[], Floats] | None = None,
         moments: tuple[float, ...] | None = None,
+        readings: float = math.inf,
     ) -> None:
-        self.knots, self.blocks, self.step, self.circular = knots, blocks, step or 0.0, circular
-        self._exact, self._moments = exact, moments
-        seconds = blocks.sum(axis=0)
-        self.masses: Floats = seconds / seconds.sum()
+        self.knots, self.blocks, self.step, self.circular = knots, blocks, step, circular
+        self._exact, self._moments, self._whole = exact, moments, Piece(knots, blocks)
+        self.readings = readings
+        self.masses = self._whole.by_knot / self._whole.seconds
         # A single knot beside the atoms has no width to smooth over, so it is an atom too.
         self._is_atom = atoms | (np.count_nonzero(~atoms) == 1)
         values, masses = knots[self._is_atom].tolist(), self.masses[self._is_atom].tolist()
@@ -86,7 +87,7 @@ class Distribution:
         """The values times the seconds that each held, such as joules from watts."""
         if self.circular or self.mean is None:
             return None
-        return self.mean * float(self.blocks.sum() if self._moments is None else self._moments[0])
+        return self.mean * (self._moments[0] if self._moments else self._whole.seconds)
 
     def cdf(self, xs: ArrayLike) -> Floats:
         """The share of the time at or below each value. A circle counts from its lower limit."""
@@ -211,21 +212,19 @@ class Distribution:
             return None, None
         if self.circular:
             return circular_mean_and_std(self.knots, self.masses, self.circular)
-        if self._moments is not None:
+        if self._moments:
             return self._moments[1], math.sqrt(self._moments[2])
         mean = float(self.masses @ self.knots)
         return mean, math.sqrt(self.masses @ (self.knots - mean) ** 2)
 
     @cached_property
     def _continuous(self) -> Continuous:
-        smooth = Piece(self.knots, self.blocks)
-        if self.atoms:
-            smooth = Piece(self.knots[~self._is_atom], self.blocks.compress(~self._is_atom, axis=1))
-        return Continuous(smooth, self.blocks.sum(axis=1), self.step, self.circular)
+        smooth = self._whole.take(np.flatnonzero(~self._is_atom)) if self.atoms else self._whole
+        return Continuous(smooth, self._whole, self.step, self.circular)
 
     @cached_property
     def _replicates(self) -> Floats:
-        return replicates(self.blocks) if self.knots.size else np.ones((2, 1))
+        return replicates(self._whole).blocks if self.knots.size else np.ones((2, 1))
 
 
 NO_READINGS = Distribution(np.empty(0), np.empty((1, 0)), np.empty(0, np.bool_))

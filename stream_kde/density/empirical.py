@@ -78,8 +78,9 @@ def exact_shares(knots: Floats, hits: Indices, step: float, blocks: Blocks) -> F
     padded = np.concatenate(([0], masses, [0]))
     beside = np.maximum(padded[2:], padded[:-2]) * (hits < 2)
     held_long = masses - np.maximum(beside, _USUAL_SHARE * masses.sum() / 2)
-    # No hold can be longer than the time in a block that its other readings leave over.
-    longest = (blocks.seconds - (blocks.readings - 1) * blocks.spacings.min()).max()
+    # In each block, a long hold has at most the time that the block's readings leave over.
+    spare = blocks.seconds - blocks.readings * blocks.spacings.min()
+    longest = np.minimum(blocks.sums, spare[:, None]).sum(axis=0)
     exact = np.maximum(hits * blocks.spacing, np.minimum(held_long, hits * longest)) / masses
     certain = hits >= ENOUGH_HITS
     if step:

@@ -15,7 +15,7 @@ from stream_kde.density.circle import Circle
 from stream_kde.density.distribution import Distribution
 from stream_kde.density.empirical import exact_shares
 from stream_kde.density.moments import Moments
-from stream_kde.density.pieces import level_starts
+from stream_kde.density.pieces import Piece
 from stream_kde.density.ridge import Ridge
 from stream_kde.sums import levels
 from stream_kde.sums.bank import Bank, Blocks
@@ -52,22 +52,31 @@ class Fields(msgspec.Struct):
             series, blocks = self.banks[field], self.banks[field].by_block()
         knots, hits, sums = _within_readings(series.lattice, blocks.sums)
         masses, step = sums.sum(axis=0), series.lattice.step(0) or 0.0
-        if step and _are_settings(knots, masses, step):
+        if step and _are_settings(Piece(knots, sums), step):
             step = 0.0
         atoms = levels.find_atoms(knots, masses, hits, step)
         atoms |= levels.few_levels(hits[~atoms], step)
         exact = partial(exact_shares, knots, hits, step, blocks._replace(sums=sums))
         moments = observed, *self.moments[field].table[0, 1:].tolist()
-        return Distribution(knots, sums, atoms, step, circular=circle, exact=exact, moments=moments)
+        return Distribution(
+            knots,
+            sums,
+            atoms,
+            step,
+            circular=circle,
+            exact=exact,
+            moments=moments,
+            readings=blocks.readings.sum(),
+        )
 
 
-def _are_settings(knots: Floats, masses: Floats, step: float) -> bool:
+def _are_settings(whole: Piece, step: float) -> bool:
     """Whether the "levels" are a few narrow peaks, such as a machine's settings with noise on them.
 
     Those are not rounded values, so they must not be spread over their step.
     """
-    level = level_starts(knots, masses, step).cumsum()  # of each knot
-    heavy = np.bincount(level, masses) > _NEGLIGIBLE * masses.sum()
+    level = whole.level_starts(step).cumsum()  # of each knot
+    heavy = np.bincount(level, whole.by_knot) > _NEGLIGIBLE * whole.seconds
     count = np.count_nonzero(heavy)
     return bool(1 < count <= _MOST_SETTINGS and 2 * count < np.count_nonzero(heavy[level]))
 

@@ -42,30 +42,26 @@ def lay_grid(piece: Piece, step: float) -> Grid:
     knots, step = (piece.knots - piece.knots[0]) / extent, min(step, extent) / extent
     # Each block that has time at a knot took a reading there, or next to it.
     readings = int(np.count_nonzero(piece.blocks > 0))
-    blocks = replicates(piece.blocks)
-    seconds, (starts, stops) = blocks.sum(axis=0), spans(knots, step)
-    nodes = _nodes(knots, seconds)
-    edges = _halfway(nodes)
-
-    # The ripple is one more source of error, so it goes to the cells as one more block.
-    sources = np.concatenate((blocks, _ripple(seconds, stops - starts, step)[None]))
+    piece, (starts, stops) = replicates(piece), spans(knots, step)
+    nodes = _nodes(knots, piece.by_knot / piece.seconds)
+    edges, widths = _halfway(nodes), stops - starts
+    # The ripple is one more source of error, so it goes to the cells as a block of no seconds.
+    sources = np.concatenate((piece.blocks, _ripple(piece.by_knot, widths, step)[None]))
     cells = np.zeros((NODES, len(sources)))
-    _deposit(sources, seconds / (stops - starts), starts, stops, edges, cells)
-    by_block, total = cells[:, :-1], seconds.sum()
-    noise = np.column_stack((deviations(by_block, blocks.sum(axis=1)), cells[:, -1] / total))
-    return Grid(nodes, edges[1:] - edges[:-1], by_block.sum(axis=1) / total, noise, readings)
+    _deposit(sources, piece.by_knot / widths, starts, stops, edges, cells)
+    mass = cells[:, :-1].sum(axis=1) / piece.seconds
+    noise = deviations(cells, np.append(piece.by_block, 0))
+    return Grid(nodes, edges[1:] - edges[:-1], mass, noise, readings)
 
 
 def _halfway(points: Floats) -> Floats:
     return np.concatenate((points[:1], (points[:-1] + points[1:]) / 2, points[-1:]))
 
 
-def _nodes(knots: Floats, seconds: Floats) -> Floats:
+def _nodes(knots: Floats, mass: Floats) -> Floats:
     borders, places = _halfway(knots), np.zeros(knots.size + 1)
-    roots = np.sqrt(seconds * (borders[1:] - borders[:-1]))
-    places[1:] = (
-        seconds * (_BY_MASS / seconds.sum()) + roots * ((1 - _BY_MASS) / roots.sum())
-    ).cumsum()
+    roots = np.sqrt(mass * (borders[1:] - borders[:-1]))
+    places[1:] = (_BY_MASS * mass + (1 - _BY_MASS) / roots.sum() * roots).cumsum()
     return np.asarray(_AVERAGING @ np.interp(_EVEN, places, borders))
 
 
@@ -84,10 +80,8 @@ def _ripple(seconds: Floats, widths: Floats, step: float) -> Floats:
 
 def _excess(seconds: Floats, widths: Floats) -> Floats:
     """The seconds that each knot would give to its neighbours, if their densities were averaged."""
-    flows = np.zeros(seconds.size + 1)
-    flows[1:-1] = (seconds[:-1] * widths[1:] - seconds[1:] * widths[:-1]) / (
-        widths[:-1] + widths[1:]
-    )
+    flows, left, right = np.zeros(seconds.size + 1), widths[:-1], widths[1:]
+    flows[1:-1] = (seconds[:-1] * right - seconds[1:] * left) / (left + right)
     return (flows[1:] - flows[:-1]) * (2 / 3)
 
 

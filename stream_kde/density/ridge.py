@@ -25,7 +25,6 @@ _STEEPEST = 1e30  # beyond which a sheared value could overflow
 _SAMPLE = 1024
 # The axes are checked each time that the record has grown by this share of what is remembered.
 _GROWTH = 0.5
-_SHARES = np.linspace(0.02, 0.98, 13)
 
 
 class Ridge(msgspec.Struct):
@@ -84,7 +83,7 @@ class Ridge(msgspec.Struct):
         if totals[-1]:
             cells = totals.searchsorted(np.linspace(0, totals[-1], _SAMPLE + 2)[1:-1])
             sample = np.vstack([sample, by_cell(bank.lattice.knots, cells)])
-        change = _best_shear(_distinct(sample))
+        change = _best_shear(sample)
         if np.count_nonzero(change) > len(change):
             self.turn_to(self.shear @ change, joint)
 
@@ -111,37 +110,27 @@ def binned(points: Floats, masses: Floats, side: int) -> tuple[Lattice, Placemen
     return lattice, placement
 
 
-def _distinct(rows: Floats) -> Floats:
-    rows = rows[np.lexsort(rows.T[::-1])]
-    return np.asarray(rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))])
-
-
 def _best_shear(points: Floats) -> Floats:
-    """By least squares. The points are distinct, and trimmed, so no atom or fault code rules it."""
-    low, middle, high = _quantiles(points, np.array([0.05, 0.5, 0.95]))
+    """By least squares, on distinct and trimmed points, so that no atom or fault code rules it."""
+    points = points[np.lexsort(points.T)]
+    points = points[np.append(True, (points[1:] != points[:-1]).any(axis=1))]
+    low, middle, high = np.quantile(points, [0.05, 0.5, 0.95], axis=0)
     points = points[(np.abs(points - middle) <= 2 * (high - low)).all(axis=1)] - middle
     shear = np.eye(points.shape[1])
     if len(points) < _FEWEST_POINTS:
         return shear
     points -= points.mean(axis=0)
+    scales = np.abs(points).max(axis=0) + 1e-300
     for axis in range(1, len(shear)):
-        earlier, own = points @ shear[:, :axis], points[:, axis]
-        scales = np.abs(earlier).max(axis=0) + 1e-300
-        slopes = np.linalg.lstsq(earlier / scales, own)[0]
-        if (np.abs(slopes) / _STEEPEST > scales).any():
-            continue
-        column = shear[:, axis] - shear[:, :axis] @ (slopes / scales)
-        before, after = map(_spread, (own, points @ column))
-        if after < _WORTH_SHEARING * before:
-            shear[:, axis] = column
+        earlier, own = points[:, :axis] / scales[:axis], points[:, axis]
+        slopes = np.linalg.lstsq(earlier, own)[0]
+        steep = (np.abs(slopes) / _STEEPEST > scales[:axis]).any()
+        if not steep and _spread(own - earlier @ slopes) < _WORTH_SHEARING * _spread(own):
+            shear[:axis, axis] = -slopes / scales[:axis]
     return shear
 
 
 def _spread(values: Floats) -> float:
     """The geometric mean gap between quantiles. Unlike a variance, it ignores empty stretches."""
-    spans = np.diff(_quantiles(values, _SHARES))
+    spans = np.diff(np.quantile(values, np.linspace(0.02, 0.98, 13)))
     return float(np.exp(np.log(spans + spans.mean() / 1000 + 1e-300).mean()))
-
-
-def _quantiles(rows: Floats, shares: Floats) -> Floats:
-    return np.sort(rows, axis=0)[(shares * len(rows)).astype(np.intp)]

@@ -7,22 +7,22 @@ blocks are nearly independent of each other, however much the readings within th
 import numpy as np
 
 from stream_kde.arrays import Floats
-from stream_kde.sums.dependence import effective_blocks
+from stream_kde.density.pieces import Piece
 
 _FEWEST_BLOCKS = 2.5
 _DEALT_BLOCKS = 16
 
 
-def replicates(blocks: Floats) -> Floats:
-    """Seconds by (block, knot), in enough blocks for their spread to show the error.
+def replicates(piece: Piece) -> Piece:
+    """The same seconds, in enough blocks for their spread to show the error.
 
     If only one or two blocks hold all the time, their knots are dealt at random into new blocks,
     as if the readings were independent.
     """
-    if effective_blocks(blocks.sum(axis=1)) >= _FEWEST_BLOCKS:
-        return blocks
-    hands = np.random.default_rng(0).permutation(blocks.shape[1]) % _DEALT_BLOCKS
-    return np.asarray((np.arange(_DEALT_BLOCKS)[:, None] == hands) * blocks.sum(axis=0))
+    if _FEWEST_BLOCKS * (piece.by_block @ piece.by_block) <= piece.seconds**2:
+        return piece
+    hands = np.random.default_rng(0).permutation(piece.knots.size) % _DEALT_BLOCKS
+    return Piece(piece.knots, (np.arange(_DEALT_BLOCKS)[:, None] == hands) * piece.by_knot)
 
 
 def deviations(sums: Floats, seconds: Floats) -> Floats:

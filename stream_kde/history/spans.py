@@ -63,6 +63,10 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
         """The middle of each block."""
         return self.cell.start + (np.arange(BLOCKS) + 0.5) * (self.cell.length / BLOCKS)
 
+    @property
+    def mean(self) -> float:
+        return float(np.average(self.knots, weights=self.seconds.sum(axis=0)))
+
     def quantile(self, q: ArrayLike) -> Floats:
         """The least value that has each share of the time at or below it."""
         knots, seconds, _ = _scattered(self)
@@ -146,8 +150,16 @@ def distribution_of(spans: Sequence[Span], like: "Distribution") -> "Distributio
         np.isin(knots, [atom.value for atom in like.atoms]),
         seconds[seconds.any(axis=1)],
     )
-    step, exact = like.step if singles.all() else None, lambda: singles.astype(float)
-    return Distribution(knots, blocks, atoms, step, circular=like.circular, exact=exact)
+    step, exact = like.step if singles.all() else 0.0, lambda: singles.astype(float)
+    return Distribution(
+        knots,
+        blocks,
+        atoms,
+        step,
+        circular=like.circular,
+        exact=exact,
+        readings=sum(span.readings for span in spans),
+    )
 
 
 def _scattered(span: Span) -> _Digest:

@@ -23,6 +23,8 @@ from stream_kde.adapters.aio import Reading, watch
 from stream_kde.adapters.cli import main
 from stream_kde.adapters.files.log import GAP_TOPIC, log_line
 from stream_kde.adapters.history.archive import whole_history
+from stream_kde.adapters.history.export import rows_of
+from stream_kde.adapters.history.time_ranges import Range
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings, TopicSettings
@@ -125,6 +127,17 @@ def test_history_exports_the_same_hours_as_csv_and_parquet(state, tmp_path):
     for column, expected in (("mean", hours.mean(axis=1)), ("max", hours.max(axis=1))):
         assert [float(row[column]) for row in rows[:48]] == pytest.approx(expected, abs=1e-3)
         assert table[column].to_pylist()[:48] == pytest.approx(expected, abs=1e-3)
+
+
+def test_history_gives_a_north_wind_s_hours_as_north(tmp_path):
+    settings = Settings(topic={"wind": TopicSettings(circular=(0, 360))})
+    pipeline = Pipeline(settings, history=True)
+    pipeline.extend("wind", 10 * (STEADY - 20) % 360, TIMES)
+    Store(tmp_path, create=True).close()
+    (rows,) = rows_of(tmp_path, [pipeline.report("wind")], Range())
+    directions = np.array([row[5:] for row in rows])
+    assert np.abs((directions + 180) % 360 - 180).max() < 50
+    assert (directions[:, 1] > 300).all()
 
 
 def test_compare_takes_two_ranges_or_two_topics_of_saved_state(state):

@@ -57,6 +57,7 @@ def test_where_the_test_cannot_decide_the_gap_is_set_beside_that_of_each_records
     assert found.usual_gap == pytest.approx(usual, abs=0.04)
     assert compare(*map(estimate, np.split(np.arange(2e3), 2))).verdict == "drifts throughout"
     assert compare(estimate(a[:5]), estimate(b)).verdict == "too few readings"
+    assert compare(estimate(a[:5]).marginal(0), estimate(b)).verdict == "too few readings"
 
 
 def test_short_records_seldom_differ_more_than_usual_unless_the_signal_has_moved():

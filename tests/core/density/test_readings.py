@@ -165,6 +165,13 @@ def test_no_time_is_spent_between_a_few_noisy_settings():
     assert not assert_quantiles_are_near_the_readings(values, 0.01).pdf(np.arange(6) + 0.5).any()
 
 
+@pytest.mark.parametrize("size", [900, 20_000])
+def test_a_rest_that_outlasts_many_blocks_is_spent_at_its_very_value(size):
+    holds = np.where(np.arange(size) == 500, size / 3, 1.0)
+    estimate = fitted(PATH[:size], holds.cumsum() - holds, max_hold=size).estimate()
+    assert estimate.share(PATH[500], PATH[500]) == pytest.approx(0.25, abs=0.005)
+
+
 def test_a_crowd_of_evenly_timed_readings_is_not_taken_for_one_long_hold():
     values = PATH[:3000].copy()
     values[2380:2420] = 0.3 + 1e-5 * values[2380:2420]

@@ -32,8 +32,7 @@ def history(
 
     SERIES is a name, a topic or a filter such as 'plant/#'. Without one, all are exported.
     """
-    from stream_kde.adapters.history.archive import spans_within
-    from stream_kde.adapters.history.export import write_csv, write_parquet
+    from stream_kde.adapters.history.export import rows_of, write_csv, write_parquet
     from stream_kde.adapters.runtime.compiling import compiling_explained
     from stream_kde.adapters.storage.folder import find_state
     from stream_kde.adapters.storage.recovery import saved_reports
@@ -42,11 +41,7 @@ def history(
         raise click.BadParameter("name a file that ends in .csv or .parquet", param_hint="--out")
     write = write_parquet if out.lower().endswith(".parquet") else write_csv
     folder, wanted = find_state(settings), calendar_of(settings).range(start, end)
-    histories = (
-        (report.series, spans)
-        for report in saved_reports(folder, patterns or ("#",), estimates=True)
-        if (spans := spans_within(folder, report, wanted))
-    )
+    histories = rows_of(folder, saved_reports(folder, patterns or ("#",), estimates=True), wanted)
     with compiling_explained():
         if not (first := next(histories, None)):
             raise UserError(f"{folder} holds no such history")

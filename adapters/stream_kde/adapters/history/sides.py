@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -34,10 +33,7 @@ _WILDCARD = re.compile(r"(?:^|/)[+#](?:/.*)?$")
 _FOREVER = 1e30  # seconds
 
 
-class Record(NamedTuple):
-    name: str
-    distribution: Distribution
-    readings: int
+Record = tuple[str, Distribution]  # a series, by name
 
 
 @dataclass
@@ -53,17 +49,16 @@ class Side:
     def includes(self, series: str) -> bool:
         return _is_named(series, [self.name]) and _is_named(series, self.only or ["#"])
 
-    def add(self, record: Record) -> None:
-        """Records pair up by their names less the side's: `/.flow` for `pump1/.flow` in `pump1`."""
-        self.records[unquote(record.name).removeprefix(_WILDCARD.sub("", unquote(self.name)))] = (
-            record
-        )
+    def add(self, series: str, distribution: Distribution) -> None:
+        """Series pair up by their names less the side's: `/.flow` for `pump1/.flow` in `pump1`."""
+        prefix = _WILDCARD.sub("", unquote(self.name))
+        self.records[unquote(series).removeprefix(prefix)] = series, distribution
 
     def add_fields(self, series: str, estimate: Estimate) -> None:
         if estimate.start is not None and not estimate.settings.at:
             for axis in range(estimate.dimensions):
                 suffix = f" (axis {axis + 1})" * (estimate.dimensions > 1)
-                self.add(Record(series + suffix, estimate.marginal(axis), estimate.remembered))
+                self.add(series + suffix, estimate.marginal(axis))
 
 
 def read_recording(recording: Recording, sides: Sequence[Side]) -> None:
@@ -91,8 +86,7 @@ def read_state(settings: Settings, sides: Sequence[Side]) -> None:
             if side.range == Range():
                 side.add_fields(report.series, report.estimate)
             elif spans := spans_within(folder, report, side.range):
-                distribution = distribution_of(spans, report.estimate.marginal(0))
-                side.add(Record(report.series, distribution, sum(span.readings for span in spans)))
+                side.add(report.series, distribution_of(spans, report.estimate.marginal(0)))
 
 
 def paired(a: Side, b: Side) -> tuple[list[Compared], list[str]]:
@@ -102,10 +96,10 @@ def paired(a: Side, b: Side) -> tuple[list[Compared], list[str]]:
         raise UserError(f"there are no readings for {(b if first else a).title!r}")
     if len(first) == len(second) == 1:
         second = dict(zip(first, second.values(), strict=True))
-    rows = [_compared(record, second[key]) for key, record in first.items() if key in second]
-    alone = [(first | second)[key].name for key in sorted(first.keys() ^ second.keys())]
+    rows = [_compared(*record, *second[key]) for key, record in first.items() if key in second]
+    alone = [(first | second)[key][0] for key in sorted(first.keys() ^ second.keys())]
     if not rows:
-        names = (", ".join([each.name for each in side.values()][:5]) for side in (first, second))
+        names = (", ".join([name for name, _ in side.values()][:5]) for side in (first, second))
         raise UserError("no series has the same name on both sides: {} against {}".format(*names))
     judged = among_many([row.comparison for row in rows])
     rows = [replace(row, comparison=each) for row, each in zip(rows, judged, strict=True)]
@@ -121,7 +115,7 @@ def _excerpt(batches: Iterable[Held], wanted: Range, whole: StreamKDE) -> Stream
 
     Outages were judged on the whole series, and a value that held into the range counts there.
     """
-    settings, clock = replace(whole.settings, counter=False, max_hold=_FOREVER), 0.0
+    settings, clock = replace(whole.settings, counter=False, window=None, max_hold=_FOREVER), 0.0
     excerpt = StreamKDE(**asdict(settings))
     for held in batches:
         holds = np.minimum(np.diff(held.clocks), wanted.end - held.stamps)
@@ -134,10 +128,9 @@ def _excerpt(batches: Iterable[Held], wanted: Range, whole: StreamKDE) -> Stream
     return excerpt
 
 
-def _compared(a: Record, b: Record) -> Compared:
+def _compared(name: str, a: Distribution, other_name: str, b: Distribution) -> Compared:
+    title = name if name == other_name else f"{name} against {other_name}"
     try:
-        found = compare(a.distribution, b.distribution, readings=min(a.readings, b.readings))
+        return Compared(title, compare(a, b), marginal_of(a), marginal_of(b))
     except ValueError as error:
-        raise UserError(f"{a.name} and {b.name}: {error}") from None
-    name = a.name if a.name == b.name else f"{a.name} against {b.name}"
-    return Compared(name, found, marginal_of(a.distribution), marginal_of(b.distribution))
+        raise UserError(f"{title}: {error}") from None
