@@ -68,7 +68,7 @@ def test_a_day_in_another_format_is_detected_afresh(tmp_path, text):
 def test_days_beside_a_bad_one_keep_the_order_of_their_dates(tmp_path):
     write_days(tmp_path, form="{t:%m/%d/%Y %T}", name="%m-%d-%Y")
     path = tmp_path / "tank 01-04-2024.csv"
-    path.write_text(path.read_text() + "\nno time,1" * 20)
+    path.write_text(path.read_text() + "\nno time,1" * 30)
     assert recordings_in(tmp_path) == [("tank/.x", VALUES * len(DAYS), ALL_TIMES)]
 
 
@@ -88,7 +88,7 @@ def test_months_of_files_are_joined_whatever_their_names_sort_like(tmp_path, det
         (tmp_path / f"tank {hours[start]:{name}}.csv").write_text("time,x\n" + "".join(lines))
     ((series, _, times),) = recordings_in(tmp_path)
     assert (series, times) == ("tank/.x", [hour.timestamp() for hour in hours])
-    assert len(detections) == 2
+    assert len(detections) == 1
 
 
 def test_dated_files_that_overlap_are_not_one_recording(tmp_path):

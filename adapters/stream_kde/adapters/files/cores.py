@@ -44,9 +44,7 @@ def on_cores(
         return [work(item) for item in items]
     size = min(cores(), len(items))
     context, chunk = multiprocessing.get_context("fork"), 1 + len(items) // (size * _CHUNKS_A_CORE)
-    pool = ProcessPoolExecutor(
-        size, context, _adopt, (lambda index: work(items[index]), bool(meanwhile))
-    )
+    pool = ProcessPoolExecutor(size, context, _adopt, (lambda index: work(items[index]),))
     try:
         results = pool.map(_do, range(len(items)), chunksize=chunk)
         if meanwhile:
@@ -58,9 +56,7 @@ def on_cores(
         pool.shutdown(cancel_futures=True)
 
 
-def _adopt(work: Callable[[int], Any], gives_way: bool) -> None:
-    if gives_way:  # The parent's own work cannot be shared, so it should not wait for a core.
-        os.nice(5)
+def _adopt(work: Callable[[int], Any]) -> None:
     _adopted.append(work)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report.
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -23,7 +23,7 @@ from stream_kde.adapters.settings import Settings
 
 _BYTES_WORTH_A_PROCESS = 200_000
 # A long sequence is read in a few runs, side by side. A month of days shows the order of the dates.
-_FEWEST_IN_A_RUN, _MOST_RUNS = 31, 4
+_FILES_A_RUN, _BYTES_A_RUN, _MOST_RUNS = 31, 2 << 20, 4
 
 
 class Read(NamedTuple):
@@ -42,7 +42,7 @@ def read_files(
     """With `meanwhile`, other processes may do the reading while this one calls it."""
     if missing := [path for path in files if path != "-" and not Path(path).exists()]:
         raise FileError(f"cannot read {missing[0]}: No such file or directory")
-    forks = "-" not in files and sum(Path(f).stat().st_size for f in files) > _BYTES_WORTH_A_PROCESS
+    forks = "-" not in files and _size(files) > _BYTES_WORTH_A_PROCESS
 
     def read_groups(groups: Mapping[Alike, Sequence[str]], *, as_one: bool) -> dict[Alike, Read]:
         def read(task: tuple[Alike, Sequence[str]]) -> Read:
@@ -51,7 +51,8 @@ def read_files(
 
         tasks = []
         for group, paths in groups.items():
-            runs = min(max(len(paths) // _FEWEST_IN_A_RUN, 1), _MOST_RUNS) if as_one else len(paths)
+            worth = min(len(paths) // _FILES_A_RUN, _size(paths) // _BYTES_A_RUN, _MOST_RUNS)
+            runs = max(worth, 1) if as_one else len(paths)
             tasks += [(group, run) for run in _runs(paths, math.ceil(len(paths) / runs))]
         results = on_cores(read, tasks, meanwhile) if forks and meanwhile else map(read, tasks)
         by_group = groupby(zip(tasks, results, strict=True), lambda done: done[0][0])
@@ -73,6 +74,7 @@ def read_files(
 
 
 def _read(paths: Sequence[str], settings: Settings, spool: Spool, interleaved: bool) -> Read:
+    """Read files as one recording or, failing that, in smaller runs."""
     # Imported here, so that a process that only waits for others need not load Arrow.
     from stream_kde.adapters.files.recording import open_recording
 
@@ -88,7 +90,8 @@ def _read(paths: Sequence[str], settings: Settings, spool: Spool, interleaved: b
             stored = recording.stored(spool, paths, interleaved=interleaved)
         if not stored.places:
             raise FileError(" ".join(["the file holds no readings.", *stored.summary.sentences()]))
-        lost_rows = 100 * stored.summary.bad_rows > stored.summary.rows
+        # Half a file's worth of lost rows may be a file in another format.
+        lost_rows = 2 * stored.summary.bad_rows > stored.summary.rows / len(paths)
         overlap = stored.longest_back > MOST_OVERLAP * (stored.last - stored.first) / len(paths)
         if len(paths) == 1 or not (lost_rows or overlap):
             return Read([stored], {})
@@ -108,6 +111,10 @@ def _together(reads: Iterable[Read]) -> Read:
         whole.recordings.extend(recordings)
         whole.left_out.update(left_out)
     return whole
+
+
+def _size(paths: Iterable[str]) -> int:
+    return sum(Path(path).stat().st_size for path in paths if path != "-")
 
 
 def _with(settings: Settings, **file: str | None) -> Settings:
