@@ -78,9 +78,9 @@ def exact_shares(knots: Floats, hits: Indices, step: float, blocks: Blocks) -> F
     padded = np.concatenate(([0], masses, [0]))
     beside = np.maximum(padded[2:], padded[:-2]) * (hits < 2)
     held_long = masses - np.maximum(beside, _USUAL_SHARE * masses.sum() / 2)
-    # In each block, a long hold has at most the time that the block's readings leave over.
-    spare = blocks.seconds - blocks.readings * blocks.spacings.min()
-    longest = np.minimum(blocks.sums, spare[:, None]).sum(axis=0)
+    # Such a hold lies in blocks whose readings leave time over, beyond a few for miscounting.
+    fastest = blocks.spacings.min()
+    longest = (blocks.seconds > (blocks.readings + 3) * fastest) @ blocks.sums
     exact = np.maximum(hits * blocks.spacing, np.minimum(held_long, hits * longest)) / masses
     certain = hits >= ENOUGH_HITS
     if step:

@@ -5,14 +5,14 @@ combination of these is a *stratum*, with its own density over its free fields. 
 smoothed from one state of a machine into another, or out of a value that is held exactly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stream_kde.arrays import Floats, Integers
+from stream_kde.arrays import Flags, Floats, Integers
 from stream_kde.density import Distribution
 from stream_kde.density.ridge import Ridge, binned, by_cell
 from stream_kde.density.spread import deviations
@@ -25,6 +25,7 @@ from stream_kde.sums.dependence import standard_errors
 from stream_kde.sums.lattice import Lattice
 
 _FREE = -1
+_SIDES = np.array([[-1], [1]])
 # A stratum is read from the ridge's sums only if they agree on its time to within this share.
 _AGREEMENT = 0.03
 
@@ -42,23 +43,17 @@ class JointDensity:
     """
 
     def __init__(
-        self,
-        calibration: Calibration,
-        dimensions: int,
-        fields: Sequence[Distribution],
-        ridge: Ridge,
+        self, calibration: Calibration, axes: int, fields: Sequence[Distribution], ridge: Ridge
     ) -> None:
-        self._calibration, self._dimensions = calibration, dimensions
+        self._calibration, self._dimensions = calibration, axes
         self._fields, self._ridge = fields, ridge
         self._atoms = [np.array([atom.value for atom in field.atoms]) for field in fields]
 
     def pdf(self, xs: ArrayLike) -> Floats:
         points, shape = as_rows(xs, self._dimensions)
-        heights, found = np.where(np.isnan(points).any(axis=1), np.nan, 0), self._labels(points)
-        for labels, blocks, density in self._strata:
-            if (here := (found == labels).all(axis=1)).any():
-                free = points[here][:, labels == _FREE]
-                heights[here] += density.pdf(free) if density else _share(blocks)
+        heights = np.where(np.isnan(points).any(axis=1), np.nan, 0)
+        for (_, blocks, density), here, free in self._visited(points):
+            heights[here] += density.pdf(free) if density else _share(blocks)
         return heights.reshape(shape)[()]
 
     def band(self, xs: ArrayLike, level: float, *, simultaneous: bool) -> tuple[Floats, Floats]:
@@ -67,19 +62,12 @@ class JointDensity:
         if simultaneous and 0 < level < 1:
             level = 1 - (1 - level) / max(len(points), 1)  # Bonferroni's bound
         errors = standard_errors(self._calibration.blocks.sums, level)
-        (centres, reaches), found = np.zeros((2, len(points))), self._labels(points)
-        for labels, blocks, density in self._strata:
-            if (here := (found == labels).all(axis=1)).any():
-                free = points[here][:, labels == _FREE]
-                sums = density.by_block(free) if density else blocks.sums.sum(axis=1)
-                centres[here] = sums.sum(axis=-1) / blocks.seconds.sum()
-                reaches[here] = errors * np.hypot.reduce(
-                    deviations(sums, blocks.seconds), -1, initial=0
-                )
-        pdf, (low, high) = (
-            self.pdf(xs),
-            np.reshape((centres - reaches, centres + reaches), (2, *shape)),
-        )
+        limits = np.zeros((2, len(points)))
+        for (_, blocks, density), here, free in self._visited(points):
+            sums = density.by_block(free) if density else blocks.sums.sum(axis=1)
+            error = np.hypot.reduce(deviations(sums, blocks.seconds), axis=-1, initial=0)
+            limits[:, here] = sums.sum(axis=-1) / blocks.seconds.sum() + _SIDES * errors * error
+        (low, high), pdf = limits.reshape(2, *shape), self.pdf(xs)
         return np.clip(low, 0, pdf), np.maximum(high, pdf)
 
     def grid(self, points: int) -> tuple[tuple[Floats, ...], Floats]:
@@ -95,13 +83,17 @@ class JointDensity:
                 offsets = np.abs(axes[a] - self._atoms[a][labels[a]])
                 where[a] = int(offsets.argmin())
                 scale *= (offsets.min() <= pitches[a] * (axes[a].size > 1) / 2) / pitches[a]
-            if isinstance(density, Surface):
-                heights[tuple(where)] += scale * density.on_grid(
-                    [axes[a] for a in free], pitches[free]
-                )
-            else:
-                heights[tuple(where)] += scale * _share(blocks)
+            own = [axes[a] for a in free], pitches[free]
+            part = density.on_grid(*own) if isinstance(density, Surface) else _share(blocks)
+            heights[tuple(where)] += scale * part
         return tuple(axes), heights
+
+    def _visited(self, points: Floats) -> Iterator[tuple[_Stratum, Flags, Floats]]:
+        """Each stratum that has any of the points, which those are, and their free fields."""
+        found = self._labels(points)
+        for stratum in self._strata:
+            if (here := (found == stratum.labels).all(axis=1)).any():
+                yield stratum, here, points[here][:, stratum.labels == _FREE]
 
     def _labels(self, points: Floats) -> Integers:
         labels = np.full(points.shape, _FREE)
@@ -113,11 +105,7 @@ class JointDensity:
 
     @cached_property
     def _strata(self) -> list[_Stratum]:
-        bank, blocks, choice = (
-            self._calibration.bank,
-            self._calibration.blocks,
-            self._calibration.choice,
-        )
+        bank, blocks = self._calibration.bank, self._calibration.blocks
         if self._ridge.bank or any(atoms.size for atoms in self._atoms):
             points, labels, blocks = self._cells(bank, blocks)
             _, firsts, keys = np.unique(labels @ 1024 ** np.arange(self._dimensions), True, True)
@@ -126,7 +114,8 @@ class JointDensity:
                 for key, first in enumerate(firsts)
             ]
         # With a single stratum on plain axes, the calibration has already chosen the kernel.
-        (order, rung), free = choice.for_record, np.full(self._dimensions, _FREE)
+        choice, free = self._calibration.choice, np.full(self._dimensions, _FREE)
+        order, rung = choice.for_record
         kernel = order, choice.bandwidths[ORDERS.index(order)], rung
         if not self._fields:
             return [_Stratum(free, blocks, Smoother(bank.basis, blocks, kernel))]
