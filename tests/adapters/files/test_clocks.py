@@ -172,6 +172,8 @@ def test_dates_with_no_year_run_on(tmp_path, form, start):
     os.utime(path, (1.75e9, 1.75e9))
     ((column,),) = read_batches(path)
     assert (column.values.tolist(), set(np.diff(column.times))) == (VALUES, {3600})
+    # The file was saved in June 2025, and the last 29 February before that was in 2024.
+    assert column.times[0] == start.replace(year=2024, tzinfo=UTC).timestamp()
 
 
 @pytest.mark.parametrize("form", ["{h}:00:00", "{d} days {r:02}:00:00", "{d}.{r:02}:00:00"])

@@ -4,13 +4,15 @@ Each rule is a pattern and its replacement, which suit both Python and Arrow. A 
 only by the rules that its first cells call for.
 """
 
-import calendar
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from stream_kde.adapters.decoding.times import DAY, midnight
 
 Rule = tuple[str, str]
 
@@ -19,7 +21,6 @@ _DAY_AND_MONTH = rf"\d\d?[-/]\d\d?|\d\d?\.\d\d?\.|{_MONTH} +\d\d?|\d\d?[- ]{_MON
 NO_YEAR = rf"^ *({_DAY_AND_MONTH}),? +(\d\d?:\S*[ A-Za-z]*)$"  # `07/14 01:00`, `Jul 14 01:00`
 NO_HOUR = r"^(\d\d?:\d\d[.,]\d+)$"  # `59:58.5`, which is all that a spreadsheet's CSV may keep
 SHORT_DATE = r"^([0-3]\d)([0-3]\d)([0-3]\d)\b"  # `240131` or `310124`
-_LEAP_DAY = re.compile(r"\b(29\W+(0?2|feb)|(0?2|feb\w*)\W+29)\b", re.I)
 _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _UNTIL = rf"({_TIME})-({_TIME})$"
 _RULES = (
@@ -67,9 +68,7 @@ def find_rules(
     if len({end[2] for text in some if (end := re.search(_UNTIL, text))}) > 2:
         rules.append((_UNTIL, r"\1"))
     if 2 * sum(bool(re.search(NO_YEAR, text)) for text in some) > len(some):
-        year = datetime.fromtimestamp(saved, UTC).year
-        while not calendar.isleap(year) and any(map(_LEAP_DAY.search, texts)):
-            year -= 1
+        year = _first_year(texts, saved)
         rules.append((NO_YEAR, rf"\1 {year} \2"))
         notes.append(f"The dates have no year, so they are read as starting in {year}.")
     names = (_ABBREVIATION.search(text) for text in some if not re.search(r":.*[+-]\d", text))
@@ -83,6 +82,18 @@ def find_rules(
         elif zone is None:
             notes.append(f"The zone {name} is not used; name it with --timezone.")
     return tuple(dict.fromkeys(rules)), notes
+
+
+def _first_year(texts: Sequence[str], saved: float) -> int:
+    """The latest year that has all of these dates, and the first of them before the saving."""
+    dates = {match[1]: None for text in texts if (match := re.search(NO_YEAR, text))}
+    latest = datetime.fromtimestamp(saved + DAY, UTC).year  # The file's zone may be ahead of UTC.
+    for year in range(latest, latest - 8, -1):
+        days = [[midnight(f"{date} {year}", order) for order in ("dmy", "mdy")] for date in dates]
+        all_exist = all(any(map(math.isfinite, own)) for own in days)
+        if all_exist and any(day <= saved + DAY for day in days[0]):
+            return year
+    return latest
 
 
 @lru_cache(maxsize=64)
