@@ -16,7 +16,6 @@ from stream_kde.clock.held import Held
 from stream_kde.clock.rows import HUGE
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.lattice import Lattice
-from stream_kde.sums.placement import Placement
 
 # An axis is sheared if that halves its spread, as it does at a correlation of 0.87.
 _WORTH_SHEARING = 0.5
@@ -62,14 +61,12 @@ class Ridge(msgspec.Struct):
         old, dimensions = self.bank or joint, len(shear)
         bank = Bank.new(Lattice.new(dimensions), float(old.progress["window"][0]))
         if old.clock:
-            totals, change = old.totals(), np.linalg.solve(self.shear, shear)
-            cells = np.flatnonzero(totals)
-            points = sheared(
-                by_cell(old.lattice.knots, cells), np.triu(change, 1) + np.eye(dimensions)
-            )
-            bank.basis, placement = binned(points, totals[cells], old.lattice.shape[0])
+            table, change = old.table(), np.linalg.solve(self.shear, shear)
+            cells = np.flatnonzero(table.sum(axis=0))
+            points = sheared(by_cell(old.lattice, cells), np.triu(change, 1) + np.eye(dimensions))
+            bank.basis, table = rebinned(points, table[:, cells], old.lattice.shape[0])
             bank.blocks, bank.progress = old.blocks.copy(), old.progress.copy()
-            bank.set_table(placement.move_rows(old.table()[:, cells]))
+            bank.set_table(table)
         self.shear, self.bank = shear, bank
         return bank
 
@@ -82,7 +79,7 @@ class Ridge(msgspec.Struct):
         sample = sheared(batch.values[: int(share * _SAMPLE) + 1], self.shear)
         if totals[-1]:
             cells = totals.searchsorted(np.linspace(0, totals[-1], _SAMPLE + 2)[1:-1])
-            sample = np.vstack([sample, by_cell(bank.lattice.knots, cells)])
+            sample = np.vstack([sample, by_cell(bank.lattice, cells)])
         change = _best_shear(sample)
         if np.count_nonzero(change) > len(change):
             self.turn_to(self.shear @ change, joint)
@@ -93,21 +90,21 @@ def sheared(values: Floats, shear: Floats) -> Floats:
     return np.asarray(sum(values[:, [a]] * row for a, row in enumerate(shear))).clip(-HUGE, HUGE)
 
 
-def by_cell(table: Floats, cells: Integers) -> Floats:
-    """From a table by (axis, knot), such as the knots, a row for each of these cells."""
-    index = np.unravel_index(cells, [table.shape[1]] * len(table))
-    return np.column_stack([row[i] for row, i in zip(table, index, strict=True)])
+def by_cell(lattice: Lattice, cells: Integers) -> Floats:
+    """The point at which each of these cells lies, of shape (m, d)."""
+    indices = np.array(np.unravel_index(cells, lattice.shape))
+    return np.take_along_axis(lattice.knots, indices, axis=1).T
 
 
-def binned(points: Floats, masses: Floats, side: int) -> tuple[Lattice, Placement]:
-    """Knots that suit these points, and where each falls among them."""
-    clocks = np.append(0, masses.cumsum())
+def rebinned(points: Floats, sums: Floats, side: int) -> tuple[Lattice, Floats]:
+    """Knots that suit these points, and their sums by (block, point) moved to its cells."""
+    clocks = np.append(0, sums.sum(axis=0).cumsum())
     held = Held(points, clocks[:-1], clocks, np.array([0, len(points)]))
     lattice = Lattice.new(points.shape[1], side)
     lattice = lattice.refitted(np.zeros(lattice.size), held)
     placement, _ = lattice.place(held, np.inf, forced=True)
     lattice.hits[:] = lattice.steps[:] = 0  # the points were old knots, not readings
-    return lattice, placement
+    return lattice, placement.move_rows(sums)
 
 
 def _best_shear(points: Floats) -> Floats:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from stream_kde.arrays import Flags, Floats, Integers
 from stream_kde.density import Distribution
-from stream_kde.density.ridge import Ridge, binned, by_cell
+from stream_kde.density.ridge import Ridge, by_cell, rebinned
 from stream_kde.density.spread import deviations
 from stream_kde.measured import risk
 from stream_kde.measured.calibration import Calibration
@@ -132,7 +132,7 @@ class JointDensity:
     def _cells(self, bank: Bank, blocks: Blocks) -> tuple[Floats, Integers, Blocks]:
         """The point, the labels and the sums of each cell that has any time."""
         used = blocks.sums.sum(axis=0) > 0
-        points = by_cell(bank.lattice.knots, np.flatnonzero(used))
+        points = by_cell(bank.lattice, np.flatnonzero(used))
         labels = self._labels(points)
         for a, (field, atoms) in enumerate(zip(self._fields, self._atoms, strict=True)):
             if atoms.size == field.knots.size:
@@ -152,10 +152,9 @@ class JointDensity:
             if abs(_share(sums := _of_cells(sums, own)) / _share(blocks) - 1) < _AGREEMENT:
                 blocks, shear = sums, ridge.shear[free][:, free]
                 points = (along[own] @ np.linalg.inv(ridge.shear))[:, free] @ shear
-        side = self._calibration.bank.lattice.shape[0]
-        lattice, placement = binned(points, blocks.sums.sum(axis=0), side)
+        lattice, moved = rebinned(points, blocks.sums, self._calibration.bank.lattice.shape[0])
         lattice.steps[:] = (steps[:, None] * np.abs(shear)).max(axis=0)
-        blocks = blocks._replace(sums=placement.move_rows(blocks.sums).astype(np.float64, "C"))
+        blocks = blocks._replace(sums=moved)
         kernel = _least_risk(lattice, blocks)
         return _Stratum(labels, blocks, Surface(lattice, blocks, kernel, shear, limits))
 
