@@ -69,9 +69,27 @@ def _raise_grades(
     values = np.empty(roots.size)
     for index, root in enumerate(roots):
         values[index] = centre + np.float64(root) ** 3 * abs(root)
-    ticks, low, high = values.size, values[order[0]], values[order[-1]]
-    if low == high:
+    ticks, spacing = values.size, values.size / readings  # in ticks, as a stride is
+    tried = count_below(READINGS, ticks / (_LEAST_STRIDE if spacing < 1 else max(spacing / 1.5, 1)))
+    if values[order[0]] == values[order[-1]]:
         return
+    errors = _errors(values, order, tried * STARTS, averaged, totals)
+    for rung in range(len(grades) if spacing < 1 else tried):
+        left_out = max((1 if rung < tried else ticks / READINGS[rung]) - spacing, 0)
+        for start in range(STARTS):
+            measured = errors[rung * STARTS + start] if rung < tried else 0.0
+            per_tick = errors[start - STARTS] ** 2 / (ticks / READINGS[tried - 1] - 1)
+            square, grade = measured**2 + per_tick * left_out, 0
+            for edge in _EDGES:
+                grade += square > (edge * error) ** 2
+            before = (grades[rung] >> BITS * start) % RATIOS.size
+            grades[rung] += max(grade - before, 0) << BITS * start
+
+
+@compiled
+def _errors(values: Floats, order: Integers, trials: int, averaged: bool, totals: bool) -> Floats:
+    """The error of each trial, which is one rung from one start."""
+    ticks, low, high, errors = values.size, values[order[0]], values[order[-1]], np.zeros(trials)
     # The cdfs are compared at the tops of cells, which hold four values, or more if they are equal.
     cells, tops, ends = np.empty(ticks, np.uint32), np.empty(ticks), np.empty(ticks, np.int32)
     sums, whole, last, top, first_rank = np.zeros(ticks + 1), 0.0, 0, low, 0
@@ -82,10 +100,6 @@ def _raise_grades(
         top, whole = values[tick], whole + values[rank]
         cells[tick], tops[last], ends[last], sums[rank + 1] = last, top, rank + 1, whole
 
-    spacing = ticks / readings  # in ticks, as a stride is
-    shortest = _LEAST_STRIDE if spacing < 1 else max(spacing / 1.5, 1)
-    tried = count_below(READINGS, ticks / shortest)
-    trials, errors = tried * STARTS, np.zeros(grades.size * STARTS)
     counts, taken = np.zeros((last + 1, trials), np.uint16), np.zeros(trials, np.int32)
     for trial in range(trials):
         stride, total = ticks / READINGS[trial // STARTS], 0.0
@@ -114,13 +128,4 @@ def _raise_grades(
             gaps[trial] = max(gaps[trial], np.int32(abs(ahead)))
     for trial in range(trials):
         errors[trial] = max(errors[trial], gaps[trial] / (taken[trial] * ticks))
-
-    for rung in range(tried if spacing >= 1 else len(grades)):
-        left_out = max((1 if rung < tried else ticks / READINGS[rung]) - spacing, 0)
-        for start in range(STARTS):
-            per_tick = errors[trials - STARTS + start] ** 2 / (ticks / READINGS[tried - 1] - 1)
-            square, grade = errors[rung * STARTS + start] ** 2 + per_tick * left_out, 0
-            for edge in _EDGES:
-                grade += square > (edge * error) ** 2
-            before = (grades[rung] >> BITS * start) % RATIOS.size
-            grades[rung] += max(grade - before, 0) << BITS * start
+    return errors

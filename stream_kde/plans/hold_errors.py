@@ -26,7 +26,7 @@ _RESET = 0.1
 # Whether a peak is caught is luck, so each level has the highest value sent from several starts.
 _STARTS = 3
 
-# `examined` weighs each reading by the batches that its own stands for. `falls` leaves out resets.
+# If one batch in ten is examined, its readings and errors count ten times. A reset is no fall.
 _COUNTS = "readings", "seconds", "batches", "examined", "rises", "falls", "resets"
 _SUMS = [*((name, "f8") for name in _COUNTS), ("errors", "f8", _LEVELS)]
 _MAXIMA = [
@@ -49,8 +49,8 @@ _PRESENT = [
 class Holding(msgspec.Struct):
     """The tallies of one series. For a joint series it counts only the readings and seconds."""
 
-    tally: np.ndarray  # of this window
-    present: np.ndarray
+    tally: np.ndarray  # of this window, with the fields of `_EMPTY`
+    present: np.ndarray  # what carries over from batch to batch, with the fields of `_PRESENT`
     origin: float  # of the windows, on the observed clock
     window: float = 0.0  # the number of this one
     earlier: np.ndarray | None = None  # the tally of the window before
@@ -65,7 +65,7 @@ class Holding(msgspec.Struct):
         return self.tally if self.earlier is None else _joined(self.tally, self.earlier)
 
     def absorb(self, held: Held, window: float | None) -> None:
-        """A batch belongs to the window in which it begins."""
+        """A batch belongs to the window in which it begins. Only the last two are tallied."""
         if held.outages.size:
             held = replace(held, edges=np.union1d(held.edges, held.outages + 1))
         if window:

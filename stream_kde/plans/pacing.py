@@ -43,7 +43,7 @@ _SETTLED = Status.READY, Status.UNDERSAMPLED
 
 
 class Policy(NamedTuple):
-    """Seconds, but for `hysteresis`, a factor, and `checking`, a share of the time."""
+    """The keys of a `[[control]]` table. `checking` is a share of the time; times are seconds."""
 
     minimum: float
     maximum: float
@@ -94,7 +94,10 @@ class Need(NamedTuple):
 
 
 def _period_just_ended(advice: Advice) -> bool:
-    """The last readings before a command count as paced, so the advice must not hang on them."""
+    """Whether the latest period ended within the last `GROUP` of readings.
+
+    A command now could make that group count as paced, and so take a period from the advice.
+    """
     if not (advice.interval and advice.period and (spacing := advice.mean_spacing)):
         return False
     since = (advice.readings + 0.5) * spacing % advice.period
@@ -104,15 +107,16 @@ def _period_just_ended(advice: Advice) -> bool:
 def timer_of(silences: list[float]) -> float | None:
     """The interval of the timer behind these silences between readings, if they show one.
 
-    It is the longest of the group of like silences that fills the most time. A plug that reports
-    every 300 s, and also in bursts 2 s apart, has more short silences than long ones, but they
-    fill little time.
+    Silences of about the same length are grouped, and the timer is the longest silence of the
+    group that fills the most time. A plug that reports every 300 s, and also in bursts 2 s apart,
+    has more short silences than long ones, but they fill little time.
     """
     lengths = np.sort(silences)
     firsts, filled = lengths.searchsorted(lengths / _ALIKE), np.append(0, lengths.cumsum())
     counts = np.arange(1, lengths.size + 1) - firsts
     seconds = (filled[1:] - filled[firsts]) * (counts >= _TIMER_SILENCES)
-    # Lost messages spread a timer's silences over its multiples, which then recur exactly.
+    # If many messages are lost, no one group fills much time. A timer still shows, since the
+    # silences are then its multiples, and each recurs almost exactly.
     twins = lengths.searchsorted(lengths * 1.01) - lengths.searchsorted(lengths / 1.01)
     if max(seconds.max(), lengths @ (twins >= 2 * _TIMER_SILENCES)) < _TIMER_SHARE * filled[-1]:
         return None
@@ -138,7 +142,7 @@ class Field(msgspec.Struct):
             estimator.mark_paced(self.full_spacing, self.knee)
 
     def finds_new_knee(self, estimate: Estimate) -> bool:
-        """Take up the check's δ*, if that has settled and each lies outside the other's range."""
+        """Adopt the check's δ*, if it has settled and each lies outside the other's range."""
         old, *used = self.knee or (estimate.delta_star or 0.0, *(estimate.delta_range or (0, 0)))
         found = self.check and self.check.estimate()
         if not (found and found.delta_star and found.delta_range and found.status in _SETTLED):
@@ -323,7 +327,8 @@ class Pacer(msgspec.Struct):
         """The interval to send for this advice."""
         policy = self.policy
         if cyclic and advised > policy.maximum:
-            # A round maximum may be in step with the cycle, so step down the intervals tried.
+            # A round maximum may be in step with the cycle. Take the nearest interval below it
+            # that the advice has tested: those are a quarter of an octave apart.
             advised *= 2 ** (math.floor(4 * math.log2(policy.maximum / advised)) / 4)
         interval = policy.allowed(advised)
         if self.paced and 1 / policy.hysteresis <= interval / self.paced <= policy.hysteresis:

@@ -26,8 +26,6 @@ _LEAST_READINGS = 4  # in a period that is graded
 _OFF_BEAT = math.sqrt(0.2)
 _MOST_INDEX = 2**52
 
-_Open = tuple[Floats, Singles, int]  # a period's centres, trace and count of readings
-
 
 class Periods(msgspec.Struct, frozen=True, array_like=True):
     """Period i starts i lengths after `origin`. Those below 0 came from a merged record."""
@@ -63,30 +61,25 @@ class Periods(msgspec.Struct, frozen=True, array_like=True):
         remembered = math.ceil(min(max(window / self.length, ENOUGH_PERIODS), _MOST_INDEX))
         first = max(self.first, now - remembered)
         stride, step = _stride(now - first), self.length / self.ticks
-        if self.length < DAY:
-            rule = Rule(rule.error, rule.averaged, totals=False)
-        unbegun: _Open = (
-            np.zeros(self.centres.size),
-            np.empty((self.centres.size, 0), np.float32),
-            0,
-        )
-        still_open, ended = unbegun, list[Any]()
-        for index in range(-(-max(self.open, first) // stride) * stride, now + 1, stride):
-            so_far: _Open = (
-                (self.centres, self.trace, self.begun) if index == self.open else unbegun
-            )
-            ticks = self.origin + index * self.length, step, self.ticks
-            noted = _continued(*so_far, held.values, held.clocks, *ticks)
-            if index == now:
-                still_open = noted
-            elif (count := noted[2]) >= _LEAST_READINGS:
-                ended.append(([index], [count], [grades_of(*noted, self.grades.shape[1], rule)]))
+        rule = rule if self.length >= DAY else Rule(rule.error, rule.averaged, totals=False)
+
+        def noted(index: int) -> tuple[Floats, Singles, int]:
+            """A period that is passed over gets no ticks."""
+            start, ticks = self.origin + index * self.length, self.ticks * (index % stride == 0)
+            so_far = index == self.open and ticks > 0, self.centres, self.trace, self.begun
+            return _continued(*so_far, held.values, held.clocks, start, step, ticks)
+
         indices, readings, grades = self.indices, self.readings, self.grades
         if now > self.open:
             kept = (indices >= first) & (indices % stride == 0)
-            earlier = indices[kept], readings[kept], grades[kept]
-            indices, readings, grades = map(np.concatenate, zip(earlier, *ended, strict=True))
-        (centres, trace, begun), same = still_open, (self.length, self.ticks, self.origin)
+            graded: list[Any] = [(indices[kept], readings[kept], grades[kept])]
+            for index in range(-(-max(self.open, first) // stride) * stride, now, stride):
+                centres, trace, count = noted(index)
+                if count >= _LEAST_READINGS:
+                    own = grades_of(centres, trace, count, grades.shape[1], rule)
+                    graded.append(([index], [count], [own]))
+            indices, readings, grades = map(np.concatenate, zip(*graded, strict=True))
+        (centres, trace, begun), same = noted(now), (self.length, self.ticks, self.origin)
         return type(self)(*same, first, centres, trace, indices, readings, grades, now, begun)
 
     def behind(self, earlier: "Periods") -> Self:
@@ -109,6 +102,7 @@ def _stride(periods: int) -> int:
 
 @compiled
 def _continued(
+    is_open: bool,
     centres: Floats,
     earlier: Singles,
     begun: int,
@@ -117,9 +111,9 @@ def _continued(
     start: float,
     step: float,
     ticks: int,
-) -> _Open:
+) -> tuple[Floats, Singles, int]:
     """A period's centres, trace and count of readings, once it has taken these readings."""
-    axes, noted = earlier.shape
+    axes, noted, begun = len(earlier), earlier.shape[1] * is_open, begun * is_open
     due = math.ceil(min(max((clocks[-1] - start) / step - _OFF_BEAT, noted), ticks))
     trace, begins = np.empty((axes, due), np.float32), clocks[:-1]
     centres = centres if noted else np.zeros(axes)

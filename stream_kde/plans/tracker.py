@@ -86,7 +86,7 @@ class ThinningTracker(msgspec.Struct):
             self.paced = watched.after(held, rule._replace(error=PACED_ERRORS * rule.error), 0)
 
     def _ladder_for(self, held: Held, settings: Settings) -> list[Periods]:
-        """The lengths that are to take these readings."""
+        """The lengths that are to take these readings, without those that they make needless."""
         if settings.period:
             return [*self.ladder] or [_begin(settings.period, held, settings)]
         longest = (settings.window or math.inf) / ENOUGH_PERIODS

@@ -78,7 +78,7 @@ class ClosedLoop(Listener):
         return self._commands(list(self._devices.values()), now)
 
     def on_stop(self) -> Iterator[Outgoing]:
-        for device in self._awake(self._devices.values()):
+        for device in self._with_sleep_noted(self._devices.values()):
             if interval := device.pacer.parting():
                 yield from _send(device, interval, "the service is stopping")
 
@@ -149,19 +149,18 @@ class ClosedLoop(Listener):
         pacer.revise(policy)
         return pacer
 
-    def _awake(self, devices: Iterable[_Device]) -> Iterable[_Device]:
-        """Leave out Tasmota devices in deep sleep, whose TelePeriod is how long they stay awake."""
+    def _with_sleep_noted(self, devices: Iterable[_Device]) -> Iterable[_Device]:
+        """Tell the pacers of Tasmota devices in deep sleep: TelePeriod is how long they stay up."""
         sleeping = self._pipeline.decoder.memory.sleeping
         for device in devices:
             asleep = bool(device.rule.preset) and device.name in sleeping
             if asleep and not device.pacer.asleep:
                 log.info("%r uses deep sleep, so the Tasmota preset leaves it alone.", device.name)
             device.pacer.asleep = asleep
-            if not asleep:
-                yield device
+            yield device
 
     def _commands(self, devices: Iterable[_Device], now: float) -> Iterator[Outgoing]:
-        for device in self._awake(devices):
+        for device in self._with_sleep_noted(devices):
             if interval := device.pacer.command(now):
                 for series in () if device.rule.dry_run else device.pacer.fields:
                     self._pipeline.silences.expect(series, interval)

@@ -11,6 +11,7 @@ import heapq
 import math
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any, Protocol
 from urllib.parse import unquote
 from zlib import crc32
@@ -270,8 +271,7 @@ class Relay:
     def _withheld_in(self, names: Iterable[str]) -> list[Withheld]:
         """The messages that these series wait in, in order of arrival."""
         found = (self._accounts[series].withheld for series in names)
-        by_number = {each.number: each for each in found if each}
-        return [by_number[number] for number in sorted(by_number)]
+        return sorted({id(each): each for each in found if each}.values(), key=attrgetter("number"))
 
     def _new_topic(self, name: str, contents: Contents) -> _Topic:
         """Past the limits, a topic is not remembered."""
