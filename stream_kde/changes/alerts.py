@@ -1,10 +1,11 @@
 """The incidents of one series, whose readings it takes just after the estimator does.
 
 The estimator sums a reading only after a thousand more have come, which for a slow sensor is days.
-An alert cannot wait, so it follows the newest readings and passes over older ones. Only the
-estimator's clock can tell a resent backlog from a clock that was set back, so that is asked.
+An alert cannot wait, so it follows the newest readings and passes over older ones. When many old
+ones come in a row, it asks the estimator whether they are sent again or the clock was set back.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,18 +16,22 @@ from msgspec.structs import replace
 from stream_kde.arrays import Floats
 from stream_kde.changes.events import Change, Event
 from stream_kde.changes.incidents import Incidents
-from stream_kde.changes.tracking import YOUTH, is_question, rows_until_question
+from stream_kde.clock.rows import HUGE
 from stream_kde.density.circle import wrapped
 from stream_kde.estimator import StreamKDE
+from stream_kde.jit import compiled
 from stream_kde.migrations.alert_state import migrate_alerts
 from stream_kde.state import decode, encode
 
 _REPORTED_CHANGES = 8
+_FIRST_QUESTION = 32  # old readings in a row; it is asked again after 64, 128 and so on
 
 
 class _State(msgspec.Struct):
     axes: list[Incidents] = []
     changes: list[Change] = []
+    newest: float = -math.inf
+    behind: int = 0  # readings in a row that were older than that
 
 
 class Alerts:
@@ -43,54 +48,49 @@ class Alerts:
         quiet: float,
     ) -> None:
         state = decode(saved, _State, migrate_alerts) if saved else _State()
-        self._axes, self.changes = state.axes, state.changes
+        self._axes, self.changes, self._newest, self._behind = msgspec.structs.astuple(state)
         self._series, self._estimator, self._tell = series, estimator, tell
         self._circle, self._spec = estimator.settings.circular, spec
-        self._sensitivity, self._newest = (threshold, quiet), self._front("time")
+        self._sensitivity = threshold, quiet
         self._configure(len(self._axes))
 
     @property
     def incidents(self) -> list[Event]:
         """Those that are open."""
-        return [
-            replace(event, series=self._series, axis=axis)
-            for axis, incidents in enumerate(self._axes)
-            for event in incidents.current()
-        ]
+        found = ((axis, event) for axis, each in enumerate(self._axes) for event in each.current())
+        return [replace(event, series=self._series, axis=axis) for axis, event in found]
 
     @property
     def watched_from(self) -> float | None:
         """When the series is old enough for a change to be told from its cycles."""
-        return (
-            self._front("start") + YOUTH
-            if self._axes and self._axes[0].tracks["readings"]
-            else None
-        )
+        return self._axes[0].grown_up if self._axes and self._axes[0].now > -math.inf else None
 
     @property
     def watched(self) -> bool:
-        return self._front("time") >= (self.watched_from or np.inf)
+        return bool(self._axes) and self._axes[0].now >= self._axes[0].grown_up
 
     def to_bytes(self) -> bytes:
-        return encode(_State(self._axes, self.changes))
+        return encode(_State(self._axes, self.changes, self._newest, self._behind))
 
     def update(self, x: Any, t: float) -> None:
-        point = x if type(x) is tuple else (wrapped(x, *self._circle) if self._circle else x,)
         if not self._axes:
-            self._configure(len(point))
-        for axis, incidents in enumerate(self._axes):
-            if events := incidents.update(point[axis], t):
-                self._tell_of(events, axis)
-        if t < self._newest:
-            self._ask_clock()
+            self._configure(np.size(x))
+        if type(x) is tuple:
+            for axis, incidents in enumerate(self._axes):
+                self._tell_of(incidents.update(x[axis], t), axis)
+        elif events := self._axes[0].update(wrapped(x, *self._circle) if self._circle else x, t):
+            self._tell_of(events, 0)
+        if t >= self._newest:
+            self._newest, self._behind = t, 0
         else:
-            self._newest = t
+            self._behind += 1
+            self._ask_clock()
 
     def room(self, xs: Floats, ts: Floats) -> int:
-        """How many of these rows the estimator may take before the clock has to be asked."""
-        behind = int(self._axes[0].tracks["behind"][0]) if self._axes else 0
+        """How many of these rows to give next to the estimator, and then to `update_many`."""
         first = _plain(xs.reshape(ts.size, -1)[:, 0])
-        return rows_until_question(first, _plain(ts), self._front("time"), behind)
+        rows, self._newest, self._behind = _count_old(first, _plain(ts), self._newest, self._behind)
+        return rows
 
     def update_many(self, xs: Floats, ts: Floats, *, nan_is_gap: bool) -> None:
         columns = (wrapped(xs, *self._circle) if self._circle else xs).reshape(ts.size, -1).T
@@ -110,16 +110,13 @@ class Alerts:
         for incidents in self._axes:
             incidents.configure(self._estimator.settings, spec, *self._sensitivity)
 
-    def _front(self, field: str) -> float:
-        return float(self._axes[0].tracks[field][0]) if self._axes else -np.inf
-
     def _ask_clock(self) -> None:
-        if is_question(int(self._front("behind"))):
+        if self._behind >= _FIRST_QUESTION and self._behind.bit_count() == 1:
             clock = self._estimator._timeline.settled()
-            if clock.newest and (newest := clock.newest - clock.order.offset) < self._front("time"):
+            if clock.newest and (newest := clock.newest - clock.order.offset) < self._newest:
+                self._newest, self._behind = newest, 0
                 for incidents in self._axes:
                     incidents.set_back(newest)
-        self._newest = self._front("time")
 
     def _tell_of(self, events: list[Event], axis: int) -> None:
         for event in events:
@@ -127,6 +124,17 @@ class Alerts:
             if isinstance(named, Change) and named.active:
                 self.changes = [*self.changes, named][-_REPORTED_CHANGES:]
             self._tell(named)
+
+
+@compiled
+def _count_old(values: Floats, times: Floats, newest: float, behind: int) -> tuple[int, float, int]:
+    """Go as far as the next row at which to ask. Returns the rows, and `newest` and `behind`."""
+    for row in range(times.size):
+        if abs(values[row]) <= HUGE:
+            behind, newest = behind + 1 if times[row] < newest else 0, max(newest, times[row])
+            if behind >= _FIRST_QUESTION and behind & (behind - 1) == 0:
+                return row + 1, newest, behind
+    return times.size, newest, behind
 
 
 def _plain(numbers: Floats) -> Floats:

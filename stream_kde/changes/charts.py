@@ -9,7 +9,9 @@ series that drifts, the four blocks before. A contrast shows a change if it is
 - large enough to matter, beside the series' standard deviation; and
 - present in each of the four blocks, so that it has lasted.
 
-A cycle or a drift shows in the earlier contrasts too, and so widens the limits.
+A cycle or a drift shows in the earlier contrasts too, and so widens the limits. So does noise: a
+skewed signal, such as a dust count, is noisier when it is high and then swings further by chance.
+The margin for its level therefore grows with the size of its latest moves between readings.
 """
 
 import math
@@ -26,11 +28,11 @@ TESTED = 4  # blocks
 # A contrast is learnt once its blocks have left the test, so that a change cannot hide itself.
 _KEPT = 3 * TESTED
 
-# A block holds the means of three scores: the value, its distance from the centre, and whether it
-# is near the centre. Each has a contrast with its long mean. STEP is the value's second contrast.
-LEVEL, SPREAD, SHAPE, STEP = range(4)
-SCORES, CONTRASTS = 3, 4
-MEAN_DISTANCE = 0.8  # of normal values from their centre, in standard deviations
+# A block holds the means of four scores: the value, its distance from the centre, whether it is
+# near the centre, and its move since the reading before. Each has a contrast with its long mean.
+# STEP is the value's contrast with the four blocks before.
+LEVEL, SPREAD, SHAPE, NOISE, STEP = range(5)
+SCORES, CONTRASTS = 4, 5
 
 CHART = np.dtype(
     [
@@ -56,6 +58,7 @@ _IF_STEADY, _IF_UNSTEADY = (0.75, 0.3), (2.0, 0.5)
 _UNSTEADY_EVIDENCE = 3.2  # a normal score
 # Spread and shape have longer tails than the level, and they move whenever the level does.
 _MORE_EVIDENCE, _SAME_LEVEL = 1.0, 0.5
+_MOST_NOISE = 3.0  # the most by which noise widens the margin
 _MOST_DEPENDENCE = 6.0  # neighbouring contrasts that count as one
 
 
@@ -72,7 +75,7 @@ def add(chart: Record, number: float, seconds: float, sums: Floats) -> None:
 
 
 @compiled
-def test(chart: Record, length: int, evidence: float, doubt: float) -> int:
+def test(chart: Record, evidence: float, doubt: float) -> int:
     """Close the open block, and return the contrast that shows a change, or -1.
 
     In a steady series, a change needs the normal score `evidence`. Any series is also tested for a
@@ -80,29 +83,34 @@ def test(chart: Record, length: int, evidence: float, doubt: float) -> int:
     """
     _close(chart)
     _learn(chart)
-    deviation = chart["baselines"][SPREAD] / MEAN_DISTANCE
+    distance = chart["baselines"][SPREAD]
+    deviation = unit_of(LEVEL, distance)
     if chart["squares"][LEVEL] <= chart["learnt"][LEVEL] * (_STEADY * deviation) ** 2:
         same_level = abs(_contrast(chart, LEVEL, _KEPT)) <= _SAME_LEVEL * deviation
-        for score in range(SCORES if same_level else 1):
+        for score in range(NOISE if same_level else 1):
             needed = evidence + _MORE_EVIDENCE * (score != LEVEL)
-            if _has_changed(chart, score, unit_of(score, deviation), _IF_STEADY, _MARGIN, needed):
+            if _has_changed(chart, score, unit_of(score, distance), _IF_STEADY, _MARGIN, needed):
                 return score
-    if doubt == math.inf:
-        return -1
-    # The mean of less than a day is no baseline for a series that cycles.
-    has_baseline = chart["based"][LEVEL] * WIDTHS[length] >= DAY
     for which in (STEP, LEVEL):
-        if (which == STEP or has_baseline) and _has_changed(
-            chart, which, deviation, _IF_UNSTEADY, _MARGIN + doubt, _UNSTEADY_EVIDENCE
-        ):
+        if _has_changed(chart, which, deviation, _IF_UNSTEADY, _MARGIN + doubt, _UNSTEADY_EVIDENCE):
             return which
     return -1
 
 
+def change_in(chart: Record, which: int) -> tuple[int, Floats, Floats]:
+    """How many blocks ago a contrast's change began, and each score before and after it."""
+    means, score = chart["means"][:, -2 * TESTED :], which % SCORES
+    before = np.median(means[:, :TESTED], axis=1) if which == STEP else chart["baselines"]
+    # It began with the block from which the sum of the differences is largest for its length.
+    sums = np.nancumsum(means[score, ::-1] - before[score])
+    blocks = 1 + int((sums**2 / np.arange(1, sums.size + 1)).argmax())
+    return blocks, before, np.nanmedian(means[:, -blocks:], axis=1)
+
+
 @compiled
-def unit_of(score: int, deviation: float) -> float:
-    """A score's standard deviation, if the values are normal with this one."""
-    return (deviation, 0.6 * deviation, 0.5)[score]
+def unit_of(score: int, distance: float) -> float:
+    """A score's standard deviation, for normal values with this mean distance from the centre."""
+    return (1.25 * distance, 0.75 * distance, 0.5)[score]
 
 
 @compiled
@@ -140,12 +148,10 @@ def _learn(chart: Record) -> None:
 @compiled
 def _contrast(chart: Record, which: int, end: int) -> float:
     """Of the four blocks before `end`. NaN if one was unobserved, or there is no baseline yet."""
-    recent = _mean(chart, which % SCORES, end)
     if which == STEP:
-        return recent - _mean(chart, LEVEL, end - TESTED)
-    return (
-        float(recent - chart["baselines"][which]) if chart["based"][which] >= TESTED else math.nan
-    )
+        return _mean(chart, LEVEL, end) - _mean(chart, LEVEL, end - TESTED)
+    baseline = chart["baselines"][which] if chart["based"][which] >= TESTED else math.nan
+    return float(_mean(chart, which, end) - baseline)
 
 
 @compiled
@@ -167,7 +173,11 @@ def _has_changed(
 ) -> bool:
     contrast, score, learnt = _contrast(chart, which, _KEPT), which % SCORES, chart["learnt"][which]
     (size, share), peak = least, max(chart["peaks"][0, which], chart["peaks"][1, which])
-    if not abs(contrast) > max(margin * peak, size * unit):
+    if score == LEVEL:
+        noises = chart["means"][NOISE]
+        noisier = min(noises[-3], noises[-2], noises[-1]) / max(chart["baselines"][NOISE], 1e-300)
+        margin *= min(max(noisier, 1.0), _MOST_NOISE)
+    if margin == math.inf or not abs(contrast) > max(margin * peak, size * unit):
         return False
     baseline = _mean(chart, score, _KEPT) - contrast
     for block in range(_KEPT - TESTED, _KEPT):

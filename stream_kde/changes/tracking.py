@@ -1,8 +1,8 @@
 """Follows one value reading by reading, and stops wherever an incident may begin or end.
 
-It learns the series' *habits*: the range of its values, the longest time for which it stood still,
-and the limits of the control charts. Each covers this fortnight and the last. Nothing is learnt
-from an excursion or a standstill, so that a second fault is found as readily as the first.
+It learns what is usual for the series: the range of its values, the longest time for which it stood
+still, and the limits of the control charts. Each covers this fortnight and the last. Nothing is
+learnt during an excursion or a standstill, so that a second fault is found as readily as the first.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_kde.arrays import Floats, Record, Records
 from stream_kde.changes import charts
-from stream_kde.changes.charts import CONTRASTS, LENGTHS, LEVEL, SCORES, SHAPE, SPREAD, WIDTHS
+from stream_kde.changes.charts import LENGTHS, LEVEL, NOISE, SCORES, SHAPE, SPREAD, WIDTHS
 from stream_kde.clock.rows import ALIVE, HUGE
 from stream_kde.history.calendar import DAY, HOUR, WEEK
 from stream_kde.jit import compiled
@@ -21,41 +21,42 @@ YOUTH = 3 * DAY  # until then, a series may not have shown its daily cycle
 ENOUGH = 100  # readings, or moves of the value, to know a series by
 
 # Why `follow` stopped, as bits.
-LIMIT, EXCURSION, LASTING, STILLNESS, CHANGE, DUE, BEHIND = (1 << bit for bit in range(7))
+LIMIT, EXCURSION, LASTING, STILLNESS, CHANGE, DUE = (1 << bit for bit in range(6))
 
 _SETTINGS = [
+    ("counter", "?"),
+    ("timed", "?"),  # whether times are seconds; if not, nothing is stuck
     ("turn", "f8"),  # of a circular value, or 0
     ("bounds", "f8", 2),  # other values are passed over
     ("spec", "f8", 2),
-    ("evidence", "f8"),  # the normal score that shows a change in a steady series
     ("reach", "f8"),  # how many margins beyond the usual range an excursion begins
     ("quiet", "f8"),  # seconds back in bounds that end a spell
+    ("due", "f8"),  # a time at which to stop
 ]
 _PRESENT = [
     ("start", "f8"),
     ("time", "f8"),  # of the newest row
-    ("behind", "i8"),  # readings in a row that were older than that
     ("count", "f8", 2),  # a counter's latest reading, and its time
-    ("value", "f8"),  # the latest
-    ("level", "f8"),  # the same, but on a circle at the turn that is nearest to the centre
+    ("value", "f8"),  # the latest; on a circle, at the turn that is nearest to the centre
+    ("holding", "?"),  # whether it counts towards the charts
     ("spacing", "f8"),  # a running mean
     ("readings", "f8"),
-    ("travel", "f8"),  # the sum of the squared differences between readings
     ("moves", "f8"),  # readings that differed from the one before
-    ("due", "f8"),  # a time at which to stop
+    ("step", "f8"),  # the size of the latest reading's move,
+    ("travel", "f8"),  # and the sum of the squares of all
     ("still", "f8"),  # seconds observed at the latest value,
     ("repeats", "f8"),  # the readings since it came,
-    ("moved", "f8"),  # and when it came
-    # Readings are summed in a slice: the open block of the shortest length that suits their
-    # spacing. When it ends, it is added to the charts of that length and all longer ones.
+    ("stuck", "?"),  # and whether that is long enough to tell
+    ("moved", "f8"),  # when it came
+    # Readings are summed in a *slice*: the open block of the shortest chart that suits their
+    # spacing. When the slice ends, it is added to that chart and to all longer ones.
     ("length", "i8"),
     ("slice_end", "f8"),
     ("seconds", "f8"),
     ("sums", "f8", SCORES),
-    ("alarm", "i8", 2),  # the length and the contrast of the latest change
+    ("alarm", "i8", 2),  # the chart and the contrast of the latest change
 ]
-_HABITS = [
-    ("fortnight", "f8"),  # when this one began
+_USUAL = [
     ("centre", "f8"),  # the mean since the last change,
     ("centred", "f8"),  # and the seconds that it covers
     ("distance", "f8"),  # the mean distance from it
@@ -67,16 +68,9 @@ _HABITS = [
     ("margins", "f8", 2),
     ("stills", "f8", 2),  # the longest of this fortnight and of the last
 ]
-_FLAGS = [
-    ("counter", "?"),
-    ("timed", "?"),  # whether times are seconds; if not, nothing is stuck
-    ("holding", "?"),  # whether the latest value counts towards the charts
-    ("frozen", "?"),  # whether it has stood still for longer than is its habit,
-    ("stuck", "?"),  # and for long enough to tell
-]
-TRACK = np.dtype([*_SETTINGS, *_PRESENT, *_HABITS, *_FLAGS])
+TRACK = np.dtype([*_SETTINGS, *_PRESENT, *_USUAL])
 
-# A spell is a stretch out of bounds. A track has one for `spec` and one for its usual range.
+# A *spell* is a stretch out of bounds. A track has one for `spec` and one for its usual range.
 OUT_OF_SPEC, UNUSUAL = 0, 1
 SPELL = np.dtype(
     [
@@ -85,13 +79,14 @@ SPELL = np.dtype(
         ("lull", "f8"),  # the longest recent time in bounds between two readings out of them
         ("count", "f8"),  # of the readings out of bounds, and their mean and extremes
         ("mean", "f8"),
-        ("lowest", "f8"),
-        ("highest", "f8"),
+        ("extremes", "f8", 2),
         ("open", "?"),
         ("told", "?"),
     ]
 )
 
+# The normal scores that show a change in a steady series: to wake a person, and to refit a model.
+_ALERT_EVIDENCE, _MODEL_EVIDENCE = 5.5, 4.2
 # A silence is an outage beyond both of these, and a value then holds no longer.
 _OUTAGE_SPACINGS, _OUTAGE_SECONDS = 8, 60.0
 _SPACING_MEMORY = 16  # readings
@@ -100,7 +95,6 @@ _SPACING_MEMORY = 16  # readings
 _BLOCK_READINGS, _SLOW_BLOCK = 8, 1200.0
 _DOUBT_AT_FIRST = 1.6  # added to the charts' margin as youth ends; it falls as 1/age
 _NEAR = 0.75  # mean distances: about half of the values are this near to the centre
-_FIRST_QUESTION = 32  # readings behind the newest
 _STILL_MARGIN, _LEAST_STILL, _LEAST_REPEATS = 3.0, 600.0, 16
 _LULL_MARGIN, _LONGEST_WAIT = 4.0, 6 * HOUR
 # An excursion becomes a change after an hour or a quarter of the record, and three readings. If it
@@ -124,29 +118,30 @@ def follow(
         if not (alive or abs(value) <= HUGE):
             track["holding"] = False
             continue
-        if not alive:
-            track["behind"] = track["behind"] + 1 if time < track["time"] else 0
-            if is_question(track["behind"]):
-                return row + 1, BEHIND
-            value = _rate(track, value, time) if track["counter"] else value
+        value = _rate(track, value, time) if track["counter"] and not alive else value
         if time < track["time"] or not (alive or track["bounds"][0] <= value <= track["bounds"][1]):
             continue
         if not track["readings"]:
-            _begin(track, value, time)
-        start, hold = track["time"], _hold(track, time, alive)
-        track["time"] = time
-        news = DUE if time >= track["due"] else 0
+            track["start"] = track["time"] = track["moved"] = time
+            track["value"] = track["centre"] = value
+        # The latest value held until now, or for a few spacings if there was an outage.
+        start, spacing = track["time"], track["spacing"]
+        longest = max(_OUTAGE_SPACINGS * spacing, _OUTAGE_SECONDS)
+        hold = min(time - start, longest if spacing and not alive else FORTNIGHT)
+        if hold:
+            track["spacing"] += (hold - spacing) / _SPACING_MEMORY if spacing else hold
+        track["time"], news = time, DUE if time >= track["due"] else 0
         if track["holding"] and start + hold < track["slice_end"]:
             _score(track, hold)
-        elif track["holding"] and _pass_slices(track, blocks, start, start + hold):
-            news |= CHANGE
+        elif track["holding"]:
+            news |= _pass_slices(track, blocks, start, start + hold)
         if not alive:
-            news |= _watch_stillness(track, value, time, hold)
             news |= _watch_spec(track, limit, value, time)
             if track["turn"]:
                 value -= track["turn"] * np.rint((value - track["centre"]) / track["turn"])
             news |= _watch_range(track, excursion, value, time)
-            track["level"], track["holding"] = value, not (excursion["open"] or track["frozen"])
+            track["holding"] = not excursion["open"]
+            news |= _watch_stillness(track, value, time, hold)
         if news:
             return row + 1, news
     return times.size, 0
@@ -155,23 +150,6 @@ def follow(
 @compiled
 def follow_one(value: float, time: float, tracks: Records, spells: Records, blocks: Records) -> int:
     return follow(np.full(1, value), np.full(1, time), tracks, spells, blocks)[1]
-
-
-@compiled
-def rows_until_question(values: Floats, times: Floats, newest: float, behind: int) -> int:
-    """How many rows `follow` would take before it stops with BEHIND."""
-    for row in range(times.size):
-        if abs(values[row]) <= HUGE:
-            behind, newest = behind + 1 if times[row] < newest else 0, max(newest, times[row])
-            if is_question(behind):
-                return row + 1
-    return times.size
-
-
-@compiled
-def is_question(behind: int) -> bool:
-    """Whether to ask if the clock was set back: after 32 old readings in a row, 64, 128..."""
-    return behind >= _FIRST_QUESTION and behind & (behind - 1) == 0
 
 
 @compiled
@@ -185,41 +163,24 @@ def _rate(track: Record, count: float, time: float) -> float:
 
 
 @compiled
-def _begin(track: Record, value: float, time: float) -> None:
-    track["start"] = track["time"] = track["fortnight"] = track["moved"] = time
-    track["value"] = track["centre"] = value
-    track["slice_end"] = track["fenced"] = -math.inf
-
-
-@compiled
-def _hold(track: Record, time: float, alive: bool) -> float:
-    """For how long the latest value held. `alive` is the sensor's word that it did throughout."""
-    silence, spacing = min(time - track["time"], FORTNIGHT), track["spacing"]
-    if spacing and not alive:
-        silence = min(silence, max(_OUTAGE_SPACINGS * spacing, _OUTAGE_SECONDS))
-    if silence:
-        track["spacing"] += (silence - spacing) / _SPACING_MEMORY if spacing else silence
-    return float(silence)
-
-
-@compiled
 def _score(track: Record, seconds: float) -> None:
-    distance = abs(track["level"] - track["centre"])
+    distance = abs(track["value"] - track["centre"])
     track["seconds"] += seconds
-    track["sums"][LEVEL] += seconds * track["level"]
+    track["sums"][LEVEL] += seconds * track["value"]
     track["sums"][SPREAD] += seconds * distance
     track["sums"][SHAPE] += seconds * (distance <= _NEAR * track["distance"])
+    track["sums"][NOISE] += seconds * track["step"]
 
 
 @compiled
-def _pass_slices(track: Record, blocks: Records, start: float, end: float) -> bool:
-    """Score a hold that outlasts its slice. Whether a chart found a change."""
+def _pass_slices(track: Record, blocks: Records, start: float, end: float) -> int:
+    """Score a hold that outlasts its slice, unless a chart finds a change on the way."""
     while track["slice_end"] <= end:
         if start < track["slice_end"]:
             _score(track, track["slice_end"] - start)
             start = track["slice_end"]
         if track["seconds"] and _close_slice(track, blocks):
-            return True
+            return CHANGE
         spacing, length = track["spacing"], 0
         wanted = min(_BLOCK_READINGS * spacing, max(spacing, _SLOW_BLOCK))
         while length < LENGTHS - 1 and WIDTHS[length] < wanted:
@@ -227,78 +188,56 @@ def _pass_slices(track: Record, blocks: Records, start: float, end: float) -> bo
         width = WIDTHS[length]
         track["length"], track["slice_end"] = length, (np.floor(start / width) + 1) * width
         if track["slice_end"] <= start:  # times so large that a block is lost in rounding
-            return False
+            return 0
     _score(track, end - start)
-    return False
+    return 0
 
 
 @compiled
 def _close_slice(track: Record, blocks: Records) -> bool:
+    """Add the slice to the charts, and test those whose blocks end with it."""
     seconds, sums, found = track["seconds"], track["sums"], False
     number = track["slice_end"] / WIDTHS[track["length"]]  # of the next block
     age = track["time"] - track["start"]
+    evidence = _ALERT_EVIDENCE if track["timed"] else _MODEL_EVIDENCE
     for length in range(track["length"], LENGTHS):
         charts.add(blocks[length], np.ceil(number) - 1, seconds, sums)
         if number == np.floor(number):
             known = age >= YOUTH and WIDTHS[length] >= _SLOW_BLOCK
             doubt = _DOUBT_AT_FIRST * YOUTH / age if known else math.inf
-            which = charts.test(blocks[length], length, track["evidence"], doubt)
+            which = charts.test(blocks[length], evidence, doubt)
             if which >= 0 and not found:
                 track["alarm"][0], track["alarm"][1], found = length, which, True
         number /= 2
     track["centred"] += seconds
     track["centre"] += (sums[LEVEL] - seconds * track["centre"]) / track["centred"]
     track["distance"] += (sums[SPREAD] - seconds * track["distance"]) / track["centred"]
-    track["seconds"] = sums[LEVEL] = sums[SPREAD] = sums[SHAPE] = 0
-    if track["time"] >= track["fortnight"] + FORTNIGHT:
-        _forget(track, blocks)
+    track["seconds"] = sums[LEVEL] = sums[SPREAD] = sums[SHAPE] = sums[NOISE] = 0
     return found
 
 
 @compiled
-def _forget(track: Record, blocks: Records) -> None:
-    """Begin a fortnight. Extremes from before the last one go, and sums count half."""
-    track["fortnight"] = track["time"]
-    track["centred"] /= 2
-    track["lows"][2], track["lows"][1] = track["lows"][1], math.inf
-    track["highs"][2], track["highs"][1] = track["highs"][1], -math.inf
-    track["stills"][1], track["stills"][0] = track["stills"][0], 0
-    for chart in blocks:
-        for score in range(SCORES):
-            chart["based"][score] /= 2
-        for which in range(CONTRASTS):
-            chart["learnt"][which] /= 2
-            chart["squares"][which] /= 2
-            chart["steps"][which] /= 2
-            chart["peaks"][1, which], chart["peaks"][0, which] = chart["peaks"][0, which], 0
-
-
-@compiled
 def _watch_stillness(track: Record, value: float, time: float, hold: float) -> int:
+    stuck, stills = track["stuck"], track["stills"]
     track["readings"] += 1
     track["still"] += hold
-    if value != track["value"]:
-        stuck = track["stuck"]
-        if not stuck:
-            track["stills"][0] = max(track["stills"][0], track["still"])
-        track["travel"] += (value - track["value"]) ** 2
-        track["value"], track["moved"] = value, time
-        track["frozen"] = track["stuck"] = False
-        track["still"] = track["repeats"] = 0
-        track["moves"] += 1
-        return STILLNESS if stuck else 0
     track["repeats"] += 1
-    if track["stuck"] or track["repeats"] < _LEAST_REPEATS or track["moves"] < ENOUGH:
-        return 0
-    habit = max(track["stills"][0], track["stills"][1])
-    track["frozen"] = track["timed"] and track["still"] > habit
-    # A young series has not shown its longest standstills, so the margin is wider. One that rests
-    # at an end of its range, as a lamp does, may do so every night.
-    youth = YOUTH / max(track["moved"] - track["start"], 1.0)
-    if not track["frozen"] or (youth > 1 and not track["usual"][0] < value < track["usual"][1]):
-        return 0
-    track["stuck"] = track["still"] > max(_STILL_MARGIN * habit * max(youth, 1), _LEAST_STILL)
-    return STILLNESS if track["stuck"] else 0
+    track["step"] = abs(value - track["value"])
+    track["travel"] += track["step"] ** 2
+    if value != track["value"]:
+        stills[0] = stills[0] if stuck else max(stills[0], track["still"])
+        track["value"], track["moved"], track["moves"] = value, time, track["moves"] + 1
+        track["stuck"], track["still"], track["repeats"] = False, 0, 0
+        return STILLNESS if stuck else 0
+    habit, known = max(stills[0], stills[1]), track["timed"] and track["moves"] >= ENOUGH
+    if known and track["repeats"] >= _LEAST_REPEATS and track["still"] > habit:
+        # A young series has not shown its longest standstills, so the margin is wider. If it
+        # stands at an end of its range, as a lamp does, it may do so every night.
+        youth = max(YOUTH / max(track["moved"] - track["start"], 1.0), 1.0)
+        long = track["still"] > max(_STILL_MARGIN * habit * youth, _LEAST_STILL)
+        track["stuck"] |= long and (youth == 1 or track["usual"][0] < value < track["usual"][1])
+        track["holding"] = False
+    return STILLNESS if track["stuck"] != stuck else 0
 
 
 @compiled
@@ -316,10 +255,10 @@ def _watch_spec(track: Record, spell: Record, value: float, time: float) -> int:
 
 @compiled
 def _watch_range(track: Record, spell: Record, value: float, time: float) -> int:
+    usual, margins, reach = track["usual"], track["margins"], track["reach"]
     lasting = min((time - track["start"]) * _LASTING_SHARE, _LASTING)
     if time >= track["fenced"] + lasting and not spell["open"]:
         _fence(track, time)
-    usual, margins, reach = track["usual"], track["margins"], track["reach"]
     out = value < usual[0] - reach * margins[0] or value > usual[1] + reach * margins[1]
     if not (out or spell["open"]):
         track["lows"][0] = min(track["lows"][0], value)
@@ -337,34 +276,31 @@ def _watch_range(track: Record, spell: Record, value: float, time: float) -> int
 @compiled
 def _fence(track: Record, time: float) -> None:
     """Let the recent values into the usual range, and set the margin on either side of it."""
-    lows, highs = track["lows"], track["highs"]
-    lows[1], highs[1] = min(lows[0], lows[1]), max(highs[0], highs[1])
-    lows[0], highs[0] = math.inf, -math.inf
-    low, high = min(lows[1], lows[2]), max(highs[1], highs[2])
-    track["usual"][0], track["usual"][1], track["fenced"] = low, high, time
-    if track["readings"] < ENOUGH and time < track["start"] + YOUTH:
-        track["margins"][0] = track["margins"][1] = math.inf
-        return
-    # As far again as the range reaches from the centre, and further while little is known. The
-    # travel tells how many independent readings the record is worth; hours of record count too.
-    known = 12 * track["travel"] / max((high - low) ** 2, 1e-300)
-    doubt = 1 + _FEW / math.sqrt(1 + known + ((time - track["start"]) / HOUR) ** 2)
-    track["margins"][0] = doubt * max(track["centre"] - low, (high - low) / 2)
-    track["margins"][1] = doubt * max(high - track["centre"], (high - low) / 2)
+    usual, lows, highs, age = track["usual"], track["lows"], track["highs"], time - track["start"]
+    lows[0], lows[1] = math.inf, min(lows[0], lows[1])
+    highs[0], highs[1] = -math.inf, max(highs[0], highs[1])
+    usual[0], usual[1], track["fenced"] = min(lows[1], lows[2]), max(highs[1], highs[2]), time
+    # The travel tells how many independent readings the record is worth, and its hours count too.
+    half = max((usual[1] - usual[0]) / 2, 1e-150)
+    doubt = 1 + _FEW / math.sqrt(1 + 3 * track["travel"] / half**2 + (age / HOUR) ** 2)
+    for side in range(2):
+        # As far again as the range reaches from the centre, and further on the side of a long tail.
+        tail = min(max(abs(usual[side] - track["centre"]) / half, 1.0), 2.0)
+        known = track["readings"] >= ENOUGH or age >= YOUTH
+        track["margins"][side] = doubt * half * tail**2 if known else math.inf
 
 
 @compiled
 def _turns(spell: Record, out: bool, value: float, time: float, wait: float) -> bool:
     """Take a reading. Whether it opens the spell, or closes it after `wait` seconds in bounds."""
-    was_open = spell["open"]
+    was_open, extremes = spell["open"], spell["extremes"]
     if out:
         if not was_open:
             spell["since"], spell["count"], spell["mean"] = time, 0, 0
-            spell["lowest"] = spell["highest"] = value
+            extremes[0] = extremes[1] = value
         spell["count"] += 1
         spell["mean"] += (value - spell["mean"]) / spell["count"]
-        spell["lowest"] = min(spell["lowest"], value)
-        spell["highest"] = max(spell["highest"], value)
+        extremes[0], extremes[1] = min(extremes[0], value), max(extremes[1], value)
     spell["back"] = math.inf if out else min(spell["back"], time)
     spell["open"] = out or time - spell["back"] < wait
     return bool(spell["open"] != was_open)

@@ -80,6 +80,16 @@ def test_200_steady_sensors_raise_two_alerts_at_most_in_a_week():
     assert count <= 2
 
 
+def test_200_skewed_sensors_raise_hardly_more_but_a_lasting_tripling_is_told():
+    random, time, count = np.random.default_rng(1), days(7), 0
+    for _ in range(200):
+        values = np.exp(ornstein_uhlenbeck(time.size, 10 ** random.uniform(-2.3, -1), random) / 2)
+        count += len(raised(values))
+    assert count <= 5
+    values = np.exp(ornstein_uhlenbeck(time.size, 0.05, random) / 2) * (1 + 2 * (time > 5))
+    assert any(isinstance(x, Change) and 5 < x.noticed / DAY < 6 for x in raised(values))
+
+
 def test_a_random_walk_raises_under_one_alert_in_four_weeks():
     walks = (noise(8 * 1_008, seed).cumsum() for seed in range(20))
     assert sum(len(raised(walk, step=600)) for walk in walks) < 20 * 2
