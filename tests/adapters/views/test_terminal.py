@@ -13,6 +13,7 @@ from stream_kde.adapters.pipeline.report import Overdue, Spec
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.views import terminal
 from stream_kde.display import words
+from stream_kde.simulators import diffusion
 from stream_kde.wording import duration
 
 NOISE = np.random.default_rng(0).normal(size=3000)
@@ -121,3 +122,12 @@ def test_a_name_stays_text(count):
     reports = [report_on(NOISE, "[red]\x1b[2J\u202e")] * count
     assert shown(reports).count(r"[red]\x1b[2J\u202e") == count
     assert "\x1b[2J" not in shown(reports, force_terminal=True)
+
+
+def test_a_joint_series_reports_the_adaptive_curve_of_its_first_field():
+    values = diffusion(20_000, 0.1, seed=1, d=2) + np.array([50, 0])
+    pipeline = Pipeline()
+    pipeline.extend("mast/.u,v", values, np.arange(len(values)))
+    curve = pipeline.report("mast/.u,v").adaptive
+    assert np.trapezoid(curve.pdf, curve.x) == pytest.approx(1, abs=0.02)
+    assert np.trapezoid(np.multiply(curve.x, curve.pdf), curve.x) == pytest.approx(50, abs=1)

@@ -311,8 +311,6 @@ def _adaptive(estimate: "Estimate") -> Curve:
         return Curve()
     if at := estimate.settings.at:
         return Curve([x if len(x) > 1 else x[0] for x in at], _heights(cell.pdf(at).ravel()))
-    if estimate.dimensions > 1:
-        return Curve()
     x, pdf = cell.curve()
     return Curve(x.tolist(), _heights(pdf))
 
