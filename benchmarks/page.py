@@ -23,7 +23,7 @@ from stream_kde.adapters.listeners.page import LivePage
 from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.settings import Settings, TopicSettings
 from stream_kde.adapters.views.page.document import write_report
-from stream_kde.adapters.views.page.knees import TracingPipeline
+from stream_kde.adapters.views.page.traces import TracingPipeline
 from stream_kde.simulators import ornstein_uhlenbeck
 
 # Milliseconds for an action and the layout that follows it: the median of five.

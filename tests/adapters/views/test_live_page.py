@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 import msgspec
+import numpy as np
 from support.browser import MARKUP, assert_markup_is_text, choose, layout, plotted, shows, until
 from support.fleet import START, ServiceProcess, publish, stream
 
@@ -14,7 +15,6 @@ from stream_kde.adapters.listeners.page import LivePage
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.settings.listeners import PageSettings
 from stream_kde.adapters.settings.service import ServiceSettings
-from stream_kde.adapters.views.page import knees
 
 DENSITY = "#marginals .chart"
 
@@ -124,7 +124,7 @@ async def test_the_service_s_own_reports_are_not_shown_as_skipped():
 
 
 async def test_the_history_of_state_version_1_is_kept_and_its_rows_are_filled_in():
-    past = knees.extended(knees.extended(b"", 1, 10), 2, 20)
+    past = np.array([1, 10, 2, 20], "<f8").tobytes()
     async with served() as (client, listener, reports):
         listener.load(msgspec.msgpack.encode({"a": [["a", "ready", 9, 1.0, 20.0, 20.0], past, 7]}))
         listener.on_start(reports.service)

@@ -26,7 +26,7 @@ from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.pipeline.report import Report
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings, TopicSettings
-from stream_kde.adapters.views.page import knees
+from stream_kde.adapters.views.page import traces
 from stream_kde.adapters.views.page.detail import detail_of
 from stream_kde.display import words
 from stream_kde.simulators import ornstein_uhlenbeck
@@ -43,7 +43,7 @@ async def curves(page, selector=DENSITY):
 
 async def test_a_report_file_shows_every_kind_of_series(page, tmp_path):
     tables = {"smooth": TopicSettings(spec=(-1, 1.5)), "vane": TopicSettings(circular=(0, 360))}
-    pipeline = knees.TracingPipeline(Settings(topic=tables))
+    pipeline = traces.TracingPipeline(Settings(topic=tables))
     joint = f"mast/.{MARKUP},v"
     for name, values in {
         "smooth": SIGNAL,
@@ -116,7 +116,7 @@ async def test_a_report_file_shows_every_kind_of_series(page, tmp_path):
 
 
 async def test_the_reader_keeps_their_place_in_the_list(page, tmp_path):
-    pipeline = knees.TracingPipeline(Settings())
+    pipeline = traces.TracingPipeline(Settings())
     for number in range(1, 131):
         pipeline.extend(f"Room {number}", [1, 2, 3], np.arange(3) * (200 - number))
     pipeline.extend("Room 0", [1], [0])
@@ -270,7 +270,7 @@ def test_the_repetition_chart_s_caption_is_read_off_its_mark(step):
     pipeline = Pipeline()
     pipeline.extend("x", ornstein_uhlenbeck(TIMES.size, step, seed=2), TIMES)
     report = pipeline.report("x")
-    chart = detail_of(report, knees.Trace(), ())["repetition"]
+    chart = detail_of(report, traces.Trace(), ())["repetition"]
     marks = dict(chart["marks"])
     assert ("At δ*" in chart["note"]) == ("δ*" in marks)
     assert ("advised" in marks) == words.slows(report.advice)
@@ -285,7 +285,7 @@ def test_a_quantised_sensor_s_past_has_no_empty_stripes():
     pipeline.extend("x", np.round(SIGNAL * 5) / 10 + 9, 60 * np.arange(SIGNAL.size))
     report = pipeline.report("x")
     shares = np.mean(
-        detail_of(report, knees.Trace(), report.estimate.history)["past"]["shares"], axis=0
+        detail_of(report, traces.Trace(), report.estimate.history)["past"]["shares"], axis=0
     )
     assert shares[(shares.cumsum() > 0.01) & (shares.cumsum() < 0.99)].all()
     assert shares.sum() == pytest.approx(1, abs=0.01)
@@ -302,10 +302,10 @@ def test_replay_refuses_to_write_over_its_input_or_to_nowhere(tmp_path, out):
 
 
 def test_history_stays_small_and_spans_the_whole_time():
-    kept = b""
+    trace = traces.Trace()
     for time in range(2_000):
-        kept = knees.extended(kept, time, time + 1)
-    times, advised = knees.points(kept).T
+        trace.note(time, time + 1)
+    times, advised = trace.points().T
     assert (times[0], times[-1]) == (0, 1_999)
     assert len(times) < 50
     assert np.diff(times).max() < 100
@@ -313,14 +313,14 @@ def test_history_stays_small_and_spans_the_whole_time():
 
 
 def test_tracing_a_log_changes_no_report():
-    plain, traced = Pipeline(), knees.TracingPipeline(Settings())
+    plain, traced = Pipeline(), traces.TracingPipeline(Settings())
     for topic, payload in stream(2, 400):
         for pipeline in (plain, traced):
             pipeline.take(Message(topic, payload, 2 * START))
     # A page turns alerts on, so its reports also say from when each series is watched.
     assert [replace(each, watched_from=None) for each in traced.reports()] == list(plain.reports())
     assert traced.changed == plain.changed
-    assert len(knees.points(traced.histories["plant/1"].knees)) > 3
+    assert len(traced.histories["plant/1"].points()) > 3
 
 
 def test_the_chart_library_is_found_without_importing_it():

@@ -10,7 +10,7 @@ from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.settings import Settings, TopicSettings
 from stream_kde.adapters.views.page.detail import detail_of
 from stream_kde.adapters.views.page.document import write_report
-from stream_kde.adapters.views.page.knees import Trace, TracingPipeline
+from stream_kde.adapters.views.page.traces import Trace, TracingPipeline
 from stream_kde.changes.events import Limit, Stuck
 from stream_kde.relay import thin
 from stream_kde.simulators import ornstein_uhlenbeck

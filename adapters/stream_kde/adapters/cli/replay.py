@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from stream_kde.adapters.files.spooled import Stored
     from stream_kde.adapters.pipeline.report import Report
     from stream_kde.adapters.settings import Settings
-    from stream_kde.adapters.views.page.knees import TracingPipeline
+    from stream_kde.adapters.views.page.traces import TracingPipeline
     from stream_kde.changes.events import Event
 
 EVENTS = setting(
@@ -109,7 +109,7 @@ def _estimate(
 ) -> None:
     from stream_kde.adapters.files.replay import answers, feed_into, last_reports, renamed
     from stream_kde.adapters.pipeline.pipeline import Pipeline
-    from stream_kde.adapters.views.page.knees import TracingPipeline
+    from stream_kde.adapters.views.page.traces import TracingPipeline
 
     show_now = partial(_print_running, as_json=as_json, settings=recordings[0].settings)
     traced: list[TracingPipeline] = []

@@ -20,7 +20,8 @@ from stream_kde.adapters.views import sentences
 from stream_kde.adapters.views.page.detail import detail_of
 from stream_kde.adapters.views.page.document import chart_library, live_document
 from stream_kde.adapters.views.page.fleet_rows import Row, notes, row_of, totals, unreported
-from stream_kde.adapters.views.page.knees import Trace, Traces, extended
+from stream_kde.adapters.views.page.recent import Recent
+from stream_kde.adapters.views.page.traces import Traces
 
 log = logging.getLogger("stream_kde")
 
@@ -32,12 +33,6 @@ _HEADERS = {
 }
 
 
-class _Entry(msgspec.Struct, array_like=True, gc=False):
-    row: Row
-    history: bytes = b""
-    change: int = 0
-
-
 class LivePage(Listener):
     """A browser asks for the rows that changed since its cursor, and for the series it shows."""
 
@@ -45,12 +40,14 @@ class LivePage(Listener):
     _service: Service
 
     def __init__(self) -> None:
-        self._entries: dict[str, _Entry] = {}  # the one that changed last comes last
+        # Each row with the number of the change that made it. The latest change comes last.
+        self._entries: dict[str, tuple[Row, int]] = {}
         self._traces = Traces()
         self._changes = 0
         self._announced = False
         self._totals: dict[str, Any] = {}
-        self._totalled, self._total_due = -1, 0.0  # the change that they are, and the next time
+        self._totalled = -1  # the number of the change at which the totals were last added up
+        self._total_due = 0.0  # the earliest time to add them up again
         # A cursor from another edition gets every row: the service restarted, or a series went.
         self._edition = secrets.token_hex(4)
 
@@ -59,12 +56,11 @@ class LivePage(Listener):
         self._traces.observe(service.pipeline)
         saved, self._entries = self._entries, {}
         for series in service.pipeline.series:
-            entry = saved.get(series) or _Entry(unreported(series))
-            self._put(entry.row, entry.history)
+            self._put(saved[series][0] if series in saved else unreported(series))
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
-        history = extended(self._history(report.series), report.end, report.delta_star)
-        self._put(row_of(report), history)
+        self._traces[report.series].note(report.end, report.delta_star)
+        self._put(row_of(report))
         return ()
 
     def on_tick(self, now: float) -> Iterable[Outgoing]:
@@ -81,7 +77,9 @@ class LivePage(Listener):
         return ()
 
     def save(self) -> bytes:
-        return msgspec.msgpack.encode(self._entries)
+        return msgspec.msgpack.encode(
+            {name: (row, self._traces[name].knees, n) for name, (row, n) in self._entries.items()}
+        )
 
     def load(self, data: bytes) -> None:
         try:
@@ -89,9 +87,10 @@ class LivePage(Listener):
         except msgspec.DecodeError:
             log.warning("The page's saved history cannot be read, so it starts afresh.")
             return
-        for series, (row, history, _) in saved.items():
+        for series, (row, knees, _) in saved.items():
             # State version 1 has rows as arrays, with no advice. A report fills them in again.
-            self._put(row if isinstance(row, Row) else unreported(series), history)
+            self._put(row if isinstance(row, Row) else unreported(series))
+            self._traces[series].knees = knees
 
     def add_routes(self, app: web.Application) -> None:
         app.router.add_get("/", self._page)
@@ -99,13 +98,10 @@ class LivePage(Listener):
         app.router.add_get("/rows", self._rows)
         app.router.add_get("/detail", self._detail)
 
-    def _put(self, row: Row, history: bytes) -> None:
+    def _put(self, row: Row) -> None:
         self._changes += 1
         self._entries.pop(row.series, None)
-        self._entries[row.series] = _Entry(row, history, self._changes)
-
-    def _history(self, series: str) -> bytes:
-        return self._entries[series].history if series in self._entries else b""
+        self._entries[row.series] = row, self._changes
 
     async def _page(self, _: web.Request) -> web.Response:
         return web.Response(text=live_document(), content_type="text/html", headers=_HEADERS)
@@ -121,7 +117,7 @@ class LivePage(Listener):
         if not whole:
             await self._catch_up()
         self._total()
-        changed = takewhile(lambda entry: entry.change > since, reversed(self._entries.values()))
+        changed = takewhile(lambda entry: entry[1] > since, reversed(self._entries.values()))
         service, now = self._service, time.time()
         skipped, assumed = service.pipeline.skipped, service.pipeline.notes
         del skipped["own_output"]  # a filter such as '#' brings the reports back, which is no loss
@@ -129,7 +125,7 @@ class LivePage(Listener):
             {
                 "cursor": f"{self._edition}-{self._changes}",
                 "whole": whole,
-                "rows": [entry.row for entry in changed],
+                "rows": [row for row, _ in changed],
                 "title": ", ".join(service.settings.broker.topics),
                 "connected": service.connected,
                 "relay": service.relay and sentences.relayed(service.relay.total),
@@ -144,14 +140,14 @@ class LivePage(Listener):
     def _total(self) -> None:
         """However large the fleet, adding it up takes a small share of the service's time."""
         if self._totalled != self._changes and (began := time.monotonic()) >= self._total_due:
-            rows = {series: entry.row for series, entry in self._entries.items()}
+            rows = {series: row for series, (row, _) in self._entries.items()}
             self._totals = totals(rows, self._service.pipeline.traffic)
             self._totalled = self._changes = self._changes + 1
             self._total_due = began + 30 * (time.monotonic() - began)
 
     async def _catch_up(self) -> None:
         """Report on a few series that were saved while the page was off, and may never speak."""
-        blank = (name for name, entry in self._entries.items() if entry.row.heard is None)
+        blank = (name for name, (row, _) in self._entries.items() if row.heard is None)
         for series in list(islice(blank, _CAUGHT_UP_AT_ONCE * self._service.ready.is_set())):
             with suppress(KeyError):
                 self.on_report(await self._service.report(series), time.time())
@@ -162,9 +158,8 @@ class LivePage(Listener):
             raise web.HTTPNotFound(text="There is no such series.")
         report = await self._service.report(series)
         spans = await asyncio.to_thread(whole_history, self._service.folder, report)
-        trace = self._traces.setdefault(series, Trace())
-        trace.knees = self._history(series)
-        trace.recent.follow(self._service.settings.for_series(series))
+        trace = self._traces[series]
+        trace.recent = trace.recent or Recent(self._service.settings.for_series(series))
         return _json(detail_of(report, trace, spans))
 
 

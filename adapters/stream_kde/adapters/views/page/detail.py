@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from stream_kde.adapters.pipeline.report import Curve, Density, Marginal, Report
 from stream_kde.adapters.views import sentences
-from stream_kde.adapters.views.page.knees import Trace, extended, points
 from stream_kde.adapters.views.page.past import past_of
 from stream_kde.adapters.views.page.recent import Recent
 from stream_kde.adapters.views.page.seam import Seam
+from stream_kde.adapters.views.page.traces import Trace
 from stream_kde.adapters.views.sketch import plotted_range
 from stream_kde.display import words
 from stream_kde.history.spans import Span
@@ -31,12 +31,12 @@ _TICKS = [(seconds, duration(seconds)) for seconds in _ROUND_SECONDS]
 
 def detail_of(report: Report, trace: Trace, spans: Sequence[Span]) -> dict[str, Any]:
     """`spans` are the distribution over time."""
-    knees = points(extended(trace.knees, report.end, report.delta_star)).tolist()
+    trace.note(report.end, report.delta_star)
     marginals = [each for each in sentences.marginals(report) if each.quantiles["0.5"] is not None]
     spec, seam = report.spec, Seam.of(report)
     curves = [curve_of(each, report.status == "drifting", seam) for each in marginals]
     limits = [end for end in (spec.low, spec.high) if end is not None] if spec else []
-    # The selected pair of a joint series estimates the joint density, not one field's.
+    # A joint series' curve uses the bandwidth of the joint density, which suits no single field.
     adaptive = report.adaptive if report.dimensions == 1 else Curve()
     along, heights = seam.curve(cast(list[float], adaptive.x), adaptive.pdf)
     return {
@@ -46,7 +46,7 @@ def detail_of(report: Report, trace: Trace, spans: Sequence[Span]) -> dict[str, 
         "figures": _figures(report),
         "incidents": [(each.severity, each.sentence) for each in report.incidents],
         "cautions": sentences.cautions(report),
-        "recent": _recent(trace.recent),
+        "recent": trace.recent and _recent(trace.recent),
         "axes": _axis_names(report),
         "marginals": curves,
         "adaptive": {"x": _short(along), "pdf": heights},
@@ -59,7 +59,9 @@ def detail_of(report: Report, trace: Trace, spans: Sequence[Span]) -> dict[str, 
         "changes": [(each.time, each.sentence) for each in report.changes],
         "knee": sentences.knee(report),
         "repetition": _repetition(report),
-        "history": [(time, seconds, duration(seconds)) for time, seconds in knees],
+        "history": [
+            (time, seconds, duration(seconds)) for time, seconds in trace.points().tolist()
+        ],
         "ticks": _TICKS,
         "extent": sentences.extent(report) + " None was skipped." * (not report.skipped),
         "skipped": sentences.skipped(report.skipped),
@@ -86,9 +88,9 @@ def curve_of(marginal: Marginal, drifting: bool = False, seam: Seam = _LINE) -> 
 
 
 def _recent(recent: Recent) -> dict[str, Any] | None:
-    if not (stretch := recent.stretch()):
+    times, values, sent = recent.stretch()
+    if times.size < 2:
         return None
-    times, values, sent = stretch
     return {
         "start": float(times[0]),
         "seconds": _short((times - times[0]).tolist()),

@@ -19,7 +19,7 @@ from stream_kde.adapters.readings import Traffic
 from stream_kde.adapters.views import sentences
 from stream_kde.adapters.views.page.detail import curve_of, detail_of
 from stream_kde.adapters.views.page.fleet_rows import notes, row_of, totals
-from stream_kde.adapters.views.page.knees import Trace
+from stream_kde.adapters.views.page.traces import Trace
 from stream_kde.history.spans import aged
 
 _SCRIPTS = {

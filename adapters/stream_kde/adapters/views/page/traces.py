@@ -1,5 +1,7 @@
 """What the page keeps of a series beside its report: δ* over time, and its latest readings."""
 
+from typing import Any
+
 import msgspec
 import numpy as np
 from msgspec.structs import replace
@@ -9,57 +11,75 @@ from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Settings
 from stream_kde.adapters.settings.listeners import PageSettings
-from stream_kde.adapters.views.page.recent import MOST_FOLLOWED, Recent
+from stream_kde.adapters.views.page.recent import Recent
 from stream_kde.arrays import Floats
 from stream_kde.clock.devices import Heard
+from stream_kde.clock.rows import are_readings
 
 _MOST_POINTS = 48
 _FIRST_MARK, _GROWTH = 100, 1.3
-MOST_TRACED = 200
+_MOST_TRACED = 200
+_MOST_FOLLOWED = 500  # series, at up to 24 KiB each
 
 
 class Trace(msgspec.Struct, gc=False):
-    knees: bytes = b""  # see `points`
-    recent: Recent = msgspec.field(default_factory=Recent)
+    """It observes its series in the pipeline, and passes the readings to `recent` if it has one."""
+
+    knees: bytes = b""
+    """Pairs of a time and δ*, as doubles. Lists would take six times the memory."""
+    recent: Recent | None = None
+
+    def points(self) -> Floats:
+        """Rows of a time and δ*."""
+        return np.frombuffer(self.knees, "<f8").reshape(-1, 2)
+
+    def note(self, time: float | None, delta_star: float | None) -> None:
+        """Add a point. Past the limit, drop the one whose neighbours are closest in time."""
+        if time is None or delta_star is None:
+            return
+        rows = self.points()
+        # A clock that stepped back writes over the time that it repeats.
+        rows = np.vstack((rows[rows[:, 0] < time], (time, delta_star)))
+        if len(rows) > _MOST_POINTS:
+            rows = np.delete(rows, 1 + np.argmin(rows[2:, 0] - rows[:-2, 0]), axis=0)
+        self.knees = rows.astype("<f8").tobytes()
+
+    def update(self, x: Any, t: float) -> None:
+        if self.recent and type(x) is float:
+            self.recent.add(x, t)
+
+    def update_many(self, xs: Floats, ts: Floats, *, nan_is_gap: bool) -> None:
+        if self.recent and xs.size == ts.size:
+            known = are_readings(xs)
+            self.recent.extend(xs[known], ts[known])
+
+    def mark(self, kind: float, t: float) -> None:
+        pass
 
 
 class Traces(dict[str, Trace]):
     """By series. The first few hundred to come into memory have their readings followed."""
 
+    def __missing__(self, series: str) -> Trace:
+        return self.setdefault(series, Trace())
+
     def observe(self, pipeline: Pipeline) -> None:
         followed: set[str] = set()
 
-        def observer(series: str) -> Recent:
-            recent = self.setdefault(series, Trace()).recent
-            if len(followed) < MOST_FOLLOWED:
+        def observer(series: str) -> Trace:
+            trace = self[series]
+            if not trace.recent and len(followed) < _MOST_FOLLOWED:
                 followed.add(series)
-                recent.follow(pipeline.settings.for_series(series))
-            return recent
+                trace.recent = Recent(pipeline.settings.for_series(series))
+            return trace
 
         pipeline.observers.append(observer)
 
 
-def points(history: bytes) -> Floats:
-    """Rows of a time and δ*. They are kept as bytes, which take a sixth of the memory of lists."""
-    return np.frombuffer(history, "<f8").reshape(-1, 2)
-
-
-def extended(history: bytes, time: float | None, delta_star: float | None) -> bytes:
-    """With one more point, and if need be without the one that is missed least."""
-    if time is None or delta_star is None:
-        return history
-    rows = points(history)
-    # A clock that stepped back writes over the time that it repeats.
-    rows = np.vstack((rows[rows[:, 0] < time], (time, delta_star)))
-    if len(rows) > _MOST_POINTS:
-        rows = np.delete(rows, 1 + np.argmin(rows[2:, 0] - rows[:-2, 0]), axis=0)
-    return rows.astype("<f8").tobytes()
-
-
 class TracingPipeline(Pipeline):
-    """Notes δ* each time a series has grown by a share, since a file's length is not known ahead.
+    """For the page of a file, which has no running reports: notes δ* as each series grows by 30%.
 
-    Each note costs about a millisecond, so only the first `MOST_TRACED` long series get them.
+    Each note costs about a millisecond, so only the first `_MOST_TRACED` long series get them.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -94,10 +114,10 @@ class TracingPipeline(Pipeline):
         if seen < self._marks.get(name, _FIRST_MARK):
             return
         self._marks[name] = round(seen * _GROWTH)
-        if name in self.resident and (name in self._traced or len(self._traced) < MOST_TRACED):
+        if name in self.resident and (name in self._traced or len(self._traced) < _MOST_TRACED):
             self._traced.add(name)
             try:
-                now, trace = self.snapshot(name), self.histories[name]
-                trace.knees = extended(trace.knees, now.end, now.estimate.delta_star)
+                now = self.snapshot(name)
+                self.histories[name].note(now.end, now.estimate.delta_star)
             except Exception as error:
                 self.count("failed", name, 0, error)
