@@ -15,7 +15,11 @@ def migrate_decoder(saved: dict[str, Any], version: int) -> dict[str, Any]:
 
     def add(topic: str, field: str, **verdict: Any) -> None:
         own = topics.setdefault(unquote(topic), {"verdicts": {}})
-        own["verdicts"][field] = {"why": "an earlier release", "settled": True, **verdict}
+        own["verdicts"][tuple(map(unquote, field.split(".")))] = {
+            "why": "an earlier release",
+            "settled": True,
+            **verdict,
+        }
 
     for start, label in memory.pop("sole_ids", {}).items():  # such as "pump/@id=": "7"
         topic, _, labels = start.partition("/@")
@@ -30,6 +34,6 @@ def migrate_decoder(saved: dict[str, Any], version: int) -> dict[str, Any]:
                 field,
                 role="quality",
                 codes="classic",
-                of=[field.rpartition(".")[0]],
+                of=[field.split(".")[:-1]],
             )
     return saved

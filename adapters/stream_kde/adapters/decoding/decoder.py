@@ -14,7 +14,7 @@ from stream_kde.adapters.decoding.availability import Availability
 from stream_kde.adapters.decoding.joint_fields import axes_of, joined
 from stream_kde.adapters.decoding.payload import RefusedError, parse
 from stream_kde.adapters.decoding.reader import Count, Reader
-from stream_kde.adapters.decoding.roles.sampled import NO_VALUE_YET
+from stream_kde.adapters.decoding.roles.sampled import Why
 from stream_kde.adapters.decoding.study import MESSAGES_A_SAMPLE, Revision, Study
 from stream_kde.adapters.decoding.topic_fields import Learnt, Topic
 from stream_kde.adapters.decoding.vocabulary import LABEL_KEYS
@@ -28,6 +28,7 @@ _MOST_BARREN, _MOST_BREAKS = 5_000, 100
 # Zigbee2MQTT has most devices report an unchanged value once an hour.
 _LONGEST_REPEAT = 3600.0
 _NO_FAULT = ("not_a_reading", "clock_unset", "clock_unreadable", "zoneless_time")
+_Sample = list[tuple[bytes, float]]
 
 
 class Memory(msgspec.Struct):
@@ -71,7 +72,7 @@ class Decoder:
         self._barren: OrderedDict[str, Topic] = OrderedDict()
         self._most_cached = max(_CACHED_PER_SERIES * settings.limits.series, 10_000)
         self._latest: dict[str, tuple[object, float]] = {}  # by series, for `_news`
-        self._revised: tuple[Topic, list[tuple[bytes, float]]]
+        self._revised: tuple[Topic, _Sample]
         self.carried: list[Found] = []
         """Every reading in the last message, before any are joined or dropped as repeats."""
         self.batched = False
@@ -96,7 +97,7 @@ class Decoder:
             (".".join(cell.field.path), cells[cell.number])
             for layout, cells, _, _ in self.reader.rows
             for cell in layout.states
-            if cell.verdict.why != NO_VALUE_YET
+            if cell.verdict.why != Why.NO_VALUE
             or math.isnan(self.reader.topic.number(cells[cell.number]))
         ]
 
@@ -113,7 +114,9 @@ class Decoder:
         if self._paces_tasmota and message.payload.startswith(b'{"DeepSleep":'):
             self.memory.sleeping.update(message.topic.split("/")[1:2])
         if self.reader.cached > self._most_cached:
-            self._empty_caches()
+            for each in [*self._topics.values(), *self._barren.values()]:
+                each.layouts.clear()
+            self._latest, self.reader.cached = {}, 0
         topic = self._topics.get(message.topic) or self._open(message.topic)
         if topic.settings.ignore:
             raise RefusedError("ignored")
@@ -134,7 +137,9 @@ class Decoder:
         if self.memory.unreachable and not self.memory.unreachable.isdisjoint(topic.devices):
             found = [(series, math.nan, time) for series, _, time in found]
         elif (topic.learnt.due or topic.surprised) and not topic.address:
-            self._keep(topic, message)
+            sample = topic.sample  # A review may close it.
+            if revision := self._study.keep(topic, message, self.reader.rows):
+                self._announce_revision(topic, sample, revision)
         self.carried = found
         if topic.settings.joint:
             found = joined(topic.settings.joint, found, self._note)
@@ -162,13 +167,12 @@ class Decoder:
     def conclude(self, *, review: bool) -> Iterator[Revision]:
         """Revise no series from now on. A last `review` yields revisions, to handle one by one."""
         for topic in [*self._topics.values(), *self._barren.values()]:
-            if (
-                review
-                and topic.learnt.whole
-                and len(sample := topic.sample) > topic.learnt.reviewed
-            ):
-                yield self._announce_revision(topic, sample, self._study.review(topic))
-            topic.learnt.whole = False
+            sample, learnt = topic.sample, topic.learnt
+            is_due = review and learnt.whole and len(sample) > learnt.reviewed
+            if is_due and (revision := self._study.review(topic)):
+                self._announce_revision(topic, sample, revision)
+                yield revision
+            learnt.whole = False
 
     def interrupt(self, time: float) -> None:
         """Messages stopped coming at this time."""
@@ -202,40 +206,17 @@ class Decoder:
             raise RefusedError("name_too_long")
         if len(self._barren) >= _MOST_BARREN:
             self._study.drop(self._barren.popitem(last=False)[1])
-        learnt, series = self.memory.topics.get(name), self._known(name)
-        topic = Topic(
-            name, self._settings.for_topic(name), learnt or Learnt(), series, self._labels
-        )
-        self._study.begin(topic, is_new=not (learnt or series))
-        topic.is_barren = learnt is None
-        (self._topics if learnt else self._barren)[name] = topic
+        learnt, series = self.memory.topics.get(name) or Learnt(), self._known(name)
+        topic = Topic(name, self._settings.for_topic(name), learnt, series, self._labels)
+        self._study.begin(topic, is_new=not (learnt.verdicts or series))
+        (self._barren if topic.is_barren else self._topics)[name] = topic
         return topic
 
-    def _empty_caches(self) -> None:
-        for topic in [*self._topics.values(), *self._barren.values()]:
-            topic.layouts.clear()
-        self._latest, self.reader.cached = {}, 0
-
-    def _keep(self, topic: Topic, message: Message) -> None:
-        if not topic.is_barren:
-            self.memory.topics[topic.name] = topic.learnt
-        # What a message hides from reports must not last in the saved state either.
-        for layout, _, _, _ in (rows := self.reader.rows):
-            if layout.has_secrets:
-                topic.learnt.sample = []
-        sample = topic.sample  # A review may close it.
-        if revision := self._study.keep(topic, message, len(rows)):
-            self._announce_revision(topic, sample, revision)
-
-    def _announce_revision(
-        self, topic: Topic, sample: list[tuple[bytes, float]], revision: Revision
-    ) -> Revision:
+    def _announce_revision(self, topic: Topic, sample: _Sample, revision: Revision) -> None:
         self.revision, self._revised = revision, (topic, sample)
         for name in list(revision):
             revision |= {axis[0]: np.empty(0) for axis in axes_of(topic.settings.joint or (), name)}
-        if revision:
-            self._count("read_again", topic.name, 1)
-        return revision
+        self._count("read_again", topic.name, 1)
 
     def _sparkplug(self, address: sparkplug.Address, message: Message) -> tuple[Topic, object]:
         """Births and data make the same series, named for the topic of the data."""

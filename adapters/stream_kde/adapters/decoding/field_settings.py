@@ -4,15 +4,17 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from itertools import accumulate
 
-from stream_kde.adapters.decoding.roles.sampled import BY_SETTING, Field, Path, Role, Verdict
+from stream_kde.adapters.decoding.roles.sampled import Field, Path, Role, Verdict, Why
 from stream_kde.adapters.decoding.vocabulary import Hint
 from stream_kde.adapters.names import MAIN_FIELD
 from stream_kde.adapters.settings import TopicSettings
 
+_NONE_GIVEN = TopicSettings()
+
 
 def overruled(found: Verdict, field: Field, settings: TopicSettings) -> Verdict:
     """The verdict that the settings give a field, or else the one that was found for it."""
-    if field.hint in (Hint.STATED, Hint.POSITION):
+    if settings == _NONE_GIVEN or field.hint in (Hint.STATED, Hint.POSITION):
         return found
     dotted, within = ".".join(field.path) or MAIN_FIELD, ".".join(field.within)
     if roles := settings.roles:
@@ -21,24 +23,20 @@ def overruled(found: Verdict, field: Field, settings: TopicSettings) -> Verdict:
         if role == found.role and found.of and not mark:
             return found  # It also knows which readings this flag or unit is for.
         if role == Role.QUALITY:
-            return Verdict(Role.QUALITY, BY_SETTING, (field.parent,), mark + good or "any")
+            return Verdict(Role.QUALITY, Why.SETTING, (field.parent,), mark + good or "any")
         if role:
-            return Verdict(Role(role), BY_SETTING)
+            return Verdict(Role(role), Why.SETTING)
     if settings.identity and any(f"{within}.".startswith(f"{key}.") for key in settings.identity):
-        return Verdict(Role.IDENTITY, BY_SETTING)
+        return Verdict(Role.IDENTITY, Why.SETTING)
     if settings.time in (within, dotted):
-        return Verdict(Role.CLOCK, BY_SETTING)
+        return Verdict(Role.CLOCK, Why.SETTING)
     # Labels and clocks go on working where the settings only choose among the readings.
-    is_excluded = _covers(settings.exclude, field.path) and found.role not in (
-        Role.IDENTITY,
-        Role.CLOCK,
-    )
-    if is_excluded or within == (settings.step or settings.rate):
-        return Verdict(Role.IGNORED, BY_SETTING)
-    is_axis = settings.joint and any(dotted in members for members in settings.joint)
-    return (
-        Verdict(Role.READING, BY_SETTING) if is_axis or names_outright(settings, dotted) else found
-    )
+    blocks, is_needed = settings.step or settings.rate, found.role in (Role.IDENTITY, Role.CLOCK)
+    if (not is_needed and _covers(settings.exclude, field.path)) or within == blocks:
+        return Verdict(Role.IGNORED, Why.SETTING)
+    is_axis = any(dotted in members for members in settings.joint or ())
+    is_asked = is_axis or names_outright(settings, dotted)
+    return Verdict(Role.READING, Why.SETTING) if is_asked else found
 
 
 def names_outright(settings: TopicSettings, dotted: str) -> bool:
@@ -49,6 +47,8 @@ def names_outright(settings: TopicSettings, dotted: str) -> bool:
 
 def is_wanted(settings: TopicSettings, path: Path) -> bool:
     """Whether a reading makes a series, under `include`, `joint` and `exclude`."""
+    if settings == _NONE_GIVEN:
+        return True
     members = (member for members in settings.joint or () for member in members)
     included = settings.include is None or _covers((*settings.include, *members), path)
     return included and not _covers(settings.exclude, path)

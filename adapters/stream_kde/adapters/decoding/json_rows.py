@@ -6,15 +6,18 @@ item. Values that are paired with times, in whatever way, become items that each
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
+from stream_kde.adapters.decoding import vocabulary
 from stream_kde.adapters.decoding.payload import RefusedError
-from stream_kde.adapters.decoding.roles.sampled import Path
+from stream_kde.adapters.decoding.roles.sampled import Field, Path
 from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK, to_number
 from stream_kde.adapters.decoding.times import DAY, YEAR_2100, to_time
-from stream_kde.adapters.decoding.vocabulary import TIME, clock_rank
+from stream_kde.adapters.decoding.vocabulary import POSITION, SECRETS, TAGS, TIME, UNIT, Hint, plain
 from stream_kde.adapters.settings import TopicSettings
 
 # A row's keys in order: `key` for a plain value, `(key, shape)` for an object, and `(key, None)`
@@ -67,12 +70,38 @@ def row_of(record: Any, settings: TopicSettings, depth: int) -> Row:
     return tuple(shape), cells
 
 
-def paths_of(shape: Shape, above: Path = ()) -> Iterator[Path]:
-    """The keys that lead to each cell of a row."""
+@lru_cache(maxsize=128)
+def fields_of_row(shape: Shape, array: Path, longest: int) -> list[Field]:
+    """The field of each cell. `array` is that of the array which holds the row, if there is one."""
+    above, cells = vocabulary.without_positions(array), list(_paths(shape))
+    objects: dict[Path, dict[str, str]] = defaultdict(dict)
+    for within, _ in cells:
+        if sum(map(len, above + within)) > longest:
+            raise RefusedError("name_too_long")
+        for depth, key in enumerate(within):
+            objects[within[:depth]][plain(key)] = key
+    fields = []
+    for within, is_array in cells:
+        path, key, beside = above + within, plain(("", *within)[-1]), objects[within[:-1]]
+        hint = (
+            Hint.STATED
+            if within[:1] in ((TIME,), (UNIT,), (TAGS,))
+            else vocabulary.hint_of(path, beside)
+        )
+        if is_array:
+            path, hint = (*(path if within else array), POSITION), Hint.POSITION
+        elif UNIT in objects[()] and hint not in (*SECRETS, Hint.STATED):  # SenML or Sparkplug
+            hint = Hint.MAYBE_TIME if hint in (Hint.CLOCK, Hint.MAYBE_TIME) else Hint.QUANTITY
+        fields.append(Field(path, within, key, hint, beside))
+    return fields
+
+
+def _paths(shape: Shape, above: Path = ()) -> Iterator[tuple[Path, bool]]:
+    """The keys that lead to each cell of a row, and whether it holds an array."""
     for part in shape:
         key, inner = part if type(part) is tuple else (part, None)
         path = above if key == _NO_KEY else (*above, key)
-        yield from (path,) if inner is None else paths_of(inner, path)
+        yield from [(path, part is not key)] if inner is None else _paths(inner, path)
 
 
 def _with_arrays_read(record: dict[str, Any], settings: TopicSettings) -> dict[str, Any]:
@@ -110,7 +139,9 @@ def _timed_columns(record: dict[str, Any], settings: TopicSettings) -> tuple[str
             span = to_time(stamps[-1])[0] - to_time(stamps[0])[0]
             unnamed = len(stamps) > 2 and 0 < abs(span) < 30 * DAY and settings.clock != "device"
             others = [k for k, values in arrays.items() if k != key and len(values) == len(stamps)]
-            if others and (key == settings.time or clock_rank(key) is not None or unnamed):
+            if others and (
+                key == settings.time or vocabulary.clock_rank(key) is not None or unnamed
+            ):
                 return key, *others
     return ()
 

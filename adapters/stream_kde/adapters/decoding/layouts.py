@@ -2,180 +2,144 @@
 
 from collections import defaultdict
 from functools import cached_property
-from itertools import accumulate
 from operator import itemgetter
 from typing import Any
 
 import msgspec
 
+from stream_kde.adapters.decoding import vocabulary
 from stream_kde.adapters.decoding.field_settings import is_wanted
-from stream_kde.adapters.decoding.json_rows import Row, Shape
-from stream_kde.adapters.decoding.roles.first_guess import UNLESS_FRACTIONAL
-from stream_kde.adapters.decoding.roles.sampled import (
-    BY_NAME,
-    BY_SETTING,
-    NO_VALUE_YET,
-    Field,
-    Role,
-    Verdict,
-)
+from stream_kde.adapters.decoding.json_rows import Shape
+from stream_kde.adapters.decoding.roles.sampled import Field, Path, Role, Verdict, Why
 from stream_kde.adapters.decoding.units import shared_unit
-from stream_kde.adapters.decoding.vocabulary import (
-    HEADERS,
-    TAGS,
-    TIME,
-    UNIT,
-    VALUE_KEYS,
-    clock_order,
-    label_order,
-    labels_private,
-    plain,
-)
+from stream_kde.adapters.decoding.vocabulary import HEADERS, TAGS, TIME, UNIT, VALUE_KEYS, plain
 from stream_kde.adapters.names import MAIN_FIELD, series_name, source_name
 from stream_kde.adapters.settings import TopicSettings
 
-# The keys and values that say whose row it is. If the position of an array's item says so, the
+# The keys and values that say whose row it is. Where an item's position in its array says so, the
 # key is a number: how many keys come before that position in the names of the item's fields.
 Labels = tuple[tuple[Any, str], ...]
-Note = tuple[str, str, int]  # what was left out or assumed, where, and how many times
-# For one device: each value's number, series, clocks and cell, and the notes on its row. The cell
-# is None if a number there can be taken as it stands.
-Named = tuple[list[tuple[int, str, tuple[int, ...], "Cell | None"]], list[Note]]
+# For one device: each value's number in the row, series, clocks and cell; and what to count as
+# left out. The cell is None if a number there can be taken as it stands.
+Named = tuple[list[tuple[int, str, tuple[int, ...], "Cell | None"]], list[tuple[str, str, int]]]
 
-POSITION = "#"
-"""Ends the name of an array's field, whose role says whether its items are known by position."""
 _STATES = (Role.IDENTITY, Role.QUALITY, Role.UNIT, Role.IDENTIFIER, Role.TEXT, Role.PRIVATE)
 _LEFT_OUT = (Role.IDENTIFIER, Role.COUNTER, Role.TIME)
 
 
-class Cell(msgspec.Struct):
+class Cell(msgspec.Struct, gc=False):
     number: int  # in its row; -1 for a reading that a bad row leaves out, as in OPC UA
     field: Field
     verdict: Verdict
-    # For a cell that holds an array, the layouts of its items.
-    layouts: "dict[Shape, Layout] | None" = None
-    # For that or a reading: the cells of its clocks, best first, and of its flags and units.
-    clocks: tuple[int, ...] = ()
-    qualifiers: "tuple[Cell, ...]" = ()
+    layouts: "dict[Shape, Layout] | None" = None  # of its items, if it holds an array
+    clocks: tuple[int, ...] = ()  # the numbers of the cells that may time it, best first
+    qualifiers: "tuple[Cell, ...]" = ()  # its units and flags
 
 
 class Layout:
     """`row` is the first of its shape, and `array` the field that holds such rows, if any."""
 
     def __init__(
-        self, row: Row, array: Field | None, cells: list[Cell], settings: TopicSettings
+        self, cells: list[Cell], row: list[Any], array: Field | None, settings: TopicSettings
     ) -> None:
-        (self.shape, first), self.array = row, array
-        self.named: dict[Labels, Named] = {}
-        self.values = [cell for cell in cells if cell.verdict.role is Role.READING]
-        self.cells = [cell for cell in cells if cell.layouts is None and cell.number >= 0]
-        by_role = defaultdict(list)
-        for cell in self.cells:
-            by_role[cell.verdict.role].append(cell)
-        self.is_record = not by_role.keys().isdisjoint((Role.CLOCK, Role.TIME, Role.IDENTITY))
-        """Whether such a row says when or what it is, so that its position in an array need not."""
-        self.private = Role.PRIVATE in by_role
-        is_stated = any(c.field.within[:1] in ((TAGS,), (UNIT,)) for c in self.cells[:1])
-        self.has_secrets = self.private or Role.IGNORED in by_role or is_stated
-        """Whether its message may hold something that reports leave out on purpose."""
-        labels = by_role[Role.IDENTITY]
-        labels.sort(key=lambda cell: label_order(cell.field.within, settings.identity or ()))
-        self.labels = tuple((c.number, _label_key(c.field), c.verdict.first) for c in labels)
-        if (qualifiers := by_role[Role.UNIT] + by_role[Role.QUALITY]) or by_role[Role.CLOCK]:
-            self._attach(by_role[Role.CLOCK], qualifiers, settings)
-        found = [cell for cell in self.cells if cell.verdict.why != BY_SETTING]
-        self.left_out = tuple(
-            cell
-            for cell in found
-            if cell.verdict.role is Role.IGNORED
-            or (cell.verdict.role in _LEFT_OUT and type(first[cell.number]) is not str)
-        )
-        # A number shows these to be readings after all: any number in text, a fraction in `Pin`.
-        self.hopeful = tuple(
-            c for c in found if c.verdict.role is Role.TEXT or c.verdict.why == UNLESS_FRACTIONAL
-        )
-        # `watched` picks the cells that have been constant so far, and `usual` is what it gave.
-        constants = {
-            c.number: first[c.number] if str(first[c.number]) == c.verdict.constant else Ellipsis
-            for c in found
-            if c.verdict.constant is not None
-        }
+        self.array, self.named = array, dict[Labels, Named]()
+        self.cells: list[Cell] = []  # those that hold a plain value
+        self.hopeful: list[Cell] = []  # A number would show these to be readings after all.
+        self.left_out: list[Cell] = []
+        by_role, constants = defaultdict(list), {}
+        for cell in cells:
+            verdict = cell.verdict
+            by_role[role := verdict.role].append(cell)
+            if cell.layouts is None and cell.number >= 0:
+                self.cells.append(cell)
+                if verdict.constant:
+                    constants[cell.number] = verdict.constant[0]
+            if role is Role.READING or verdict.why == Why.SETTING:
+                continue
+            if role is Role.TEXT or verdict.why == Why.NO_FRACTION:
+                self.hopeful.append(cell)
+            if role is Role.IGNORED or (role in _LEFT_OUT and type(row[cell.number]) is not str):
+                self.left_out.append(cell)
+        # `watched` picks out the cells that have been constant so far, and `usual` is what it gave.
         self.watched = itemgetter(*constants) if constants else None
         self.usual = self.watched(constants) if self.watched else None
+        self.is_record = not by_role.keys().isdisjoint((Role.CLOCK, Role.TIME, Role.IDENTITY))
+        """Whether such a row says when or what it is, so that its position in an array need not."""
+        self._private = Role.PRIVATE in by_role
+        is_filtered = bool(cells) and cells[0].field.within[:1] in ((TAGS,), (UNIT,))
+        self.has_secrets = self._private or Role.IGNORED in by_role or is_filtered
+        """Whether its message may hold something that reports leave out on purpose."""
+        self._values, labels = by_role[Role.READING], by_role[Role.IDENTITY]
+        labels.sort(key=lambda c: vocabulary.label_order(c.field.within, settings.identity or ()))
+        self.labels = [(cell.number, _label_key(cell.field), cell.verdict.first) for cell in labels]
+        if clocks := settings.clock != "arrival" and by_role[Role.CLOCK]:
+            self._attach_clocks(clocks, settings)
+        if qualifiers := by_role[Role.UNIT] + by_role[Role.QUALITY]:
+            self._attach_qualifiers(qualifiers)
 
     @cached_property
     def states(self) -> list[Cell]:
         """The cells that may hold a state, such as an alarm. A field that began as null may."""
-        return [c for c in self.cells if c.verdict.role in _STATES or c.verdict.why == NO_VALUE_YET]
-
-    def fields_and_values(self, row: list[Any], position: int) -> list[tuple[Field, Any]]:
-        """An item's position counts as the value of its array's field."""
-        pairs = [(cell.field, row[cell.number]) for cell in self.cells]
-        return [*pairs, (self.array, position)] if self.array else pairs
+        return [c for c in self.cells if c.verdict.role in _STATES or c.verdict.why == Why.NO_VALUE]
 
     def name(self, topic: str, labels: Labels, settings: TopicSettings) -> Named:
-        hidden = any(labels_private(text) for _, text in labels)
         source = source_name(topic, [label for label in labels if type(label[0]) is str])
-        slots, private = [], self.private
-        for cell in self.values:
-            path, is_reading = _with_positions(cell.field, labels), cell.layouts is None
-            is_value = len(self.values) == 1 or cell.field.key in VALUE_KEYS
-            if is_reading and hidden and is_value and cell.verdict.why != BY_SETTING:
-                private = True  # Its label says that it is a secret or a coordinate.
-            elif not is_reading or is_wanted(settings, path):
-                is_plain = is_reading and not (
-                    cell.qualifiers or cell.verdict.with_unit or settings.units
-                )
-                own = None if is_plain else cell
-                slots.append((cell.number, series_name(source, path), cell.clocks, own))
-        self.has_secrets |= len(slots) < len(self.values)
+        is_secret = labels and any(vocabulary.labels_private(text) for _, text in labels)
+        slots, private = [], self._private
+        for cell in self._values:
+            path, is_array = cell.field.path, cell.layouts is not None
+            for key, position in reversed(labels):
+                path = (*path[:key], position, *path[key:]) if type(key) is int else path
+            is_main = not is_array and (len(self._values) == 1 or cell.field.key in VALUE_KEYS)
+            if is_secret and is_main and cell.verdict.why != Why.SETTING:
+                private = True  # as in `{"name": "latitude", "value": 48.8}`
+            elif is_array or is_wanted(settings, path):
+                needs_care = is_array or cell.qualifiers or cell.verdict.with_unit or settings.units
+                series = series_name(source, vocabulary.without_positions(path))
+                slots.append((cell.number, series, cell.clocks, cell if needs_care else None))
+        self.has_secrets |= len(slots) < len(self._values)
         notes = [("private", source, 1)] * private
-        if self.left_out:
-            example = series_name(source, self.left_out[0].field.path)
-            notes.append(("not_a_reading", example, len(self.left_out)))
+        for cell in self.left_out[:1]:
+            notes.append(
+                ("not_a_reading", series_name(source, cell.field.path), len(self.left_out))
+            )
         return slots, notes
 
-    def _attach(self, clocks: list[Cell], qualifiers: list[Cell], settings: TopicSettings) -> None:
-        """Give each value the clocks, flags and units of the objects that it is in."""
-        scopes = {cell.number: _scopes(cell.field) for cell in self.values}
-        filled = {scope for own in scopes.values() for scope in own}
-        timed, qualified = defaultdict(list), defaultdict(list)
-        clocks.sort(key=lambda c: (c.verdict.why == BY_NAME, clock_order(c.field.path)))
-        for cell in clocks if settings.clock != "arrival" else ():
-            scope, why = cell.field.parent, cell.verdict.why
-            if settings.time and why != BY_SETTING and cell.field.key != TIME:
-                continue
-            # A clock with no value beside it times the object around it, unless only its name says
-            # that it is a clock: `wifi.time` may be when the link came up.
+    def _attach_clocks(self, clocks: list[Cell], settings: TopicSettings) -> None:
+        """A clock times all that is in its object, and an inner one comes before an outer one."""
+        filled = {scope for cell in self._values for scope in _scopes(cell.field.path)}
+        timed = defaultdict(list)
+        clocks.sort(key=lambda c: (c.verdict.why == Why.NAME, vocabulary.clock_order(c.field.path)))
+        for cell in clocks:
+            scope, why = (
+                cell.field.parent if cell.verdict.why != Why.SETTING else (),
+                cell.verdict.why,
+            )
+            # A header's clock times the object around it, and so does one that is seen to advance
+            # with no value beside it. A name is not enough: `wifi.time` may be when it connected.
             while scope and (
-                why == BY_SETTING
-                or plain(scope.rpartition(".")[2]) in HEADERS
-                or (why != BY_NAME and scope not in filled)
+                plain(scope[-1]) in HEADERS or (why != Why.NAME and scope not in filled)
             ):
-                scope = scope.rpartition(".")[0]
-            timed[scope].append(cell.number)
-        only = [cell.field.name.rstrip(POSITION) for cell in self.values if len(self.values) == 1]
+                scope = scope[:-1]
+            if not settings.time or why == Why.SETTING or cell.field.key == TIME:
+                timed[scope].append(cell.number)
+        for cell in self._values:
+            cell.clocks = tuple([n for scope in _scopes(cell.field.path) for n in timed[scope]])
+
+    def _attach_qualifiers(self, qualifiers: list[Cell]) -> None:
+        """A unit that does not say what it is for needs a row with a single value."""
+        qualified, only = defaultdict(list), self._values if len(self._values) == 1 else ()
         for cell in qualifiers:
-            for scope in cell.verdict.of or only:
+            for scope in cell.verdict.of or [each.field.path for each in only]:
                 qualified[scope].append(cell)
-        for cell in self.values:
-            cell.clocks = tuple(n for scope in scopes[cell.number] for n in timed.get(scope, ()))
-            cell.qualifiers = tuple(c for s in scopes[cell.number] for c in qualified.get(s, ()))
+        for cell in self._values:
+            scopes = (*_scopes(cell.field.path), shared_unit(cell.field.key))
+            cell.qualifiers = tuple(each for scope in scopes for each in qualified[scope])
 
 
-def _with_positions(field: Field, labels: Labels) -> tuple[str, ...]:
-    """A field's keys, with the positions of any items that it is in."""
-    path = field.path
-    for key, position in reversed(labels):
-        path = (*path[:key], position, *path[key:]) if type(key) is int else path
-    return path
-
-
-def _scopes(field: Field) -> list[str]:
-    """The names by which a clock, flag or unit may refer to a field, the innermost first."""
-    name = field.name.rstrip(POSITION)
-    names = list(accumulate(name.split("."), "{}.{}".format)) if name else []
-    return [*reversed(names), "", *shared_unit(field.key)]
+def _scopes(path: Path) -> list[Path]:
+    """A field, and then each object that it is in, from the inside out."""
+    return [path[:depth] for depth in range(len(path), -1, -1)]
 
 
 def _label_key(field: Field) -> str:

@@ -1,26 +1,21 @@
 """Reads a message into readings, by the roles that its topic's fields have been given."""
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 from stream_kde.adapters.decoding import senml
 from stream_kde.adapters.decoding.json_rows import MOST_CHANNELS, Block, Row, Shape, row_of
-from stream_kde.adapters.decoding.layouts import Labels, Layout, Named
+from stream_kde.adapters.decoding.layouts import Cell, Labels, Layout, Named
 from stream_kde.adapters.decoding.line_protocol import point_of
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.roles.quality import is_bad
 from stream_kde.adapters.decoding.roles.sampled import Field, Role, Verdict
-from stream_kde.adapters.decoding.scalars import (
-    EARLIEST_SET_CLOCK,
-    resembles_number,
-    split_unit,
-    to_number,
-)
-from stream_kde.adapters.decoding.times import FARTHEST_TIME, ticks_per_second, to_time
+from stream_kde.adapters.decoding.scalars import resembles_number, split_unit, to_number
+from stream_kde.adapters.decoding.times import EARLIEST_SET_CLOCK, FARTHEST_TIME, to_time
 from stream_kde.adapters.decoding.topic_fields import Topic
 from stream_kde.adapters.decoding.units import converted, in_first_unit, unit_of
-from stream_kde.adapters.decoding.vocabulary import UNIT
+from stream_kde.adapters.decoding.vocabulary import POSITION, UNIT
 from stream_kde.adapters.names import series_name, source_name
 from stream_kde.adapters.readings import Found
 from stream_kde.adapters.settings import Limits
@@ -28,7 +23,7 @@ from stream_kde.adapters.settings import Limits
 Count = Callable[[str, str, int], None]
 """Hears of what was left out or assumed: the reason, the topic or series, and how many."""
 
-_CHARACTERS_PER_ENTRY = 200
+_CHARACTERS_PER_ENTRY = 50
 _NO_CLOCKS: tuple[int, ...] = ()
 
 
@@ -53,35 +48,31 @@ class Reader:
 
     def read(self, topic: Topic, document: Any, received: float) -> list[Found]:
         """The readings in a parsed payload, which may be SenML or the text of line protocol."""
-        if type(document) is list and not topic.address and senml.is_pack(document):
-            document = self._measurements(topic, senml.resolve(document, received))
-        elif type(document) is str and "=" in document:
-            document = self._points(topic, document)
+        if type(document) is not dict and not topic.address:
+            document = self._translated(topic, document, received)
         found = self._found = []
         self.topic, self._received, self.rows, self.batched = topic, received, [], False
         row = row_of(document, topic.settings, self._limits.depth)
         self._row(topic.layouts.get(row[0]) or self._lay_out(topic.layouts, row, None), row[1])
         if len(found) > self._limits.fields and len({r[0] for r in found}) > self._limits.fields:
             raise RefusedError("too_many_fields")
-        return found
+        return found if topic.layouts else self.read(topic, document, received)  # A role changed.
 
-    def _measurements(self, topic: Topic, records: Iterable[dict[str, Any]]) -> Any:
-        """A SenML pack's records, without coordinates."""
-        kept = []
-        for record in records:
-            if record[UNIT] in senml.PLACES and topic.settings.include is None:
-                self._note("private", source_name(topic.name), 1)
-            else:
-                kept.append(record)
-        return kept
-
-    def _points(self, topic: Topic, text: str) -> Any:
-        """The records of line protocol, or the text itself if it has none."""
-        lines = [line for line in map(str.strip, text.split("\n")) if line and line[0] != "#"]
+    def _translated(self, topic: Topic, document: Any, received: float) -> Any:
+        """SenML and line protocol as plain records. Anything else stays as it is."""
+        if type(document) is list and senml.is_pack(document):
+            records = list(senml.resolve(document, received))
+            public = [r for r in records if topic.settings.include or r[UNIT] not in senml.PLACES]
+            if len(public) < len(records):
+                self._note("private", source_name(topic.name), len(records) - len(public))
+            return public
+        if type(document) is not str or "=" not in document:
+            return document
+        lines = [line for line in map(str.strip, document.split("\n")) if line and line[0] != "#"]
         points = list(filter(None, (point_of(line, topic.settings.identity) for line in lines)))
         if 0 < len(points) < len(lines):
             self._note("malformed", topic.name, len(lines) - len(points))
-        return points[0] if len(points) == 1 else points or text
+        return points[0] if len(points) == 1 else points or document
 
     def _row(
         self,
@@ -94,8 +85,12 @@ class Reader:
     ) -> None:
         if layout.watched and layout.watched(cells) != layout.usual:
             self.topic.surprised = True
-        if layout.hopeful:
-            layout = self._with_new_readings(layout, cells)
+        for hopeful in layout.hopeful:
+            if not (
+                type(raw := cells[hopeful.number]) is bool
+                or (type(raw) is str and raw[:1].isalpha())
+            ):
+                self._try_as_reading(hopeful, raw)
         here, found = len(self.rows), self._found
         self.rows.append((layout, cells, parent, position))
         for number, key, first in layout.labels:
@@ -112,7 +107,7 @@ class Reader:
             if cell is not None:
                 start = len(found)
                 if cell.layouts is not None:
-                    self._items(cell.field, cell.layouts, raw, series, labels, stamp, here)
+                    self._items(cell, raw, labels, stamp, here)
                 elif number >= 0:
                     self._value(series, raw, stamp, cell.verdict.with_unit)
                 elif any(is_bad(flag.verdict, cells[flag.number]) for flag in cell.qualifiers):
@@ -128,32 +123,26 @@ class Reader:
         for note in notes:
             self._note(*note)
 
-    def _items(
-        self,
-        array: Field,
-        known: dict[Shape, Layout],
-        items: list[Row],
-        name: str,
-        labels: Labels,
-        time: Any,
-        parent: int,
-    ) -> None:
+    def _items(self, cell: Cell, items: list[Row], labels: Labels, time: Any, parent: int) -> None:
+        array, known, topic = cell.field, cast("dict[Shape, Layout]", cell.layouts), self.topic
         layouts = [known.get(item[0]) or self._lay_out(known, item, array) for item in items]
-        verdicts = self.topic.learnt.verdicts
-        if array.name not in verdicts:
+        if array.path not in topic.learnt.verdicts:
             are_records = any(layout.is_record for layout in layouts)
-            verdicts[array.name] = Verdict(Role.IGNORED if are_records else Role.IDENTITY)
-            self.topic.surprised |= not are_records
-        by_position = verdicts[array.name].role is Role.IDENTITY
+            topic.learnt.verdicts[array.path] = Verdict(
+                Role.IGNORED if are_records else Role.IDENTITY
+            )
+            topic.surprised |= not are_records
+        by_position = topic.learnt.verdicts[array.path].role is Role.IDENTITY
         self.batched |= not by_position
+        depth, is_too_long = array.path.index(POSITION), by_position and len(items) > MOST_CHANNELS
+        if is_too_long:
+            self._note("long_array", series_name(source_name(topic.name), array.path[:depth]), 1)
         for position, (layout, (_, cells)) in enumerate(zip(layouts, items, strict=True)):
-            if by_position and len(items) > MOST_CHANNELS:
+            if is_too_long:
                 self.rows.append((layout, cells, parent, position))  # They may yet show a clock.
             else:
-                own = (*labels, (len(array.path), str(position))) if by_position else labels
+                own = (*labels, (depth, str(position))) if by_position else labels
                 self._row(layout, cells, own, time, parent, position)
-        if by_position and len(items) > MOST_CHANNELS:
-            self._note("long_array", name, 1)
 
     def _value(self, series: str, raw: Any, time: float | None, with_unit: bool) -> None:
         """Whatever is no number starts a gap, so that the reading before it is not held on."""
@@ -198,9 +187,7 @@ class Reader:
         """The time on the first of these clocks that is usable, or else that of the outer row."""
         settings = self.topic.settings
         for number in clocks:
-            if type(raw := cells[number]) is int and EARLIEST_SET_CLOCK < raw < 1e20:
-                return raw / ticks_per_second(raw)
-            if raw is None:
+            if (raw := cells[number]) is None:
                 continue
             time, zoneless = to_time(raw, settings.zone, self._received)
             if time >= EARLIEST_SET_CLOCK or (time == time and settings.clock == "device"):
@@ -210,35 +197,26 @@ class Reader:
             self._note("clock_unset" if time == time else "clock_unreadable", self.topic.name, 1)
         return outer
 
-    def _with_new_readings(self, layout: Layout, cells: list[Any]) -> Layout:
-        """The layout, or a new one if a number in this row shows that a field is a reading."""
-        topic = self.topic
-        for cell in layout.hopeful:
-            raw, is_text = cells[cell.number], cell.verdict.role is Role.TEXT
-            if type(raw) is bool or (type(raw) is str and (raw[30:] or raw[:1].isalpha())):
-                continue
-            value = topic.number(raw)
-            # Among hexadecimal codes, a long one is now and then all digits.
-            if value % 1 > 0 or (is_text and value == value and not (type(raw) is str and raw[6:])):
-                topic.learnt.verdicts[cell.field.name] = Verdict(Role.READING)
-                topic.layouts.clear()
-                layout = self._lay_out({}, (layout.shape, cells), layout.array)
-                return self._with_new_readings(layout, cells)
-            if is_text and resembles_number(raw):
-                self._note("not_a_number", series_name(source_name(topic.name), cell.field.path), 1)
-        return layout
+    def _try_as_reading(self, cell: Cell, raw: Any) -> None:
+        """Any number shows that text is a reading after all, and a fraction shows it of `Pin`."""
+        topic, value, is_text = self.topic, self.topic.number(raw), cell.verdict.role is Role.TEXT
+        # Among hexadecimal codes, a long one is now and then all digits.
+        if value % 1 > 0 or (is_text and value == value and not (type(raw) is str and raw[6:])):
+            topic.learnt.verdicts[cell.field.path] = Verdict(Role.READING)
+            topic.layouts.clear()
+        elif is_text and resembles_number(raw):
+            self._note("not_a_number", series_name(source_name(topic.name), cell.field.path), 1)
 
     def _lay_out(self, layouts: dict[Shape, Layout], row: Row, array: Field | None) -> Layout:
-        layout = self.topic.lay_out(row, array, self._limits)
-        self.cached += 1 + sum(1 + len(c.field.name) // _CHARACTERS_PER_ENTRY for c in layout.cells)
-        layouts[row[0]] = layout
+        layout = layouts[row[0]] = self.topic.lay_out(row, array, self._limits)
+        self.cached += 1 + len(row[1])
         return layout
 
     def _name(self, layout: Layout, labels: Labels) -> Named:
         slots, _ = named = layout.name(self.topic.name, labels, self.topic.settings)
         sizes = [len(slot[1]) for slot in slots] + [len(text) for _, text in labels]
-        if max(sizes, default=0) > self._limits.name_length:
+        if sizes and max(sizes) > self._limits.name_length:
             raise RefusedError("name_too_long")
-        self.cached += 1 + len(sizes) // 2 + sum(sizes) // _CHARACTERS_PER_ENTRY
+        self.cached += 1 + sum(sizes) // _CHARACTERS_PER_ENTRY
         layout.named[labels] = named
         return named

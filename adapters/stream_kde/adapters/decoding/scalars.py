@@ -3,6 +3,8 @@
 import math
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Collection
 
 # 2001-09-09. Clocks that were never set start at 1970, 1980 or 2000, or count from power-on.
 EARLIEST_SET_CLOCK = 1e9
@@ -24,6 +26,8 @@ _SWITCH = {"on": 1.0, "true": 1.0, "open": 1.0, "off": 0.0, "false": 0.0, "close
 
 def to_number(raw: object, booleans: bool | None = None, comma: bool | None = None) -> float:
     """The finite number that a JSON scalar stands for, else NaN."""
+    if type(raw) is float and -1e308 < raw < 1e308:
+        return raw
     if isinstance(raw, bool):
         return float(raw) if booleans else math.nan
     if isinstance(raw, str) and len(raw) <= _LONGEST_NUMBER:
@@ -47,6 +51,15 @@ def split_unit(raw: object, comma: bool | None) -> tuple[object, str]:
         if not _NUMBER.fullmatch(text) and (match := _WITH_UNIT.fullmatch(text)):
             return match[1], match[2]
     return raw, ""
+
+
+def numbers_with_unit(values: Collection[object]) -> list[float]:
+    """The numbers in different texts such as `19,8 °C`, if most have one unit. Otherwise NaN."""
+    texts, units = zip(*(split_unit(raw, None) for raw in values), strict=True)
+    numbers, ((unit, count),) = list(map(to_number, texts)), Counter(units).most_common(1)
+    # A few whole numbers with a letter, such as `1A` and `2A`, are more likely names.
+    enough = max(len(values) / 2, 2 if any(x % 1 > 0 for x in numbers) else 12)
+    return numbers if unit and count > enough else [math.nan] * len(values)
 
 
 def is_identifier(raw: object) -> bool:

@@ -8,7 +8,7 @@ When the sample is closed, the fields that varied in it are settled. One that wa
 shown nothing, so its first change starts another sample, whose findings hold from then on.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -20,18 +20,11 @@ from stream_kde.adapters.decoding.reader import Reader
 from stream_kde.adapters.decoding.roles import fault_codes
 from stream_kde.adapters.decoding.roles.angles import circle_of
 from stream_kde.adapters.decoding.roles.classifier import classify
+from stream_kde.adapters.decoding.roles.first_guess import is_plain
 from stream_kde.adapters.decoding.roles.identity import needs_more_rows
-from stream_kde.adapters.decoding.roles.sampled import (
-    BY_NAME,
-    BY_SETTING,
-    Column,
-    Field,
-    Role,
-    Rows,
-    Verdict,
-)
-from stream_kde.adapters.decoding.scalars import split_unit, to_number
-from stream_kde.adapters.decoding.topic_fields import Learnt, Topic, is_plain
+from stream_kde.adapters.decoding.roles.sampled import Column, Field, Path, Role, Rows, Verdict, Why
+from stream_kde.adapters.decoding.scalars import numbers_with_unit, split_unit
+from stream_kde.adapters.decoding.topic_fields import Learnt, Topic
 from stream_kde.adapters.decoding.vocabulary import Hint
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Limits
@@ -56,18 +49,22 @@ class Study:
 
     def begin(self, topic: Topic, *, is_new: bool) -> None:
         """Start a topic's study, or take it up where its saved state left off."""
-        learnt = topic.learnt
-        if learnt.sample:
+        if (learnt := topic.learnt).sample:
             topic.sample_bytes = _size(learnt)
         else:
             learnt.whole, learnt.reviewed = is_new, 0
             learnt.due = _FEW_MESSAGES if is_new or learnt.due else 0
 
-    def keep(self, topic: Topic, message: Message, rows: int) -> Revision:
-        """Add a message of so many rows to its topic's sample, and review that if it is due."""
+    def keep(self, topic: Topic, message: Message, rows: list[Any]) -> Revision:
+        """Add a message with these rows to its topic's sample, and review that if it is due."""
         learnt, size, cost = topic.learnt, len(topic.sample), len(message.payload) + _OVERHEAD
+        if not topic.is_barren:
+            self._saved[topic.name] = learnt
+        for row in rows:
+            if row[0].has_secrets:  # What reports leave out must not last in the saved state.
+                learnt.sample = []
         if topic.surprised:
-            soon = size + max(_FEW_ROWS // rows, size // 4, 1)
+            soon = size + max(_FEW_ROWS // len(rows), size // 4, 1)
             topic.surprised, learnt.due = False, min(learnt.due or soon, soon)
         topic.sample.append((message.payload, message.received))
         topic.sample_bytes += cost
@@ -80,21 +77,21 @@ class Study:
     def review(self, topic: Topic) -> Revision:
         """Classify the sample, and decide when to do so again."""
         learnt, (before, columns, rows) = topic.learnt, self._read_sample(topic)
-        old = {c.name: learnt.verdicts.get(c.name) or Verdict(Role.TEXT) for c in columns}
-        given = {
-            c.name: topic.verdict_on(c.field) for c in columns if _stands(old[c.name], c, learnt)
-        }
-        found = classify(columns, rows, given, topic.settings, topic.labels)
-        judged = [c for c in columns if c.name not in given and found[c.name].why != BY_SETTING]
-        new = {c.name: _revised(old[c.name], found[c.name], c, learnt.whole) for c in judged}
-        learnt.verdicts |= new
+        classify(columns, rows, topic.settings, topic.labels)
+        judged, changed = [column for column in columns if column.is_free], False
+        for column in judged:
+            old = learnt.verdicts.get(column.field.path) or column.verdict
+            column.verdict = learnt.verdicts[column.field.path] = _revised(
+                old, column, learnt.whole
+            )
+            changed |= structs.replace(old, constant=column.verdict.constant) != column.verdict
         topic.layouts.clear()
         revision: Revision = {}
-        if learnt.whole and any(_effect(old[name]) != _effect(new[name]) for name in new):
-            revision = _revision(before, self._read_sample(topic)[0], learnt.reviewed)
-        elif learnt.whole and learnt.reviewed < _ENOUGH_IF_PLAIN:
-            revision = _revision(before, before, learnt.reviewed)
-        self._plan(topic, judged)
+        if learnt.whole and (changed or learnt.reviewed < _ENOUGH_IF_PLAIN):
+            after = self._read_sample(topic)[0] if changed else before
+            revision = _revision(before, after, learnt.reviewed)
+        learnt.reviewed, topic.surprised = len(topic.sample), False
+        self._plan(topic, [c for c in judged if not is_plain(c.verdict, c.field, whole=c.whole)])
         return revision
 
     def drop(self, topic: Topic) -> None:
@@ -103,36 +100,31 @@ class Study:
         topic.sample = topic.learnt.sample = []
         topic.sample_bytes, topic.learnt.whole, topic.learnt.reviewed = 0, False, 0
 
-    def _plan(self, topic: Topic, judged: list[Column]) -> None:
+    def _plan(self, topic: Topic, unsure: list[Column]) -> None:
         """Reviews come often while a fleet or a flag may show, and otherwise seldom."""
         learnt, size = topic.learnt, len(topic.sample)
-        learnt.reviewed, topic.surprised, verdicts = size, False, learnt.verdicts
-        unsure = [c for c in judged if not is_plain(verdicts[c.name], c.field, whole=c.whole)]
-        doubtful = [c for c in unsure if verdicts[c.name].role not in _FINAL]
-        limit = self._messages if unsure else _ENOUGH_IF_PLAIN
-        limit = _FEW_MESSAGES if topic.sample_bytes > self._messages * _BYTES_A_MESSAGE else limit
+        doubtful = [column for column in unsure if column.verdict.role not in _FINAL]
+        is_large = topic.sample_bytes > self._messages * _BYTES_A_MESSAGE
+        limit = _FEW_MESSAGES if is_large else self._messages if unsure else _ENOUGH_IF_PLAIN
         if any(map(needs_more_rows, doubtful)):
             learnt.due = size + max(size // 4, _FEW_ROWS)
         elif size < limit:
             may_be_flag = any(c.whole and not c.is_fine and c.levels[1:] for c in doubtful)
             learnt.due = min(size + max(size // 2, 4) if may_be_flag else 4 * size, limit)
         else:
-            # A device's number that never changed stays out of the name, but labels any other.
-            for column in doubtful if topic.labels else ():
-                if column.hint is Hint.DEVICE_NUMBER and (only := verdicts[column.name].constant):
-                    verdicts[column.name] = Verdict(Role.IDENTITY, BY_NAME, first=only)
             self._close(topic)
+            # A device's number that never changed stays out of the name, but labels any other.
+            for verdict in (c.verdict for c in doubtful if c.hint is Hint.DEVICE_NUMBER):
+                if verdict.constant and topic.labels:
+                    verdict.role, verdict.why, verdict.constant = Role.IDENTITY, Why.NAME, ()
             # One message would show as much again, so a large fleet's saved state can stay small.
-            if not unsure and all(
-                v.why in ("", BY_NAME) and not v.with_unit for v in verdicts.values()
-            ):
+            if not unsure and all(v.why in ("", Why.NAME) for v in learnt.verdicts.values()):
                 self._saved.pop(topic.name, None)
 
     def _close(self, topic: Topic) -> None:
         for verdict in topic.learnt.verdicts.values():
-            verdict.settled = verdict.constant is None
-            if verdict.role is not Role.IDENTITY:
-                verdict.first = verdict.constant
+            verdict.settled = not verdict.constant
+            verdict.first = str(verdict.constant[0]) if verdict.constant else verdict.first
         topic.learnt.due = 0
         topic.layouts.clear()
         self.drop(topic)
@@ -140,26 +132,25 @@ class Study:
     def _read_sample(self, topic: Topic) -> tuple[dict[str, Floats], list[Column], Rows]:
         """The sample as series, whose rows are a value, a time and a message; and as a table."""
         reader, series = Reader(self._limits, {}), defaultdict(list)
-        fields: dict[str, tuple[Field, list[int], list[Any]]] = {}
-        arrivals: list[float] = []
-        parents: list[int] = []
+        by_layout, arrivals, parents = defaultdict(list), list[float](), list[int]()
         for message, (payload, received) in enumerate(topic.sample):
             with suppress(RefusedError):
                 for name, value, time in reader.read(topic, parse(payload), received):
                     series[name].append((value, time, message))
                 start = len(parents)
                 for layout, cells, parent, position in reader.rows:
-                    for field, raw in layout.fields_and_values(cells, position):
-                        _, rows, raws = fields.get(field.name) or fields.setdefault(
-                            field.name, (field, [], [])
-                        )
-                        rows.append(len(parents))
-                        raws.append(raw)
+                    by_layout[layout].append((*cells, position, len(parents)))
                     arrivals.append(received)
                     parents.append(parent if parent < 0 else start + parent)
-        table = Rows(
-            np.array(arrivals), np.zeros(len(parents), np.intp), np.array(parents, np.intp)
-        )
+        fields: dict[Path, tuple[Field, list[int], list[Any]]] = {}
+        for layout, rows in by_layout.items():
+            *values, positions, numbers = zip(*rows, strict=True)
+            own = [(cell.field, values[cell.number]) for cell in layout.cells]
+            # An item's position counts as the value of its array's field.
+            for field, raws in [*own, (layout.array, positions)] if layout.array else own:
+                fields.setdefault(field.path, (field, [], []))[1].extend(numbers)
+                fields[field.path][2].extend(raws)
+        table = Rows(np.array(arrivals), np.zeros(len(parents), np.intp), np.array(parents))
         columns = [_column(topic, *field) for field in fields.values()]
         return {name: np.array(rows, float) for name, rows in series.items()}, columns, table
 
@@ -169,66 +160,52 @@ def _size(learnt: Learnt) -> int:
 
 
 def _column(topic: Topic, field: Field, rows: list[int], raws: list[Any]) -> Column:
-    """Text such as `19,8 °C` counts as numbers if it varies, and mostly has the same unit."""
-    levels: dict[Any, int] = {}
-    codes = np.array([levels.setdefault(raw, len(levels)) for raw in raws], np.intp)
+    levels, order = dict[Any, int](), np.argsort(rows)
+    codes = np.array([levels.setdefault(raw, len(levels)) for raw in raws], np.intp)[order]
     numbers = np.array([raw if type(raw) is float else topic.number(raw) for raw in levels])
     may_measure = field.hint in (Hint.NONE, Hint.QUANTITY) and topic.settings.units is None
     if may_measure and np.isnan(numbers).all():
-        texts, units = zip(
-            *(split_unit(raw, topic.settings.decimal_comma) for raw in levels), strict=True
-        )
-        ((unit, count),), bare = (
-            Counter(units).most_common(1),
-            np.array(list(map(to_number, texts))),
-        )
-        # A few whole numbers with a letter, such as `1A` and `2A`, are more likely names.
-        if unit and count > max(len(levels) / 2, 2 if (bare % 1 > 0).any() else 12):
-            numbers = bare
-    return Column(field, np.array(rows), numbers[codes], lambda: (list(levels), codes))
+        numbers = np.array(numbers_with_unit(levels))
+    column = Column(field, np.array(rows)[order], numbers[codes], lambda: (list(levels), codes))
+    old = topic.verdict_on(field)
+    # Series that cannot be made again keep their labels, and a lone item shows nothing.
+    is_label = old.role is Role.IDENTITY and not topic.learnt.whole
+    if old.settled or is_label or (field.hint is Hint.POSITION and not any(raws)):
+        column.verdict, column.is_free = old, False
+    return column
 
 
-def _stands(old: Verdict, column: Column, learnt: Learnt) -> bool:
-    """Whether a verdict is beyond review. Series that cannot be made again keep their labels."""
-    is_lone_item = column.hint is Hint.POSITION and not column.numbers.any()
-    return old.settled or is_lone_item or (old.role is Role.IDENTITY and not learnt.whole)
-
-
-def _revised(old: Verdict, found: Verdict, column: Column, is_whole: bool) -> Verdict:
+def _revised(old: Verdict, column: Column, is_whole: bool) -> Verdict:
     """A review's verdict, as far as it can stand beside the readings that were already taken."""
+    found, (only, *others) = column.verdict, column.levels
     may_end_a_series = (Role.IDENTITY, Role.QUALITY, Role.CLOCK, Role.TIME)
     if old.role is Role.READING and not is_whole and found.role not in may_end_a_series:
         found = old
-    only = str(column.levels[0])
-    is_constant = len(column.levels) == 1 and len(only) < 200 and old.first in (None, only)
+    fits = len(str(only)) < (200 if type(only) is str else 19) and not isinstance(only, tuple)
+    is_constant = fits and not others and old.first in (None, str(only))
     # A flag's numbering is known from its first good value, unless that is 0.
-    is_known = found.role in _FINAL or (found.role is Role.QUALITY and found.codes and only != "0")
+    is_known = found.role in _FINAL or (found.role is Role.QUALITY and found.codes and only)
     is_open = is_constant and not (is_known or is_plain(found, column.field, whole=column.whole))
-    has_unit = column.is_numeric and any(split_unit(raw, None)[1] for raw in column.levels[:3])
-    return structs.replace(
-        found, constant=only if is_open else None, first=old.first, with_unit=has_unit
-    )
-
-
-def _effect(verdict: Verdict) -> tuple[Any, ...]:
-    return verdict.role, verdict.why, verdict.of, verdict.codes, verdict.bad
-
-
-def _revision(before: dict[str, Floats], after: dict[str, Floats], reviewed: int) -> Revision:
-    """The series whose readings have changed, or that now show a circle or early fault codes."""
-    revision, nothing = {}, np.empty((0, 3))
-    for name in sorted(before.keys() | after.keys()):
-        old, new = before.get(name, nothing), after.get(name, nothing)
-        values, messages = new[np.isfinite(new[:, 0])].T[::2]
-        seen = values[: np.count_nonzero(messages < reviewed) or 1]
-        is_same = np.array_equal(old, new, equal_nan=True)
-        if not is_same or _screened(name, seen, values) != _screened(name, values, values):
-            revision[name] = values
-    return revision
+    if column.is_numeric and split_unit(column.usual[0], None)[1] and found.role is Role.READING:
+        found = Verdict(Role.READING, "numbers with a unit", with_unit=True)
+    return structs.replace(found, constant=(only,) * is_open, first=old.first)
 
 
 @np.errstate(all="ignore")
-def _screened(series: str, seen: Floats, values: Floats) -> tuple[Any, list[int]]:
-    """A series' circle and the rows of its fault codes, if it began by looking at `seen`."""
-    rows = np.flatnonzero(fault_codes.codes_in(fault_codes.foreseen(seen), values)).tolist()
-    return circle_of(series, seen[~np.isin(seen, values[rows])] if rows else seen), rows
+def _revision(before: dict[str, Floats], after: dict[str, Floats], reviewed: int) -> Revision:
+    """The series whose readings have changed, or that now show a circle or early fault codes."""
+
+    def screened(seen: Floats) -> tuple[Any, list[float]]:
+        """The series' circle and its fault codes, if it began by looking at these values."""
+        codes = values[fault_codes.codes_in(fault_codes.foreseen(seen), values)]
+        return circle_of(name, seen[~np.isin(seen, codes)] if len(codes) else seen), codes.tolist()
+
+    revision, nothing = {}, np.empty((0, 3))
+    for name in sorted(before.keys() | after.keys()):
+        old, new = before.get(name, nothing), after.get(name, nothing)
+        values, _, messages = new[np.isfinite(new[:, 0])].T
+        is_same = old is new or np.array_equal(old, new, equal_nan=True)
+        seen = values[: np.count_nonzero(messages < reviewed) or 1]
+        if not is_same or screened(seen) != screened(values):
+            revision[name] = values
+    return revision

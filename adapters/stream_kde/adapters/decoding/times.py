@@ -9,7 +9,8 @@ from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 
-from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK, tidy, to_number
+from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK as EARLIEST_SET_CLOCK
+from stream_kde.adapters.decoding.scalars import tidy, to_number
 from stream_kde.adapters.settings.files import DateOrder
 
 DAY = 86_400.0
@@ -50,6 +51,8 @@ def to_time(raw: object, zone: tzinfo | None = None, now: float = math.nan) -> t
     When daylight saving ends, an hour of local times comes twice. A time that would be about an
     hour before `now` is taken to be in the second of those hours.
     """
+    if type(raw) is int and 0 <= raw < 1e20:  # Dividing an integer keeps its nanoseconds.
+        return raw / ticks_per_second(raw), False
     if isinstance(raw, str) and raw[:1] == "/" and (match := _DOTNET.fullmatch(raw)):
         return int(match[1]) / 1000, False
     if isinstance(raw, str) and (raw[4:5] == "-" or math.isnan(to_number(raw))):
@@ -59,10 +62,8 @@ def to_time(raw: object, zone: tzinfo | None = None, now: float = math.nan) -> t
         first = from_local(time, zone, 0)
         return max(first, from_local(time, zone, 1)) if 1800 < now - first < 5400 else first, False
     number = to_number(raw)
-    if not -FARTHEST_TIME < number < FARTHEST_TIME * 1e9:
-        return math.nan, False
-    # Dividing the integer keeps the digits of an epoch in nanoseconds.
-    return (raw if type(raw) is int else number) / ticks_per_second(number), False
+    is_sane = -FARTHEST_TIME < number < FARTHEST_TIME * 1e9
+    return number / ticks_per_second(number) if is_sane else math.nan, False
 
 
 def is_written_time(text: str) -> bool:

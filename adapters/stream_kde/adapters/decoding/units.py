@@ -42,23 +42,22 @@ def unit_of(raw: object) -> str:
 
 
 @lru_cache(maxsize=1024)
-def shared_unit(key: str) -> list[str]:
-    """The keys, such as Tasmota's `tempunit`, that may give the unit of a field with this key."""
-    return [unit for unit, fields in _SHARED.items() if re.search(fields, key)]
+def shared_unit(key: str) -> tuple[str]:
+    """The key, such as Tasmota's `tempunit`, that may give the unit of a field with this key."""
+    return (next((unit for unit, fields in _SHARED.items() if re.search(fields, key)), ""),)
 
 
 def measured_in(
     key: str, beside: Mapping[str, str], values: Iterable[object]
 ) -> tuple[str, ...] | None:
-    """If a field holds units, the fields that it is for. A bare `unit` may not say which.
+    """If a field holds units, the keys that it is for. A bare `unit` may not say which.
 
-    `key` is without case or separators, and `beside` maps such keys of its object to their fields.
+    `key` has no case or separators, and `beside` maps such keys of its object to their spellings.
     """
     if not ((match := _UNIT_KEY.fullmatch(key)) and all(_UNIT.fullmatch(str(x)) for x in values)):
         return None
-    own = tuple(
-        beside[name] for name in ([match[1]] if match[1] else sorted(VALUE_KEYS)) if name in beside
-    )
+    names = [match[1]] if match[1] else sorted(VALUE_KEYS)
+    own = tuple(beside[name] for name in names if name in beside)
     return (key,) if key in _SHARED else own if own or not match[1] else None
 
 

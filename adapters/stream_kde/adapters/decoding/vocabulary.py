@@ -32,6 +32,7 @@ class Hint(Enum):
 SECRETS = (Hint.PRIVATE, Hint.PRIVATE_IF_WHOLE)
 # The keys under which a time, a unit or labels are put if a message's format says what they are.
 TIME, UNIT, TAGS = "<time>", "<unit>", "<tags>"
+POSITION = "<position>"  # ends the path of an array, whose role says if items go by position
 
 # Best first. These are compared in lower case, without separators.
 _CLOCKS = (
@@ -91,8 +92,8 @@ _RADIO = frozenset(
     {"rxinfo", "txinfo", "rxmetadata", "hotspots", "gateways", "gws", "lrrs", "rawpacket"}
     | {"consumedairtime"}
 )
-# In an object that has the key, these fields belong to Domoticz, OPC UA or Helium.
-_BESIDE = {"nvalue": ("unit",), "body": ("Type",), "balance": ("dc", "balance")}
+# Beside the second key, the first is one of Domoticz's or OPC UA's own.
+_BESIDE = {"unit": "nvalue", "Type": "body"}
 
 # A numbered pin is a board's, and `long_term` is no longitude.
 _PRIVATE = re.compile(
@@ -154,6 +155,10 @@ def clock_rank(key: str) -> int | None:
     return _CLOCKS.index(plain(key)) if plain(key) in _CLOCKS else None
 
 
+def without_positions(path: tuple[str, ...]) -> tuple[str, ...]:
+    return path[: path.index(POSITION)] if POSITION in path else path
+
+
 def clock_order(path: tuple[str, ...]) -> tuple[int, int]:
     """Sorts fields by how likely they are to time their row: the outermost first, then by name."""
     rank = -1 if path[-1:] == (TIME,) else clock_rank(path[-1]) if path else None
@@ -170,17 +175,19 @@ def label_order(path: tuple[str, ...], given: Sequence[str]) -> tuple[int, tuple
 
 def hint_of(path: tuple[str, ...], beside: Collection[str] = ()) -> Hint:
     """What the keys that lead to a field suggest. `beside` has the plain keys of its object."""
+    if not path:
+        return Hint.QUANTITY
     hints = list(map(_hint_of_key, path, ("", *path)))
     for inherited in (Hint.RADIO, Hint.PRIVATE, Hint.PRIVATE_IF_WHOLE):
         if inherited in hints[:-1]:
             return inherited
-    if not path or any(symbol in beside for symbol in _SYMBOLS.get(plain(path[-1]), ())):
+    if any(map(beside.__contains__, _SYMBOLS.get(plain(path[-1]), ()))):
         return Hint.QUANTITY
     if _LATITUDE_OF.get(plain(path[-1])) in beside:
         return Hint.PRIVATE
     if path[-1] in ("0", "1", "2") and plain(("", *path)[-2]) in _PLACES and "3" not in beside:
         return Hint.PRIVATE  # An array of two or three coordinates.
-    if any(path[-len(end) :] == end and sign in beside for sign, end in _BESIDE.items()):
+    if _BESIDE.get(path[-1]) in beside or path[-2:] == ("dc", "balance"):  # Helium's credits
         return Hint.VERSION
     if hints[-1] is Hint.NONE and not _DESCRIPTIONS.isdisjoint(map(plain, path[:-1])):
         return Hint.IDENTIFIER

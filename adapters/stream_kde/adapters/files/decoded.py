@@ -1,7 +1,8 @@
 """Messages as batches of readings, by the rules for live ones."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -9,11 +10,12 @@ import numpy as np
 
 from stream_kde.adapters.decoding.decoder import Decoder, Memory
 from stream_kde.adapters.decoding.payload import RefusedError
-from stream_kde.adapters.decoding.reader import Count
-from stream_kde.adapters.decoding.vocabulary import FILE_LABEL_KEYS
+from stream_kde.adapters.decoding.reader import Count, Reader
+from stream_kde.adapters.decoding.vocabulary import FILE_LABEL_KEYS, Hint
 from stream_kde.adapters.files.account import ReadSummary
 from stream_kde.adapters.files.batches import Batch, Column, worth_a_batch
 from stream_kde.adapters.files.clock import READ_AS_UTC
+from stream_kde.adapters.names import MAIN_FIELD
 from stream_kde.adapters.pipeline.tally import IN_REPORTS, NOTES, REASONS
 from stream_kde.adapters.readings import Found, Message
 from stream_kde.adapters.settings import Settings
@@ -71,7 +73,7 @@ def decoded(
                 skip(f"records because {REASONS[refusal.args[0]]}", 1, _start(message))
                 continue
             if summary.survey:
-                summary.survey.note_message(decoder.reader)
+                _tell_fields(summary.survey, decoder.reader)
             if not (readings or decoder.faulty or decoder.revision):
                 summary.skip("records with no measurement", 1, _start(message))
             keep(readings, message.received)
@@ -91,6 +93,14 @@ def new_decoder(settings: Settings, count: Count, summary: ReadSummary, *, is_lo
     if is_log:
         return Decoder(settings, count, memory=memory)
     return Decoder(settings, count, memory=memory, labels=FILE_LABEL_KEYS, sample=_RECORDS_A_SAMPLE)
+
+
+def _tell_fields(survey: Callable[..., None], reader: Reader) -> None:
+    """Those of the message that was read last."""
+    for layout, values, _, _ in reader.rows:
+        for cell in (cell for cell in layout.cells if cell.field.hint is not Hint.STATED):
+            name, verdict = ".".join(cell.field.path), partial(reader.topic.verdict_on, cell.field)
+            survey(reader.topic.name, name or MAIN_FIELD, verdict, [str(values[cell.number])], 1)
 
 
 def _start(message: Message) -> str:

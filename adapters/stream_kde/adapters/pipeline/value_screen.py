@@ -49,28 +49,27 @@ def unusable(values: Floats, codes: tuple[float, ...]) -> Flags:
 
 
 class Screen:
-    """Tells gaps from readings. `ranges` is its state: `fault_codes`' for each axis."""
+    """Tells gaps from readings. `ranges` is its state: what `fault_codes` keeps for each axis."""
 
-    __slots__ = ("_codes", "_largest", "_off_circle", "_series", "_settings", "named", "ranges")
+    __slots__ = ("_codes", "_largest", "_named", "_off", "_series", "_settings", "circle", "ranges")
 
     def __init__(self, series: str, settings: TopicSettings, ranges: list[list[float]]) -> None:
-        self.named, self.ranges = named_codes(series, settings), ranges
+        self._named, self.ranges = named_codes(series, settings), ranges
         self._series, self._settings = series, settings
-        self._largest = math.inf
-        self._off_circle: tuple[float, ...] = ()
+        self.circle: Circle | None = None  # if its values or its name have shown one
+        self._largest = math.inf  # that a reading on that circle can be
+        self._off: tuple[float, ...] = ()  # the latest values, while they are beyond it
         self._codes = _possible_codes(series, settings)
 
     def foresee(self, values: Floats) -> Circle | None:
         """Look at a new series' first values before it takes them. Returns the circle they show."""
-        values = values[~unusable(values, self.named)]
+        values = values[~unusable(values, self._named)]
         if len(values) > 1:
             axes = values.T if values.ndim > 1 else [values]
             self.ranges[:] = [fault_codes.foreseen(axis, self._codes) for axis in axes]
         if values.ndim > 1 or not len(values):
             return self.keep_to(None)
-        state = list(self._range(0))
-        codes = fault_codes.codes_in(state, values, self._codes)
-        readings = values[~codes]
+        readings = values[~fault_codes.codes_in(list(self._range(0)), values, self._codes)]
         return self.keep_to(circle_of(self._series, readings if len(readings) else np.zeros(1)))
 
     def keep_to(self, circle: Circle | None) -> Circle | None:
@@ -78,40 +77,30 @@ class Screen:
         given = self._settings
         if circle is None or given.circular or given.bounds or given.counter or given.at:
             return given.circular
-        self._largest = ROUNDING * (circle[1] - circle[0])
+        self.circle, self._largest = circle, ROUNDING * (circle[1] - circle[0])
         self._codes = self._codes and _BUT_PERCENTAGES
         return circle
 
     def reason(self, value: Value) -> str | None:
         """Why a value is a gap, if it is one."""
-        if type(value) is float and self.ranges and not (self.named or self._off_circle):
+        if type(value) is float and self.ranges and not (self._named or self._off):
             seen = self.ranges[0]
             if seen[0] <= value <= seen[1] and not (seen[2] and value % seen[2]):
-                return None if abs(value) <= self._largest else self._leave_circle(value)
+                return "fault_code" if self.circle and self._is_off_circle(value) else None
         point = value if isinstance(value, tuple) else (value,)
-        if not all(math.isfinite(x) and x not in self.named for x in point):
+        if not all(math.isfinite(x) and x not in self._named for x in point):
             return "missing"
-        if abs(point[0]) > self._largest:
-            return self._leave_circle(point[0])
-        self._off_circle = ()
+        if self._is_off_circle(point[0]):
+            return "fault_code"
         axes = enumerate(point)
         codes = [fault_codes.is_code(self._range(axis), x, self._codes) for axis, x in axes]
         return "fault_code" if any(codes) else None
 
     def gaps(self, values: Floats) -> tuple[Flags, Flags]:
         """Which rows are missing, and which hold a fault code."""
-        missing, codes = unusable(values, self.named), np.zeros(len(values), bool)
-        if (
-            self._largest < math.inf
-            and (codes := ~missing & (np.abs(values) > self._largest)).any()
-        ):
-            for row in np.flatnonzero(~missing).tolist():
-                if codes[row]:
-                    self._leave_circle(float(values[row]))
-                else:
-                    self._off_circle = ()
-        elif len(values):
-            self._off_circle = ()
+        missing, codes = unusable(values, self._named), np.zeros(len(values), bool)
+        if self._off or (self.circle and (np.abs(values) > self._largest).any()):
+            codes[~missing] = list(map(self._is_off_circle, values[~missing].tolist()))
         rows = np.flatnonzero(~gaps) if (gaps := missing | codes).any() else slice(None)
         for axis, column in enumerate(values[rows].T if values.ndim > 1 else [values[rows]]):
             codes[rows] |= fault_codes.codes_in(self._range(axis), column, self._codes)
@@ -122,13 +111,15 @@ class Screen:
             self.ranges.append(fault_codes.nothing_seen())
         return self.ranges[axis]
 
-    def _leave_circle(self, value: float) -> str:
+    def _is_off_circle(self, value: float) -> bool:
         """A value beyond a turn is a fault code, unless different ones keep coming."""
-        if value not in self._off_circle and value not in fault_codes.CUSTOMARY:
-            self._off_circle += (value,)
-        if len(self._off_circle) > _MOST_OFF_CIRCLE:
-            raise OutgrownError(np.array(self._off_circle))
-        return "fault_code"
+        if abs(value) <= self._largest:
+            self._off = ()
+        elif value not in self._off and value not in fault_codes.CUSTOMARY:
+            self._off += (value,)
+        if len(self._off) > _MOST_OFF_CIRCLE:
+            raise OutgrownError(np.array(self._off))
+        return abs(value) > self._largest
 
 
 def _possible_codes(series: str, settings: TopicSettings) -> Set[float]:

@@ -2,74 +2,77 @@
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-import numpy as np
-
-from stream_kde.adapters.decoding.roles.angles import Circle
-from stream_kde.adapters.decoding.roles.sampled import Role
-from stream_kde.adapters.decoding.survey import Entry, Survey
+from stream_kde.adapters.decoding.roles.sampled import Role, Verdict
 from stream_kde.adapters.files.recording import Recording
 from stream_kde.adapters.names import MAIN_FIELD, fields_of, topic_of
 from stream_kde.adapters.pipeline.value_screen import OutgrownError, Screen
 from stream_kde.adapters.views.sentences import printable
 
-_LONGEST_VALUE = 25
-_POSITION = re.compile(r"(?<![^.])\d+\.")
+_LONGEST_VALUE, _EXAMPLES = 25, 3
+_POSITION = re.compile(r"(?<![^.])\d+\.")  # of an item, as in `probes.0.x`
 _UNLESS_SAID = {Role.READING: "numbers", Role.TEXT: "it holds no number"}
 
 
 @dataclass
-class _Readings:
-    """What became of one field's values, over all the series that it makes."""
-
-    series: set[str] = field(default_factory=set)
-    circles: dict[str, Circle] = field(default_factory=dict)
-    codes: set[float] = field(default_factory=set)
+class _Field:
+    verdict: Callable[[], Verdict]  # That on a message's field may change until the end.
+    count: int = 0
+    written: dict[str, None] = field(default_factory=dict)  # a few of its values
+    # What became of its values, over all the series that it makes.
+    screens: dict[str, Screen] = field(default_factory=dict)
+    examples: dict[str, None] = field(default_factory=dict)
+    codes: Counter[float] = field(default_factory=Counter)
     taken: int = 0
     missing: int = 0
-    faults: int = 0
-    examples: list[str] = field(default_factory=list)
 
 
 class Inspection:
     """Reads a recording to its end."""
 
     def __init__(self, recording: Recording) -> None:
-        recording.summary.survey = survey = Survey()
-        self._readings: dict[tuple[str, str], _Readings] = defaultdict(_Readings)
-        screens: dict[str, Screen] = {}
+        self._sources: dict[str, dict[str, _Field]] = defaultdict(dict)
+        recording.summary.survey = self._note
         for series, values, _ in (column for batch in recording.batches() for column in batch):
-            topic, name = unquote(topic_of(series)), unquote(fields_of(series)) or MAIN_FIELD
-            # The survey leaves out the positions of items, as in `probes.0.x`.
-            key = topic, name if name in survey.sources.get(topic, ()) else _POSITION.sub("", name)
-            own, settings = self._readings[key], recording.settings.for_series(series)
-            if series not in screens:
-                screens[series] = Screen(series, settings, [])
-                if circle := screens[series].foresee(values):
-                    own.circles[series] = circle
+            fields = self._sources[unquote(topic_of(series))]
+            name = unquote(fields_of(series)) or MAIN_FIELD
+            if not (own := fields.get(name) or fields.get(_POSITION.sub("", name))):
+                continue  # It is a joint series, or in a unit of another kind.
+            settings = recording.settings.for_series(series)
+            if series not in own.screens:
+                own.screens[series] = Screen(series, settings, [])
+                own.screens[series].foresee(values)
             try:
-                missing, codes = screens[series].gaps(values)
+                missing, codes = own.screens[series].gaps(values)
             except OutgrownError:
-                del own.circles[series]
-                screens[series] = Screen(series, settings, [])
-                missing, codes = screens[series].gaps(values)
-            own.series.add(series)
-            own.codes.update(np.unique(values[codes]).tolist())
-            own.missing, own.faults = own.missing + missing.sum(), own.faults + codes.sum()
+                own.screens[series] = Screen(series, settings, [])
+                missing, codes = own.screens[series].gaps(values)
+            own.codes.update(values[codes].tolist())
+            own.missing += missing.sum()
             own.taken += len(values) - missing.sum() - codes.sum()
-            first = values[~missing][:100].ravel().tolist()
-            own.examples = own.examples or [f"{x:.10g}" for x in dict.fromkeys(first)][:3]
-        self._sources = survey.sources
+            own.examples = own.examples or {f"{x:.10g}": None for x in values[~missing][:100]}
+
+    def _note(
+        self,
+        source: str,
+        name: str,
+        verdict: Callable[[], Verdict],
+        values: Iterable[str],
+        count: int,
+    ) -> None:
+        own = self._sources[source].setdefault(name, _Field(verdict))
+        own.count += count
+        if len(own.written) < _EXAMPLES:
+            own.written |= dict.fromkeys(filter(None, values))
 
     def table(self) -> Iterator[str]:
         for source, fields in self._sources.items():
-            rows = [("field", "role", "count", "values", "evidence")]
-            rows += [self._row(source, name, own) for name, own in fields.items()]
-            rows = [(printable(a), b, c, printable(d), printable(e)) for a, b, c, d, e in rows]
+            rows = [["field", "role", "count", "values", "evidence"]]
+            rows += [[*map(printable, (name, *_described(own)))] for name, own in fields.items()]
             widths = [max(len(row[place]) for row in rows) for place in range(4)]
             yield printable(source)
             for name, role, count, values, why in rows:
@@ -80,47 +83,42 @@ class Inspection:
     def toml(self) -> Iterator[str]:
         for source, fields in self._sources.items():
             yield f"[topic.{_quoted(source)}.roles]"
-            circles: dict[str, Circle] = {}
             for name, own in fields.items():
                 verdict = own.verdict()
-                line = f'{_quoted(name)} = "{verdict.role}"'
-                # As a setting, it would rename a first device, or lose a flag's own bad values.
-                if (
-                    verdict.bad
-                    or verdict.with_unit
-                    or (verdict.role is Role.IDENTITY and verdict.first)
-                ):
-                    line = f"# {line}"
-                yield f"{line}  # {printable(self._row(source, name, own)[-1])}"
-                circles |= self._readings[source, name].circles
-            for series, circle in circles.items():
-                yield f"\n[topic.{_quoted(series)}]\ncircular = {list(circle)}"
+                # A setting would rename a first device, or lose what else the sample has shown.
+                keeps_first = verdict.role is Role.IDENTITY and verdict.first
+                mark = "# " if keeps_first or verdict.bad or verdict.with_unit else ""
+                why = printable(_described(own)[-1])
+                yield f'{mark}{_quoted(name)} = "{verdict.role}"  # {why}'
+            for series, screen in (each for own in fields.values() for each in own.screens.items()):
+                if screen.circle:
+                    yield f"\n[topic.{_quoted(series)}]\ncircular = {list(screen.circle)}"
             yield ""
 
-    def _row(self, source: str, name: str, own: Entry) -> tuple[str, str, str, str, str]:
-        verdict, readings = own.verdict(), self._readings[source, name]
-        said, count, examples = str(verdict.role), own.count, list(own.examples)[:3]
-        why = [verdict.why or _UNLESS_SAID.get(verdict.role, "")]
-        if verdict.role is Role.QUALITY and any(verdict.of):
-            why.append(f"for {', '.join(map(unquote, verdict.of))}")
-        # A reading's own examples may be of rows that a label makes private.
-        if verdict.role in (Role.READING, Role.PRIVATE, Role.IGNORED):
-            examples = []
-        if readings.series:
-            said, count, examples = "reading", readings.taken, readings.examples
-            codes = ", ".join(f"{code:g}" for code in sorted(readings.codes)[:5])
-            why += [f"{len(readings.series):,} series"] * (len(readings.series) > 1 and bool(count))
-            why += [f"{readings.missing:,} missing or marked bad"] * bool(readings.missing)
-            why += [f"{readings.faults:,} fault codes ({codes})"] * bool(readings.faults)
-            if readings.faults and not readings.taken:
-                said, why = "dead sensor", [f"nothing but fault codes ({codes})"]
-                count = readings.faults
-            elif readings.circles:
-                said, why[0] = "angle", "within one turn, and named as a direction or wrapping"
-        values = ", ".join(text[:_LONGEST_VALUE] for text in examples)
-        while len(values) > _LONGEST_VALUE and ", " in values:
-            values = values.rpartition(", ")[0]
-        return name, said, f"{count:,}", values, "; ".join(filter(None, why))
+
+def _described(own: _Field) -> tuple[str, str, str, str]:
+    """A field's role, count, a few values, and the evidence."""
+    verdict, faults = own.verdict(), own.codes.total()
+    said, count, why = str(verdict.role), own.count, [verdict.why or _UNLESS_SAID.get(verdict.role)]
+    if verdict.role is Role.QUALITY and any(verdict.of):
+        why.append(f"for {', '.join(map('.'.join, verdict.of))}")
+    # A reading as it was written may be in a row that a label makes private.
+    is_hidden = verdict.role in (Role.READING, Role.PRIVATE, Role.IGNORED)
+    examples = [*(own.examples if own.screens or is_hidden else own.written)][:_EXAMPLES]
+    if own.screens:
+        said, count = "reading", own.taken
+        codes = ", ".join(f"{code:g}" for code in sorted(own.codes)[:5])
+        why += [f"{len(own.screens):,} series"] * (len(own.screens) > 1 and bool(count))
+        why += [f"{own.missing:,} missing or marked bad"] * bool(own.missing)
+        why += [f"{faults:,} fault codes ({codes})"] * bool(faults)
+        if faults and not own.taken:
+            said, count, why = "dead sensor", faults, [f"nothing but fault codes ({codes})"]
+        elif any(screen.circle for screen in own.screens.values()):
+            said, why[0] = "angle", "within one turn, and named as a direction or wrapping"
+    values = ", ".join(text[:_LONGEST_VALUE] for text in examples)
+    while len(values) > _LONGEST_VALUE and ", " in values:
+        values = values.rpartition(", ")[0]
+    return said, f"{count:,}", values, "; ".join(filter(None, why))
 
 
 def _quoted(text: str) -> str:

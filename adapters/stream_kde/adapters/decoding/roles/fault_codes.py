@@ -6,7 +6,7 @@ needs none but its distance. So 999 among 20.3 and 20.1 is a code, and between 0
 """
 
 import math
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from itertools import pairwise
 
 import numpy as np
@@ -58,12 +58,11 @@ def codes_in(seen: list[float], values: Floats, customary: Set[float] = CUSTOMAR
     """The same for finite values, each judged by those before it."""
     if not len(values):
         return np.zeros(0, bool)
-    least, most = float(values.min()), float(values.max())
-    possible = [x for x in (*customary, *seen[3:]) if least <= x <= most]
-    if not possible or not (suspect := np.isin(values, possible)).any():
+    if not (suspect := _among(values, (*customary, *seen[3:]))).any():
+        least, most = float(values.min()), float(values.max())
         grain = min(_refinements(values, seen[2]), default=seen[2])
         seen[:3] = min(seen[0], least), max(seen[1], most), grain
-        return np.zeros(len(values), bool)
+        return suspect
     ordinary = np.where(suspect, math.nan, values)
     low = np.fmin(np.fmin.accumulate(ordinary), seen[0])
     high = np.fmax(np.fmax.accumulate(ordinary), seen[1])
@@ -80,10 +79,17 @@ def codes_in(seen: list[float], values: Floats, customary: Set[float] = CUSTOMAR
 
 def foreseen(values: Floats, customary: Set[float] = CUSTOMARY) -> list[float]:
     """The state for finite values that are known in advance, so that the first is judged by all."""
-    ordinary = values[~np.isin(values, list(customary))]
-    seen = nothing_seen() + (_own_codes(ordinary) if customary else [])
+    seen = nothing_seen()
+    if len(values) > _FEWEST_OTHERS and customary:
+        seen += _own_codes(values[~_among(values, customary)])
     codes_in(seen, values, customary)
     return seen
+
+
+def _among(values: Floats, codes: Iterable[float]) -> Flags:
+    least, most = float(values.min()), float(values.max())
+    possible = [code for code in codes if least <= code <= most]
+    return np.isin(values, possible) if possible else np.zeros(len(values), bool)
 
 
 def _own_codes(values: Floats) -> list[float]:

@@ -4,16 +4,17 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from stream_kde.adapters.decoding import vocabulary
 from stream_kde.adapters.decoding.roles.quality import named_flag
-from stream_kde.adapters.decoding.roles.sampled import BY_NAME, NO_VALUE_YET, Field, Role, Verdict
+from stream_kde.adapters.decoding.roles.sampled import Field, Role, Verdict, Why
 from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK, is_gap, is_identifier
 from stream_kde.adapters.decoding.times import YEAR_2100, is_written_time, to_time
 from stream_kde.adapters.decoding.units import measured_in
 from stream_kde.adapters.decoding.vocabulary import DEVICE_KEYS, SECRETS, Hint, clock_rank, plain
 from stream_kde.adapters.names import MAIN_FIELD
 
-UNLESS_FRACTIONAL = "it is named as a secret, and has had no fraction"
 NAMED_IDENTIFIERS = (Hint.IDENTIFIER, Hint.DEVICE_NUMBER, Hint.VERSION)
+_STATED = {vocabulary.TIME: Role.CLOCK, vocabulary.UNIT: Role.UNIT, vocabulary.TAGS: Role.IDENTITY}
 _LONGEST_LABEL = 200
 # A bare `id` as often numbers the message. Those are counters, hashes, UUIDs and long tokens.
 _MESSAGE_ID = re.compile(r"[0-9a-f-]*|[^.]{20,}|(?:m|msg|message|evt|event|req)[-_]?\d+", re.I)
@@ -26,28 +27,40 @@ def guess(field: Field, values: Sequence[Any], number: float, labels: Collection
     `number` is NaN unless the field holds numbers, and has a fraction if any of them has.
     """
     hint, usual, is_whole = field.hint, values[0] if values else "", not number % 1 > 0
-    if hint is Hint.RADIO:
+    if hint is Hint.STATED:
+        return Verdict(_STATED[field.within[0]], "its format", ((),), settled=True)
+    if hint in (Hint.RADIO, Hint.POSITION):
         return Verdict(Role.IGNORED, "the network's report on the radio link")
     if values and _is_named_label(field, usual, number, labels):
-        return Verdict(Role.IDENTITY, BY_NAME)
+        return Verdict(Role.IDENTITY, Why.NAME)
     if hint is Hint.PRIVATE or (type(usual) is str and _COORDINATES.match(usual[:_LONGEST_LABEL])):
         return Verdict(Role.PRIVATE, "it is named as a secret or a place, or holds coordinates")
     if hint is Hint.PRIVATE_IF_WHOLE and is_whole:
-        return Verdict(Role.PRIVATE, UNLESS_FRACTIONAL)
+        return Verdict(Role.PRIVATE, Why.NO_FRACTION)
     if verdict := _as_time(field, usual, number) or (is_whole and named_flag(field, values)):
         return verdict
     if number != number:
         if all(map(is_gap, values)) and hint not in NAMED_IDENTIFIERS:
-            return Verdict(Role.READING, NO_VALUE_YET)
+            return Verdict(Role.READING, Why.NO_VALUE)
         own = measured_in(field.key, field.beside, values)
-        return Verdict(Role.TEXT) if own is None else Verdict(Role.UNIT, BY_NAME, own)
+        if own is None:
+            return Verdict(Role.TEXT)
+        return Verdict(Role.UNIT, Why.NAME, tuple((*field.parent, key) for key in own))
     if hint is Hint.COUNTER and (is_whole or "seq" not in field.key):
-        return Verdict(Role.COUNTER, BY_NAME)
+        return Verdict(Role.COUNTER, Why.NAME)
     if hint is Hint.VERSION or (hint in NAMED_IDENTIFIERS and is_whole):
         return Verdict(Role.IDENTIFIER, "its name, and it does not vary like a measurement")
     if is_identifier(usual):
         return Verdict(Role.IDENTIFIER, "more digits than any instrument gives")
     return Verdict(Role.READING)
+
+
+def is_plain(verdict: Verdict, field: Field, *, whole: bool) -> bool:
+    """Whether a field is so plainly what it seems that its role will hardly change."""
+    if verdict.role is Role.READING:
+        return not whole or field.hint is Hint.QUANTITY
+    is_unit = verdict.role is Role.UNIT and bool(verdict.of)
+    return verdict.role is Role.CLOCK or is_unit or field.hint is Hint.POSITION
 
 
 def may_be_shown(label: object) -> bool:
@@ -62,10 +75,8 @@ def _as_time(field: Field, usual: Any, number: float) -> Verdict | None:
     else:
         is_named = field.hint in (Hint.MAYBE_TIME, Hint.IDENTIFIER)
         is_time = is_named and EARLIEST_SET_CLOCK <= to_time(number)[0] < YEAR_2100
-    if field.hint is Hint.CLOCK or (
-        is_time and field.key and clock_rank(field.path[-1]) is not None
-    ):
-        return Verdict(Role.CLOCK, BY_NAME)
+    if field.hint is Hint.CLOCK or (is_time and clock_rank(("", *field.within)[-1]) is not None):
+        return Verdict(Role.CLOCK, Why.NAME)
     return Verdict(Role.TIME, "it holds times") if is_time else None
 
 
@@ -87,11 +98,8 @@ def _is_named_label(field: Field, usual: Any, number: float, labels: Collection[
         return "name" not in beside and ("nvalue" in beside or "svalue" in beside)
     if key in DEVICE_KEYS or number == number:
         numbered = ("node", "station", *(("sensor", "device") if names_the_value else ()))
-        return (
-            key in (*DEVICE_KEYS, *numbered)
-            and field.hint is not Hint.QUANTITY
-            and not number % 1 > 0
-        )
+        is_whole = field.hint is not Hint.QUANTITY and not number % 1 > 0
+        return is_whole and key in (*DEVICE_KEYS, *numbered)
     if key == "devicename":  # A device can be renamed, so its number is the better label.
         return is_word and not any(other in beside for other in DEVICE_KEYS)
     if key == "id":

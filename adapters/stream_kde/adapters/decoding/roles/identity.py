@@ -12,11 +12,13 @@ from itertools import combinations
 import numpy as np
 
 from stream_kde.adapters.decoding.roles.first_guess import may_be_shown
-from stream_kde.adapters.decoding.roles.sampled import Codes, Column, Rows
+from stream_kde.adapters.decoding.roles.sampled import Codes, Column, Role, Rows
 from stream_kde.adapters.decoding.scalars import to_number
 from stream_kde.adapters.decoding.vocabulary import DEVICE_KEYS, Hint
 
+_OPEN = (Role.READING, Role.TEXT, Role.IDENTIFIER, Role.COUNTER, Role.UNIT)
 _HINTED = (Hint.DEVICE_NUMBER, Hint.MAYBE_DEVICE, Hint.IDENTIFIER)
+_NO_DEVICE = (Hint.QUANTITY, Hint.VERSION, Hint.MAYBE_TIME, Hint.COUNTER)
 _HINTED_ROWS, _UNHINTED_ROWS = 4, 6  # that a typical value needs, with such a name and without
 _REGULAR = 0.15  # see `_timing`
 _SMOOTHER, _ROUGHER = 4, 0.75  # see `_smoothing`
@@ -73,7 +75,9 @@ def needs_more_rows(column: Column) -> bool:
 
 
 def _may_be_identity(column: Column) -> bool:
-    if column.hint in (Hint.QUANTITY, Hint.VERSION, Hint.MAYBE_TIME, Hint.POSITION):
+    # A `unit` that is the unit of no field may be a machine, as in `unit: "B"`.
+    is_open = column.verdict.role in _OPEN and not column.verdict.of
+    if not is_open or column.hint in _NO_DEVICE:
         return False
     if not column.is_numeric:  # `on` and `off` take turns too, but are no devices.
         return all(np.isnan(to_number(raw, booleans=True)) for raw in column.usual[:2])

@@ -11,14 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_kde.adapters.decoding.roles.sampled import (
-    FEW_LEVELS,
-    Column,
-    Field,
-    Role,
-    Rows,
-    Verdict,
-)
+from stream_kde.adapters.decoding.roles.sampled import Column, Field, Path, Role, Rows, Verdict
 from stream_kde.adapters.decoding.scalars import GAP_WORDS, to_number
 from stream_kde.adapters.decoding.vocabulary import VALUE_KEYS, Hint, plain, words_of
 from stream_kde.arrays import Flags
@@ -50,7 +43,7 @@ _GOOD = {*range(128, 132), *range(192, 196), *range(200, 204), *range(216, 220)}
 _CLASSIC = {*range(36), *range(64, 73), 76, *range(80, 92), *_GOOD, 500}
 _UA_UNCERTAIN = 1 << 30  # OPC UA and Ignition keep the verdict in the top two of 32 bits.
 _NO_VERDICT = GAP_WORDS - {"error", "offline", "unavailable"}
-_FEWEST_ROWS = 4
+_FEWEST_ROWS, _MOST_VALUES = 4, 12
 
 
 def is_good(code: int) -> bool:
@@ -89,40 +82,37 @@ def named_flag(field: Field, values: Sequence[Any]) -> Verdict | None:
 def behaving_flag(column: Column, readings: Sequence[Column], rows: Rows) -> Verdict | None:
     """The verdict on a column if some of the `readings` beside it fail under some of its values."""
     kind, of, is_named, _ = _read_name(column.field)
-    if column.hint is Hint.QUANTITY or len(column.levels) > FEW_LEVELS:
+    if column.hint is Hint.QUANTITY or len(column.levels) > _MOST_VALUES:
         return None
     codes = _convention(column.usual, kind, trusted=False).replace("truth", "")
     is_sure = is_named and kind not in ("status", "q", "flag")
-    is_backed = bool(is_sure or codes or _OF_THE_SENSOR.search(words_of(column.name[-40:])))
+    is_backed = bool(
+        is_sure or codes or _OF_THE_SENSOR.search(words_of(" ".join(column.field.path[-1:])))
+    )
     spoilt = {
-        reading.name: _spoiling(column, reading, rows, is_backed, is_sure)
+        reading.field.path: _spoiling(column, reading, rows, is_backed, is_sure)
         for reading in (readings if column.levels[1:] else ())
-        if (is_backed or reading.is_fine) and f"{reading.name}.".startswith(of[0] and f"{of[0]}.")
+        if (is_backed or reading.is_fine) and reading.field.path[: len(of[0])] == of[0]
     }
     if bad := sorted({str(column.levels[code]) for own in spoilt.values() for code in own}):
         why = f"readings freeze or lie far off under {', '.join(map(repr, bad))}"
         return Verdict(Role.QUALITY, why, tuple(filter(spoilt.get, spoilt)), codes, tuple(bad))
-    is_of_a_reading = kind in _OWN_CODES and of != (column.field.parent,)  # such as `salinity_qc`
-    return Verdict(Role.QUALITY, "its name", of) if is_of_a_reading else None
+    return None
 
 
-def _read_name(field: Field) -> tuple[str, tuple[str], bool, bool]:
+def _read_name(field: Field) -> tuple[str, tuple[Path], bool, bool]:
     """Its kind of flag, what it is for, whether the name says so, and if a value is beside it."""
-    if field.key in _INNER_KEYS and field.within[1:] and _NAME.fullmatch(plain(field.within[-2])):
-        key, parent, beside_value = plain(field.within[-2]), field.parent.rpartition(".")[0], True
-    else:
-        key, parent, beside_value = (
-            field.key * (field.hint is not Hint.QUANTITY),
-            field.parent,
-            False,
-        )
+    key, parent = field.key if field.hint is not Hint.QUANTITY else "", field.parent
+    is_inner = field.key in _INNER_KEYS and field.within[1:] and _NAME.fullmatch(plain(parent[-1]))
+    if is_inner:
+        key, parent = plain(parent[-1]), parent[:-1]
     if not (name := _NAME.fullmatch(key)):
         return "", (parent,), False, False
     prefix, kind = name.groups()
     for end in ("", ".value", "value") if prefix else ():
         if reading := field.beside.get(prefix + end):
-            return kind, (reading,), True, False
-    beside_value = beside_value or any(key in field.beside for key in _BESIDE_A_VALUE)
+            return kind, ((*parent, reading),), True, False
+    beside_value = bool(is_inner) or any(key in field.beside for key in _BESIDE_A_VALUE)
     is_named = prefix in ("", "data", "is") and (
         beside_value or not (kind in ("status", "q") or any(map(_AIR.search, field.beside)))
     )

@@ -15,9 +15,13 @@ from stream_kde.arrays import Floats
 
 Path = tuple[str, ...]
 Codes = npt.NDArray[np.intp]
-FEW_LEVELS = 12
-"""The most different values that a flag or a state is expected to take."""
-BY_NAME, BY_SETTING, NO_VALUE_YET = "its name", "the settings", "no value so far"
+
+
+class Why:
+    """The kinds of evidence that other code asks about."""
+
+    NAME, SETTING, NO_VALUE = "its name", "the settings", "no value so far"
+    NO_FRACTION = "it is named as a secret, and has had no fraction"
 
 
 class Role(StrEnum):
@@ -39,11 +43,11 @@ class Verdict(msgspec.Struct, omit_defaults=True, gc=False):
 
     role: Role
     why: str = ""
-    of: tuple[str, ...] = ()  # The fields or objects that a flag or a unit applies to.
+    of: tuple[Path, ...] = ()  # The fields or objects that a flag or a unit applies to.
     codes: str = ""  # How a flag's values are numbered: see `quality.is_bad`.
     bad: tuple[str, ...] = ()  # Values of a flag that the sample has shown to be bad.
     with_unit: bool = False  # A reading that is written with its unit, as in `19,8 °C`.
-    constant: str | None = None  # The only value so far. If it changes, the role is judged again.
+    constant: tuple[Any, ...] = ()  # The only value so far. Another has the role judged again.
     first: str | None = None  # The only value of a whole sample. That device needs no label.
     settled: bool = False
 
@@ -51,17 +55,19 @@ class Verdict(msgspec.Struct, omit_defaults=True, gc=False):
 class Field(msgspec.Struct, gc=False):
     """Where a field stands. The examples are for `{"probes": [{"air": {"Temp": 21}}]}`."""
 
-    name: str  # as in a series' name: `probes.air.Temp`
-    parent: str  # the name of its object: `probes.air`
-    path: Path  # all the keys that lead to it
-    within: Path  # the keys from the start of its row: `("air", "Temp")`
+    path: Path  # all the keys that lead to it: `("probes", "air", "Temp")`
+    within: Path  # those from the start of its row: `("air", "Temp")`
     key: str  # the last of them, without case or separators: `temp`
     hint: Hint
-    beside: Mapping[str, str]  # the names of its object's fields, by such keys
+    beside: Mapping[str, str]  # its object's keys as they are written, by such plain keys
+
+    @property
+    def parent(self) -> Path:
+        return self.path[:-1] if self.within else self.path
 
 
 class Column:
-    """One field's values in a sample.
+    """One field's values in a sample, and its verdict, which stands unless the column `is_free`.
 
     `rows` are the rows that have the field, and `numbers` has NaN where it holds no number.
     `encode` is slow, and is called only if `levels` or `codes` are needed.
@@ -70,11 +76,12 @@ class Column:
     def __init__(
         self, field: Field, rows: Codes, numbers: Floats, encode: Callable[[], tuple[Any, Codes]]
     ) -> None:
-        self.field, self.name, self.hint = field, field.name, field.hint
+        self.field, self.hint = field, field.hint
+        self.verdict, self.is_free = Verdict(Role.READING), True
         self.rows, self.numbers, self._encode = rows, numbers, encode
         self.finite = numbers[np.isfinite(numbers)]
         self.whole = not np.count_nonzero(np.floor(self.finite) - self.finite)
-        self.is_fine = len(set(self.finite[:200].tolist())) > FEW_LEVELS
+        self.is_fine = len(set(self.finite[:200].tolist())) > 12  # more than a flag or state has
 
     @cached_property
     def _encoded(self) -> tuple[list[Any], Codes]:
