@@ -3,14 +3,10 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from stream_kde.adapters.errors import UserError
-
-if TYPE_CHECKING:  # It would make `--help` wait for NumPy.
-    from stream_kde.adapters.decoding.survey import Survey
 
 PROGRESS = logging.getLogger("stream_kde.progress")
 _MOST_LISTED = 12
@@ -33,7 +29,8 @@ class ReadSummary:
     units: dict[str, str] = field(default_factory=dict)
     cells: Counter[tuple[str, str]] = field(default_factory=Counter)
     bad_rows: int = 0
-    survey: "Survey | None" = None  # Set by `inspect`, to hear of every field.
+    # Set by `inspect`, to hear of each field: its source, name, verdict, some values and count.
+    survey: Callable[..., None] | None = None
 
     def note(self, sentence: str, example: str = "") -> None:
         """Each sentence is kept once, with its first example."""

@@ -56,7 +56,7 @@ class Table:
         times = RowTimes(clock, file.rate).of(clock.read(sample.block, ReadSummary()))
         self._step = -1 if np.sum(np.diff(times) < 0) > np.sum(np.diff(times) > 0) else 1
         columns = Columns(sample, clock.columns, times, name, settings, summary)
-        self._columns, self.labelled = columns.for_file(name, summary), bool(columns.labels)
+        self._columns, self.labelled = columns, bool(columns.labels)
         is_settled = file.time or file.value or file.joint or file.rate or topic.time
         self.side_by_side = [] if is_settled else clocks_side_by_side(sample, clock.columns)
         # Each series has a fixed cost in each piece, so a table of many has larger pieces.
