@@ -114,6 +114,20 @@ def test_a_first_column_that_advances_is_the_time_unless_it_is_something_else(re
             read(text)
 
 
+@pytest.mark.parametrize("form", ["%H%M", "%H%M%S"])
+def test_a_packed_time_need_not_fill_its_day(read, form):
+    moments = [datetime(2024, 3, 14, 8, n, tzinfo=UTC) for n in range(40)]
+    found = read("date,qa,x\n" + rows(f"{{t:%F}},{{t:{form}}},{{v}}", moments))
+    assert found == {"log/.x": (VALUES, [moment.timestamp() for moment in moments])}
+
+
+@pytest.mark.parametrize(("name", "form"), [("date", "{t:%F}"), ("Time (h)", "{n}")])
+def test_a_minimum_is_no_minute(read, name, form):
+    days = [START + timedelta(days=n) for n in range(40)]
+    found = read(f"{name},min,max\n" + rows(form + ",{t.day}.5,{v}", days))
+    assert list(found) == ["log/.min", "log/.max"]
+
+
 def test_a_device_s_number_after_a_date_is_no_hour(read):
     days = [START + timedelta(days=n // 4) for n in range(40)]
     lines = (f"{day:%F},{n % 4},{n}.5\n" for n, day in enumerate(days))

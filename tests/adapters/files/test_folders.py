@@ -124,8 +124,8 @@ def test_every_core_gives_the_reports_of_one(tmp_path):
     (path := tmp_path / "fleet.csv").write_text("ts,sensor,x\n" + "".join(lines))
     command = [sys.executable, "-m", "stream_kde.adapters", "replay", path, "--json"]
     shared = subprocess.run(command, capture_output=True, check=True).stdout
-    in_turn = CliRunner().invoke(main, ["replay", str(path), "--json", "--speed", "inf"])
-    assert shared == in_turn.stdout_bytes
+    in_turn = subprocess.run([*command, "--speed", "inf"], capture_output=True, check=True).stdout
+    assert shared == in_turn
 
 
 def zipped(files):

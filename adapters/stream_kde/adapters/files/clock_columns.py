@@ -34,10 +34,15 @@ _AFTER_A_TIME = re.compile(r"[ap]m|z|(utc|gmt)?([+-]\d\d:\d\d)?", re.I)
 _SERIALS = 25_570, 73_050  # A spreadsheet's numbers for the days from 1970 to 2099.
 _LATEST_EPOCH = 3e9  # 2065; from there on, seconds are LabVIEW's
 _HINTED, _UNHINTED = 100, 200  # ranks, after those of the usual names for a clock
-# The seconds in one step of a part that a finer count may divide, and the units of such counts.
-_SPANS: dict[str | Kind, float] = {Kind.DATE: DAY, "h": 3600, "min": 60}
-_NEXT: dict[str | Kind, str] = {Kind.DATE: "h", "h": "min"}
-_FINER = ("d", "h", "hhmm", "hhmmss", "min", "s", "ms", "us", "ns")
+# For a part of a dated clock: the seconds in one step of it, and the units that may divide such a
+# step. A column that is not named for its unit has to reach the number given here, since 1, 2, 3
+# after a date may be devices, and not hours. Any other part may have parts of a second after it.
+_FINER: dict[str | Kind, tuple[float, dict[str, float]]] = {
+    Kind.DATE: (DAY, {"h": 12, "d": 0, "hhmm": 100, "hhmmss": 10_000, "s": np.inf}),
+    "h": (3600, {"min": 30}),
+    "min": (60, {"s": 30}),
+}
+_WITHIN_A_SECOND = 1, dict.fromkeys(("ms", "us", "ns"), np.inf)
 
 
 def find_parts(given: Names, sample: Sample, time_unit: str | None, *, as_text: bool) -> Parts:
@@ -50,14 +55,17 @@ def find_parts(given: Names, sample: Sample, time_unit: str | None, *, as_text: 
     if _is_numbered_date(names[:3], sample):
         parts = dict.fromkeys(names[:3], Kind.DATE)
     elif kinds[names[0]] is Kind.NUMBER and Kind.TEXT not in kinds.values():
+        # A number beside a time of day is a spreadsheet's date.
+        time_unit = time_unit or ("excel" if Kind.TIME_OF_DAY in kinds.values() else None)
         parts, time_unit = {names[0]: time_unit or _unit_of(names[0], sample)}, None
     for name in names[len(parts) :]:
         # A number before some text is part of that text, as in `14`, `Jul`, `01:00`.
         if any(kinds[later] is not Kind.NUMBER for later in names[names.index(name) :]):
             parts[name] = kinds[name]
             continue
-        usual = _NEXT.get([*parts.values()][-1], "s")
-        parts[name] = time_unit or _named_unit(name, sample) or usual
+        span, units = _next_units(parts)
+        unit = time_unit or _named_unit(name, sample) or _finer_unit(name, parts, sample)
+        parts[name] = unit or (next(iter(units)) if span > 1 else "s")
     return parts if given else _extended(parts, sample)
 
 
@@ -129,22 +137,25 @@ def _finer_unit(name: str, parts: Parts, sample: Sample) -> str | None:
     """The unit in which a column divides the last of the `parts`, as hours divide a date.
 
     Its numbers must stay within one step of that part. Unless it is named for the unit, they must
-    also fill half of that step, and advance in those rows that the parts do not tell apart.
+    also advance in those rows that the parts do not tell apart.
     """
-    span, values = _SPANS.get([*parts.values()][-1], 1), sample.values(name)
-    earlier = np.array([sample.cells[part] for part in parts])
+    span, units = _next_units(parts)
+    values, earlier = sample.values(name), np.array([sample.cells[part] for part in parts])
     counts = sample.numbers(name).read(sample.block[name][: earlier.shape[1]])
     tied = (earlier[:, 1:] == earlier[:, :-1]).all(axis=0)
-    advances = span > 1 and run_one_way(counts[:-1][tied], counts[1:][tied])
-    for unit in _FINER if len(values) else ():
+    advances = run_one_way(counts[:-1][tied], counts[1:][tied])
+    for unit, least in units.items() if len(values) else ():
         seconds = in_seconds(values, unit)
-        is_named = _is_called(
-            name, UNITS[unit].spellings + "|mm" * (unit == "min" and span == 3600)
-        )
-        least = 0 if is_named and not UNITS[unit].size >= span else span / 2 if advances else np.inf
-        if seconds.min() >= 0 and least <= seconds.max() <= span:
+        is_named = _is_called(name, UNITS[unit].spellings + "|mm" * (unit == "min"))
+        fits = 0 <= seconds.min() <= seconds.max() <= span - (unit == "d")
+        if fits and (is_named or (advances and values.max() >= least)):
             return unit
     return None
+
+
+def _next_units(parts: Parts) -> tuple[float, dict[str, float]]:
+    kinds = list(parts.values())
+    return _FINER.get(kinds[-1], _WITHIN_A_SECOND) if Kind.DATE in kinds else _WITHIN_A_SECOND
 
 
 def _unit_of(name: str, sample: Sample) -> str:
