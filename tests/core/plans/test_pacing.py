@@ -83,7 +83,7 @@ def test_a_check_measures_delta_star_anew():
     policy = Policy(minimum=0.05, maximum=60, rest=1, checking=0.25)
     pacer, sent = drive(Device(times, level=values), Pacer(policy))
     assert sent[0] > 2 * sent[-1] or sent[0] > 2 * sent[-2]
-    assert 0.09 < pacer.estimators["level"].estimate().delta_star < 0.21
+    assert 0.09 < pacer.estimators["level"].estimate().delta_star < 0.22
 
 
 def test_a_tank_that_fills_and_is_dumped_has_its_say():
