@@ -112,9 +112,12 @@ def _with_arrays_read(record: dict[str, Any], settings: TopicSettings) -> dict[s
     if columns := _timed_columns(record, settings):
         items = zip(*map(record.pop, columns), strict=True)
         record[_NO_KEY] = [dict(zip((TIME, *columns[1:]), item, strict=True)) for item in items]
+    unread = () if settings.include or settings.roles else vocabulary.RADIO
     for key, items in record.items():
         kinds = set(map(type, items)) if type(items) is list else {dict}
-        if kinds == {list} and set(map(len, items)) == {2} and _is_time(items[0][0], settings):
+        if type(items) is list and plain(key) in unread:
+            record[key] = len(items)  # It would be left out, so it is not worth taking apart.
+        elif kinds == {list} and set(map(len, items)) == {2} and _is_time(items[0][0], settings):
             record[key] = _timed(items)
         elif kinds == {list} and step and _NESTED.isdisjoint(map(type, chain(*items))):
             channels = enumerate(zip(*items, strict=False))  # Each sample has several.

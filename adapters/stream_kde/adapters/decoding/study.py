@@ -110,7 +110,8 @@ class Study:
             learnt.due = size + max(size // 4, _FEW_ROWS)
         elif size < limit:
             may_be_flag = any(c.whole and not c.is_fine and c.levels[1:] for c in doubtful)
-            learnt.due = min(size + max(size // 2, 4) if may_be_flag else 4 * size, limit)
+            is_soon = may_be_flag and size < MESSAGES_A_SAMPLE
+            learnt.due = min(size + max(size // 2, 4) if is_soon else 4 * size, limit)
         else:
             self._close(topic)
             # A device's number that never changed stays out of the name, but labels any other.

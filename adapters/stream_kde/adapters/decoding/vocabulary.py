@@ -88,7 +88,7 @@ _PATTERNS = {
 }
 _NAMES = {hint: re.compile(pattern) for hint, pattern in _PATTERNS.items()}
 _DESCRIPTIONS = HEADERS | {"tags", "settings", "config", "deviceinfo", "timestamp", "stamp"}
-_RADIO = frozenset(
+RADIO = frozenset(
     {"rxinfo", "txinfo", "rxmetadata", "hotspots", "gateways", "gws", "lrrs", "rawpacket"}
     | {"consumedairtime"}
 )
@@ -206,7 +206,7 @@ def _hint_of_key(key: str, parent: str) -> Hint:
         return Hint.PRIVATE_IF_WHOLE
     if clock_rank(key) is not None:
         return Hint.MAYBE_TIME if key in (*DOUBTFUL_CLOCKS, "t0") else Hint.CLOCK
-    if plain(key) in _RADIO:
+    if plain(key) in RADIO:
         return Hint.RADIO
     if plain(key) in DEVICE_KEYS:
         return Hint.IDENTIFIER

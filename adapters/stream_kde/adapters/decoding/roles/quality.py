@@ -14,7 +14,7 @@ import numpy as np
 from stream_kde.adapters.decoding.roles.sampled import Column, Field, Path, Role, Rows, Verdict
 from stream_kde.adapters.decoding.scalars import GAP_WORDS, to_number
 from stream_kde.adapters.decoding.vocabulary import VALUE_KEYS, Hint, plain, words_of
-from stream_kde.arrays import Flags
+from stream_kde.arrays import Flags, Floats
 
 # A flag's key: the reading that it is for, if it says, and then its kind.
 _NAME = re.compile(
@@ -89,12 +89,13 @@ def behaving_flag(column: Column, readings: Sequence[Column], rows: Rows) -> Ver
     is_backed = bool(
         is_sure or codes or _OF_THE_SENSOR.search(words_of(" ".join(column.field.path[-1:])))
     )
+    own = rows.spread(column, column.codes)
     spoilt = {
-        reading.field.path: _spoiling(column, reading, rows, is_backed, is_sure)
+        reading.field.path: _spoiling(column, own[reading.rows], reading, rows, is_backed, is_sure)
         for reading in (readings if column.levels[1:] else ())
         if (is_backed or reading.is_fine) and reading.field.path[: len(of[0])] == of[0]
     }
-    if bad := sorted({str(column.levels[code]) for own in spoilt.values() for code in own}):
+    if bad := sorted({str(column.levels[code]) for some in spoilt.values() for code in some}):
         why = f"readings freeze or lie far off under {', '.join(map(repr, bad))}"
         return Verdict(Role.QUALITY, why, tuple(filter(spoilt.get, spoilt)), codes, tuple(bad))
     return None
@@ -158,18 +159,20 @@ def _convention(values: Sequence[Any], kind: str, trusted: bool) -> str:
     return "classic" if kind in ("opcquality", "qualitycode") and codes <= _CLASSIC else ""
 
 
-def _spoiling(flag: Column, reading: Column, rows: Rows, backed: bool, is_sure: bool) -> list[int]:
-    """The flag's codes under which a reading that otherwise moves has failed.
+def _spoiling(
+    flag: Column, codes: Floats, reading: Column, rows: Rows, backed: bool, is_sure: bool
+) -> list[int]:
+    """The flag's values under which a reading that otherwise moves has failed.
 
     A noisy reading that stays exactly where it last was has failed, since no machine does that.
     One that drops to a fixed value may be a machine that stopped, so the flag must be `backed` by
     other evidence. One that lies far off may be an emergency, so the flag's name must be sure.
     """
-    codes, values = rows.spread(flag, flag.codes)[reading.rows], reading.numbers
-    before, after = rows.neighbours(reading.rows)
+    (before, after), values = rows.neighbours(reading.rows), reading.numbers
     steps, entered = values[after] - values[before], codes[before] != codes[after]
     moved, lively, failed = np.abs(steps) > 0, ~entered, []
-    for code in range(len(flag.levels)):
+    moving = () if is_sure else set(codes[after][moved & lively].tolist())
+    for code in (code for code in range(len(flag.levels)) if code not in moving):
         under, own = codes[after] == code, values[(codes == code) & np.isfinite(values)]
         if len(own) < _FEWEST_ROWS or _GOOD_WORD.match(str(flag.levels[code])):
             continue
