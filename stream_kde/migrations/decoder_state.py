@@ -13,27 +13,18 @@ def migrate_decoder(saved: dict[str, Any], version: int) -> dict[str, Any]:
     memory = saved.setdefault("decoder", {})
     topics: dict[str, Any] = memory.setdefault("topics", {})
 
-    def add(topic: str, field: str, **verdict: Any) -> None:
-        own = topics.setdefault(unquote(topic), {"verdicts": {}})
-        own["verdicts"][tuple(map(unquote, field.split(".")))] = {
-            "why": "an earlier release",
-            "settled": True,
-            **verdict,
-        }
+    def add(topic: str, path: list[str], **verdict: Any) -> None:
+        verdicts = topics.setdefault(unquote(topic), {"verdicts": {}})["verdicts"]
+        verdicts[tuple(path)] = {"why": "an earlier release", "settled": True, **verdict}
 
     for start, label in memory.pop("sole_ids", {}).items():  # such as "pump/@id=": "7"
         topic, _, labels = start.partition("/@")
         if "," not in labels:
-            add(topic, labels.removesuffix("="), role="identity", first=label)
+            add(topic, [labels.removesuffix("=")], role="identity", first=label)
     for name in set(memory.pop("proven", ())).difference(saved["series"]):
         source, _, field = name.partition("/.")
+        path = [unquote(key) for key in field.split(".")]
         # Other flags show their kind in each message, or belong to one reading.
-        if field.rpartition(".")[2].lower() in ("quality", "q", "status", "statuscode"):
-            add(
-                source.partition("/@")[0],
-                field,
-                role="quality",
-                codes="classic",
-                of=[field.split(".")[:-1]],
-            )
+        if path[-1].lower() in ("quality", "q", "status", "statuscode"):
+            add(source.partition("/@")[0], path, role="quality", codes="classic", of=[path[:-1]])
     return saved

@@ -16,6 +16,7 @@ import numpy as np
 
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.roles.quality import is_good
+from stream_kde.adapters.decoding.roles.sampled import Path
 from stream_kde.adapters.decoding.units import unit_of
 from stream_kde.adapters.decoding.vocabulary import TIME, UNIT
 from stream_kde.adapters.names import source_name, topic_of
@@ -41,8 +42,6 @@ _ARRAYS = dict(enumerate(("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", 
 _NOT_MEASURED = ("bdSeq", "Node Control/", "Device Control/", "Properties/")
 _METRICS_PER_SERIES = 10  # Births also name text, switches and fields that are not wanted.
 
-Path = tuple[str, ...]
-
 
 class Address(NamedTuple):
     group: str
@@ -54,6 +53,17 @@ class Address(NamedTuple):
         if self.device:
             return f"spBv1.0/{self.group}/D{kind}/{self.node}/{self.device}"
         return f"spBv1.0/{self.group}/N{kind}/{self.node}"
+
+    @property
+    def command_topic(self) -> str:
+        """That of its edge node, by which the node is known."""
+        return f"spBv1.0/{self.group}/NCMD/{self.node}"
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The starts of the names of a device's series, or of a node's and all its devices'."""
+        devices = () if self.device else (f"spBv1.0/{self.group}/DDATA/{self.node}",)
+        return tuple(map(source_name, (self.topic("DATA"), *devices)))
 
 
 class Birth(msgspec.Struct):
@@ -73,12 +83,6 @@ class Node(msgspec.Struct):
     is_stale: bool = False
 
 
-class News(NamedTuple):
-    records: list[dict[str, Any]]
-    gone: tuple[str, ...]  # The starts of the names of series whose values stopped holding,
-    since: float  # and when they did.
-
-
 def address_of(topic: str) -> Address | None:
     match = _TOPIC.fullmatch(topic)
     return match and Address(*match.groups(""))
@@ -91,43 +95,36 @@ class Sessions:
         self, nodes: dict[str, Node], limits: Limits, count: Callable[[str, str], None]
     ) -> None:
         self._nodes, self._limits, self._count = nodes, limits, count
-        self._named = sum(map(_size, nodes.values()))
+        self._named = sum(1 + len(b.types) for node in nodes.values() for b in node.births.values())
         self.unborn: set[str] = set()
         """The command topics of nodes whose birth was missed. The caller removes them."""
 
-    def take(self, address: Address, message: Message) -> News:
-        """The metrics of a birth or of data, and the devices that a death or a hole ends."""
-        node = self._nodes.get(_command_topic(address), _NO_NODE)
-        since = node.heard if node.is_cut else message.received
+    def take(self, address: Address, message: Message) -> tuple[list[Any], tuple[str, ...], float]:
+        """A record for each metric, the devices that a death or a hole ends, and when it did."""
+        node = self._nodes.get(address.command_topic) or Node()
+        gone, since = tuple[str, ...](), node.heard if node.is_cut else message.received
         if address.kind == "BIRTH":  # First, so that a refused birth leaves no old aliases behind.
             self._forget(address)
         payload = self._parse(message.payload)
-        gone: tuple[str, ...] = ()
         if not address.device and address.kind != "DATA":
-            gone = _sources(address) if node.is_cut else ()
+            gone = address.sources if node.is_cut else ()
         elif not message.retain and self._has_hole(address, node, payload):
-            gone, since = _sources(address._replace(device="")), node.heard
+            gone, since = address._replace(device="").sources, node.heard
         if address.kind == "DEATH":
             # A broker may send the will of an earlier session after the new birth.
-            sessions = {_session(payload), node.session}
-            if message.retain or (
-                not address.device and None not in sessions and len(sessions) > 1
-            ):
-                return News([], (), since)
+            sessions = {None} if address.device else {_session(payload), node.session}
+            if message.retain or (None not in sessions and len(sessions) > 1):
+                return [], (), since
             self._forget(address)
-            gone = gone or _sources(address)
+            gone = gone or address.sources
         elif address.kind == "BIRTH":
-            _learn(born := Birth(), payload.metrics, ())
-            self._keep(address, born, _session(payload))
-        node = self._nodes.get(_command_topic(address)) or Node()
+            node = self._learn(address, payload)
         if not message.retain:
             node.seq = payload.seq if payload.HasField("seq") else None
             node.heard, node.is_cut = message.received, False
-        birth = node.births.get(address.device, _NO_BIRTH)
+        birth = node.births.get(address.device) or Birth()
         metrics = () if address.kind == "DEATH" else payload.metrics
-        return News(
-            list(self._metrics(address, birth, metrics, (), payload.timestamp)), gone, since
-        )
+        return list(self._records(address, birth, metrics, (), payload.timestamp)), gone, since
 
     def cut(self, time: float) -> None:
         """Messages stopped coming. Each node's next one will show whether any was missed."""
@@ -138,7 +135,8 @@ class Sessions:
     def follows(self, series: str) -> bool:
         """Whether `seq` will tell if a series missed anything during a cut."""
         address = address_of(unquote(topic_of(series))) if series.startswith("spBv1") else None
-        return bool(address and self._nodes.get(_command_topic(address), _NO_NODE).is_cut)
+        node = address and self._nodes.get(address.command_topic)
+        return bool(node and node.is_cut)
 
     def _has_hole(self, address: Address, node: Node, payload: Any) -> bool:
         if node.seq is None or not payload.HasField("seq"):
@@ -150,7 +148,6 @@ class Sessions:
             return False
         # The aliases may have changed if a birth was missed, and a birth starts `seq` again.
         if node.is_cut or 0 < payload.seq < node.seq:
-            self._named -= sum(len(birth.aliases) for birth in node.births.values())
             for birth in node.births.values():
                 birth.aliases = {}
         node.is_stale = True
@@ -160,7 +157,7 @@ class Sessions:
     def _miss(self, reason: str, address: Address) -> None:
         self._count(reason, address.topic("DATA"))
         if len(self.unborn) < self._limits.series:
-            self.unborn.add(_command_topic(address))
+            self.unborn.add(address.command_topic)
 
     def _parse(self, data: bytes) -> Any:
         from google.protobuf.message import DecodeError
@@ -177,29 +174,34 @@ class Sessions:
             raise RefusedError("too_large")
         return payload
 
-    def _keep(self, address: Address, birth: Birth, session: int | None) -> None:
-        size = 1 + len(birth.types) + len(birth.aliases)
-        if self._named + size > 2 * _METRICS_PER_SERIES * self._limits.series:
+    def _learn(self, address: Address, payload: Any) -> Node:
+        """Keep a birth's names, types and aliases."""
+        birth = Birth()
+        for path, metric in _named(payload.metrics, ()):
+            birth.types[path] = metric.datatype
+            if metric.HasField("alias"):
+                birth.aliases[metric.alias] = path
+        if self._named + len(birth.types) >= _METRICS_PER_SERIES * self._limits.series:
             raise RefusedError("too_many_series")
         if any(sum(map(len, path)) > self._limits.name_length for path in birth.types):
             raise RefusedError("name_too_long")
-        self._named += size
-        node = self._nodes.setdefault(_command_topic(address), Node())
+        self._named += 1 + len(birth.types)
+        node = self._nodes.setdefault(address.command_topic, Node())
         node.births[address.device] = birth
         if not address.device:
-            node.session = session
-            self.unborn.discard(_command_topic(address))
+            node.session = _session(payload)
+            self.unborn.discard(address.command_topic)
+        return node
 
     def _forget(self, address: Address) -> None:
-        node = self._nodes.pop(key := _command_topic(address), _NO_NODE)
-        if address.device and address.device in node.births:
-            self._named -= _size(Node(births={"": node.births.pop(address.device)}))
-        if not address.device:
-            self._named -= _size(node)
-        elif node.births:
-            self._nodes[key] = node
+        """Drop a device's birth, or a node's with those of all its devices."""
+        births = self._nodes.get(address.command_topic, Node()).births
+        for device in births.keys() & {address.device} if address.device else list(births):
+            self._named -= 1 + len(births.pop(device).types)
+        if not births:
+            self._nodes.pop(address.command_topic, None)
 
-    def _metrics(
+    def _records(
         self, address: Address, birth: Birth, metrics: Any, parent: Path, sent: int
     ) -> Iterator[dict[str, Any]]:
         if len(parent) >= self._limits.depth:
@@ -216,21 +218,21 @@ class Sessions:
             if path is None or (datatype is None and held in ("int_value", "long_value")):
                 self._miss("before_birth", address)
             elif held == "template_value":
-                if not metric.template_value.is_definition:
-                    yield from self._metrics(
-                        address, birth, metric.template_value.metrics, path, time
-                    )
+                template = metric.template_value
+                members = () if template.is_definition else template.metrics
+                yield from self._records(address, birth, members, path, time)
             elif held == "dataset_value":
                 self._count("data_set", address.topic("DATA"))
             elif not path[0].startswith(_NOT_MEASURED):
                 unit, good = _properties(metric) if metric.HasField("properties") else ("", True)
                 if unit and path in birth.types:
                     birth.units[path] = unit
-                unit = unit or birth.units.get(path, "")
-                if metric.is_null or not good:
-                    yield _record(path, None, time, unit)
-                elif held and (value := _value(getattr(metric, held), datatype)) is not None:
-                    yield _record(path, value, time, unit)
+                is_gap = metric.is_null or not good
+                value = None if is_gap or not held else _value(getattr(metric, held), datatype)
+                if is_gap or value is not None:
+                    for key in reversed(path):
+                        value = {key: value}
+                    yield {UNIT: unit or birth.units.get(path, ""), TIME: time or None} | value
 
 
 def rebirth_request(now: float) -> bytes:
@@ -238,23 +240,6 @@ def rebirth_request(now: float) -> bytes:
     payload = _payload_type()(timestamp=int(1000 * now))
     payload.metrics.add(name="Node Control/Rebirth", datatype=_BOOLEAN, boolean_value=True)
     return bytes(payload.SerializeToString())
-
-
-_NO_NODE, _NO_BIRTH = Node(), Birth()
-
-
-def _command_topic(address: Address) -> str:
-    return f"spBv1.0/{address.group}/NCMD/{address.node}"
-
-
-def _sources(address: Address) -> tuple[str, ...]:
-    """The starts of the names of a device's series, or of a node's and all its devices'."""
-    devices = () if address.device else (f"spBv1.0/{address.group}/DDATA/{address.node}",)
-    return tuple(map(source_name, (address.topic("DATA"), *devices)))
-
-
-def _size(node: Node) -> int:
-    return sum(1 + len(birth.types) + len(birth.aliases) for birth in node.births.values())
 
 
 def _session(payload: Any) -> int | None:
@@ -267,13 +252,12 @@ def _name(metric: Any) -> str:
     return metric.name
 
 
-def _learn(birth: Birth, metrics: Any, parent: Path) -> None:
+def _named(metrics: Any, parent: Path) -> Iterator[tuple[Path, Any]]:
+    """The metrics that have names, and the members of those that are templates."""
     for metric in metrics:
         if metric.name and not metric.template_value.is_definition:
-            birth.types[path := (*parent, _name(metric))] = metric.datatype
-            if metric.HasField("alias"):
-                birth.aliases[metric.alias] = path
-            _learn(birth, metric.template_value.metrics, path)
+            yield (path := (*parent, _name(metric))), metric
+            yield from _named(metric.template_value.metrics, path)
 
 
 def _properties(metric: Any) -> tuple[str, bool]:
@@ -281,12 +265,6 @@ def _properties(metric: Any) -> tuple[str, bool]:
     given = dict(zip(metric.properties.keys, metric.properties.values, strict=False))
     good = "Quality" not in given or is_good(given["Quality"].int_value)
     return unit_of(given["engUnit"].string_value) if "engUnit" in given else "", good
-
-
-def _record(path: Path, value: Any, milliseconds: int, unit: str) -> dict[str, Any]:
-    for key in reversed(path):
-        value = {key: value}
-    return {UNIT: unit, TIME: milliseconds or None, **value}
 
 
 def _value(raw: Any, datatype: int | None) -> Any:
