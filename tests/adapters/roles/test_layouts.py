@@ -70,6 +70,7 @@ POWER = [round(100 * x) * on for x, on in zip(C, ON, strict=True)]
 DAY = [int(n % 50 > 20) for n in range(SIZE)]
 SUN = [x * day for x, day in zip(B, DAY, strict=True)]
 SLOW = np.sin(np.arange(SIZE) / 9).round(3).tolist()
+CYCLE = [round(30 * np.sin(n * np.pi / 8) + C[n] / 9, 2).item() for n in range(SIZE)]
 MODES = [["idle", "low", "high"][n // 13 % 3] for n in range(SIZE)]
 LOAD = [round(x + 100 * len(mode), 2) for x, mode in zip(C, MODES, strict=True)]
 LEVELS = [random.Random(n).choice((1, 2, 3)) for n in range(SIZE)]
@@ -110,6 +111,9 @@ LAYOUTS = {
     "a pump that stops": one(lambda n: {"f": int(ON[n]), "x": POWER[n]}, ON, POWER),
     "a state that blips": one(lambda n: {"m": "ab"[n in (40, 70)], "x": 20.5}, [20.5] * SIZE),
     "a night at first": one(lambda n: {"f": int(n % 50 > 20), "x": SUN[n]}, DAY, SUN),
+    "a daily cycle": one(
+        lambda n: {"h": n % 16, "x": CYCLE[n]}, [*range(16)] * 7 + [*range(8)], CYCLE
+    ),
     "two gateways": one(lambda n: {"d": f"g{n % 2}", "x": SLOW[n]}, SLOW),
     "modes": one(lambda n: {"m": MODES[n], "x": LOAD[n]}, LOAD),
     "fan levels": one(lambda n: {"m": LEVELS[n], "x": FAN[n]}, LEVELS, FAN),

@@ -8,6 +8,8 @@ from support.probe import GAP, NOW, Probe, message
 
 from stream_kde.adapters.decoding.roles.angles import DEGREES
 from stream_kde.adapters.pipeline.pipeline import Pipeline
+from stream_kde.adapters.settings import Settings
+from stream_kde.adapters.settings.listeners import EventSettings
 from stream_kde.state import encode
 
 NOISE = np.random.default_rng(7).normal(size=2000).tolist()
@@ -80,11 +82,17 @@ def test_an_angle_shows_by_its_jumps_and_a_switch_is_none():
     assert (probe.report("t/.a").circular, probe.report("t/.b").circular) == (DEGREES, None)
 
 
-def test_a_direction_that_leaves_its_circle_late_is_not_wrapped():
-    probe = fed({"wind_dir": 200 + 2500 * (n > 600) + x} for n, x in enumerate(NOISE[:700]))
-    report = probe.report("t/.wind_dir")
-    assert (report.circular, probe.notes["no_angle"]) == (None, 1)
-    assert report.quantiles["0.5"] == pytest.approx(2700, abs=1)
+@pytest.mark.parametrize("stop", [600, 1500])
+def test_a_direction_that_leaves_its_circle_late_is_not_wrapped_and_keeps_its_past(stop):
+    values = [200 + 2500 * (n >= stop) + x for n, x in enumerate(NOISE[: stop + 400])]
+    pipeline = Pipeline(Settings(events=EventSettings(enabled=True)), history=True)
+    for number, value in enumerate(values):
+        pipeline.take(message({"wind_dir": value}, NOW + 10 * number))
+    report = pipeline.report("t/.wind_dir")
+    assert (report.circular, pipeline.notes["no_angle"]) == (None, 1)
+    assert (report.readings, report.skipped) == (len(values) - 4, {"fault_code": 4})
+    quantiles = [report.quantiles["0.25"], report.quantiles["0.95"], report.mean]
+    assert quantiles == pytest.approx([200, 2701, np.mean(values)], abs=10)
 
 
 @pytest.mark.parametrize(

@@ -228,7 +228,7 @@ class Sessions:
                 if unit and path in birth.types:
                     birth.units[path] = unit
                 is_gap = metric.is_null or not good
-                value = None if is_gap or not held else _value(getattr(metric, held), datatype)
+                value: Any = None if is_gap or not held else _value(getattr(metric, held), datatype)
                 if is_gap or value is not None:
                     for key in reversed(path):
                         value = {key: value}

@@ -28,7 +28,7 @@ _MOST_OFF_CIRCLE = 4  # different values in a row; fewer may be garbled readings
 
 
 class OutgrownError(Exception):
-    """A series that was taken for an angle has left its circle, with the values in `args[0]`."""
+    """A series that was taken for an angle has left its circle."""
 
 
 def named_codes(series: str, settings: TopicSettings) -> tuple[float, ...]:
@@ -118,7 +118,7 @@ class Screen:
         elif value not in self._off and value not in fault_codes.CUSTOMARY:
             self._off += (value,)
         if len(self._off) > _MOST_OFF_CIRCLE:
-            raise OutgrownError(np.array(self._off))
+            raise OutgrownError
         return abs(value) > self._largest
 
 

@@ -31,24 +31,19 @@ def find_identities(
     """Those of the candidates that tell the rows' devices apart, each with the evidence."""
     recurring = [c for c in candidates if _may_be_identity(c) and _recurs(c.codes, [c])]
     # Of two that split alike, the first wins: the one with fewer values is the one that lasts.
-    recurring.sort(
-        key=lambda c: (_is_bare_number(c), len(c.levels), c.field.key not in DEVICE_KEYS)
-    )
+    recurring.sort(key=lambda c: (_is_bare(c), len(c.levels), c.field.key not in DEVICE_KEYS))
     recurring = [c for c in recurring[:_MOST_CANDIDATES] if all(map(may_be_shown, c.levels))]
     readings = sorted(readings, key=lambda c: (-len(c.finite), c.whole))[:_MOST_CANDIDATES]
     if not np.isfinite(rows.times).any():  # Then their order has to do.
         rows = Rows(np.arange(len(rows.times), dtype=float), rows.devices, rows.parents)
     found: dict[Column, str] = {}
-    devices, tried = rows, dict[tuple[Column, ...], Rows]()
-    # A field may show its worth only after another, or with it, as a slave and a register do.
-    alone = list(combinations(recurring, 1))
-    for group in [*alone, *combinations(recurring[:_MOST_PAIRED], 2), *alone]:
-        others = [column for column in readings if column not in (*found, *group)]
-        if found.keys().isdisjoint(group) and tried.get(group) is not devices:
-            tried[group], why = devices, _evidence(group, others, devices)
-            if not why:
-                continue
-            found, devices = found | dict.fromkeys(group, why), devices.split(*group)
+    devices, alone = rows, list(combinations(recurring, 1))
+    # A field may show its worth only with another, or after it, as a slave and a register do.
+    for turn, group in enumerate([*alone, *combinations(recurring[:_MOST_PAIRED], 2), *alone]):
+        if found.keys().isdisjoint(group) and (found or group[1:] or turn < len(alone)):
+            others = [column for column in readings if column not in (*found, *group)]
+            if why := _evidence(group, others, devices):
+                found, devices = found | dict.fromkeys(group, why), devices.split(*group)
     # A firmware version splits a fleet in two, and is needless once the serial number is found.
     for column in list(found):
         if rows.split(*found.keys() - {column}).devices.max() == devices.devices.max():
@@ -70,7 +65,7 @@ def needs_more_rows(column: Column) -> bool:
     if not 1 < len(counts) < _LARGEST_FLEET or np.median(counts) >= _UNHINTED_ROWS:
         return False
     is_polled = np.ptp(counts) <= 1 and counts.mean() > 1.1  # Its values come in rounds.
-    comes_back = np.median(counts) > 1 and not _is_bare_number(column)
+    comes_back = np.median(counts) > 1 and not _is_bare(column)
     return bool(column.hint is Hint.DEVICE_NUMBER or is_polled or comes_back)
 
 
@@ -86,7 +81,8 @@ def _may_be_identity(column: Column) -> bool:
     return column.hint is not Hint.STATE and (column.whole or 4 * len(set(first)) <= len(first))
 
 
-def _is_bare_number(column: Column) -> bool:
+def _is_bare(column: Column) -> bool:
+    """Whether it holds numbers, and its name does not suggest a device."""
     return column.is_numeric and column.hint not in _HINTED
 
 
@@ -106,7 +102,7 @@ def _evidence(group: Sequence[Column], readings: Sequence[Column], rows: Rows) -
     if not (changes := parts[before] != parts[after]).any() or not _recurs(parts, group):
         return ""
     (shared, irregular), (still_shared, still_irregular) = _timing(rows, own), _timing(finer, own)
-    is_bare, keeps_beat = any(map(_is_bare_number, group)), still_irregular < 2 * _REGULAR
+    is_bare, keeps_beat = any(map(_is_bare, group)), still_irregular < 2 * _REGULAR
     # A bare number would be lost as a reading, so it needs more. A level that is sampled keeps the
     # source's own beat, and one that is sent when it changes never comes twice in a row.
     if is_bare and not keeps_beat and (irregular < _REGULAR or changes.mean() > 0.9):
@@ -171,9 +167,11 @@ def _timing(rows: Rows, own: Codes) -> tuple[float, float]:
 
 def _smoothing(reading: Column, rows: Rows, finer: Rows) -> float:
     """How many times smaller a reading's steps are in the finer split; 0 if it has none there."""
-    sizes = []
-    for steps in (np.abs(rows.steps(reading)), np.abs(finer.steps(reading))):
+    mixed, sizes = rows.steps(reading), []
+    for steps in (np.abs(mixed), np.abs(finer.steps(reading))):
         # The largest tenth are cut down, so that a few fault codes do not decide.
         largest = np.sort(steps)[int(0.9 * len(steps))] if len(steps) else 0.0
         sizes.append(np.minimum(steps, largest).mean() if largest else 0.0)
-    return float(sizes[0] / sizes[1]) if sizes[1] else 0.0
+    # A reading that mostly keeps its direction is one signal, such as a daily cycle by the hour.
+    most = 1 if np.count_nonzero(mixed[1:] * mixed[:-1] > 0) > 0.7 * len(mixed) else np.inf
+    return float(min(sizes[0] / sizes[1], most)) if sizes[1] else 0.0

@@ -7,6 +7,7 @@ is not enough: `quality` may be that of the air, and a pump's power also rests a
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -86,9 +87,8 @@ def behaving_flag(column: Column, readings: Sequence[Column], rows: Rows) -> Ver
         return None
     codes = _convention(column.usual, kind, trusted=False).replace("truth", "")
     is_sure = is_named and kind not in ("status", "q", "flag")
-    is_backed = bool(
-        is_sure or codes or _OF_THE_SENSOR.search(words_of(" ".join(column.field.path[-1:])))
-    )
+    words = words_of(column.field.path[-1]) if column.field.path else ""
+    is_backed = bool(is_sure or codes or _OF_THE_SENSOR.search(words))
     own = rows.spread(column, column.codes)
     spoilt = {
         reading.field.path: _spoiling(column, own[reading.rows], reading, rows, is_backed, is_sure)
@@ -114,9 +114,9 @@ def _read_name(field: Field) -> tuple[str, tuple[Path], bool, bool]:
         if reading := field.beside.get(prefix + end):
             return kind, ((*parent, reading),), True, False
     beside_value = bool(is_inner) or any(key in field.beside for key in _BESIDE_A_VALUE)
-    is_named = prefix in ("", "data", "is") and (
-        beside_value or not (kind in ("status", "q") or any(map(_AIR.search, field.beside)))
-    )
+    # `quality` may be that of the air, and `status` or `q` may be anything.
+    is_vague = kind in ("status", "q") or any(map(_AIR.search, islice(field.beside, 100)))
+    is_named = prefix in ("", "data", "is") and (beside_value or not is_vague)
     return kind, (parent,), is_named, beside_value
 
 
