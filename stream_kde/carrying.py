@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from stream_kde.estimator_state import State
 from stream_kde.settings import Settings
 from stream_kde.state import StateError
@@ -18,7 +20,10 @@ def carry_over(state: State, settings: Settings) -> State:
     span = (timeline.newest or 0.0) - (timeline.oldest or 0.0)
     too_short = state.sums and window < min(span, old.window or math.inf)
     for key in changed:
-        if key not in _CARRIED or (key == "window" and too_short):
+        if key == "circular" and settings.circular is None:
+            if state.sums:  # A circle's values are summed as numbers within one turn.
+                state.sums.bank.lattice.limits = np.array(settings.limits)
+        elif key not in _CARRIED or (key == "window" and too_short):
             raise StateError(
                 f"{key} was {getattr(old, key)!r} and is now {getattr(settings, key)!r}"
             )

@@ -330,9 +330,11 @@ class Registry:
                     return True
             self.changed.add(name)
             take(series, *given)
-        except OutgrownError as outgrown:
+        except OutgrownError:
             self.count("no_angle", name)
-            self._admit(self._built(name, None, outgrown.args[0]))
+            series, on_a_line = self._resident[name], new_estimator(self.settings.for_series(name))
+            series.estimator = series.estimator.with_settings_of(on_a_line)
+            self._admit(self._built(name, series.to_bytes()))
             self._deliver(name, first, readings, take, *given)
         except Exception as error:
             self.count("failed", name, readings, error)

@@ -53,7 +53,7 @@ NOTES = {
     "clock_stuck": "the device's clock stands still, so the arrival time is used",
     "clock_stepped_back": "the clock stepped back; readings continue from where it was",
     "read_again": "more messages showed what its fields are, so its first ones were read again",
-    "no_angle": "it has left the circle that it seemed to lie on, so its estimate begins again",
+    "no_angle": "it has left the circle that it seemed to lie on, and is no angle from now on",
 }
 REASONS = _ROUTINE | _FAULTS | NOTES
 # The decoder counts these by series, so they are in its report too.
