@@ -128,6 +128,12 @@ def test_a_minimum_is_no_minute(read, name, form):
     assert list(found) == ["log/.min", "log/.max"]
 
 
+@pytest.mark.parametrize("form", ["{t:%Y,%m,%d,%H,%M}", "{t:%F,%H%M}", "{t:%F,%H,%M,%S}"])
+def test_the_parts_of_a_time_may_be_given_in_order(read, form):
+    given = tuple("12345"[: form.count(",") + 1])
+    assert read(unnamed(form), time=given) == {"log/.x": (VALUES, TIMES)}
+
+
 def test_a_device_s_number_after_a_date_is_no_hour(read):
     days = [START + timedelta(days=n // 4) for n in range(40)]
     lines = (f"{day:%F},{n % 4},{n}.5\n" for n, day in enumerate(days))
