@@ -28,10 +28,8 @@ class Differencer(msgspec.Struct):
         """The rates per second. Where the counter falls, as at a reset, the last rate is kept."""
         edges = np.unique(np.maximum(held.edges - (not self.times.size), 0))
         values, times = np.vstack((self.values, held.values)), np.append(self.times, held.times)
-        clocks, stamps = (
-            np.append(self.clocks, held.clocks[:-1]),
-            np.append(self.stamps, held.stamps),
-        )
+        clocks = np.append(self.clocks, held.clocks[:-1])
+        stamps = np.append(self.stamps, held.stamps)
         last = (each[-1:].copy() for each in (values, times, stamps, clocks))
         self.values, self.times, self.stamps, self.clocks = last
         if times.size < 2:

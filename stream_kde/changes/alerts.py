@@ -104,6 +104,10 @@ class Alerts:
         for axis, incidents in enumerate(self._axes):
             self._tell_of(incidents.update(kind, t), axis)
 
+    def clear_all(self) -> None:
+        for event in self.incidents:
+            self._tell(replace(event, time=self._newest, noticed=self._newest, active=False))
+
     def _configure(self, dimensions: int) -> None:
         self._axes = self._axes or [Incidents.new() for _ in range(dimensions)]
         spec = self._spec if dimensions == 1 else None

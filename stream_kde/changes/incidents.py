@@ -39,12 +39,10 @@ _LARGE = 2.0  # standard deviations: a smaller change is only for information
 _NINES = 3  # an anomaly's score is 0.999 at one margin beyond the usual range
 
 
-class Incidents(msgspec.Struct):
+class Incidents(msgspec.Struct, dict=True):
     """Its events have no series or sentence yet."""
 
-    tracks: np.ndarray
-    spells: np.ndarray
-    blocks: np.ndarray
+    memory: np.ndarray  # see `tracking.parts_of`
     timed: bool
     """False for a model's input, whose times count readings. It has no anomalies or habits."""
     circle: tuple[float, float] | None = None
@@ -53,13 +51,15 @@ class Incidents(msgspec.Struct):
     open: dict[str, Event] = {}
     past: dict[str, list[Event]] = {}  # the latest few of each kind, by which habits are known
 
+    def __post_init__(self) -> None:
+        self.tracks, self.spells, self.blocks = tracking.parts_of(self.memory)
+
     @classmethod
     def new(cls, *, timed: bool = True) -> Self:
-        tracks, spells = np.zeros(1, tracking.TRACK), np.zeros(2, tracking.SPELL)
-        new = cls(tracks, spells, np.zeros(charts.LENGTHS, charts.CHART), timed)
-        tracks[["highs", "time", "due", "fenced", "slice_end"]] = -math.inf
-        spells["back"] = new.blocks["number"] = -math.inf
-        tracks["timed"], tracks["lows"], tracks["count"] = timed, math.inf, math.nan
+        new = cls(np.zeros(tracking.BYTES, np.uint8), timed)
+        new.tracks[["highs", "time", "due", "fenced", "slice_end"]] = -math.inf
+        new.tracks[["timed", "lows", "count"]] = timed, math.inf, math.nan
+        new.spells["back"] = new.blocks["number"] = -math.inf
         new.configure(Settings(), None, 0.999, 0.0)
         return new
 
@@ -87,13 +87,13 @@ class Incidents(msgspec.Struct):
 
     def update(self, value: float, time: float) -> list[Event]:
         """Take a reading. A NaN, or a mark of `clock.rows` other than ALIVE, starts a gap."""
-        news = tracking.follow_one(value, time, self.tracks, self.spells, self.blocks)
+        news = tracking.follow_one(value, time, self.memory)
         return list(self._act_on(news)) if news else []
 
     def update_many(self, values: Floats, times: Floats) -> list[Event]:
         events: list[Event] = []
         while times.size:
-            used, news = tracking.follow(values, times, self.tracks, self.spells, self.blocks)
+            used, news = tracking.follow(values, times, self.memory)
             events += self._act_on(news) if news else ()
             values, times = values[used:], times[used:]
         return events

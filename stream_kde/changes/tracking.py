@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_kde.arrays import Floats, Record, Records
 from stream_kde.changes import charts
-from stream_kde.changes.charts import LENGTHS, LEVEL, NOISE, SCORES, SHAPE, SPREAD, WIDTHS
+from stream_kde.changes.charts import CHART, LENGTHS, LEVEL, NOISE, SCORES, SHAPE, SPREAD, WIDTHS
 from stream_kde.clock.rows import ALIVE, HUGE
 from stream_kde.history.calendar import DAY, HOUR, WEEK
 from stream_kde.jit import compiled
@@ -84,6 +84,8 @@ SPELL = np.dtype(
         ("told", "?"),
     ]
 )
+_SPELLS, _CHARTS = TRACK.itemsize, TRACK.itemsize + 2 * SPELL.itemsize  # where they begin
+BYTES = _CHARTS + LENGTHS * CHART.itemsize
 
 # The normal scores that show a change in a steady series: to wake a person, and to refit a model.
 _ALERT_EVIDENCE, _MODEL_EVIDENCE = 5.5, 4.2
@@ -103,14 +105,25 @@ _LASTING, _LASTING_SHARE, _LASTING_READINGS, _LASTING_UNTOLD = HOUR, 0.25, 3, 32
 _FEW = 30.0  # for a record worth N readings, the usual range's margin is 1 + _FEW/√N times as wide
 
 
+def parts_of(memory: np.ndarray) -> tuple[Records, Records, Records]:
+    """The track, the two spells and the charts that lie in these bytes.
+
+    They are kept as bytes because numba takes ten times as long to accept an array of records.
+    """
+    spells = memory[_SPELLS:_CHARTS].view(SPELL)
+    return memory[:_SPELLS].view(TRACK), spells, memory[_CHARTS:].view(CHART)
+
+
+_parts_of = compiled(parts_of)
+
+
 @compiled
-def follow(
-    values: Floats, times: Floats, tracks: Records, spells: Records, blocks: Records
-) -> tuple[int, int]:
+def follow(values: Floats, times: Floats, memory: np.ndarray) -> tuple[int, int]:
     """Take rows until there is news. Returns the number taken, and the news.
 
     A row that is older than the newest is passed over: it is a repeat, or too late to act on.
     """
+    tracks, spells, blocks = _parts_of(memory)
     track, limit, excursion = tracks[0], spells[OUT_OF_SPEC], spells[UNUSUAL]
     for row in range(times.size):
         value, time = values[row], times[row]
@@ -148,8 +161,8 @@ def follow(
 
 
 @compiled
-def follow_one(value: float, time: float, tracks: Records, spells: Records, blocks: Records) -> int:
-    return follow(np.full(1, value), np.full(1, time), tracks, spells, blocks)[1]
+def follow_one(value: float, time: float, memory: np.ndarray) -> int:
+    return follow(np.full(1, value), np.full(1, time), memory)[1]
 
 
 @compiled

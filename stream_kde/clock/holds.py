@@ -57,21 +57,20 @@ class Weigher(NamedTuple):
         A mark is the index of the reading that it follows, its kind and its time. Also returns the
         earlier silences that have now proved to be rests, as `Held.with_rests` takes them.
         """
-        clocks, holds = np.empty(rows.size + 1), np.empty(rows.size)
-        edges, marked = np.zeros(rows.size + 1, np.bool_), marks[:, 0].astype(np.int64)
+        clocks, edges = np.empty(rows.size + 1), np.zeros(rows.size + 1, np.bool_)
         clocks[0], edges[0], stop, mark = self.rhythms[0]["clock"], True, 0, 0
-        outages, rests = [np.empty(0, np.int64)], []
+        marked, outages, rests = marks[:, 0].astype(np.int64), [np.empty(0, np.int64)], []
         while True:
             until = 0 if self.untimed else marked[mark] if mark < marked.size else rows.size
-            start, stop = _weigh_plainly(
-                rows.times, stop, until, holds, clocks, edges, self.rhythms, self.max_hold, final
+            start, holds = _weigh_plainly(
+                rows.times, stop, until, clocks, edges, self.rhythms, self.max_hold, final
             )
-            if start == stop:
+            if (stop := start + holds.size) == start:
                 break
             first, mark = mark, int(marked.searchsorted(stop))
-            batch, own = rows.only(slice(start, stop + LOOKAHEAD)), holds[start:stop]
-            by_gateway, overturned = self._decide(batch, own, marks[first:mark] - (start, 0, 0))
-            ended = _add_up(own, batch.times, clocks[start:], self.rhythms, self.max_hold)
+            batch = rows.only(slice(start, stop + LOOKAHEAD))
+            by_gateway, overturned = self._decide(batch, holds, marks[first:mark] - (start, 0, 0))
+            ended = _add_up(holds, batch.times, clocks[start:], self.rhythms, self.max_hold)
             outages += [] if by_gateway else [start + ended]
             if overturned is not None and overturned.size:
                 rests.append(_as_rows(overturned, stop, clocks[stop]))
@@ -144,17 +143,15 @@ def _weigh_plainly(
     times: Floats,
     start: int,
     until: int,
-    holds: Floats,
     clocks: Floats,
     edges: Flags,
     rhythms: Records,
     max_hold: float,
     final: bool,
-) -> tuple[int, int]:
+) -> tuple[int, Floats]:
     """Weigh the batches before row `until`, as long as each reading simply holds until the next.
 
-    Returns the start and end of the next batch, and puts its silences in `holds`. They are equal if
-    it is not complete yet.
+    Returns the start of the next batch and its silences, or none if it is not complete yet.
     """
     limit = rhythms[0]["limit"]
     while True:
@@ -170,11 +167,10 @@ def _weigh_plainly(
         _close_batch(clocks[start : stop + 1], shortest, rhythms)
         rhythms[0]["guess"] = rhythms[0]["whole"] = times[stop] - times[stop - 1]
         start, edges[stop] = stop, True
-    if not final and stop > times.size - LOOKAHEAD:
-        return start, start
-    for k in range(start, stop):
-        holds[k] = times[k + 1] - times[k] if k + 1 < times.size else _UNKNOWN
-    return start, stop
+    holds = np.empty(stop - start if final or stop <= times.size - LOOKAHEAD else 0)
+    for k in range(start, start + holds.size):
+        holds[k - start] = times[k + 1] - times[k] if k + 1 < times.size else _UNKNOWN
+    return start, holds
 
 
 @compiled

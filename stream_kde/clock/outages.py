@@ -100,14 +100,20 @@ class Judge(msgspec.Struct):
         counted[rests] = True
         silences[:, DOUBTFUL] = abs(counted - chances) > _DOUBTFUL
 
-        # Those that are longest for their age are remembered. Of the others, only the doubt is.
-        ranked = (abs(now - starts) / lengths).argsort(kind="stable")
+        self.silences, self.ratios = silences, ratios
+        if len(silences) > _REMEMBERED:
+            self._forget_some(now, window)
+        return rests[old:], overturned
+
+    def _forget_some(self, now: float, window: float) -> None:
+        """Keep the silences that are longest for their age. Of the others, only the doubt stays."""
+        silences, lengths = self.silences, self.silences[:, LENGTH]
+        ranked = (abs(now - silences[:, START]) / lengths).argsort(kind="stable")
         kept, dropped = np.sort(ranked[:_REMEMBERED]), ranked[_REMEMBERED:]
-        self.silences, self.ratios = silences[kept], ratios[kept]
+        self.silences, self.ratios = silences[kept], self.ratios[kept]
         if seconds := float(lengths[dropped] @ silences[dropped, DOUBTFUL]):
             fade = math.exp(-abs(now - self.old_doubt_time) / window)
             self.old_doubt, self.old_doubt_time = fade * self.old_doubt + seconds, now
-        return rests[old:], overturned
 
     def doubt(self, since: float, observed: float, span: float) -> Doubt:
         """About the silences since a time, in a record `span` seconds long."""

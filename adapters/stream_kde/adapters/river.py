@@ -9,9 +9,13 @@ from river import base
 from stream_kde import Estimate, StreamKDE
 from stream_kde.changes.events import Change
 from stream_kde.changes.incidents import Incidents
-from stream_kde.changes.rarity import LEAST_READINGS, Rarity, rarity_of, readings_until_refit
+from stream_kde.changes.rarity import Rarity, rarity_of
 from stream_kde.changes.telling import described
 from stream_kde.clock.stamps import Time
+
+_LEAST_READINGS = 32
+# Scores are refitted once the readings have grown by this share, within these limits.
+_GROWTH, _MOST_BETWEEN_FITS, _FITS_IN_A_WINDOW = 0.125, 4096, 8
 
 
 class DensityDetector(base.AnomalyDetector):
@@ -97,14 +101,18 @@ class _Feature:
     def __init__(self, window: float | None) -> None:
         self.estimator = StreamKDE(window=window)
         self.rarity: Rarity | None = None
-        self._until_fit = LEAST_READINGS
+        self._until_fit = _LEAST_READINGS
 
     def learn(self, value: Any, t: Time) -> None:
         self.estimator.update(value, t)
         self._until_fit -= 1
         if self._until_fit <= 0:
             estimate = self.estimator.estimate()
-            self.rarity, self._until_fit = rarity_of(estimate), readings_until_refit(estimate)
+            self.rarity = rarity_of(estimate) if estimate.readings >= _LEAST_READINGS else None
+            wait = min(_GROWTH * estimate.readings, _MOST_BETWEEN_FITS)
+            if (window := estimate.settings.window) and estimate.spacing:
+                wait = min(wait, window / estimate.spacing / _FITS_IN_A_WINDOW)
+            self._until_fit = max(round(wait), _LEAST_READINGS)
 
 
 class ChangeDetector(base.DriftDetector):

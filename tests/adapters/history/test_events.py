@@ -113,6 +113,13 @@ def test_a_report_says_until_when_a_series_is_not_watched_and_lists_the_worst_fi
     assert Report.from_json(report.to_json()).incidents == report.incidents
 
 
+def test_a_reset_clears_the_open_incidents():
+    pipeline, events = healthy()
+    pipeline.add(Reading("pump", 90, NEXT))
+    pipeline.forget("pump")
+    assert [(type(each), each.active) for each in events] == [(Anomaly, True), (Anomaly, False)]
+
+
 def test_turning_alerts_off_for_a_while_loses_nothing():
     (first, _), plain, (last, events) = healthy(), Pipeline(), watched()
     plain.import_series("pump", first.export_series("pump"))

@@ -145,6 +145,12 @@ class Pipeline(Registry):
             self._in_table = False
             self.silences.settle()
 
+    def forget(self, name: str) -> None:
+        """Discard a series, and clear its incidents. Its next reading starts it afresh."""
+        if (series := self._resident.get(name)) and series.alerts:
+            series.alerts.clear_all()
+        super().forget(name)
+
     def gap(self, time: float) -> None:
         """Messages stopped coming at this time. Timestamped readings may still fill the gap."""
         self.silences.interrupt(time)
