@@ -473,13 +473,14 @@ def test_the_audit_s_relay_knows_which_fields_each_message_has(tmp_path, layouts
     assert int(sheet(log)["total", "total"]["relay_messages"]) == pytest.approx(len(sent), rel=0.05)
 
 
-def test_the_relay_is_not_recommended_for_a_topic_that_it_cannot_thin(tmp_path):
-    bodies = [{"x": x, "mode": "abc"[row % 3]} for row, x in enumerate(FIELDS["temperature"])]
-    messages = map(
-        Message, cycle("t"), (json.dumps(x).encode() for x in bodies), (START + TIMES).tolist()
-    )
-    (log := tmp_path / "in.log").write_bytes(b"".join(map(log_line, messages)))
-    row = sheet(log)["device", "t"]
+@pytest.mark.parametrize("is_log", [True, False], ids=["log", "JSON lines"])
+def test_the_relay_is_not_recommended_for_a_topic_that_it_cannot_thin(tmp_path, is_log):
+    lines = []
+    for time, x, mode in zip((START + TIMES).tolist(), FIELDS["temperature"], cycle("abcde")):
+        body = json.dumps({"ts": time, "x": x, "mode": mode}).encode()
+        lines.append(log_line(Message("t", body, time)) if is_log else body + b"\n")
+    (path := tmp_path / "t.txt").write_bytes(b"".join(lines))
+    row = sheet(path)["device", "t"]
     assert (row["relay_saving"], row["use"] != "relay") == ("1", True)
 
 

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -34,7 +33,7 @@ from stream_kde.plans.advice import Advice, Plan
 from stream_kde.plans.thinning import try_plan_on
 from stream_kde.state import StateError
 
-_ENOUGH_MESSAGES = 60  # for each topic, to tell whether the relay can thin it
+_ENOUGH_MESSAGES = 60  # for each device, to tell whether the relay can thin it
 
 
 class Finding(NamedTuple):
@@ -73,9 +72,8 @@ def in_recording(pipeline: Pipeline, recording: Stored, question: Question) -> d
         in_file = Traffic(
             0, sum(pipeline.estimator(name).readings for name in names), recording.size
         )
-        first_events = islice(recording.events(), _ENOUGH_MESSAGES * len(pipeline.traffic))
-        rows = _Rows(tracks, in_file, unthinned_in(first_events, recording.settings))
         devices = by_device(dict.fromkeys(names)).values()
+        rows = _Rows(tracks, in_file, unthinned_in(recording, _ENOUGH_MESSAGES * len(devices)))
         found = on_cores(partial(_device, pipeline, question, rows), list(devices))
     return {name: finding for each in found for name, finding in each.items()}
 

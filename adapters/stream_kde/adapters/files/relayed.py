@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
+from pathlib import Path
 
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.decoded import new_decoder
 from stream_kde.adapters.files.log import GAP_TOPIC, Gap, log_line
-from stream_kde.adapters.files.recording import Recording
+from stream_kde.adapters.files.recording import Recording, open_recording
+from stream_kde.adapters.files.spooled import Stored
 from stream_kde.adapters.names import OUTPUT_PREFIX
 from stream_kde.adapters.readings import Delivery, Message
 from stream_kde.adapters.relay.decisions import Contents, Relay
@@ -70,13 +73,20 @@ def relay_recording(recording: Recording, write: Write) -> Relay:
     return relay
 
 
-def unthinned_in(events: Iterable[Message | Gap], settings: Settings) -> dict[str, str]:
-    """The topics among these messages of a log that the relay cannot thin, and why."""
-    relay = Relay(settings)
-    for step in _decoded(events, settings, is_log=True):
-        if not isinstance(step, Gap):
-            relay.take(*step)
-            relay.going.clear()
+def unthinned_in(stored: Stored, messages: int) -> dict[str, str]:
+    """The topics that the relay cannot thin, and why, judged by so many of the first messages."""
+    events, settings = stored.events(), stored.settings
+    with ExitStack() as stack:
+        # Only the readings of a file of lines were stored, so it is opened again.
+        if stored.has_lines and Path(stored.paths[0]).is_file():
+            again = stack.enter_context(open_recording(stored.paths[0], settings))
+            if again.lines:
+                events, settings = again.lines.messages(), again.lines.settings
+        relay = Relay(settings)
+        for step in _decoded(islice(events, messages), settings, is_log=stored.is_log):
+            if not isinstance(step, Gap):
+                relay.take(*step)
+                relay.going.clear()
     return relay.unthinned()
 
 
