@@ -76,7 +76,7 @@ class Recording:
         stored = Stored([*paths], self.settings, self.summary, self._size, self.is_log, spool)
         if self.is_log:
             return stored.with_events(self.events())
-        file, parts = self.settings.file, self._parts
+        file, parts, stored.has_lines = self.settings.file, self._parts, bool(self.lines)
         batches = (self._screened(batch) for part in parts for batch in part.batches())
         stored = stored.with_batches(batches)
         merge = interleaved and (len(parts) > 1 or parts[0].labelled)

@@ -42,6 +42,7 @@ class Stored:
     steps_forward: int = 0
     steps_back: int = 0
     longest_back: float = 0.0  # in seconds
+    has_lines: bool = False  # Whether its lines are messages, though it is no log.
     is_share: bool = False  # Whether it has only some of its files' devices.
 
     def with_events(self, events: Iterator[Message | Gap]) -> Self:
@@ -53,6 +54,7 @@ class Stored:
     def with_batches(self, batches: Iterable[Batch]) -> "Stored":
         """The same recording, with these batches in place of its own."""
         new = Stored(self.paths, self.settings, self.summary, self.size, False, self.spool)
+        new.has_lines = self.has_lines
         latest: dict[str, float] = {}
         for batch in filter(None, batches):
             new.places.append(self.spool.put(batch))
