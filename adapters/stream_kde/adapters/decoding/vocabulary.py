@@ -25,14 +25,14 @@ class Hint(Enum):
     RADIO = auto()  # a LoRaWAN server's report on its gateways
     PRIVATE = auto()
     PRIVATE_IF_WHOLE = auto()  # `Pin` with a fraction is the power in
-    STATED = auto()  # one of the keys below
+    STATED = auto()  # `TIME`, `UNIT` or `TAGS`, below
     POSITION = auto()  # stands for an item's place in its array
 
 
 SECRETS = (Hint.PRIVATE, Hint.PRIVATE_IF_WHOLE)
 # The keys under which a time, a unit or labels are put if a message's format says what they are.
 TIME, UNIT, TAGS = "<time>", "<unit>", "<tags>"
-POSITION = "<position>"  # ends the path of an array, whose role says if items go by position
+POSITION = "<position>"  # ends an array's path; as an identity, items are named by position
 
 # Best first. These are compared in lower case, without separators.
 _CLOCKS = (
@@ -60,17 +60,10 @@ DEVICE_KEYS = (
 )
 _LABEL_ORDER = (*_NAME_KEYS, *DEVICE_KEYS, "channel", "id", "idx", "tags")
 LABEL_KEYS = frozenset(_LABEL_ORDER)
-FILE_LABEL_KEYS = LABEL_KEYS | {
-    "tag",
-    "series",
-    "signal",
-    "quantity",
-    "field",
-    "key",
-    "statisticid",
-}
+_IN_FILES = ("tag", "series", "signal", "quantity", "field", "key", "statisticid")
+FILE_LABEL_KEYS = LABEL_KEYS.union(_IN_FILES)
 
-# Each is searched in a key's words, so that `devAddr` is `dev addr`. The first match wins.
+# Each is searched for in a key's words, where `devAddr` is `dev addr`. The first match wins.
 _PATTERNS = {
     Hint.DEVICE_NUMBER: r"^(?:id|idx|sn|serial|(?:meter|machine|asset|probe|tag|unit|slave) ?id)$",
     Hint.MAYBE_DEVICE: r"^(?:sensor|device|node|station|probe|unit|kind|type|tag|series|signal)$",
@@ -87,15 +80,16 @@ _PATTERNS = {
     r"|speed|total|count|parts|pieces|cycles|pulses|strokes|k?wh|rain|soc|battery)(?: \d+)?$",
 }
 _NAMES = {hint: re.compile(pattern) for hint, pattern in _PATTERNS.items()}
+# A whole number in such an object describes the message, and is seldom a measurement.
 _DESCRIPTIONS = HEADERS | {"tags", "settings", "config", "deviceinfo", "timestamp", "stamp"}
 RADIO = frozenset(
     {"rxinfo", "txinfo", "rxmetadata", "hotspots", "gateways", "gws", "lrrs", "rawpacket"}
     | {"consumedairtime"}
 )
-# Beside the second key, the first is one of Domoticz's or OPC UA's own.
+# Domoticz's `unit` and OPC UA's `Type` are no readings. These keys beside them give them away.
 _BESIDE = {"unit": "nvalue", "Type": "body"}
 
-# A numbered pin is a board's, and `long_term` is no longitude.
+# Secrets and places. `pin4` is a board's pin and `long_term` no longitude, so neither matches.
 _PRIVATE = re.compile(
     r"\b(?:(?:(?:pin|pass|user|zip|post)?code|key|apikey|t?otp|psk|puk|pwd)(?: \d+)?"
     r"|(?:badge|rfid|nfc|keycard|card(?= ))(?: ?(?:id|uid|no|nr|num|number|tag))?|cardid"
@@ -156,6 +150,7 @@ def clock_rank(key: str) -> int | None:
 
 
 def without_positions(path: tuple[str, ...]) -> tuple[str, ...]:
+    """The keys that lead to an array, from the path of its field."""
     return path[: path.index(POSITION)] if POSITION in path else path
 
 

@@ -28,11 +28,11 @@ class _Line(msgspec.Struct, gc=False):
     tst: str | float
     topic: str
     retain: int | bool = 0
-    payload: Any = None  # `%j` writes a string, or null if it is empty. `%J` writes it as it is.
+    payload: msgspec.Raw = msgspec.Raw(b"null")
     payload_base64: bytes | None = None  # Added by `record`, for a payload that is not UTF-8.
 
 
-_DECODER = msgspec.json.Decoder(_Line)
+_DECODER, _decode_text = msgspec.json.Decoder(_Line), msgspec.json.Decoder(str | None).decode
 
 
 def is_log(lines: Iterable[bytes]) -> bool:
@@ -51,7 +51,6 @@ def read_log(blocks: Iterable[bytes], summary: ReadSummary) -> Iterator[Message 
         summary.rows += len(lines)
         for line in lines:
             time: Any = line.tst
-            payload = line.payload
             if type(time) is str:  # Some builds print local time followed by a Z and its offset.
                 time = to_time(time.replace("Z+", "+").replace("Z-", "-"))[0]
             elif not 0 <= time < FARTHEST_TIME:
@@ -61,14 +60,11 @@ def read_log(blocks: Iterable[bytes], summary: ReadSummary) -> Iterator[Message 
             elif line.topic == GAP_TOPIC:
                 yield Gap(time)
             else:
-                data = (
-                    payload.encode()
-                    if type(payload) is str
-                    else b""
-                    if payload is None
-                    else msgspec.json.encode(payload)
-                )
-                yield Message(line.topic, line.payload_base64 or data, time, bool(line.retain))
+                try:  # `%j` writes a payload as a string, or as null if it is empty.
+                    payload = line.payload_base64 or (_decode_text(line.payload) or "").encode()
+                except ValueError:  # `%J` writes it as it is.
+                    payload = bytes(line.payload)
+                yield Message(line.topic, payload, time, bool(line.retain))
 
 
 def log_line(message: Message, qos: int = 0) -> bytes:

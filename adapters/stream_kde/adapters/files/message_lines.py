@@ -40,7 +40,7 @@ class Line(NamedTuple):
 
 
 class MessageLines:
-    """`lines` starts again at each call. `saved` is when the file was, if it is an MQTT log."""
+    """`lines` starts again at each call. A text log of MQTT also gives when it was `saved`."""
 
     labelled = True
     decimal: str | None = "."
@@ -63,24 +63,20 @@ class MessageLines:
         self.names = tuple({key: None for line in head for key in self._cells(line)})
         self.units = ("",) * len(self.names)
         file, topic = settings.file, settings.for_topic(name)
-        if self.is_stamped:
-            file, topic = (
-                FileSettings(date_order=file.date_order),
-                TopicSettings(timezone=topic.timezone),
-            )
-        for field in filter(None, (*file.value, *file.by)):
-            key = field.rpartition(".")[2].encode()  # It may be a number or hold a wildcard.
-            if key.replace(b"_", b"").isalpha() and not any(
-                key in each.payload for each in lines()
-            ):
+        if self.is_stamped:  # The other settings are for its payloads.
+            file = FileSettings(date_order=file.date_order)
+            topic = TopicSettings(timezone=topic.timezone)
+        for field in (*file.value, *file.by):
+            key = field.rpartition(".")[2].encode()
+            is_word = key.replace(b"_", b"").isalpha()  # and not a position or a wildcard
+            if is_word and not any(key in line.payload for line in lines()):
                 raise FileError(f"there is no field {field!r}; the file has {listed(self.names)}")
-        self._rate, self._clock = file.rate, None if not file.rate else Clock()
-        asks_for_columns = file.time_format or file.time_unit or file.time[1:]
-        if not file.rate and (self.is_stamped or asks_for_columns or not self._carry_times(head)):
-            self._clock = clock_for(
-                self, take_sample(self, file, topic), file, topic, summary, saved
-            )
-        if self._clock:
+        self._rate, self._clock = file.rate, Clock()
+        is_table = self.is_stamped or file.time_format or file.time_unit or file.time[1:]
+        if not file.rate and (is_table or not self._carry_times(head)):
+            sample = take_sample(self, file, topic)
+            self._clock = clock_for(self, sample, file, topic, summary, saved)
+        if file.rate or self._clock.columns:
             exclude = (*(topic.exclude or ()), *map(glob.escape, self._clock.columns))
             self.settings = settings.overridden(exclude=exclude, clock="arrival")
 
@@ -97,7 +93,7 @@ class MessageLines:
 
     def messages(self) -> Iterator[Message]:
         """Each with the time of its line or row as that of its arrival, or else NaN."""
-        clock, summary = self._clock or Clock(), self._summary
+        clock, summary = self._clock, self._summary
         row_times = RowTimes(clock, self._rate, self._saved and self._saved // DAY * DAY)
         for piece in self.pieces():
             summary.rows += len(piece)
@@ -108,9 +104,8 @@ class MessageLines:
                 if topic and (time == time or not self.is_stamped):
                     yield Message(topic, payload, time)
                 else:
-                    summary.skip_rows(
-                        "lines without a message", 1, payload.decode(errors="replace")
-                    )
+                    text = payload.decode(errors="replace")
+                    summary.skip_rows("lines without a message", 1, text)
 
     def _cells(self, line: Line) -> dict[str, str]:
         if self.is_stamped:
@@ -127,9 +122,8 @@ class MessageLines:
         batches = decoded(messages, self.settings, trial := ReadSummary())
         timed = sum(len(column.times) for batch in batches for column in batch)
         if self.names != ("value",) and not self.has_topics:
-            return timed >= trial.skipped[UNTIMED] and bool(
-                timed or set(self.names).isdisjoint(DOUBTFUL_CLOCKS)
-            )
+            may_be_elapsed = not timed and not set(self.names).isdisjoint(DOUBTFUL_CLOCKS)  # `t`
+            return timed >= trial.skipped[UNTIMED] and not may_be_elapsed
         if trial.skipped[UNTIMED] and not timed:
             raise FileError(
                 "neither the lines nor their payloads have times; record with `stream-kde record` "
