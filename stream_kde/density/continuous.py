@@ -5,7 +5,6 @@ bandwidths. Its density is the average of the fits whose risk is near the least.
 then joined into one piecewise linear curve.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +13,7 @@ from stream_kde.arrays import Floats
 from stream_kde.density.circle import Circle
 from stream_kde.density.fits import PenalisedFit
 from stream_kde.density.grid import lay_grid
-from stream_kde.density.pieces import FINEST_GAP, Piece, split, unrolled, usual_gap
+from stream_kde.density.pieces import FINEST_GAP, Piece, split, unrolled
 from stream_kde.density.spread import deviations
 
 Line = tuple[Floats, Floats]  # sorted nodes, and the heights at them
@@ -25,27 +24,26 @@ class _Part:
 
     def __init__(self, piece: Piece, knots: Floats, whole: Piece, step: float) -> None:
         first, last = piece.knots[0], piece.knots[-1]
-        self._piece, self._whole, self._fit = piece, whole, None
-        if piece.knots.size > 1:
+        self._share, self._fit = piece.seconds / whole.seconds, None
+        self._by_block = piece.by_block, whole.by_block
+        if piece.knots.size > 3:
             self._fit = PenalisedFit(grid := lay_grid(piece, step))
             self.nodes: Floats = np.minimum(first + (last - first) * grid.nodes, last)
         else:
-            # A lone knot has no scale of its own. It becomes a triangle about a bandwidth wide.
-            reach = (step or usual_gap(knots) * math.sqrt(knots.size)) / 2
-            reach = max(reach, 4 * np.spacing(abs(first)), FINEST_GAP)
-            corners = first + reach * np.array([-1, 0, 1])
-            self.nodes = np.unique(corners.clip(knots[0], max(knots[-1], knots[0] + FINEST_GAP)))
-        self._scale = piece.seconds / whole.seconds / (self.nodes[-1] - self.nodes[0])
-        self.heights = self._scale * (self._fit.heights if self._fit else 2 * (self.nodes == first))
+            # So few knots show no shape, and are spread evenly. A lone one covers its step, or a
+            # tenth of the way to the nearest of the other `knots`.
+            nearest = np.abs(knots[knots != first] - first).min()
+            reach = 0.0 if last > first else (step or nearest / 10) / 2
+            reach = max(reach, np.spacing(abs(first)), FINEST_GAP)
+            self.nodes = np.clip([first - reach, last + reach], knots[0], knots[-1] + FINEST_GAP)
+        self._scale = self._share / (self.nodes[-1] - self.nodes[0])
+        self.heights = self._scale * (self._fit.heights if self._fit else np.ones(2))
 
     def rough(self, simultaneous: bool) -> tuple[Floats, Floats]:
         """The heights that a band surrounds, and the standard error of their square root."""
         # The piece's share of the time is uncertain too.
-        errors = deviations(self._piece.by_block, self._whole.by_block)
-        heights, variances = (
-            self.heights,
-            errors @ errors * (self._whole.seconds / self._piece.seconds) ** 2,
-        )
+        errors = deviations(*self._by_block) / self._share
+        heights, variances = self.heights, errors @ errors
         if self._fit:
             heights, of_fit = self._fit.rough(simultaneous)
             heights, variances = self._scale * heights, variances + of_fit
@@ -69,7 +67,7 @@ class Continuous:
     def pdf(self, xs: Floats) -> Floats:
         if not self._parts:
             return np.where(np.isnan(xs), np.nan, 0.0)
-        return np.asarray(np.interp(xs, *self._line, left=0.0, right=0.0))
+        return _heights_at(xs, self._line)
 
     def band(self, xs: Floats, errors: float, simultaneous: bool) -> tuple[Floats, Floats]:
         """So many standard `errors` to each side of a rough fit, widened to hold `pdf`."""
@@ -77,7 +75,7 @@ class Continuous:
         if not self._parts:
             return pdf, pdf
         lines = zip(*(part.rough(simultaneous) for part in self._parts), strict=True)
-        centres, spreads = (np.interp(xs, *self._joined(each), 0, 0) for each in lines)
+        centres, spreads = (_heights_at(xs, self._joined(each)) for each in lines)
         # The square root of a count has an error that is symmetric and does not grow with it.
         root, margin = np.sqrt(centres), errors * spreads
         low, high = np.square(np.maximum(root - margin, 0.0)), np.square(root + margin)
@@ -116,3 +114,8 @@ class Continuous:
         low, high = self._circle
         inside, ends = (low < nodes) & (nodes < high), np.interp([low, high], nodes, line, 0, 0)
         return np.r_[low, nodes[inside], high], np.r_[ends.mean(), line[inside], ends.mean()]
+
+
+def _heights_at(xs: Floats, line: Line) -> Floats:
+    """0 beyond the line. Beside a node of height 0, rounding could otherwise give less."""
+    return np.asarray(np.maximum(np.interp(xs, *line, left=0.0, right=0.0), 0.0))

@@ -72,17 +72,14 @@ def _ripple(seconds: Floats, widths: Floats, step: float) -> Floats:
     prints tenths, since some tenths get two of its levels and some get one. Every block has the
     same comb, so their spread does not show it, and the fit would take it for detail.
     """
-    excess = _excess(seconds, widths)
-    # Where each knot is a level, a true peak may be only a few knots wide. Taking the excess twice
-    # leaves just the sharpest alternation.
-    return _RIPPLE_MARGIN * (_excess(excess, widths) if 1.2 * step * widths.size > 1 else excess)
-
-
-def _excess(seconds: Floats, widths: Floats) -> Floats:
-    """The seconds that each knot would give to its neighbours, if their densities were averaged."""
-    flows, left, right = np.zeros(seconds.size + 1), widths[:-1], widths[1:]
-    flows[1:-1] = (seconds[:-1] * right - seconds[1:] * left) / (left + right)
-    return (flows[1:] - flows[:-1]) * (2 / 3)
+    excess, flows, left, right = seconds, np.zeros(seconds.size + 1), widths[:-1], widths[1:]
+    # A knot's excess is what it would give to its neighbours if their densities were averaged.
+    # Where each knot is a level, a true peak may be only a few knots wide. Taking the excess three
+    # times over leaves just the sharpest alternation.
+    for _ in range(3 if 1.2 * step * widths.size > 1 else 1):
+        flows[1:-1] = (excess[:-1] * right - excess[1:] * left) / (1.5 * (left + right))
+        excess = flows[1:] - flows[:-1]
+    return _RIPPLE_MARGIN * excess
 
 
 @vectorised

@@ -59,18 +59,13 @@ def unrolled(whole: Piece, low: float, high: float) -> Piece:
     return Piece(line[kept], whole.blocks.take(kept % whole.knots.size, axis=1))
 
 
-def usual_gap(knots: Floats) -> float:
-    """The median distance between knots; of two middle ones, the shorter."""
-    middle = (knots.size - 2) // 2
-    return float(np.partition(knots[1:] - knots[:-1], middle)[middle])
-
-
 def _after_breaks(knots: Floats) -> list[int]:
     """The index of the first knot after each break."""
     if knots.size < 4:
         return []
-    limits, starts = (knots[1:] - knots[:-1]) / _BREAK_RATIO, []
-    for gap in np.flatnonzero(limits > max(usual_gap(knots), FINEST_GAP)).tolist():
+    gaps, middle = knots[1:] - knots[:-1], (knots.size - 2) // 2
+    limits, median, starts = gaps / _BREAK_RATIO, np.partition(gaps, middle)[middle], []
+    for gap in np.flatnonzero(limits > max(median, FINEST_GAP)).tolist():
         sides = knots[: gap + 1][-_NEAREST_GAPS - 1 :], knots[gap + 1 :][: _NEAREST_GAPS + 1]
         # A side needs two gaps or more, since one may be small by chance.
         if any(x.size > 2 and (x[-1] - x[0]) / (x.size - 1) < limits[gap] for x in sides):

@@ -62,7 +62,8 @@ def _append(spans: list[Span], new: Span) -> None:
 
 def _record(spans: list[Span], values: Floats, times: Floats, clocks: Floats) -> None:
     """Add readings in order of time. Reading i holds from times[i] for the step in `clocks`."""
-    first, now = 0, float(times[-1] + (clocks[-1] - clocks[-2])) - HOUR  # `aged` lags as much
+    # `aged` judges age from the start of the newest span, which is up to an hour ago.
+    first, now = 0, float(times[-1] + (clocks[-1] - clocks[-2])) - HOUR
     time, clock = float(times[0]), float(clocks[0])
     while True:
         cell = cell_at(time, now)

@@ -96,9 +96,13 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
 
 def merged(spans: Sequence[Span], cell: Slot) -> Span:
     """One open span of several that lie within a cell."""
-    digests = [(span.knots, span.seconds, span.singles) for span in spans]
-    places = (np.array([span.block_times for span in spans]) - cell.start) / cell.length
-    knots, seconds, singles = _pooled(digests, places, BLOCKS, _KNOTS)
+    digests = []
+    for span in spans:
+        seconds = span.seconds
+        if span.cell != cell:
+            seconds = _regrouping((span.block_times - cell.start) / cell.length, BLOCKS) @ seconds
+        digests.append((span.knots, seconds, span.singles))
+    knots, seconds, singles = _pooled(digests, _KNOTS)
     observed = sum(span.observed for span in spans)
     return Span(
         cell=cell,
@@ -143,23 +147,25 @@ def distribution_of(spans: Sequence[Span], like: "Distribution") -> "Distributio
     # Neighbouring blocks are joined into groups of about equal time.
     lengths = np.array([span.seconds.sum(axis=1) for span in spans])
     places = (lengths.cumsum().reshape(lengths.shape) - lengths / 2) / lengths.sum()
-    knots, seconds, singles = _pooled(
-        [*map(_scattered, spans)], places, _RANGE_BLOCKS, _RANGE_KNOTS
-    )
-    atoms, blocks = (
-        np.isin(knots, [atom.value for atom in like.atoms]),
-        seconds[seconds.any(axis=1)],
-    )
-    step, exact = like.step if singles.all() else 0.0, lambda: singles.astype(float)
+    digests = [
+        (knots, _regrouping(own, _RANGE_BLOCKS) @ seconds, singles)
+        for own, (knots, seconds, singles) in zip(places, map(_scattered, spans), strict=True)
+    ]
+    knots, seconds, singles = _pooled(digests, _RANGE_KNOTS)
     return Distribution(
         knots,
-        blocks,
-        atoms,
-        step,
+        seconds[seconds.any(axis=1)],
+        np.isin(knots, [atom.value for atom in like.atoms]),
+        like.step if singles.all() else 0.0,
         circular=like.circular,
-        exact=exact,
+        exact=lambda: singles.astype(float),
         readings=sum(span.readings for span in spans),
     )
+
+
+def _regrouping(places: Floats, blocks: int) -> Flags:
+    """The matrix that adds old blocks, at `places` from 0 to 1, into so many new ones."""
+    return np.asarray(np.floor(places * blocks).clip(0, blocks - 1) == np.arange(blocks)[:, None])
 
 
 def _scattered(span: Span) -> _Digest:
@@ -170,16 +176,10 @@ def _scattered(span: Span) -> _Digest:
     return values.ravel(), span.seconds.repeat(4, axis=1) / 4, span.singles.repeat(4)
 
 
-def _pooled(digests: Sequence[_Digest], places: Floats, blocks: int, most: int) -> _Digest:
-    """Several digests as one, with so many blocks and at most so many knots.
-
-    `places` says, from 0 to 1, where each of their own blocks falls among the new ones.
-    """
-    members = np.floor(places * blocks).clip(0, blocks - 1)[:, None] == np.arange(blocks)[:, None]
-    knots, parts, flags = zip(*digests, strict=True)
-    seconds = np.hstack([own @ part for own, part in zip(members, parts, strict=True)])
-    values, singles, held = np.concatenate(knots), np.concatenate(flags), seconds.sum(axis=0)
-    order = values.argsort()
+def _pooled(digests: Sequence[_Digest], most: int) -> _Digest:
+    """Several digests of the same blocks as one, with at most so many knots, in order."""
+    values, seconds, singles = (np.concatenate(each, -1) for each in zip(*digests, strict=True))
+    held, order = seconds.sum(axis=0), values.argsort()
     order = order[held[order] > 0]
     starts = _starts_of_runs(values[order])
     values, exact = values[order[starts]], np.add.reduceat((held * singles)[order], starts)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.binned import distribution
 
@@ -39,6 +39,7 @@ def awkward(seed):
 
 @settings(max_examples=300, deadline=None, derandomize=True)
 @given(st.integers(0, 2**32))
+@example(608)  # a lone knot beside a tight cluster
 def test_any_sums_give_a_true_distribution(seed):
     found = awkward(seed)
     x, pdf = found.curve(10**6)
