@@ -1,4 +1,7 @@
-"""A pipeline's series, and the registry that lists them."""
+"""Brings a pipeline's saved series, and the registry that lists them, up to date.
+
+A series' *pulse* is what is known of its arrivals, and its *habit* their usual longest spacing.
+"""
 
 import math
 from typing import Any
@@ -7,13 +10,14 @@ from stream_kde.history.calendar import DAY, HOUR, WEEK
 from stream_kde.migrations.decoder_state import migrate_decoder
 from stream_kde.state import decode, encode
 
-_HABITS_IN_PATIENCE = 4  # in version 2
+_HABITS_IN_PATIENCE = 4  # version 2 called a series overdue after so many habits
 _ARRIVALS = 1000  # more than any `Pulse` needs to trust its habit
 
 
 def migrate_series(saved: dict[str, Any], version: int) -> dict[str, Any]:
     saved = _from_version_1(saved) if version == 1 else _from_version_2(saved)
-    # A direction within ±2π was estimated in degrees as well. Radians are never in halves.
+    # A direction within ±2π had a second estimator, in case it was in degrees. That one is right
+    # if the values were all whole or halves, which radians never are.
     in_degrees = saved.pop("in_degrees", None)
     if in_degrees and all(grain for _, _, grain in saved["ranges"]):
         saved["estimator"] = in_degrees
@@ -21,7 +25,7 @@ def migrate_series(saved: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def migrate_registry(saved: dict[str, Any], version: int) -> dict[str, Any]:
-    """Version 2 kept each pulse with its series, and here only the wait until it was overdue."""
+    """Version 2's registry had only the wait until each series was overdue. That gives a pulse."""
     pulses = {
         name: _pulse(heard, wait / _HABITS_IN_PATIENCE)
         for name, (heard, wait) in saved.pop("waits", {}).items()
@@ -31,7 +35,7 @@ def migrate_registry(saved: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
-    """The series kept its own policy for time, which is now part of each estimator's clock."""
+    """Version 1 put readings in order for the series as a whole. Now each estimator does that."""
     # These load numba, which a series that needs no migration may never do.
     from stream_kde.migrations.clock_state import take_policy
     from stream_kde.migrations.estimators import migrate_measured, migrate_paper
@@ -44,7 +48,7 @@ def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
             spacing = take_policy(estimator["timeline"], policy)
             saved[key] = encode(estimator)
             if key == "estimator" and math.isfinite(policy["received"]):
-                # Its arrivals were not followed, and it may send its readings in batches.
+                # Version 1 kept no pulse. Allow an hour, in case the sensor sends batches.
                 saved["pulse"] = _pulse(policy["received"], max(spacing or DAY, HOUR))
     return saved
 

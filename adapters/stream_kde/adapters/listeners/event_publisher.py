@@ -20,11 +20,14 @@ class _Saved(msgspec.Struct, array_like=True):
     unsent: dict[str, msgspec.Raw] = {}  # only the first release left any
     told: dict[str, dict[str, float]] = {}  # by series and `_key`, the `_moment` of the last event
     pending: dict[int, tuple[str, bytes]] = {}  # the topic and payload, until acknowledged
-    link: Silence | None = None  # the link's open incident, of which the journal knows nothing
+    link: Silence | None = None  # an open outage of the broker, which a replay cannot find again
 
 
 class Events(Listener):
-    """After a crash the journal raises its events again, and those that were told are dropped."""
+    """After a crash, replaying the journal raises its events again.
+
+    So the time of the last published event of each kind is saved, and those up to it are dropped.
+    """
 
     name = "events"
 
@@ -115,5 +118,5 @@ def _key(event: Event) -> str:
 
 
 def _moment(event: Event) -> float:
-    """What an event has in common with its repeat. A restart puts off when a silence is noticed."""
+    """A time that an event shares with its repeat. After a restart a silence is noticed later."""
     return event.time if isinstance(event, Silence) else event.noticed

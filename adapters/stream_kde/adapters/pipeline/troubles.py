@@ -1,4 +1,4 @@
-"""Good input that a pipeline lost, to an error of its own or to the limit on series."""
+"""The series whose valid readings were lost: to a bug of ours, or to the limit on series."""
 
 import logging
 

@@ -12,6 +12,7 @@ import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from itertools import count
+from operator import methodcaller
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -220,9 +221,10 @@ class Service:
 
     def _on_connect(self) -> None:
         self.reporter.published.clear()  # the broker may have lost what it retained
-        self.dispatcher.tell(lambda listener: listener.on_connect())
+        self.dispatcher.tell(methodcaller("on_connect"))
 
     async def _tick(self) -> None:
+        """Let time pass each second: for overdue sensors, listeners and unpublished answers."""
         listening_since, reporter = math.inf, self.reporter
         for ticks in count():
             await asyncio.sleep(1)
@@ -234,7 +236,7 @@ class Service:
                 self.pipeline.advance(applied_until, listening_since)
                 self._worker.take_news()
             now = time.time()
-            self.dispatcher.tell(lambda listener: listener.on_tick(time.time()))
+            self.dispatcher.tell(methodcaller("on_tick", now))
             if ticks % _HELD_EVERY == 0:
                 reporter.note({series for series, due in reporter.held.items() if due <= now})
 
@@ -250,7 +252,7 @@ class Service:
                 self.reporter.published.clear()
                 self.reporter.note(set(self.reporter.held))
                 await within(_LAST_WORDS, self.report_all())
-            self.dispatcher.tell(lambda listener: listener.on_stop())
+            self.dispatcher.tell(methodcaller("on_stop"))
             await within(_LAST_WORDS, link.say_goodbye())
         await cancel(taking)
         if far and sound:

@@ -112,7 +112,6 @@ class Journal:
         for path in list(files(folder).values())[-1:]:
             with FileIO(path, "a") as last:
                 os.fsync(last.fileno())
-        self._unsynced = self._new_file = True
         self._open(position)
         self._syncing = threading.Lock()
 
@@ -134,7 +133,6 @@ class Journal:
             raise
         self._file_size += written
         self.size += written
-        self._unsynced = True
 
     def start_file(self, position: int) -> None:
         if self._file_size:
@@ -147,13 +145,7 @@ class Journal:
     def sync(self) -> None:
         """Make everything appended so far outlive a power cut."""
         with self._syncing:
-            if not self._unsynced:
-                return
-            self._unsynced = False
             os.fsync(self._file.fileno())
-            if self._new_file:
-                self._new_file = False
-                sync_folder(self._folder)
 
     def trim(self, position: int) -> None:
         """Delete the files whose records all come before `position`."""
@@ -170,6 +162,6 @@ class Journal:
     def _open(self, position: int) -> None:
         path = path_at(self._folder, position)
         path.touch(0o600)  # it holds whole payloads, and the folder may be open to others
+        sync_folder(self._folder)
         self._file = FileIO(path, "a")
         self._file_size = self._file.tell()
-        self._unsynced = self._new_file = True
