@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support.tables import ISO, MOMENTS, START, TIMES, VALUES, rows
 
+from stream_kde.adapters.files import source
 from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.recording import read_batches
 
@@ -24,6 +25,7 @@ DATED = {
     "numbered parts, day first": "{t.day},{t.month},{t.year},{t.hour},{t.minute}",
     "numbered date, and time": "{t.year},{t.month},{t.day},{t:%T}",
     "month's name apart": "{t.day},{t:%b},{t.year},{t:%T}",
+    "day of the year": "{t.year},{t:%-j},{t:%-H%M}",
     "packed time": "{t:%Y%m%d},{t:%H%M%S}",
     "Japanese": "{t.year}年{t.month}月{t.day}日 {t:%T}",
     "Japanese throughout": "{t:%Y年%m月%d日 %H時%M分%S秒}",
@@ -97,10 +99,9 @@ def test_a_date_is_not_used_without_a_time_that_is_beside_it(read):
     ("text", "message"),
     [
         ("date,01:00,02:00\n" + rows("{t:%F},{v},{v}"), "give each time a row"),
-        ("date,time,x\n2024-01-12" + rows(",{t:%T},{v}"), "cannot read times"),
-        ("year,doy,time,x\n" + rows("{t.year},{t:%-j},{t:%H%M},{v}"), "'doy' seems part"),
+        ("year,doy,time,x\n" + rows("{t.year},{t:%-j},{t:%T},{v}"), "'doy' seems part"),
     ],
-    ids=["times across the columns", "a date in the first row alone", "the day of the year"],
+    ids=["a few times across the columns", "the day of the year and a written time"],
 )
 def test_a_clock_that_is_not_known_is_refused(read, text, message):
     with pytest.raises(FileError, match=message):
@@ -232,3 +233,29 @@ def test_each_sensor_may_have_a_column_of_times(read, form):
         "log/.b": ([n + 0.5 for n in range(30)], [TIMES[n] + 7 * n for n in range(30)]),
     }
     assert not read.summary.skipped
+
+
+@pytest.mark.parametrize("title", ["", "A meter\n2,3\n"])
+def test_times_of_day_may_head_the_columns(read, title):
+    header = "meter,date," + ",".join(f"{hour:02}:00" for hour in range(1, 25)) + ",total\n"
+    days = (
+        f"M1,2024-01-{13 + d}," + ",".join(f"{24 * d + h}.5" for h in range(24)) + ",9\n"
+        for d in range(3)
+    )
+    ((values, times),) = read(title + header + "".join(days), skip=title.count("\n")).values()
+    assert values == [n + 0.5 for n in range(72)]
+    assert times == [TIMES[18] + 3600 * n for n in range(72)]
+
+
+@pytest.mark.parametrize("block", [1 << 20, 2_000])
+def test_a_date_may_be_in_the_first_row_of_its_day_alone(read, monkeypatch, block):
+    monkeypatch.setattr(source, "BLOCK_BYTES", block)
+    moments = [datetime(2024, 1, 13, tzinfo=UTC) + timedelta(minutes=3 * n) for n in range(1_000)]
+    lines = (f"{t:%F}" * (t.hour + t.minute == 0) + f",{t:%T},1\n" for t in moments)
+    found = read("date,time,x\n" + "".join(lines) + ",,40\n")
+    assert found["log/.x"][1] == [moment.timestamp() for moment in moments]
+
+
+def test_a_count_after_a_year_is_not_taken_for_its_day(read):
+    found = read("year,sites,x\n" + "".join(f"{1980 + n},{3 * n % 17},{n}.5\n" for n in range(40)))
+    assert list(found) == ["log/.sites", "log/.x"]

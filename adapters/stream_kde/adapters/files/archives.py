@@ -33,6 +33,7 @@ class Member(NamedTuple):
     time: str | None = None
     identity: tuple[str, ...] | None = None
     exclude: tuple[str, ...] = ()
+    is_rewritten: bool = False  # The lines that `--skip` counts have gone.
 
 
 # One table's header as text, and the columns that name its series, if those are known.

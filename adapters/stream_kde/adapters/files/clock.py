@@ -87,7 +87,8 @@ class Clock:
 
     def text(self, block: Block) -> Cells:
         """The written columns as one, respelled."""
-        cells = joined((block[name] for name in self.written), " ")
+        first, *rest = (block[name] for name in self.written)
+        cells = joined([dates.filled_down(first, rest[0]) if rest else first, *rest], " ")
         for pattern, replacement in self.rules:
             cells = pc.replace_substring_regex(cells, pattern, replacement)
         return cells

@@ -12,7 +12,7 @@ from stream_kde.adapters.decoding.times import DAY, ORDERS, midnight, ticks_per_
 from stream_kde.adapters.files.account import FileError, ReadSummary, listed
 from stream_kde.adapters.files.cells import Kind
 from stream_kde.adapters.files.clock import UNITS, Clock
-from stream_kde.adapters.files.clock_columns import find_parts
+from stream_kde.adapters.files.clock_columns import find_parts, is_year_and_day
 from stream_kde.adapters.files.date_order import find_order
 from stream_kde.adapters.files.respelling import NO_HOUR, NO_YEAR, find_rules, zone_in
 from stream_kde.adapters.files.sample import Sample
@@ -41,10 +41,11 @@ def clock_for(
     parts = find_parts(given, sample, file.time_unit, as_text=bool(file.time_format))
     first = next(iter(parts))
     heading = " ".join(text for name in parts for text in (name, sample.units[name]))
+    written = tuple(name for name, part in parts.items() if isinstance(part, Kind))
     clock = Clock(
-        tuple(name for name, part in parts.items() if isinstance(part, Kind)),
+        written,
         tuple((n, unit, sample.numbers(n)) for n, unit in parts.items() if isinstance(unit, str)),
-        time_format=file.time_format,
+        time_format=file.time_format or ("%Y %j" if is_year_and_day(written, sample) else None),
         zone=topic.zone or zone_in(heading),
         dated=parts[first] in (Kind.MOMENT, Kind.DATE, Kind.TEXT, Kind.NUMBER),
     )
@@ -53,7 +54,7 @@ def clock_for(
         clock = replace(clock, cycle=DAY if unit.startswith("hhmm") else None)
         unit = _EPOCH_UNITS[ticks_per_second(sample.median(first))] if unit == "epoch" else unit
         how = f", in {UNITS[unit].name}; --time-unit names another unit"
-    elif not file.time_format and not sample.stored(first):
+    elif not clock.time_format and not sample.stored(first):
         texts = clock.text(sample.block)[:20_000].drop_null().to_pylist()
         saved = sheet.source.saved if isinstance(sheet, TextSheet) else saved or time.time()
         rules, assumed = find_rules([*filter(None, map(str.strip, texts))], saved, topic.zone)

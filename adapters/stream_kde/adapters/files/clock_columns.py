@@ -30,6 +30,7 @@ _TIME_WORD = re.compile(
     r"time|date|datum|fecha|elapsed|epoch|^(zeit|temps|tiempo|tijd|tempo)", re.I
 )
 _DATE_PARTS = (UNITS["year"].spellings, r"mm|mo|mon|month", r"dd|dy|day")
+_YEAR = r"(19|20)\d\d"
 _AFTER_A_TIME = re.compile(r"[ap]m|z|(utc|gmt)?([+-]\d\d:\d\d)?", re.I)
 _SERIALS = 25_570, 73_050  # A spreadsheet's numbers for the days from 1970 to 2099.
 _LATEST_EPOCH = 3e9  # 2065; from there on, seconds are LabVIEW's
@@ -54,6 +55,8 @@ def find_parts(given: Names, sample: Sample, time_unit: str | None, *, as_text: 
     parts: Parts = {}
     if _is_numbered_date(names[:3], sample):
         parts = dict.fromkeys(names[:3], Kind.DATE)
+    elif is_year_and_day(names[:2], sample):
+        parts = dict.fromkeys(names[:2], Kind.DATE)
     elif kinds[names[0]] is Kind.NUMBER and Kind.TEXT not in kinds.values():
         # A number beside a time of day is a spreadsheet's date.
         time_unit = time_unit or ("excel" if Kind.TIME_OF_DAY in kinds.values() else None)
@@ -67,6 +70,16 @@ def find_parts(given: Names, sample: Sample, time_unit: str | None, *, as_text: 
         unit = time_unit or _named_unit(name, sample) or _finer_unit(name, parts, sample)
         parts[name] = unit or (next(iter(units)) if span > 1 else "s")
     return parts if given else _extended(parts, sample)
+
+
+def is_year_and_day(names: Names, sample: Sample) -> bool:
+    """Whether two columns could be a year and the day of that year, as `2024,45`."""
+    return (
+        len(names) == 2
+        and _all_match(names[0], _YEAR, sample)
+        and _all_match(names[1], r"[0-3]?\d?\d", sample)
+        and not _is_called(names[1], _DATE_PARTS[1])
+    )
 
 
 def clocks_side_by_side(sample: Sample, first: Names) -> list[Names]:
@@ -226,12 +239,17 @@ def _date_in_parts(sample: Sample, hours: Sequence[str]) -> Names:
                     return run
         if hours and "date" in name.lower() and _all_match(name, r"[3-6]\d{4}", sample):
             return (name,)  # as a spreadsheet numbers its days
-        if _is_called(name, _DATE_PARTS[0]) or _all_match(name, r"(19|20)\d\d", sample):
+        if _is_called(name, _DATE_PARTS[0]) or _all_match(name, _YEAR, sample):
             near = names[place : place + 3] + names[max(place - 2, 0) : place]
             named = tuple(next((n for n in near if _is_called(n, p)), "") for p in _DATE_PARTS)
             for run in (named, names[place : place + 3], names[max(place - 2, 0) : place + 1]):
                 if all(run) and _is_numbered_date(run, sample):
                     return run
+            # A count after a year is its day only if it is named so, or a time of day follows.
+            if not hours and is_year_and_day(pair := names[place : place + 2], sample):
+                clock = _extended(dict.fromkeys(pair, Kind.DATE), sample)
+                if len(clock) > 2 or _is_called(pair[1], "doy"):
+                    return pair
     return ()
 
 

@@ -58,6 +58,18 @@ def read_moments(cells: Cells, order: DateOrder | None, *, dated: bool) -> tuple
     return (seconds * 1e6 + micros) / 1e6, as_floats(pc.binary_length(offset), 0) == 0
 
 
+def filled_down(dates: Cells, hours: Cells, above: Cells = None) -> Cells:
+    """A date beside each time of day, where a file writes it only in the first row of its day.
+
+    `above` is the cell of the row before these.
+    """
+    dates, hours = dates.cast(pa.string()), hours.cast(pa.string())
+    has_date, has_hour = (pc.binary_length(cells).cast(pa.bool_()) for cells in (dates, hours))
+    known = pc.if_else(pc.and_not(has_hour, has_date), pa.nulls(len(dates), pa.string()), dates)
+    above = known[:0] if above is None else above
+    return pc.fill_null_forward(pa.concat_arrays([above, known]))[len(above) :]
+
+
 def read_formatted(cells: Cells, time_format: str) -> tuple[Floats, IsLocal]:
     """Seconds by the user's `strptime` format."""
 

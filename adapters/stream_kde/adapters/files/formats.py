@@ -11,11 +11,11 @@ from msgspec import structs
 
 from stream_kde.adapters.decoding.line_protocol import point_of
 from stream_kde.adapters.decoding.vocabulary import TAGS
-from stream_kde.adapters.files import archives, influx, labview, serial, text_log
+from stream_kde.adapters.files import archives, influx, labview, reshaping, serial, text_log
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.archives import Member
 from stream_kde.adapters.files.documents import is_comment, json_lines, stripped_lines
-from stream_kde.adapters.files.layout import RaggedError, find_layout, split_rows
+from stream_kde.adapters.files.layout import RaggedError, find_layout
 from stream_kde.adapters.files.log import Gap, is_log, read_log
 from stream_kde.adapters.files.message_lines import Line, MessageLines
 from stream_kde.adapters.files.sheets import TextSheet
@@ -34,7 +34,6 @@ _FREE_TEXT = (
 )
 _WORDS_AND_A_NUMBER = re.compile(rb"[A-Za-z]{2}[ :-]+[A-Za-z]{2,40}[ :=]+-?\d")
 _STARTS_JSON = re.compile(rb'\{\s*("|$)|\[\s*([{[]|$)')
-_ONE_QUOTED_CELL = re.compile(rb'"(?=.*,)(?:[^"]|"")*"')
 
 
 def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder: Path) -> Reader:
@@ -78,8 +77,8 @@ def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder
         if delimiter := influx.delimiter_of(lines[:20]):
             summary.note("InfluxDB's CSV.")
             return members(lambda into: influx.tables(source.blocks(), delimiter, into))
-        if lines[1:] and all(map(_ONE_QUOTED_CELL.fullmatch, lines[:20])):
-            return members(lambda into: _unquoted(source, into))
+        if reshaping.is_quoted_whole(lines):
+            return members(lambda into: reshaping.unquoted(source, into))
         if _are_points(lines):
             summary.note("InfluxDB's line protocol.")
             return each_line(bytes)
@@ -96,6 +95,9 @@ def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder
         layout = find_layout(source.head, file.delimiter, file.skip)
         if not file.delimiter:
             summary.note(layout.description())
+        if reshaping.times_across(layout):
+            summary.note("Each row is a day, with a column for each time of day.")
+            return members(lambda into: reshaping.stacked(source, layout, into))
         table = Table(TextSheet(source, layout), name, settings, summary)
     except FileError as error:
         if isinstance(error, RaggedError) or _is_prose(lines):
@@ -119,7 +121,8 @@ def _open_members(
     def opened(member: Member, name: str, summary: ReadSummary) -> Reader:
         file, topic = settings.file, settings.for_topic(name)
         encoding, delimiter = member.encoding or file.encoding, member.delimiter or file.delimiter
-        file = structs.replace(file, name=name, encoding=encoding, delimiter=delimiter)
+        skip = 0 if member.is_rewritten else file.skip
+        file = structs.replace(file, name=name, encoding=encoding, delimiter=delimiter, skip=skip)
         own = structs.replace(settings, file=file).overridden(
             time=topic.time or member.time,
             identity=member.identity if topic.identity is None else None,
@@ -146,14 +149,6 @@ def _open_members(
     if any(map(callable, readers)):
         raise FileError("the archive holds several logs; unpack it, and give the folder")
     return [table for reader in readers if not callable(reader) for table in reader]
-
-
-def _unquoted(source: Source, folder: Path) -> list[Member]:
-    """A spreadsheet that failed to split a CSV file saves each of its lines as one quoted cell."""
-    rows = (row for block in source.blocks() for _, row in split_rows(block.splitlines(), ","))
-    with (folder / source.path.name).open("w", encoding="utf-8") as file:
-        file.writelines(",".join(row) + "\n" for row in rows)
-    return [Member(folder / source.path.name)]
 
 
 def _is_prose(lines: list[bytes]) -> bool:

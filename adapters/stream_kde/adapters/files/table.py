@@ -11,12 +11,12 @@ import pyarrow as pa
 from stream_kde.adapters.decoding.scalars import resembles_number, tidy
 from stream_kde.adapters.files.account import FileError, ReadSummary
 from stream_kde.adapters.files.batches import Batch, Column, worth_a_batch
-from stream_kde.adapters.files.cells import Kind, for_each_text
+from stream_kde.adapters.files.cells import Cells, Kind, for_each_text
 from stream_kde.adapters.files.clock import RowTimes
 from stream_kde.adapters.files.clock_choice import clock_for, day_of
 from stream_kde.adapters.files.clock_columns import clocks_side_by_side
 from stream_kde.adapters.files.columns import Columns, Converted
-from stream_kde.adapters.files.dates import iso_type
+from stream_kde.adapters.files.dates import filled_down, iso_type
 from stream_kde.adapters.files.numbers import BLANK
 from stream_kde.adapters.files.sample import take_sample
 from stream_kde.adapters.files.sheets import Block, RowSheet, TextSheet
@@ -53,6 +53,7 @@ class Table:
         sample = take_sample(sheet, file, topic)
         self.clock = clock = clock_for(sheet, sample, file, topic, summary)
         self._row_times = RowTimes(clock, file.rate, day_of(sheet))
+        self._date_above: Cells = None
         times = RowTimes(clock, file.rate).of(clock.read(sample.block, ReadSummary()))
         self._step = -1 if np.sum(np.diff(times) < 0) > np.sum(np.diff(times) > 0) else 1
         columns = Columns(sample, clock.columns, times, name, settings, summary)
@@ -115,7 +116,7 @@ class Table:
 
     def _convert(self, block: Block) -> tuple[Converted, Floats]:
         """The next block's numbers and times. Rows that have no time are counted, unless empty."""
-        times, rows = self.clock.read(block, self._summary), self._columns.convert(block)
+        times, rows = self._read_clock(block), self._columns.convert(block)
         self._summary.rows += len(times)
         untimed = np.isnan(times) if rows.stops is None else np.isnan(times) & ~rows.stops
         if untimed.any():
@@ -129,6 +130,14 @@ class Table:
             example = str(cells[int(lost.argmax())].as_py() or "")
             self._summary.skip_rows("rows with no readable time", int(lost.sum()), example)
         return rows, self._row_times.of(times)
+
+    def _read_clock(self, block: Block) -> Floats:
+        """The first rows of a block may leave out a date that the block before it gave."""
+        if len(self.clock.written) > 1:
+            date, hour = self.clock.written[:2]
+            block = block | {date: filled_down(block[date], block[hour], self._date_above)}
+            self._date_above = block[date][-1:]
+        return self.clock.read(block, self._summary)
 
     def _check_headers(self, rows: Converted, times: Floats) -> None:
         """Refuse a header in mid-file if it starts another table.

@@ -1,0 +1,43 @@
+"""Text tables in shapes that spreadsheets leave, written again as plain ones."""
+
+import re
+from pathlib import Path
+
+from stream_kde.adapters.files.archives import Member
+from stream_kde.adapters.files.cells import Kind, kind_of
+from stream_kde.adapters.files.layout import Layout, csv_lines, split_rows
+from stream_kde.adapters.files.source import Source, without_lines
+
+_ONE_QUOTED_CELL = re.compile(rb'"(?=.*,)(?:[^"]|"")*"')
+_FEWEST_TIMES = 12
+
+
+def is_quoted_whole(lines: list[bytes]) -> bool:
+    """Whether each line is one quoted cell, as after a spreadsheet failed to split a CSV file."""
+    return len(lines) > 1 and all(map(_ONE_QUOTED_CELL.fullmatch, lines[:20]))
+
+
+def unquoted(source: Source, folder: Path) -> list[Member]:
+    rows = (row for block in source.blocks() for _, row in split_rows(block.splitlines(), ","))
+    with (folder / source.path.name).open("w", encoding="utf-8") as file:
+        file.writelines(",".join(row) + "\n" for row in rows)
+    return [Member(folder / source.path.name)]
+
+
+def times_across(layout: Layout) -> list[int]:
+    """The columns that are headed by times of day, as in a meter's `date,00:30,01:00,...`."""
+    columns = [n for n, name in enumerate(layout.names) if kind_of(name) is Kind.TIME_OF_DAY]
+    return columns if len(columns) >= _FEWEST_TIMES else []
+
+
+def stacked(source: Source, layout: Layout, folder: Path) -> list[Member]:
+    """A row for each cell under a time of day. It starts with the cells before the first time."""
+    times, names, delimiter = times_across(layout), layout.names, layout.delimiter
+    with (folder / source.path.name).open("wb") as file:
+        file.write(csv_lines([[*names[: times[0]], "time of day", "value"]], delimiter))
+        for number, block in enumerate(source.blocks()):
+            lines = without_lines(block, 0 if number else layout.first_line).splitlines()
+            for _, row in split_rows(lines, delimiter):
+                cells = ([*row[: times[0]], names[n], row[n]] for n in times if n < len(row))
+                file.write(csv_lines(cells, delimiter))
+    return [Member(folder / source.path.name, delimiter=delimiter, is_rewritten=True)]
