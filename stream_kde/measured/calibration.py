@@ -99,7 +99,7 @@ class Calibration:
     @cached_property
     def dependence(self) -> Dependence:
         sums, seconds, _ = self.evidence.blocks
-        return measure(self.bank.basis.signals(sums, seconds, self.pilot), seconds)
+        return measure(self.bank.basis.signals(sums, seconds), seconds)
 
     @cached_property
     def long_run(self) -> LongRun:

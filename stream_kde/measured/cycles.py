@@ -62,8 +62,10 @@ class Correlator(msgspec.Struct):
         # The dip lies at the vertex of a parabola through the squared differences around it.
         reach = max(min(lag // 6, _LAGS - 1 - lag), 1)
         heights = self.differences[level, lag - reach : lag + reach + 1].astype(np.float64) ** 2
-        bend, slope, _ = np.polyfit(np.arange(-reach, reach + 1), heights, 2).tolist()
-        vertex = min(max(-slope / max(2 * bend, 1e-300), -reach), reach)
+        x = np.arange(-reach, reach + 1)
+        curve = x * x - reach * (reach + 1) / 3
+        slope, bend = heights @ x / (x @ x), heights @ curve / (curve @ curve)
+        vertex = min(max(-slope / max(2 * bend, 1e-9 * abs(slope), 1e-300), -reach), reach)
         return float((lag + 1 + vertex) * self.levels["step"][level])
 
 

@@ -41,7 +41,8 @@ class _Axis(NamedTuple):
 
 def candidates(basis: Lattice, blocks: Blocks, totals: Floats, circle: Circle | None) -> Candidates:
     """Atoms add to the variances but not to the bias, since no kernel should try to show them."""
-    atoms, dimensions, observed = basis.atoms(totals), len(basis.shape), blocks.seconds.sum()
+    dimensions, observed = len(basis.shape), blocks.seconds.sum()
+    atoms = basis.atoms(totals, 0) if dimensions == 1 else np.zeros(basis.size, np.bool_)
     sums = blocks.sums * ~atoms if atoms.any() else blocks.sums
     masses = sums.sum(axis=0) / observed
     axes = [_lay_out(basis, masses, a, circle) for a in range(dimensions)]
@@ -52,7 +53,9 @@ def candidates(basis: Lattice, blocks: Blocks, totals: Floats, circle: Circle | 
         # The signal's power has zeros of its own, so average it over five frequencies.
         nearby = np.convolve(power[along], np.full(5, 1 / 5), "same")
         hidden = axis.comb > nearby / _ABOVE_COMB + long_run[along] / observed
-        signal.swapaxes(0, a)[np.resize(hidden.cumsum() > 0, signal.shape[a])] = 0
+        cut = hidden.argmax() if hidden.any() else hidden.size
+        for first in 0, hidden.size:  # of the positive frequencies, and of any negative ones
+            signal.swapaxes(0, a)[first + cut : first + hidden.size] = 0
     if atoms.any():
         shares, spread = mean_and_long_run(blocks.sums[:, atoms], blocks.seconds)
         variance, long_run = variance + shares @ (1 - shares), long_run + spread.sum()
@@ -69,11 +72,12 @@ def candidates(basis: Lattice, blocks: Blocks, totals: Floats, circle: Circle | 
 def _lay_out(basis: Lattice, masses: Floats, a: int, circle: Circle | None) -> _Axis:
     """Wide gaps are closed up, since few frequencies cannot tell far modes apart."""
     frequencies, step = _frequencies(len(basis.shape))[0], basis.steps[a]
-    marginal, places = basis.marginal(masses, a), np.zeros(basis.knots.shape[1], np.float32)
+    marginal, places = basis.marginal(masses, a), np.ones((basis.shape[a], 2), np.float32)
     used = marginal.nonzero()[0] if marginal.any() else np.zeros(1, np.intp)
     points, shares = basis.knots[a, used], marginal[used]
-    unit = max(width(points, shares), step)
-    discrete = len(basis.shape) > 1 and marginal[basis.axis_atoms(masses, a)].sum() > 0.99
+    # With nothing but atoms the widest kernel wins, and it should reach no further than a step.
+    unit = max(width(points, shares), step) if shares.any() else (step or 1.0) / _WIDEST
+    discrete = len(basis.shape) > 1 and float(shares @ basis.atoms(masses, a)[used]) > 0.99
     near = np.arange(used.size * 1.0) if discrete else closed_up(points, unit) / unit
     comb = _comb(near, shares, step / unit, frequencies) * (not discrete)
     if circle:
@@ -81,10 +85,10 @@ def _lay_out(basis: Lattice, masses: Floats, a: int, circle: Circle | None) -> _
         turn = circle[1] - circle[0]
         near = wrapped(points - points[shares.argmax()], -turn / 2, turn / 2) / unit
         frequencies = (frequencies * turn / unit / math.tau).round() * math.tau * unit / turn
-    places[used] = near.clip(-1e6, 1e6)
+    places[used, 0] = near.clip(-1e6, 1e6)
     # Cosines, each followed by its sine: many times faster than a complex exponential.
-    phases = np.outer(places, frequencies.astype(np.float32).repeat(2))
-    phases -= np.resize(np.array([0, math.pi / 2], "f4"), phases.shape[1])
+    rows = np.array([frequencies.repeat(2), [0, -math.pi / 2] * frequencies.size], np.float32)
+    phases = places @ rows
     return _Axis(unit, np.cos(phases, out=phases).view(np.complex64), comb, discrete)
 
 

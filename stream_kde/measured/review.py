@@ -16,7 +16,11 @@ from stream_kde.measured.selection import Knee
 from stream_kde.measured.trace import Trace
 from stream_kde.settings import Settings
 from stream_kde.sums.bank import Bank
+from stream_kde.sums.dependence import measure
 
+# A record that is worth fewer independent readings needs no lanes before the next review, since
+# the trace will hold every pair's. Blocks that hardly vary within themselves are worth 32.
+_WORTH_LANES = 45
 _LANES = 7
 # Lanes run this many rungs from the time unit: five to measure the knee, two for the slow pairs.
 _FROM_THE_TIME_UNIT = (0, 1, -1, 2, -2, 4, 7)
@@ -31,17 +35,23 @@ _GROWTH = 4  # of the record, from one review to the next
 
 def carry_out(bank: Bank, review: Review, settings: Settings) -> None:
     """Move the lanes and the pilot, note the present choices, and set the next review."""
-    calibration, rungs = Calibration(bank, review, settings), []
-    if calibration.measurable:
-        rungs, pilot = _wanted_rungs(calibration.knee), calibration.pilot
-        review.rung, review.settled = calibration.knee.time_unit, calibration.settled
+    calibration = Calibration(bank, review, settings)
+    sums, seconds, _ = calibration.blocks
+    if (
+        calibration.measurable
+        and measure(bank.basis.signals(sums, seconds), seconds).independent > _WORTH_LANES
+    ):
+        knee, pilot = calibration.knee, calibration.pilot
+        review.rung, review.settled = knee.time_unit, calibration.settled
         review.cyclic = calibration.cycle is not None
         if bank.pilot is None or abs(np.log(pilot[0] / bank.pilot[0])).max() > _PILOT_SLACK:
             bank.set_pilot(pilot, calibration.blocks)
-    _run_lanes(bank, rungs, review.trace)
+        _run_lanes(bank, _wanted_rungs(knee), review.trace)
+    else:
+        review.settled = False
     window, batch = settings.window or math.inf, BATCH * calibration.spacing or 1.0
     # A window shorter than a few batches would otherwise be reviewed after each.
-    longest = max(2 * window if calibration.settled else window, 8 * batch)
+    longest = max(2 * window if review.settled else window, 8 * batch)
     stride = min(window / batch / _SAMPLED_IN_A_WINDOW, _LONGEST_STRIDE)
     review.stride = max(int(min(stride, review.batches)), 1)
     review.due = min(_GROWTH * bank.clock, bank.clock + longest)

@@ -40,10 +40,11 @@ class Trace(msgspec.Struct, frozen=True):
         remembered = max(min(until, window or math.inf), 1e-10 * until, 1e-12)
         fastest, readings = max(self.fastest, rung_above(remembered / MOST_TICKS)), []
         for rung in range(fastest, fastest + RUNGS_PER_OCTAVE):
-            new = _thirds(rung, max(since, self.until), until)
-            times = self.origin + np.arange(new.start, new.stop, 3) * (cadence_of(rung) / 3)
-            taken = held.values.take(held.clocks[1:-1].searchsorted(times, "right"), axis=0)
-            readings.append(np.concatenate((self.taken_at(rung, since)[1], taken)))
+            readings.append(self.taken_at(rung, since)[1])
+            if new := _thirds(rung, max(since, self.until), until):
+                times = self.origin + np.arange(new.start, new.stop, 3) * (cadence_of(rung) / 3)
+                rows = held.clocks[1:-1].searchsorted(times, "right")
+                readings[-1] = np.concatenate((readings[-1], held.values.take(rows, axis=0)))
         return Trace(self.origin, since, until, fastest, tuple(readings))
 
     def taken_at(self, rung: int, since: float = 0.0) -> tuple[float, Floats]:

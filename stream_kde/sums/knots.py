@@ -5,7 +5,7 @@ resolves narrow modes, and half by the square root of the density, which resolve
 that holds much of the time, or lies far from all others, gets a knot to itself.
 
 Wide gaps (*voids*) split the knots into *clusters*. Empty knots (*fillers*) in and around the
-heaviest clusters leave the signal room to wander before the knots must be chosen again.
+heaviest cluster leave the signal room to wander before the knots must be chosen again.
 """
 
 import numpy as np
@@ -14,7 +14,6 @@ from stream_kde.arrays import Flags, Floats, Integers
 from stream_kde.jit import compiled, vectorised
 
 _FILLER_SHARE = 0.15
-_FILLED_CLUSTERS = 4
 _NEIGHBOURS = 16
 
 
@@ -43,15 +42,18 @@ def choose(
 
     The last knot only closes the range, so that every point has a cell that begins at or below it.
     """
-    kept = points[_thin(points, masses, int((1 - _FILLER_SHARE) * most))]
-    spare = most - 1 - kept.size
-    clusters = _heaviest_clusters(kept, points, masses)[: min(_FILLED_CLUSTERS, spare // 3)]
-    fillers = [_fillers(kept, *ends, step, spare // len(clusters)) for ends in clusters]
-    knots = np.unique(np.concatenate((kept, *fillers)).clip(*limits))
+    room = int((1 - _FILLER_SHARE) * most)
+    kept = points[_thin(points, masses, room)] if points.size > room else points
+    breaks = np.concatenate(([True], _voids(kept), [True]))
+    lows, highs = kept[breaks[:-1]], kept[breaks[1:]]
+    weights = np.add.reduceat(masses, points.searchsorted(lows)) * (highs - lows > 1e-290)
+    heaviest, spare, fillers = weights.argmax(), most - 1 - kept.size, kept[:1]
+    if weights[heaviest] and spare > 2:
+        fillers = _fillers(kept, float(lows[heaviest]), float(highs[heaviest]), step, spare)
+    knots = np.unique(np.concatenate((kept, fillers.clip(*limits))))
     knots = np.concatenate((knots, np.nextafter(knots[-1:], np.inf)))
     voids = _voids(knots)
-    for filled in fillers:
-        voids[knots.searchsorted(filled.min()) : knots.searchsorted(filled.max())] = False
+    voids[knots.searchsorted(fillers.min()) : knots.searchsorted(fillers.max())] = False
     # Among a handful of values, any new one needs a knot of its own.
     return knots, voids | (points.size <= min(2 * _NEIGHBOURS, most // 8))
 
@@ -64,15 +66,6 @@ def _voids(knots: Floats) -> Flags:
     voids[reach:] |= gaps[reach:] > spans[:-1]
     voids[:-reach] |= gaps[:-reach] > spans[1:]
     return voids
-
-
-def _heaviest_clusters(knots: Floats, points: Floats, masses: Floats) -> list[tuple[float, float]]:
-    """The lowest and the highest knot of each cluster that is worth filling, heaviest first."""
-    (breaks,) = _voids(knots).nonzero()
-    lows, highs = knots[np.append(0, breaks + 1)], knots[np.append(breaks, -1)]
-    weights = np.add.reduceat(masses, points.searchsorted(lows)) * (highs - lows > 1e-290)
-    heaviest = (-weights).argsort()[: np.count_nonzero(weights > 0.02 * weights.max())]
-    return list(zip(lows[heaviest].tolist(), highs[heaviest].tolist(), strict=True))
 
 
 def _fillers(knots: Floats, low: float, high: float, step: float, room: int) -> Floats:
@@ -95,11 +88,7 @@ def _fillers(knots: Floats, low: float, high: float, step: float, room: int) -> 
 def _thin(points: Floats, masses: Floats, most: int) -> Flags:
     """Which points to keep as knots. Each has a claim of up to 1, and a knot costs 1."""
     size = points.size
-    keep = np.empty(size, np.bool_)
-    keep.fill(size <= most)
-    if size <= most:
-        return keep
-    by_mass, by_root = np.empty(size), np.empty(size)
+    by_mass, by_root, keep = np.empty(size), np.empty(size), np.zeros(size, np.bool_)
     for i in range(size):
         below, above = max(i - 1, 0), min(i + 1, size - 1)
         by_mass[i] = max(masses[below], masses[i], masses[above])

@@ -129,7 +129,7 @@ def compare(lanes: Arrays, pilot: Placement, full: Floats, seconds: float, windo
         for term in range(full.size):
             squares += (terms[term] - before[index, term] - full[term] * ticks / seconds) ** 2
             before[index, term] = terms[term] if window < math.inf else 0.0
-        if ticks > 0:
+        if full.size and ticks > 0:
             lane["squares"] += squares
             lane["ticks"] += ticks
             lane["blocks"] += 1

@@ -47,7 +47,7 @@ class Lattice(msgspec.Struct, tag=True):
     ) -> Self:
         shape = (dimensions, side or KNOTS_PER_AXIS[dimensions])
         axes = np.zeros(dimensions, binning.AXIS)
-        axes[:] = _axis(0, 0.0, 0.0, np.inf, -np.inf)
+        axes["stray"], axes["lowest"], axes["highest"], axes["credit"] = np.nan, np.inf, -np.inf, 1
         return cls(
             knots=np.full(shape, np.inf),
             axes=axes,
@@ -92,23 +92,16 @@ class Lattice(msgspec.Struct, tag=True):
     def constant(self, totals: Floats, seconds: float) -> bool:
         return bool(np.count_nonzero(totals) == 1)
 
-    def signals(self, sums: Floats, seconds: Floats, pilot: Floats) -> Floats:
+    def signals(self, sums: Floats, seconds: Floats) -> Floats:
         """The main ways in which blocks differ, for `dependence.measure`."""
         return np.hstack([rank_signals(marginal) for marginal in self.marginals(sums)])
 
-    def atoms(self, totals: Floats) -> Flags:
-        """Which cells are point masses. Only a single axis has any."""
-        atoms = np.zeros(self.size, np.bool_)
-        if len(self.shape) == 1:
-            atoms[: self.axes["knots"][0]] = self.axis_atoms(totals, 0)
-        return atoms
-
-    def axis_atoms(self, totals: Floats, axis: int) -> Flags:
-        masses = self.marginal(totals, axis)
-        used, atoms = np.flatnonzero(masses), np.zeros(masses.size, np.bool_)
-        atoms[used] = levels.find_atoms(
-            self.knots[axis, used], masses[used], self.hits[axis, used], self.steps[axis]
-        )
+    def atoms(self, totals: Floats, axis: int) -> Flags:
+        """Which knots of an axis are point masses."""
+        masses, atoms = self.marginal(totals, axis), np.zeros(self.knots.shape[1], np.bool_)
+        (used,) = masses.nonzero()
+        knots, hits = self.knots[axis, used], self.hits[axis, used]
+        atoms[used] = levels.find_atoms(knots, masses[used], hits, self.steps[axis])
         return atoms
 
     def step(self, axis: int) -> float | None:
@@ -165,13 +158,13 @@ class Lattice(msgspec.Struct, tag=True):
 
     def carrying(self, old: "Lattice") -> Placement:
         """Where each cell of another lattice falls on this one."""
-        return onto_even(self._places(old.knots), self.knots.shape[1])
+        return _product(self._places(old.knots), self.knots.shape[1])
 
     def terms(self, pilot: Floats) -> Placement:
         """From the cells to the pilot's terms: triangles on an even grid. Far values wrap round."""
         count, (pitches, middle) = _TERMS_PER_AXIS[len(self.knots)], pilot[..., None]
         places = (self.knots - middle).clip(-1e15 * pitches, 1e15 * pitches) / pitches + count / 2
-        return onto_even((places - count * np.floor(places / count)) * (1 - 1e-9), count + 1)
+        return _product((places - count * np.floor(places / count)) * (1 - 1e-9), count + 1)
 
     def squared_terms(self, totals: Floats, terms: Placement) -> float:
         """The squares of each reading's pilot terms, summed over these totals."""
@@ -207,9 +200,11 @@ class Lattice(msgspec.Struct, tag=True):
             fitted.hits[a, : chosen.size] = old_hits[nearest] * (points[nearest] == chosen)
 
             first, lower, middle, upper, last = quantiles(points, shares, _LANDMARKS).tolist()
-            lows, highs = zip(*(old.extremes(a) for old, _ in sources), strict=True)
-            reach = (upper - lower or last - first) / 2
-            fitted.axes[a] = _axis(chosen.size, middle, reach, min(lows), max(highs))
+            axis = fitted.axes[a]
+            axis["knots"], axis["middle"] = chosen.size, middle
+            axis["reach"] = (upper - lower or last - first) / 2
+            axis["lowest"] = min(old.extremes(a)[0] for old, _ in sources)
+            axis["highest"] = max(old.extremes(a)[1] for old, _ in sources)
         return fitted
 
 
@@ -218,12 +213,8 @@ def check_axes(dimensions: int) -> None:
         raise ShapeError(f"with {dimensions} axes, give the points to estimate at: at=[...]")
 
 
-def _axis(knots: int, middle: float, reach: float, *extremes: float) -> tuple[float, ...]:
-    return knots, middle, reach, np.nan, 0.0, *extremes, 1.0
-
-
-def onto_even(places: Floats, side: int) -> Placement:
-    """Where each cell falls on an even grid, given the knots' places on it by (axis, knot)."""
+def _product(places: Floats, side: int) -> Placement:
+    """Where each cell falls on another grid, given the knots' places on it by (axis, knot)."""
     by_axis = places.astype(np.uint32)
     upper = (places - by_axis).astype(np.float32)
     cells, shares = by_axis[0], upper[:1]

@@ -28,8 +28,8 @@ def quantisation_step(points: Floats, shares: Floats, hits: np.ndarray, plentifu
 
     Blurred levels are looked for only among `plentiful` readings, since a few cluster by chance.
     """
-    exact = _exact_step(np.sort(np.diff(points[hits > 0])), bool(hits.max() > 1))
-    exact = exact or _exact_step(np.sort(np.diff(points[hits >= _LEAST_HITS])), False)
+    exact = _exact_step(_sorted_gaps(points[hits > 0]), bool(hits.max() > 1))
+    exact = exact or _exact_step(_sorted_gaps(points[hits >= _LEAST_HITS]), False)
     rest = shares * (shares <= 0.3)  # one dominant value would take up most of the percentiles
     if not (plentiful and rest.any()):
         return exact
@@ -38,6 +38,10 @@ def quantisation_step(points: Floats, shares: Floats, hits: np.ndarray, plentifu
     if blurred > 1.9 * exact:
         return blurred
     return exact if exact > _FINEST_STEP * (percentiles[75] - percentiles[24]) else 0.0
+
+
+def _sorted_gaps(levels: Floats) -> Floats:
+    return np.sort(levels[1:] - levels[:-1])
 
 
 @compiled

@@ -12,8 +12,9 @@ from stream_kde.clock.held import Held
 from stream_kde.jit import compiled
 from stream_kde.sums.placement import Placement
 
-# Each reading is a term of every sum, so beyond this the work per reading is out of hand.
+# Each reading is a term of every sum. At most this many terms are held in memory.
 _TERMS_AT_ONCE = 1 << 22
+_USUAL_KERNEL = 2  # of the measured calibration: order 2, and a quarter of the readings' width
 
 
 class Probes(msgspec.Struct, frozen=True, tag=True):
@@ -60,8 +61,9 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
             wanted = [rows[tuple(point)] for point in points.tolist()]
         except KeyError as missing:
             raise ValueError(f"{missing} is not one of the points given in `at`") from None
-        terms = self.split(sums)[0][..., self._kernel(order, bandwidths), wanted]
-        return terms / float(bandwidths.prod())
+        # An odd order shares the kernel of the even one above it.
+        same = ((self.orders + 1) // 2 == (order + 1) // 2) & (self.bandwidths == bandwidths).all(1)
+        return self.split(sums)[0][..., same.argmax(), wanted] / float(bandwidths.prod())
 
     def marginals(self, sums: Floats) -> list[Floats]:
         return []
@@ -71,9 +73,9 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
         terms, squares = self.split(totals / seconds)
         return bool(squares.any() and np.allclose((terms**2).sum(axis=1), squares, 1e-5, 0))
 
-    def signals(self, sums: Floats, seconds: Floats, pilot: Floats) -> Floats:
-        """The first two principal components of the pilot's terms, over a reading's deviation."""
-        terms, squares = (part[:, self._nearest(pilot)] for part in self.split(sums))
+    def signals(self, sums: Floats, seconds: Floats) -> Floats:
+        """The first two principal components of one kernel's sums, over a reading's deviation."""
+        terms, squares = (part[:, _USUAL_KERNEL] for part in self.split(sums))
         mean = terms.sum(axis=0) / seconds.sum()
         left, sizes, _ = np.linalg.svd(terms - np.outer(seconds, mean), full_matrices=False)
         variance = max(squares.sum() / seconds.sum() - mean @ mean, 1e-12)
@@ -81,29 +83,20 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
 
     def terms(self, pilot: Floats) -> Placement:
         """The pilot's terms are the sums of the kernel that is most like it."""
-        count = len(self.points)
-        cells, shares = np.zeros(self.size, np.uint32), np.zeros((self.size, 1), np.float32)
-        start = self._nearest(pilot) * (count + 1)
-        cells[start : start + count], shares[start : start + count] = np.arange(count), 1
-        return Placement(cells, shares, np.zeros(1, np.uint32), count)
+        pitches = [kernels.pitch(order) for order in self.orders.tolist()] * self.bandwidths[:, 0]
+        count, nearest = len(self.points), abs(np.log(pitches / pilot[0, 0])).argmin()
+        kernel, point = np.divmod(np.arange(self.size, dtype=np.uint32), count + 1)
+        shares = ((kernel == nearest) & (point < count)).astype(np.float32)
+        return Placement(point % count, shares[:, None], np.zeros(1, np.uint32), count)
 
     def squared_terms(self, totals: Floats, terms: Placement) -> float:
         return float(totals[np.flatnonzero(terms.shares)[-1] + 1])
-
-    def _nearest(self, pilot: Floats) -> int:
-        pitches = [kernels.pitch(order) for order in self.orders.tolist()] * self.bandwidths[:, 0]
-        return int(np.abs(np.log(pitches / pilot[0, 0])).argmin())
 
     def _terms_of(self, readings: Floats) -> Singles:
         """By (reading, cell)."""
         powers = np.array([kernels.polynomial(order) for order in self.orders.tolist()])
         terms = _terms(readings.copy(), self.points, self.bandwidths, powers)
         return terms.reshape(-1, self.size)
-
-    def _kernel(self, order: int, bandwidths: Floats) -> int:
-        """The index of a kernel. An odd order shares that of the even one above it."""
-        same = (self.orders + 1) // 2 == (order + 1) // 2
-        return int(np.flatnonzero(same & (self.bandwidths == bandwidths).all(axis=1))[0])
 
 
 @compiled

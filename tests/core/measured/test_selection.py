@@ -177,3 +177,14 @@ def test_the_selected_pair_stays_whole_when_the_window_changes(before, after):
         assert estimate.status == Status.READY
         # Each is from a thousand correlation times, and so is good to about one rung.
         assert abs(4 * math.log2(estimate.delta_star / knee)) < 2.1
+
+
+def test_the_adaptive_estimate_of_a_switch_keeps_its_two_states_apart():
+    cell = fitted(1.0 * (wong(50_000, STEP, seed=1) > 0)).estimate().adaptive
+    assert cell.bandwidth <= 1.001
+
+
+def test_a_record_that_is_short_beside_its_changes_needs_no_lanes_for_its_pairs():
+    slow, quick = (fitted(wong(15_000, step, seed=1)) for step in (STEP / 20, 5 * STEP))
+    assert not any(cell.inferred for cell in slow.estimate().cells.values())
+    assert len(slow.to_bytes()) < len(quick.to_bytes()) - 30_000

@@ -1,4 +1,4 @@
-"""Closed blocks are kept as whole-number parts of exact totals."""
+"""Closed blocks are packed into whole numbers, and keep their exact totals."""
 
 import numpy as np
 import pytest
