@@ -20,7 +20,8 @@ from stream_kde.plans.advice import Loss
 from stream_kde.state import duplicate
 
 _LEVELS, _WITHIN_A_BATCH = 18, 10  # the first ten levels send at least once in each batch
-_FIRST_EXAMINED, _RAREST, _WIDER = 8, 128, 1.05
+# After the first batches, one in every `number // 8` is examined, down to the rarest.
+_FIRST_EXAMINED, _RAREST, _WIDER = 32, 128, 1.05
 # A fall to less than this share of the value before is a counter's reset.
 _RESET = 0.1
 # Whether a peak is caught is luck, so each level has the highest value sent from several starts.
@@ -146,7 +147,7 @@ def _absorb(
             held[power] = math.nan if is_cut else sent
             errors[level] += tallied * abs(batch[batch.size // 2] - sent)
             worst[level] = max(worst[level], tallied * max(high - sent, sent - low))
-        rarity = min(1 + number // _FIRST_EXAMINED, _RAREST)
+        rarity = 1 if number < _FIRST_EXAMINED else min(number // 8, _RAREST)
         weight = rarity if number % rarity == 0 else int(not tally["examined"])
         if tallied and (weight or high - low > _WIDER * tally["widest"]):
             tally["widest"] = max(tally["widest"], high - low)

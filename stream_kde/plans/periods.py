@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from stream_kde.arrays import Floats, Singles
+from stream_kde.arrays import Floats, Integers, Singles
 from stream_kde.clock.held import Held
 from stream_kde.jit import compiled
 from stream_kde.plans.grading import Rule, grades_of
@@ -117,23 +117,41 @@ def _continued(
     due = math.ceil(min(max((clocks[-1] - start) / step - _OFF_BEAT, noted), ticks))
     trace, begins = np.empty((axes, due), np.float32), clocks[:-1]
     centres = centres if noted else np.zeros(axes)
-    # Each tick's reading is looked for as many rows on as the mean rate suggests.
-    jump = int(min(step * begins.size / max(clocks[-1] - clocks[0], 1e-290), begins.size))
-    first, last = count_below(begins, start), begins.size - 1
+    rows = _rows_at(clocks, start, step, noted, due - noted)
     for axis in range(axes):
         for tick in range(noted):
             trace[axis, tick] = earlier[axis, tick]
-        row, offsets = first, np.empty(due - noted)
-        for new in range(offsets.size):
-            moment, row = start + (noted + new + _OFF_BEAT) * step, min(row + jump, last)
-            while row < last and begins[np.uint64(row + 1)] < moment:
-                row += 1
-            while row and begins[np.uint64(row)] >= moment:
-                row -= 1
-            if noted + new == 0:
-                centres[axis] = values[row, axis]
-            offsets[new] = values[np.uint64(row), axis] - centres[axis]
-        roots = trace[axis, noted:]
-        for new in range(offsets.size):
-            roots[new] = math.copysign(math.sqrt(math.sqrt(abs(offsets[new]))), offsets[new])
-    return centres, trace, begun + count_below(begins, start + ticks * step) - first
+        if due and not noted:
+            centres[axis] = values[rows[0], axis]
+        roots, centre = trace[axis, noted:], centres[axis]
+        for new in range(rows.size):
+            offset = values[np.uint64(rows[new]), axis] - centre
+            roots[new] = math.copysign(math.sqrt(math.sqrt(abs(offset))), offset)
+    count = count_below(begins, start + ticks * step) - count_below(begins, start)
+    return centres, trace, begun + count
+
+
+@compiled
+def _rows_at(clocks: Floats, start: float, step: float, first: int, count: int) -> Integers:
+    """The reading that held at each of so many ticks, from the `first` on.
+
+    A guess from the mean rate is right for even readings. Wrong guesses are then bisected side by
+    side, without a branch, so that the processor looks for many at once.
+    """
+    size, moments = clocks.size - 1, np.empty(count)
+    rate = size / max(clocks[-1] - clocks[0], 1e-290)
+    rows, astray, wrong = np.empty(count, np.int64), np.empty(count, np.int64), 0
+    for tick in range(count):
+        moment = start + (first + tick + _OFF_BEAT) * step
+        row = rows[tick] = int(min(max((moment - clocks[0]) * rate, 0.0), size - 1))
+        astray[wrong], moments[wrong] = tick, moment
+        wrong += (clocks[np.uint64(row)] >= moment) | (clocks[np.uint64(row + 1)] < moment)
+    found, span = np.zeros(wrong, np.int64), size
+    while span > 1:
+        half = span >> 1
+        for each in range(wrong):
+            found[each] += half * (clocks[np.uint64(found[each] + half)] < moments[each])
+        span -= half
+    for each in range(wrong):
+        rows[astray[each]] = found[each]
+    return rows

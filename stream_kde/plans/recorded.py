@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_kde.arrays import Flags, Floats, Integers
 from stream_kde.clock.held import Held
@@ -22,7 +23,7 @@ class Table(NamedTuple):
     is_new: Flags  # by (column, row): false where a value only carries on from the row before
     is_message: Flags  # whether the row has any reading
     bounds: Integers  # the first row of each period, and then the number of rows
-    ranked: Integers  # by column: the rows of each period in turn, in order of value
+    ranked: NDArray[np.uint32]  # by column: the rows of each period in turn, in order of value
 
 
 def tables(records: Sequence[Iterable[Held]], period: float, reach: float) -> Iterator[Table]:
@@ -44,7 +45,9 @@ def tables(records: Sequence[Iterable[Held]], period: float, reach: float) -> It
         is_message = (is_new & ~np.isnan(values)).any(axis=0)
         is_new[:, 0] |= ~np.isnan(values[:, 0])  # every way starts afresh with each table
         bounds = times.searchsorted([start, *starts, times[-1]])
-        ranked = np.hstack([a + values[:, a:b].argsort() for a, b in pairwise(bounds)])
+        ranked = np.hstack([a + values[:, a:b].argsort() for a, b in pairwise(bounds)]).astype(
+            np.uint32
+        )
         yield Table(times, values, is_new, is_message, bounds, ranked)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_kde.arrays import Flags, Floats, Integers
 from stream_kde.jit import compiled
@@ -172,7 +173,7 @@ def _account(
     turn: float,
     times: Floats,
     bounds: Integers,
-    ranked: Integers,
+    ranked: NDArray[np.uint32],
 ) -> Floats:
     """For each period, the figures that `_losses` unpacks. The first four are integrals."""
     accounts = np.empty((bounds.size - 1, 9))

@@ -228,6 +228,7 @@ def test_a_budget_and_an_accuracy_are_still_planned(table, question):
         ("--csv", "--n", 9),
         ("--tolerance", 0),
         ("--csv", "--for", "relay"),
+        ("--for", "tasmota", "--way", "relay"),
         ("--overhead", 40),
     ],
 )
@@ -366,7 +367,7 @@ def test_a_slow_sensor_s_heartbeat_grows_with_its_period(tmp_path):
 
 def test_a_way_that_misses_a_crossing_is_not_recommended(table):
     flags = table, "--value", "humidity"
-    assert "crossings" not in sheet(*flags)["device", "room"]["why"]
+    assert sheet(*flags, "--way", "interval")["device", "room"]["use"] == "interval"
     row = sheet(*flags, "--spec", 0, np.median(FIELDS["humidity"]))["device", "room"]
     assert (row["use"], row["relay_crossings_missed"]) == ("relay", "0")
     assert (
@@ -424,20 +425,20 @@ def test_tasmota_gets_a_period_and_a_change_in_watts(table, kitchen):
 
 def test_esphome_gets_its_heartbeat_and_its_deadband_under_or(table):
     flags = table, "--value", "temperature", "--for", "esphome"
-    assert pasted(*flags, "--tolerance", 0.9) == ["filters:", "  - throttle: 1200s"]
+    assert pasted(*flags, "--way", "interval") == ["filters:", "  - throttle: 1200s"]
     assert pasted(*flags, "--tolerance", 0.2) == [
         *("filters:", "  - or:", "      - throttle: 3600s", "      - delta: 0.2")
     ]
 
 
 def test_a_constant_gets_the_tolerance_that_is_given_for_it(table):
-    flags = "--for", "esphome", "--tolerance", "setpoint=0.75", "--tolerance", "hum*=1"
+    flags = "--for", "esphome", "--way", "deadband", "--tolerance", "setpoint=0.75"
     assert pasted(table, *flags)[-1] == "      - delta: 0.75"
 
 
 def test_zigbee2mqtt_gets_raw_units_and_a_name_that_stays_text(table):
     name = "it's; $(up)/stairs"
-    flags = "--for", "zigbee2mqtt", "--tolerance", "temp*=0.29", "--tolerance", "hum*=1"
+    flags = "--for", "zigbee2mqtt", "--way", "deadband", "--tolerance", "temp*=0.29"
     warm, damp = map(shlex.split, pasted(table, *flags, "--name", f"zigbee2mqtt/{name}"))
     assert warm[:3] == [
         "mosquitto_pub",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,12 +79,14 @@ class Bench:
             timer = partial(ways.by_interval, interval=interval)
             way = self._try(timer, self._per_tick)
             others = (self._try(partial(timer, phase=phase), 1) for phase in _PHASES)
-            if any(map(_loses_distribution, way.losses.values())):
-                refusal = f"loses the distribution even at {duration(interval)}"
-            elif way.keeps_totals and all(each.keeps_totals for each in others):
+            faults = chain(
+                _lost_total(way.losses),
+                _lost_distribution(way.losses),
+                (fault for other in others for fault in _lost_total(other.losses)),
+            )
+            if not (fault := next(faults, "")):
                 return interval, way
-            else:
-                refusal = f"gets a total over 5% wrong even at {duration(interval)}"
+            refusal = f"{fault} even at {duration(interval)}"
         return None, Way(self._messages, fault=refusal)
 
     def deadband(self, heartbeat: float) -> tuple[dict[str, float], Way]:
@@ -126,31 +129,36 @@ class Bench:
 
     def _faults(self, losses: Mapping[str, Losses]) -> Iterator[str]:
         """The gravest kind first, each for the field that fares worst."""
-
-        def worst(badness: Callable[[Losses], float]) -> tuple[str, Losses]:
-            name = max(losses, key=lambda name: badness(losses[name]))
-            return f" of {name}" * bool(name), losses[name]
-
-        of, lost = worst(lambda each: each.total_error)
-        if lost.total_error > _TOTAL_ERROR:
-            yield f"gets a total{of} {percent(lost.total_error)} wrong"
-        of, lost = worst(lambda each: each.crossings_missed)
+        yield from _lost_total(losses)
+        of, lost = _worst(losses, lambda each: each.crossings_missed)
         if lost.crossings_missed:
             yield f"misses {lost.crossings_missed:,} of {counted(lost.crossings, 'crossing')}{of}"
         for name, lost in losses.items():
             if lost.worst > self._fields[name].promises.get("tolerance", math.inf) * (1 + 1e-9):
                 yield f"strays by {rounded(lost.worst)} from {name or 'the value'}"
-        of, lost = worst(lambda each: each.peak_error)
+        of, lost = _worst(losses, lambda each: each.peak_error)
         if lost.peak_error > _PEAK_ERROR:
             yield f"shows a peak{of} of {lost.peak:.6g} as {lost.peak_kept:.6g}"
-        of, lost = worst(lambda each: _HELD * each.periods - each.periods_held)
-        if _loses_distribution(lost):
-            failed, periods = lost.periods - lost.periods_held, counted(lost.periods, "period")
-            yield f"loses the distribution{of} in {failed:,} of {periods}"
+        yield from _lost_distribution(losses)
 
 
-def _loses_distribution(lost: Losses) -> bool:
-    return lost.periods_held < _HELD * lost.periods
+def _lost_total(losses: Mapping[str, Losses]) -> Iterator[str]:
+    of, lost = _worst(losses, lambda each: each.total_error)
+    if lost.total_error > _TOTAL_ERROR:
+        yield f"gets a total{of} {percent(lost.total_error)} wrong"
+
+
+def _lost_distribution(losses: Mapping[str, Losses]) -> Iterator[str]:
+    of, lost = _worst(losses, lambda each: _HELD * each.periods - each.periods_held)
+    if lost.periods_held < _HELD * lost.periods:
+        failed, periods = lost.periods - lost.periods_held, counted(lost.periods, "period")
+        yield f"loses the distribution{of} in {failed:,} of {periods}"
+
+
+def _worst(losses: Mapping[str, Losses], badness: Callable[[Losses], float]) -> tuple[str, Losses]:
+    """The field that fares worst, as words such as " of power", and its losses."""
+    name = max(losses, key=lambda name: badness(losses[name]))
+    return f" of {name}" * bool(name), losses[name]
 
 
 def _round_down(number: float) -> float:

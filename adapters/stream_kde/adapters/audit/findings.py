@@ -110,12 +110,12 @@ def _device(
     topic = unquote(topic_of(name))
     traffic = pipeline.traffic.get(topic, rows.traffic)
 
-    def decided(own: Mapping[str, Field]) -> Decision:
+    def decided(own: Mapping[str, Field], unthinned: str | None = None) -> Decision:
         device = device_of({name: field.advice for name, field in own.items()}, traffic)
         by_field = {fields_of(name): field for name, field in own.items()}
-        return decide(device, by_field, rows.unthinned.get(topic))
+        return decide(device, by_field, unthinned)._replace(chosen=question.way)
 
-    whole, found = decided(fields), {}
+    whole, found = decided(fields, rows.unthinned.get(topic)), {}
     for name, field in fields.items():
         alone, limits = None, name == whole.device.limited_by
         if question.as_csv or question.as_json:

@@ -14,6 +14,7 @@ class Question(NamedTuple):
     period: float | None = None
     error: float | None = None
     tolerances: tuple[tuple[str, float], ...] = ()  # by a glob of the field's name
+    way: str | None = None  # the user's choice for every device
     system: str | None = None  # that the settings are for
     as_csv: bool = False
     as_json: bool = False

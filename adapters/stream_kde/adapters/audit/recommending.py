@@ -32,6 +32,7 @@ class Decision(NamedTuple):
     interval: float | None = None  # None if no round interval is both slower and safe
     tolerances: Mapping[str, float] = {}  # of the deadband, by field
     heartbeat: float = _HEARTBEAT
+    chosen: str | None = None  # by the user
 
     def kept(self, way: str | None) -> int:
         return min(self.ways[way].kept, self.now) if way in self.ways else self.now
@@ -44,6 +45,8 @@ class Decision(NamedTuple):
 
     def best(self, among: Sequence[str] = WAYS) -> str | None:
         """None if the device should stay as it is."""
+        if self.chosen:
+            return self.chosen if self.saves(self.chosen) else None
         sound = [way for way in among if self.saves(way) and not self.ways[way].fault]
         fewest = min(map(self.kept, sound), default=0)
         return next((way for way in sound if self.kept(way) <= _FAR_FEWER * fewest), None)
@@ -53,6 +56,8 @@ class Decision(NamedTuple):
         best = self.best()
         if not self.ways:
             return "Keep it as it is: there is nothing to spare, or it is too early to say."
+        if best and self.chosen:
+            return f"The {best}, as you chose, {self.against(best) or 'keeps every figure'}."
         if best == "interval":
             figures = "totals, peaks and distribution" if self.ways[best].losses else "distribution"
             return f"Use the interval: it is the simplest, and keeps each period's {figures}."

@@ -84,6 +84,8 @@ def _figures(decisions: Sequence[Decision], question: Question) -> _Row:
     now, best, interval, deadband, _ = by_way.values()
     row = {f"{way}_{key}": x for way in WAYS for key, x in by_way[way]._asdict().items()}
     row |= interval._asdict() | {"kept": interval.messages, "bytes_kept": interval.size}
+    if deadband.periods and not interval.periods:  # keeping the present rate loses nothing
+        row |= dict.fromkeys(_LOST, 0) | {"periods_held": deadband.periods}
     row |= {"periods": deadband.periods, "crossings": deadband.crossings}
     recorded = total([each.device for each in decisions])
     row |= {"readings": recorded.messages, "bytes": recorded.size and round(recorded.size)}

@@ -44,6 +44,11 @@ def _tolerances(context: click.Context, flag: click.Parameter, texts: Sequence[s
     help="Print the settings to paste.",
 )
 @click.option(
+    "--way",
+    type=click.Choice(["interval", "deadband", "relay"]),
+    help="Use this way for every device, in place of the one recommended.",
+)
+@click.option(
     "--tolerance",
     "tolerances",
     metavar="[FIELD=]UNITS",
@@ -89,7 +94,7 @@ def plan(*, settings: "Settings", paths: tuple[str, ...], **_: Any) -> None:
 
 
 def _refuse_muddles(asked: Question, period_flag: bool) -> None:
-    of_the_audit = asked.as_csv, asked.is_priced, asked.tolerances, asked.system
+    of_the_audit = asked.as_csv, asked.is_priced, asked.tolerances, asked.way, asked.system
     if asked.n and (asked.error or period_flag):
         raise click.UsageError("--n asks another question than --period and --error: give one")
     if asked.as_csv + asked.as_json + bool(asked.system) > 1:
@@ -98,6 +103,8 @@ def _refuse_muddles(asked: Question, period_flag: bool) -> None:
         raise click.UsageError("the audit's flags go with neither --n nor a lone --error")
     if asked.overhead and not asked.price_per_mb:
         raise click.UsageError("--overhead is in bytes, so it needs --price-per-mb")
+    if asked.system and asked.way and (asked.way == "relay") != (asked.system == "relay"):
+        raise click.UsageError(f"--for {asked.system} cannot set the {asked.way}")
 
 
 def _findings(
@@ -114,7 +121,7 @@ def _findings(
         settings = settings.overridden(error=question.error) if question.period else settings
         return answers_from(paths, settings, audit)
     needs_rows = question.tolerances, given["override__counter"], given["override__spec"]
-    if any(needs_rows) or question.system == "relay":
+    if any(needs_rows) or question.system == "relay" or question.way not in (None, "interval"):
         raise click.UsageError("these flags need a FILE: readings are not saved")
     if not (given["service__state"] or settings.service.state or settings.broker.topics):
         raise click.UsageError("give a FILE, or --state DIR")

@@ -61,7 +61,7 @@ def settings_for(system: str, findings: Mapping[str, Finding]) -> Iterator[str]:
 
 def _way_on_device(decision: Decision) -> str | None:
     """The best sound way, or else one that at least keeps the totals and the crossings."""
-    if best := decision.best(_ON_THE_DEVICE):
+    if (best := decision.best(_ON_THE_DEVICE)) or decision.chosen:
         return best
     # A deadband goes first, since it may lose the distribution but an interval the peaks.
     for name in filter(decision.saves, reversed(_ON_THE_DEVICE)):

@@ -36,7 +36,12 @@ def _sentences(plan: Plan) -> Iterator[str]:
         )
     if plan.density_error:
         yield f"The density will be off by about {plan.density_error:.1%} of its size."
-    yield f"Today a reading comes every {duration(plan.interval / plan.saving, 3)}."
+    if plan.saving >= 1.05:
+        yield f"That is {plan.saving:,.1f} times fewer readings than at today's rate."
+    elif plan.saving > 0.95:
+        yield "That is today's rate: no readings can be spared."
+    else:
+        yield f"That is {1 / plan.saving:,.1f} times as many readings as at today's rate."
     if plan.avoid:
         named = ", ".join(duration(cadence, 3) for cadence in plan.avoid[:_MOST_AVOIDED])
         yield f"Avoid intervals near {named}: they fall in step with a cycle."
