@@ -68,3 +68,13 @@ def test_a_full_queue_drops_its_oldest_and_counts_them(tmp_path):
     with opened(tmp_path, replay_end=2000) as queue:
         assert deliver(queue) == list(range(queue.dropped, 2000))
         assert queue.waiting == 0
+
+
+def test_a_replay_under_other_settings_is_queued_again(tmp_path):
+    for rules, waiting in (1, 1), (1, 1), (2, 2):
+        with closing(
+            RelayQueue(tmp_path, MOST, 5 * (tmp_path / "relay.sqlite").exists(), rules)
+        ) as queue:
+            queue.add(3, [Delivery("a", b"1")])
+            queue.flush()
+            assert queue.waiting == waiting

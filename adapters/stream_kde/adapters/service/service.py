@@ -14,6 +14,7 @@ from contextlib import AsyncExitStack
 from itertools import count
 from operator import methodcaller
 from pathlib import Path
+from zlib import crc32
 
 from msgspec.structs import replace
 
@@ -157,7 +158,8 @@ class Service:
         self.reporter = reporter = Reporter(self.applier, dispatcher, outbox)
         if (far := settings.relay.to) and not settings.service.trial:
             replay_end = checkpointer.recovery.end if checkpointer else 0
-            queue = RelayQueue(self.folder, settings.relay.max_waiting_bytes, replay_end)
+            rules = crc32(repr((settings.override, settings.topic)).encode())
+            queue = RelayQueue(self.folder, settings.relay.max_waiting_bytes, replay_end, rules)
             stack.callback(queue.close)
             self.forwarder = Forwarder(settings, far, queue, self.link)
             self.applier.on_relayed = queue.add

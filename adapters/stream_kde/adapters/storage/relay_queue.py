@@ -20,7 +20,7 @@ _SCHEMA = f"""
 PRAGMA page_size = {_PAGE_BYTES}; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 0;
 CREATE TABLE IF NOT EXISTS queue (number INTEGER PRIMARY KEY, topic, payload, retain, qos);
-CREATE TABLE IF NOT EXISTS progress (only INTEGER PRIMARY KEY, next_cause, dropped);
+CREATE TABLE IF NOT EXISTS progress (only INTEGER PRIMARY KEY, next_cause, dropped, rules);
 """
 _SHARE_DROPPED = 1 / 8  # of a full queue, at a time
 
@@ -28,23 +28,29 @@ _SHARE_DROPPED = 1 / 8  # of a full queue, at a time
 class RelayQueue:
     """It is in the state folder or, without one, in a temporary file.
 
-    `replay_end` is the position at which the service's journal ended when it started.
+    `replay_end` is the position at which the service's journal ended when it started. `rules` is a
+    checksum of the settings that decide what is sent.
     """
 
-    def __init__(self, folder: Path | None, most_bytes: int, replay_end: int) -> None:
+    def __init__(
+        self, folder: Path | None, most_bytes: int, replay_end: int, rules: int = 0
+    ) -> None:
+        self._rules = rules
         self._file, self._most_bytes = (folder or Path()) / "relay.sqlite", most_bytes
         if folder:
             self._file.touch(0o600)
         with explained(self._file):
             self._db = sqlite3.connect(self._file if folder else "")
             self._db.executescript(_SCHEMA)
-            saved = self._db.execute("SELECT next_cause, dropped FROM progress").fetchone()
+            saved = self._db.execute("SELECT next_cause, dropped, rules FROM progress").fetchone()
             waiting, last = self._db.execute("SELECT count(*), max(number) FROM queue").fetchone()
         self.close = self._db.close
         self.waiting: int = waiting
         self.dropped: int = saved[1] if saved else 0
         # A new queue skips the whole replay, which came before the relay was turned on.
         self._next_cause: int = min(saved[0], replay_end) if saved else replay_end
+        if saved and saved[2] != rules:
+            self._next_cause = 0  # the replay may now send other messages than the first run did
         self._last: int = last or 0
         self._handed_out = self._acknowledged = 0
         self._unwritten: list[tuple[int, str, bytes, bool, int]] = []
@@ -82,8 +88,8 @@ class RelayQueue:
             self._db.execute("DELETE FROM queue WHERE number <= ?", (self._acknowledged,))
             dropped = self._make_room()
             self._db.executemany("INSERT INTO queue VALUES (?, ?, ?, ?, ?)", self._unwritten)
-            progress = self._next_cause, self.dropped + dropped
-            self._db.execute("REPLACE INTO progress VALUES (0, ?, ?)", progress)
+            progress = self._next_cause, self.dropped + dropped, self._rules
+            self._db.execute("REPLACE INTO progress VALUES (0, ?, ?, ?)", progress)
         if dropped and not self.dropped:
             log.error("The relay's queue is full, so its oldest messages are dropped.")
         self.dropped, self.waiting = self.dropped + dropped, self.waiting - dropped
