@@ -41,7 +41,7 @@ CHART = np.dtype(
         ("sums", "f8", SCORES),  # of each score × seconds in the open block
         ("means", "f8", (SCORES, _KEPT)),  # of the closed blocks, oldest first; NaN if unobserved
         ("baselines", "f8", SCORES),  # the long mean of each score,
-        ("based", "f8", SCORES),  # and their number
+        ("based", "f8", SCORES),  # and the number of blocks in it
         ("learnt", "f8", CONTRASTS),  # how many of each contrast are in the next two sums
         ("squares", "f8", CONTRASTS),
         ("steps", "f8", CONTRASTS),  # the squared differences between neighbouring blocks
@@ -55,11 +55,11 @@ _STEADY = 0.35
 _MARGIN = 1.2
 # What a change must reach: its size in standard deviations, and the share of it in each block.
 _IF_STEADY, _IF_UNSTEADY = (0.75, 0.3), (2.0, 0.5)
-_UNSTEADY_EVIDENCE = 3.2  # a normal score
+_UNSTEADY_EVIDENCE = 3.2  # a z-score
 # Spread and shape have longer tails than the level, and they move whenever the level does.
 _MORE_EVIDENCE, _SAME_LEVEL = 1.0, 0.5
 _MOST_NOISE = 3.0  # the most by which noise widens the margin
-_MOST_DEPENDENCE = 6.0  # neighbouring contrasts that count as one
+_MOST_DEPENDENCE = 6.0  # at most so many neighbouring contrasts count as a single one
 
 
 @compiled
@@ -78,7 +78,7 @@ def add(chart: Record, number: float, seconds: float, sums: Floats) -> None:
 def test(chart: Record, evidence: float, doubt: float) -> int:
     """Close the open block, and return the contrast that shows a change, or -1.
 
-    In a steady series, a change needs the normal score `evidence`. Any series is also tested for a
+    In a steady series, a change needs the z-score `evidence`. Any series is also tested for a
     larger change of level, with `doubt` added to the margin, unless that is infinite.
     """
     _close(chart)
@@ -127,7 +127,7 @@ def _close(chart: Record) -> None:
 
 @compiled
 def _learn(chart: Record) -> None:
-    """From the contrasts of four blocks ago. Their baselines take the block before theirs."""
+    """Learn the contrasts of four blocks ago, and add the block before those to the baselines."""
     means, baselines, based = chart["means"], chart["baselines"], chart["based"]
     end = _KEPT - TESTED
     if not math.isnan(means[LEVEL, TESTED - 1]):
@@ -188,5 +188,5 @@ def _has_changed(
     independent = max(chart["steps"][which] / learnt / (2 * TESTED), 1e-300)
     variance = max(chart["squares"][which] / learnt, independent)
     freedom = learnt / min(variance / independent, _MOST_DEPENDENCE)
-    # Student's t as a normal score, by Wallace's approximation.
+    # Student's t as a z-score, by Wallace's approximation.
     return bool(freedom * math.log1p(contrast**2 / (variance * freedom)) > evidence**2)

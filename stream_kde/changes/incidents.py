@@ -27,24 +27,26 @@ from stream_kde.settings import Settings
 
 _KINDS: tuple[Kind, ...] = ("level", "spread", "shape")  # by score
 _HABIT_COUNT = 3
-# An earlier incident is alike if it had this share of the size, and the new one has not lasted
-# this many times as long as that one had when it was told.
+# An earlier incident is alike if it had 0.8 of the new one's size, and the new one has not taken
+# over 3 times as long to be noticed.
 _HABIT_SIZE, _HABIT_TIME = 0.8, 3
 _REMEMBERED = 8  # of each kind
-_SETPOINT_READINGS = 1000  # for each move; with fewer, a young series may be a coarse sensor
+# A setpoint has this many readings for each move. A young series that moves more often, but seldom,
+# is taken for a coarse sensor, whose moves are no changes.
+_SETPOINT_READINGS = 1000
 _NEW_NORMAL = DAY  # after which a change is cleared
 _REVIEWS = 8  # an open change is looked at again each time its age has grown by an eighth
-_BACK = 1 / 3  # of a change: a level this near to the earlier one has returned
+_BACK = 1 / 3  # a level has returned once it is within this share of the change's size
 _LARGE = 2.0  # standard deviations: a smaller change is only for information
 _NINES = 3  # an anomaly's score is 0.999 at one margin beyond the usual range
 
 
 class Incidents(msgspec.Struct, dict=True):
-    """Its events have no series or sentence yet."""
+    """Takes readings and returns events, whose `series` and `sentence` are still empty."""
 
     memory: np.ndarray  # see `tracking.parts_of`
     timed: bool
-    """False for a model's input, whose times count readings. It has no anomalies or habits."""
+    """False in river's detector, whose times count readings. It has no anomalies or habits."""
     circle: tuple[float, float] | None = None
     review: float = math.inf  # when to look whether the open change is over
     fortnight_end: float = -math.inf
@@ -182,7 +184,7 @@ class Incidents(msgspec.Struct, dict=True):
             self._remember(change)
             yield from self._end_change(change.time, returned)
         if not habit:
-            # A model hears of a return as one more change, so it needs no review.
+            # river's detector tells of a return as one more change, so it needs no review.
             if not (returned and self.timed):
                 self.review = 2 * change.noticed - change.time if self.timed else math.inf
                 yield self._raise(change)

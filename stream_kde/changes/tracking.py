@@ -66,7 +66,7 @@ _USUAL = [
     ("fenced", "f8"),  # when the next two were set
     ("usual", "f8", 2),
     ("margins", "f8", 2),
-    ("stills", "f8", 2),  # the longest of this fortnight and of the last
+    ("stills", "f8", 2),  # the longest standstill of this fortnight and of the last
 ]
 TRACK = np.dtype([*_SETTINGS, *_PRESENT, *_USUAL])
 
@@ -87,20 +87,20 @@ SPELL = np.dtype(
 _SPELLS, _CHARTS = TRACK.itemsize, TRACK.itemsize + 2 * SPELL.itemsize  # where they begin
 BYTES = _CHARTS + LENGTHS * CHART.itemsize
 
-# The normal scores that show a change in a steady series: to wake a person, and to refit a model.
+# The z-scores that show a change in a steady series: for an alert, and for river's detector.
 _ALERT_EVIDENCE, _MODEL_EVIDENCE = 5.5, 4.2
-# A silence is an outage beyond both of these, and a value then holds no longer.
+# A value holds through a silence for at most 8 usual spacings, or a minute if that is longer.
 _OUTAGE_SPACINGS, _OUTAGE_SECONDS = 8, 60.0
 _SPACING_MEMORY = 16  # readings
 # A block takes eight readings, or twenty minutes if that is less. Only blocks that long are
 # tested on a series that is not steady, since it often strays far for an hour.
 _BLOCK_READINGS, _SLOW_BLOCK = 8, 1200.0
-_DOUBT_AT_FIRST = 1.6  # added to the charts' margin as youth ends; it falls as 1/age
+_DOUBT_AT_FIRST = 1.6  # added to the charts' margin on day three; it falls as 1/age
 _NEAR = 0.75  # mean distances: about half of the values are this near to the centre
 _STILL_MARGIN, _LEAST_STILL, _LEAST_REPEATS = 3.0, 600.0, 16
 _LULL_MARGIN, _LONGEST_WAIT = 4.0, 6 * HOUR
-# An excursion becomes a change after an hour or a quarter of the record, and three readings. If it
-# was not told as an anomaly, more readings will do in place of the time.
+# An excursion becomes a change after three readings and an hour, or a quarter of a shorter record.
+# One that was not told as an anomaly, such as a setpoint's step, also does after 32 readings.
 _LASTING, _LASTING_SHARE, _LASTING_READINGS, _LASTING_UNTOLD = HOUR, 0.25, 3, 32
 _FEW = 30.0  # for a record worth N readings, the usual range's margin is 1 + _FEW/√N times as wide
 
@@ -293,7 +293,7 @@ def _fence(track: Record, time: float) -> None:
     lows[0], lows[1] = math.inf, min(lows[0], lows[1])
     highs[0], highs[1] = -math.inf, max(highs[0], highs[1])
     usual[0], usual[1], track["fenced"] = min(lows[1], lows[2]), max(highs[1], highs[2]), time
-    # The travel tells how many independent readings the record is worth, and its hours count too.
+    # The record is worth more independent readings the further its value has travelled.
     half = max((usual[1] - usual[0]) / 2, 1e-150)
     doubt = 1 + _FEW / math.sqrt(1 + 3 * track["travel"] / half**2 + (age / HOUR) ** 2)
     for side in range(2):

@@ -15,8 +15,8 @@ QUEUE = [
     ("pace", "f8"),  # the hold that each reading of the present burst is given
     ("owed", "f8"),  # the seconds of the silence before it that are not yet given out
     ("patience", "f8"),  # ordinary steps until the burst counts as over
-    ("bursts", "f8"),  # a fading count of a gateway's bursts,
-    ("jumps", "f8"),  # and a fading sum of the value's changes between them, in usual changes
+    ("bursts", "f8"),  # a fading count of the bursts in which a gateway forwards readings
+    ("jumps", "f8"),  # a fading sum of how far the value moved between them, in its usual steps
 ]
 
 # A burst is this many times as fast as the pace, after a silence this many times as long.
@@ -24,7 +24,7 @@ _BURST, _SILENCE = 10, 1.5
 _PATIENCE = 3
 _RECENT = 16  # the holds that give the pace
 _IN_TRANSIT = 0.002  # the messages of a gateway's burst are under so many seconds apart
-# A gateway is known after so many bursts, if the value moves under so many steps in a pause.
+# A gateway is recognised after 6 bursts, if the value moves by under 2 usual steps between them.
 _LEAST_BURSTS, _SEAMLESS = 6, 2.0
 _FADE = 0.95  # with each batch
 

@@ -18,7 +18,7 @@ import numpy as np
 from stream_kde.arrays import Flags, Floats
 
 _FAR = 4
-# Spells are a habit when there are more than so many, and one in so many readings.
+# Spells are a habit when there have been more than 2, and one for every 32 readings.
 _FEW, _ONE_IN = 2, 32
 _REMEMBERED = 64  # of a device's silences
 

@@ -15,8 +15,8 @@ class Held(msgspec.Struct, frozen=True, dict=True):
     `clocks` is the *observed clock*, which starts at 0 and stands still during outages.
     `outages` lists the rows that an outage followed, so that the next row does not continue them.
 
-    `times` never go back. They are ahead of the device's own stamps by `offsets`: after its clock
-    was set back, and for readings that are summed later than their stamps, as a backlog is.
+    `times` never go back, and are ahead of the device's own stamps by `offsets`. For example, the
+    offset is 3,600 after its clock was set back an hour. A late backlog has offsets too.
 
     The arrays may be views of a caller's, so never write to them or keep them.
     """

@@ -1,4 +1,4 @@
-"""How long each reading held.
+"""How long each reading held, which is its weight in every distribution.
 
 A reading holds until the next one, or until a mark says that the sensor was gone. Readings that
 share a stamp share that time. Before an outage a reading holds as long as the one before it did.
@@ -17,14 +17,14 @@ from stream_kde.clock.rows import ALIVE, MISSING, MOST, UNHEARD, Rows
 from stream_kde.clock.steps import extreme_steps
 from stream_kde.jit import compiled
 
-# Decisions are taken a batch at a time, so they see ahead and do not depend on the chunking.
+# Silences are judged a batch at a time, so that the readings after them count as evidence too.
 BATCH = 1024
 LOOKAHEAD = 16  # a batch is weighed only when so many readings after it are known
 
 _HOLDS = [
     ("clock", "f8"),  # seconds observed: the sum of all holds
     ("spacing", "f8"),  # present seconds per reading; 0 while unknown
-    ("hold", "f8"),  # of the last stamp, once the stream is finished
+    ("hold", "f8"),  # the hold of the last stamp, once the stream is finished
     ("whole", "f8"),  # the latest hold that lasted until the next reading
     ("guess", "f8"),  # for a hold of unknown length: `whole`, unless that was suddenly long
 ]
@@ -33,9 +33,9 @@ RHYTHM = np.dtype([*_HOLDS, *bursts.QUEUE, *ordinary.LENGTHS])
 
 _UNKNOWN = -1.0  # stands for a hold of which nothing tells the length
 _RECENT = 256  # the fewest readings over which the spacing is averaged
-_EVEN = 15  # holds that show a new pace
-_STALE = 8  # the limit is learnt again if it is this many times a batch's longest silence
-_END = 1e-4  # of a rest's length
+_EVEN = 15  # so many equal holds in a row show a new sampling rate
+_STALE = 8  # the limit for ordinary silences is learnt again if none reaches an eighth of it
+_END = 1e-4  # the share of a rest that its second row takes; see `_as_rows`
 # The hold of each reading while all share one stamp: equal, and too short to matter later on.
 _INSTANT = 1e-12
 # The least hold, as a share of the clock and in seconds: a smaller one would be lost in rounding.
@@ -108,9 +108,10 @@ class Weigher(NamedTuple):
         return False, overturned
 
     def _follow_pace(self, holds: Floats) -> None:
-        """Take the last holds for the spacing if they are even, so that a new rate shows at once.
+        """If the last holds are equal, take them as the spacing, so that a new rate shows at once.
 
-        They must have lasted for longer than any one hold, which a burst between rests has not.
+        Together they must be longer than any single hold. A scale that sends 30 readings in 30 s
+        and then rests for an hour has not sped up.
         """
         if holds.size >= _EVEN and (pace := holds[-_EVEN:].sum() / _EVEN) > 10 * _INSTANT:
             uneven = (abs(holds - pace) > pace / 4).nonzero()[0]
@@ -131,7 +132,7 @@ def _end_at(marks: Floats, kind: float, holds: Floats, times: Floats, beyond: fl
 
 
 def _as_rows(rests: Floats, row: int, clock: float) -> Floats:
-    """Each rest becomes a long row and a brief one, so that a counter's rate in it is 0."""
+    """Rests as rows. Each value comes twice, since a counter's rate is taken from the next row."""
     lengths = np.outer(rests[:, LENGTH], (1 - _END, _END)).ravel()
     stamps = (rests[:, START, None] + np.outer(rests[:, LENGTH], (0, 1 - _END))).ravel()
     clocks, levels = clock + lengths.cumsum() - lengths, rests[:, LEVELS:].repeat(2, axis=0)
@@ -149,14 +150,15 @@ def _weigh_plainly(
     max_hold: float,
     final: bool,
 ) -> tuple[int, Floats]:
-    """Weigh the batches before row `until`, as long as each reading simply holds until the next.
+    """Weigh the batches before row `until`, stopping at one that has an unusual silence.
 
     Returns the start of the next batch and its silences, or none if it is not complete yet.
     """
     limit = rhythms[0]["limit"]
     while True:
         stop = _batch_end(times, start)
-        if stop > min(until, start + BATCH, times.size - LOOKAHEAD):
+        complete = max(stop, start + BATCH) + LOOKAHEAD <= times.size
+        if not complete or stop > min(until, start + BATCH):
             break
         shortest, longest = extreme_steps(times, start, stop + 1)
         if shortest < 0 or not limit / _STALE < longest <= min(limit, max_hold or math.inf):
@@ -167,7 +169,7 @@ def _weigh_plainly(
         _close_batch(clocks[start : stop + 1], shortest, rhythms)
         rhythms[0]["guess"] = rhythms[0]["whole"] = times[stop] - times[stop - 1]
         start, edges[stop] = stop, True
-    holds = np.empty(stop - start if final or stop <= times.size - LOOKAHEAD else 0)
+    holds = np.empty(stop - start if final or complete else 0)
     for k in range(start, start + holds.size):
         holds[k - start] = times[k + 1] - times[k] if k + 1 < times.size else _UNKNOWN
     return start, holds
@@ -175,7 +177,7 @@ def _weigh_plainly(
 
 @compiled
 def _batch_end(times: Floats, start: int) -> int:
-    """The end is moved back, or failing that on, so as not to part readings that share a stamp."""
+    """Readings that share a stamp stay together, so the batch may end earlier or later."""
     stop = min(start + BATCH, times.size)
     step = -1 if stop < times.size and times[stop] != times[start] else 1
     while start + 1 < stop < min(times.size, start + MOST) and times[stop - 1] == times[stop]:

@@ -31,8 +31,8 @@ from stream_kde.clock.steps import extreme_steps, latest_steps, usual_step
 from stream_kde.jit import compiled
 
 DEPTH = 500  # the fewest rows that wait
-_FADE = 7 / 8  # with each round, of a depth that disorder has raised
-# A leap forward is this many usual steps. Up to so few stamps beyond one are strays.
+_FADE = 7 / 8  # the depth falls back by this factor with each round
+# A leap forward is 8 usual steps. Up to 8 stamps beyond a leap can be strays.
 _LEAP, _FEW = 8, 8
 
 # Rows in their final order, and the offset that is to be added to their stamps.
@@ -48,9 +48,9 @@ class Order(msgspec.Struct):
     window: float = math.inf  # the seconds that the estimator remembers
     waiting: int = 0  # the rows that are sorted; those after them have only arrived
     due: int = ROUND  # the arrivals that make up the next round
-    depth: float = float(DEPTH)  # how many rows are kept waiting
+    depth: float = float(DEPTH)  # how many rows are kept waiting; it grows while they come late
     last: float = -math.inf  # the stamp of the latest new reading that was no backlog
-    overtaken: int = 0  # readings since the newest stamp came
+    overtaken: int = 0  # how many readings have come since the one with the newest stamp
     shuffled: bool = False  # whether the latest round's stamps went back too often to form runs
     coarse: bool = False  # whether the clock gives one stamp to several readings
     floor: float = -math.inf
@@ -59,8 +59,9 @@ class Order(msgspec.Struct):
     steps: int = 0  # how many setbacks there were,
     step_row: int = 0  # the rows that were placed before the latest,
     step_spacing: float = 0.0  # and the usual step between stamps then
-    resending: bool = False  # whether the present run before the floor has met a known reading
-    unproven: int = 0  # its other readings, which are repeats if it has, and otherwise late
+    # A run of readings before the floor is being sent again if it has met a landmark.
+    resending: bool = False
+    unproven: int = 0  # the run's other readings: repeats if `resending`, and otherwise late
     duplicate: int = 0
     late: int = 0
     stray: int = 0
@@ -180,7 +181,7 @@ class Order(msgspec.Struct):
     def _without_strays(self, rows: Rows, final: bool) -> Rows:
         """Drop the few waiting stamps that lie a leap ahead of the latest arrival.
 
-        Until `final`, they are kept as long as the stream could reach them while they wait.
+        Unless `final`, only those too far ahead for the stream to catch up with are dropped.
         """
         waiting = rows.only(slice(self.waiting))
         stamps = waiting.times[waiting.readings]
@@ -249,7 +250,8 @@ class Order(msgspec.Struct):
         spacing = usual_step(rows.times[: self.waiting])
         self.holes = holes.filled(self.holes, backlog.times[backlog.readings], spacing)
         self._count_placed(backlog)
-        # Unless live readings have come since, these may be the live ones, on a reset clock.
+        # What the window has passed is left out. But if no live reading has come since, the clock
+        # may have been set back into the hole, and these are then the live readings.
         passed = backlog.times < (self.last - self.window if self.overtaken < count else -math.inf)
         self.forgotten += int(np.sum(passed & backlog.readings))
         if (backlog := backlog.only(~passed)).readings.any():

@@ -31,8 +31,8 @@ from stream_kde.jit import compiled
 # The columns of a remembered silence. From LEVELS on, they are the value at which it began.
 START, LENGTH, COUNTED, DOUBTFUL, LEVELS = range(5)
 
-# The next three have a number for each habit, in the order of `signs`.
-# Its odds before any silence. A single silence can prove either of the first two.
+# The next three constants have a number for each habit, in the order of `signs`.
+# The habit's odds before any silence. A single silence can prove either of the first two.
 _PRIOR_ODDS = np.array([1 / 16, 1 / 16, 1 / 100, 1 / 100])
 # A sensor with a deadband falls silent this much more often if it rests. That decides where the
 # values cannot, as for a switch with three positions.
@@ -46,8 +46,8 @@ _LONGER = 6  # a silence this many times as long as the other rests has even odd
 _DOUBTFUL = 0.2  # a silence is doubtful if it is more likely than this to be counted wrongly
 _REMEMBERED = 32
 _HOUR, _DAY = 3600, 86_400
-# A sensor that is heard for less than this share of the time, in at least so many bursts, whose
-# silences have quartiles this factor apart, is always in doubt.
+# A sensor is always in doubt if it is heard for under 1% of the time, in at least 4 bursts, and the
+# quartiles of its silences differ by over 10%.
 _HARDLY_HEARD, _BURSTS, _IRREGULAR = 0.01, 4, 1.1
 _MATTERS = 0.1  # the share of the time in doubt beyond which no answer is settled
 
@@ -59,7 +59,7 @@ class Doubt(NamedTuple):
     left_out: float = 0.0
 
     def share(self, observed: float) -> float:
-        """Of the time that may belong in the distribution. 0 if it is too small to matter."""
+        """Their share of the time that may belong in the distribution, or 0 if small."""
         whole = observed + self.left_out
         return min(self.seconds / whole, 1.0) if self.seconds > _MATTERS * whole > 0 else 0.0
 
@@ -70,7 +70,7 @@ class Judge(msgspec.Struct):
     evidence: np.ndarray  # the log of each habit's Bayes factor, by axis and sign
     silences: np.ndarray
     ratios: np.ndarray  # by silence, axis and sign
-    longest_rest: float = 0.0  # that would pass for one; 0 until three rests are known
+    longest_rest: float = 0.0  # the longest silence that would pass for a rest; 0 until three have
     old_doubt: float = 0.0  # the seconds of doubtful silences that are no longer remembered,
     old_doubt_time: float = 0.0  # and when that was last added to
 
@@ -116,7 +116,7 @@ class Judge(msgspec.Struct):
             self.old_doubt, self.old_doubt_time = fade * self.old_doubt + seconds, now
 
     def doubt(self, since: float, observed: float, span: float) -> Doubt:
-        """About the silences since a time, in a record `span` seconds long."""
+        """The doubt about the silences since a time, in a record `span` seconds long."""
         seconds = left_out = self.old_doubt if self.old_doubt_time >= since else 0.0
         outages = []
         for start, length, counted, doubtful in self.silences[:, :LEVELS].tolist():
@@ -134,7 +134,7 @@ class Judge(msgspec.Struct):
 
 @compiled
 def _with_evidence(evidence: Floats, silences: Floats, ratios: Floats, first: int) -> Floats:
-    """Add that of the silences from `first` on."""
+    """Add the evidence from the silences from index `first` on."""
     evidence = evidence.copy()
     for new in range(first, len(silences)):
         daily = False

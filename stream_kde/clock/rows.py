@@ -1,4 +1,7 @@
-"""Readings, and the marks that travel among them as evidence about a silence."""
+"""Readings, and the *marks* that travel among them as evidence about a silence.
+
+For example, a last will becomes an OFFLINE mark, which ends the hold of the reading before it.
+"""
 
 from typing import NamedTuple
 
@@ -11,7 +14,7 @@ HUGE = 1e150
 # The rows whose order is judged together, and the most that may wait for their place.
 ROUND, MOST = 256, 1 << 16
 
-# A mark is a row with one of these for a value.
+# A mark is a row that has one of these numbers in place of a value.
 MISSING = -1.0123e300  # the sensor had no value at this stamp
 OFFLINE = -1.0234e300  # the same, from a last will: its stamp is at least the latest reading's
 UNHEARD = -1.0345e300  # nobody was listening from here on, which matters if the silence is long
@@ -35,7 +38,7 @@ class Rows(NamedTuple):
 
     @property
     def keys(self) -> np.ndarray:
-        """One number for each row, equal where both time and values are."""
+        """A number for each row, which is the same for rows with the same time and values."""
         mixed = sum(axis * np.pi**-number for number, axis in enumerate(self.values.T))
         return self.times + 1j * mixed
 

@@ -51,6 +51,7 @@ def without_na(column: Any) -> Any:
 
 
 def second(t: Any) -> float:
+    """One time as seconds. A datetime without a zone is taken as UTC."""
     if t is None or t != t:
         return math.nan
     if isinstance(t, datetime):

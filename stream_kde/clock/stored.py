@@ -1,8 +1,8 @@
 """Whether a stored record, such as a file or one call's arrays, must be sorted before it is read.
 
-`order` copes with a clock's steps, with rows that are sent twice and with a few late ones, and
-sorting would mix the two sides of a step. So a record is sorted only if it is shuffled, or is made
-of whole pieces in the wrong order, as a ring buffer is.
+`order` copes with a clock that is set back, and with repeated or late rows. Sorting would do harm
+there: it would mix the two hours that end daylight saving. So a record is sorted only if it is
+shuffled, or is made of whole pieces in the wrong order, as a ring buffer is.
 """
 
 from collections.abc import Collection
@@ -13,7 +13,7 @@ import numpy as np
 from stream_kde.arrays import Floats
 from stream_kde.clock.rows import MOST, Rows
 
-SHORTEST_RUN = 8  # at least this many rows carry on from a clock's step
+SHORTEST_RUN = 8  # after a clock is set back, at least this many rows follow in order
 _MOST_RUNS = 1_000
 _GLANCE = 127  # rows between those that are looked at for any sign of shuffling
 
@@ -24,7 +24,7 @@ class Runs:
     def __init__(self) -> None:
         self.spans: list[tuple[float, float]] = []  # each run's first and last time
         self.turns = 0
-        self.brief = 0  # turns that are soon undone or followed by another, unlike a step
+        self.brief = 0  # turns that are soon undone or followed by another, as in shuffled rows
         self._tail: Floats = np.empty(0)
 
     def add(self, times: Floats) -> None:

@@ -139,7 +139,7 @@ class Timeline(msgspec.Struct):
         self.order.landmarks = unpacked(self.order.landmarks, 2 + self.dimensions)
 
     def settled(self) -> Self:
-        """A copy whose counts include the readings that wait. It is fit for nothing else."""
+        """A copy whose counts include the readings that wait. Use it only for counts."""
         timeline = self.copy()
         timeline._all_placed()
         return timeline
@@ -160,7 +160,7 @@ class Timeline(msgspec.Struct):
             self.readings, self.oldest = self.readings + earlier.readings, earlier.oldest
 
     def followed_by(self, later: Self) -> Self:
-        """Joined to a stretch that has weighed nothing yet. Both are settled, and are used up."""
+        """Join a later timeline that has no whole batch yet. Both are settled, and get changed."""
         later.count_too(self)
         later.rhythm, later.judge, rows = self.rhythm, self.judge, self.placed
         gap = np.array([rows - 1, MISSING, self.newest])

@@ -85,7 +85,7 @@ class Pipeline(Registry):
     def _hear_paused(
         self, found: Iterable[tuple[str, Value, float | None]], received: float, by_exception: bool
     ) -> None:
-        """A paused series has these readings already, but its arrivals are saved apart from it."""
+        """Note arrivals for paused series. Their saved state has the readings, but not these."""
         for name, value, _ in found:
             if name in self.paused and value == value:
                 self.silences.hear(name, received, 0.0, by_exception)

@@ -29,8 +29,8 @@ class SilenceState(msgspec.Struct):
     pulses: dict[str, Pulse] = {}
     open: dict[str, Silence] = {}  # by branch
     ended: dict[str, float] = {}  # when each branch's last incident did
-    listening: float = -math.inf  # since when readings could have come
-    deaf: float | None = None  # since when they cannot
+    listening: float = -math.inf  # since when the connection has been up
+    deaf: float | None = None  # since when it has been down, if it is
 
 
 class Silences:
@@ -62,7 +62,7 @@ class Silences:
             self._await(name)
 
     def enrol(self, name: str, max_hold: float | None, saved: Pulse | None) -> None:
-        """Earlier releases `saved` the pulse with the series. If silent, that has been told."""
+        """Watch a series. `saved` is its pulse, if an earlier release kept that with the series."""
         if saved and (name not in self.pulses or self.pulses[name].heard < saved.heard):
             self.pulses[name] = saved
             if saved.silent:
@@ -114,7 +114,7 @@ class Silences:
         if pulse.silent:
             self.news.add(name)
         for incident in self.covering(name) if heard <= self._raised else ():
-            if time >= incident.noticed:  # not so in a journal that is read again
+            if time >= incident.noticed:  # a journal that is read again has older times
                 self._clear(incident.series, time)
         pulse.hear(time, max(time - heard, spacing) if heard >= self.state.listening else 0.0)
         pulse.arrivals *= not by_exception

@@ -1,8 +1,8 @@
-"""Puts back in their stored order the rows around a clock's step, which sorting has interleaved.
+"""Undoes Spark's sorting where a clock was set back, since it mixes the rows before and after.
 
-A step is known as in `clock.order`: a run of rows covers the same time as the run stored before it.
-So do the shares of a table that was dealt out among files, but each of those is sparser than the
-rows that came earlier.
+As in `clock.setbacks`, the sign is a run of rows that covers the same time as the run stored before
+it. A table whose rows were dealt out among files has such runs too, but they have longer steps than
+the rows before them, and stay sorted.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,8 +16,8 @@ from stream_kde.clock.stored import SHORTEST_RUN
 Columns = dict[str, np.ndarray]
 
 _BLOCK = 1 << 20  # rows in memory; a step may repeat a quarter as many
-_APART = 64  # rows between a step and a place where a block may be cut
-_SPARSER = 1.5  # a run that is one of two shares has steps twice as long
+_APART = 64  # a block is cut at least this many rows away from a step
+_SPARSER = 1.5  # rows that were dealt out between two files have steps twice as long
 
 
 def with_steps_restored(parts: Iterable[Columns]) -> Iterator[Columns]:
