@@ -30,7 +30,10 @@ from stream_kde.clock.setbacks import RUN, Round, Turn
 from stream_kde.clock.steps import extreme_steps, latest_steps, usual_step
 from stream_kde.jit import compiled
 
-DEPTH = 500  # the fewest rows that wait
+# How many rows wait: at least, and just after a *pause*, which is a step as long as the rest of its
+# round. A backlog may follow one, unless the sensor often pauses: 3 times in about 50 rounds.
+DEPTH, _AFTER_PAUSE = 500, 8192
+_OFTEN, _PAUSE_FADE = 3, 0.98
 _FADE = 7 / 8  # the depth falls back by this factor with each round
 # A leap forward is 8 usual steps. Up to 8 stamps beyond a leap can be strays.
 _LEAP, _FEW = 8, 8
@@ -49,6 +52,7 @@ class Order(msgspec.Struct):
     waiting: int = 0  # the rows that are sorted; those after them have only arrived
     due: int = ROUND  # the arrivals that make up the next round
     depth: float = float(DEPTH)  # how many rows are kept waiting; it grows while they come late
+    pauses: float = 0.0  # a fading count of the rounds that had one
     last: float = -math.inf  # the stamp of the latest new reading that was no backlog
     overtaken: int = 0  # how many readings have come since the one with the newest stamp
     shuffled: bool = False  # whether the latest round's stamps went back too often to form runs
@@ -75,27 +79,34 @@ class Order(msgspec.Struct):
         placed: Placed = []
         copied, shifted = False, bool(self.offset)
         while (arrived := rows.size - self.waiting) >= (1 if final else self.due):
-            if not self._accept_in_order(rows, arrived if final else arrived // ROUND * ROUND):
+            ready = self._accept_in_order(rows, arrived if final else arrived // ROUND * ROUND)
+            if ready is None:
                 rows, copied = rows if copied else rows.copy(), True
                 stop = self.waiting + min(arrived, self.due)
                 rows = self._judge_round(rows, stop, final and stop == rows.size, placed)
-            rows = self._place(rows, (self.waiting - int(self.depth)) // ROUND * ROUND, placed)
+                ready = self.waiting - int(self.depth)
+            # The last rows are placed together below, which is quicker.
+            if rows.size > self.waiting or not final:
+                rows = self._place(rows, ready // ROUND * ROUND, placed)
         if final:
             self._end_resending()
             rows = self._place(self._without_strays(rows, True), self.waiting, placed)
             self.floor = math.nextafter(self.floor, math.inf)
         return placed, rows, copied or shifted or final
 
-    def _accept_in_order(self, rows: Rows, most: int) -> bool:
-        """Let the next rounds wait as they are, if they are simply in order. Whether any were."""
-        start, unsettled = self.waiting, self.before_step.size or self.due > ROUND
-        if unsettled or self.depth > DEPTH or rows.times[0] < self.floor:
-            return False
-        self.waiting = _in_order_until(*rows, start, start + most, self.coarse)
-        if self.waiting > start:
-            self.last, self.overtaken, self.shuffled = float(rows.times[self.waiting - 1]), 0, False
-            self._end_resending()
-        return self.waiting > start
+    def _accept_in_order(self, rows: Rows, most: int) -> int | None:
+        """Accept the next rounds that are simply in order, if any. Returns the rows to place."""
+        start = self.waiting
+        if self.before_step.size or self.due > ROUND or rows.times[0] < self.floor:
+            return None
+        self.waiting, ready, self.depth, self.pauses = _rounds_in_order(
+            *rows, start, start + most, self.coarse, self.depth, self.pauses
+        )
+        if self.waiting == start:
+            return None
+        self.last, self.overtaken, self.shuffled = float(rows.times[self.waiting - 1]), 0, False
+        self._end_resending()
+        return ready
 
     def _judge_round(self, rows: Rows, stop: int, final: bool, placed: Placed) -> Rows:
         """Sort the arrivals before `stop` in among the waiting rows, if they can be judged yet."""
@@ -271,14 +282,23 @@ class Order(msgspec.Struct):
 
 
 @compiled
-def _in_order_until(values: Floats, times: Floats, start: int, end: int, coarse: bool) -> int:
-    """The start of the first round in which stamps go back or a row repeats the one before it."""
+def _rounds_in_order(
+    values: Floats, times: Floats, start: int, end: int, coarse: bool, depth: float, pauses: float
+) -> tuple[int, int, float, float]:
+    """Go as far as the first round in which stamps go back or a row repeats the one before it.
+
+    Returns where that begins, how many rows may be placed, and the new `depth` and `pauses`.
+    """
+    ready = 0
     while start < end:
         first, stop = max(start - 1, 0), min(start + ROUND, end)
-        shortest, twins = extreme_steps(times, first, stop)[0], 0
+        (shortest, longest), twins = extreme_steps(times, first, stop), 0
         for row in range(first + 1, stop if shortest == 0 and not coarse else first):
             twins += (times[row] == times[row - 1]) & (values[row, 0] == values[row - 1, 0])
         if shortest < 0 or twins:
             break
-        start = stop
-    return start
+        paused = 2 * longest > times[stop - 1] - times[first]
+        pauses = _PAUSE_FADE * pauses + paused
+        depth = max(depth * _FADE, _AFTER_PAUSE if paused and pauses < _OFTEN else DEPTH)
+        start, ready = stop, max(ready, stop - int(depth))
+    return start, ready, depth, pauses

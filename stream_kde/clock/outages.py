@@ -33,7 +33,7 @@ START, LENGTH, COUNTED, DOUBTFUL, LEVELS = range(5)
 
 # The next three constants have a number for each habit, in the order of `signs`.
 # The habit's odds before any silence. A single silence can prove either of the first two.
-_PRIOR_ODDS = np.array([1 / 16, 1 / 16, 1 / 100, 1 / 100])
+_PRIOR_ODDS = 1 / 16, 1 / 16, 1 / 100, 1 / 100
 # A sensor with a deadband falls silent this much more often if it rests. That decides where the
 # values cannot, as for a switch with three positions.
 _MORE_OFTEN = 1.5, 1.0, 1.0, 1.0
@@ -87,23 +87,18 @@ class Judge(msgspec.Struct):
         old, now = len(self.silences), float(batch.times[holds.size - 1])
         silences = np.concatenate((self.silences, np.zeros((rows.size, self.silences.shape[1]))))
         ratios = np.concatenate((self.ratios, np.empty((rows.size, *self.evidence.shape))))
-        starts, lengths, counted = silences[:, START], silences[:, LENGTH], silences[:, COUNTED]
-        starts[old:], lengths[old:] = batch.times[rows], holds[rows]
+        silences[old:, START], silences[old:, LENGTH] = batch.times[rows], holds[rows]
         silences[old:, LEVELS:] = batch.values[rows]
         for axis, levels in enumerate(batch.values.T):
             known, places = self.evidence[axis, ON_CHANGE] > 0, silences[:, LEVELS + axis].copy()
             ratios[old:, axis] = ratios_of(levels.copy(), holds, limit, rows, places, known)
         self.evidence = _with_evidence(self.evidence, silences, ratios, old)
-        chances, self.longest_rest = _chances_of_rest(silences, ratios, self.evidence, limit)
-        rests = chances > 0.5
-        overturned = silences[:old][((rests > counted) & (starts > now - window))[:old]]
-        counted[rests] = True
-        silences[:, DOUBTFUL] = abs(counted - chances) > _DOUBTFUL
-
+        turned, self.longest_rest = _count_rests(silences, ratios, self.evidence, limit)
         self.silences, self.ratios = silences, ratios
         if len(silences) > _REMEMBERED:
             self._forget_some(now, window)
-        return rests[old:], overturned
+        overturned = silences[:old][turned[:old]]
+        return turned[old:], overturned[overturned[:, START] > now - window]
 
     def _forget_some(self, now: float, window: float) -> None:
         """Keep the silences that are longest for their age. Of the others, only the doubt stays."""
@@ -151,20 +146,39 @@ def _with_evidence(evidence: Floats, silences: Floats, ratios: Floats, first: in
     return evidence
 
 
-def _chances_of_rest(
+@compiled
+def _count_rests(
     silences: Floats, ratios: Floats, evidence: Floats, limit: float
-) -> tuple[Floats, float]:
-    """Each silence's probability of being a rest, and the length at which the odds are even."""
-    lengths, beliefs = silences[:, LENGTH], 1 / (1 + np.exp(-evidence) / _PRIOR_ODDS)
+) -> tuple[Flags, float]:
+    """Mark the silences that count as rests, and the doubtful ones.
 
-    def chances(odds: Floats) -> Floats:
-        return np.asarray((beliefs - beliefs / (1 + odds)).max(axis=(1, 2)))
-
-    shown = np.minimum(ratios, 1.0)
-    by_sign = lengths[chances(shown * (_RESTS / (1 - _RESTS))) > 0.5]
-    if by_sign.size < 3:
-        return chances(ratios * (_LONGER * limit / lengths[:, None, None])), 0.0
+    Returns those that did not count before, and the length at which the odds of a rest are even.
+    """
+    beliefs = np.empty_like(evidence)
+    for axis, sign in np.ndindex(evidence.shape):
+        beliefs[axis, sign] = 1 / (1 + math.exp(-evidence[axis, sign]) / _PRIOR_ODDS[sign])
+    first = second = third = 0.0  # the longest silences that pass for rests by their signs alone
+    for index, length in enumerate(silences[:, LENGTH]):
+        if _chance(ratios[index], beliefs, _RESTS / (1 - _RESTS), 1.0) > 0.5:
+            third = max(third, min(second, length))
+            first, second = max(first, length), max(second, min(first, length))
     # The third longest rest is the measure, so that two outages cannot vouch for each other.
-    longest = _LONGER * float(np.sort(by_sign)[-3])
-    shortness = longest / lengths[:, None, None]
-    return chances(shown * (shortness * np.maximum(shortness, 1.0))), longest
+    turned = np.empty(len(silences), np.bool_)
+    for index, silence in enumerate(silences):
+        shortness = _LONGER * (third or limit) / silence[LENGTH]
+        odds = shortness * max(shortness, 1.0) if third else shortness
+        chance = _chance(ratios[index], beliefs, odds, 1.0 if third else math.inf)
+        turned[index] = chance > 0.5 and not silence[COUNTED]
+        silence[COUNTED] += turned[index]
+        silence[DOUBTFUL] = abs(silence[COUNTED] - chance) > _DOUBTFUL
+    return turned, _LONGER * third
+
+
+@compiled
+def _chance(ratios: Floats, beliefs: Floats, odds: float, strongest: float) -> float:
+    """The probability of a rest, from its `odds` by length. No sign counts above `strongest`."""
+    most = 0.0
+    for axis, sign in np.ndindex(beliefs.shape):
+        by_sign = odds * min(float(ratios[axis, sign]), strongest)
+        most = max(most, beliefs[axis, sign] * (1 - 1 / (1 + by_sign)))
+    return most

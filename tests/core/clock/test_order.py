@@ -59,7 +59,7 @@ DISORDERS = {
     "the last third unordered": np.r_[:13_333, jumbled(ROWS[13_333:], 1e9)],
     "one in ten delayed": np.r_[np.delete(ROWS[:5300], np.s_[5000::10]), 5000:5300:10, 5300:SIZE],
     "a block delayed": np.r_[:5000, 5200:5500, 5000:5200, 5500:SIZE],
-    "a backlog after 400 live readings": np.r_[:5000, LIVE[:400], GAP, LIVE[400:]],
+    "a backlog after 2,000 live readings": np.r_[:5000, LIVE[:2000], GAP, LIVE[2000:]],
     "a backlog newest first": np.r_[:5000, mixed(LIVE, GAP[::-1], (1, 10))],
     **{
         f"a backlog mixed {turns}": np.r_[:5000, mixed(LIVE, GAP, turns)]
