@@ -44,6 +44,7 @@ class Distribution:
             it is all of it where there is a step, and otherwise none.
         moments: The seconds observed, and the readings' own mean and variance. By default they
             are the knots'.
+        readings: How many there were, if that is known.
 
     >>> seconds = np.array([[6.0, 1.0, 2.0, 1.0]])
     >>> power = Distribution(np.array([0.0, 129, 130, 131]), seconds, seconds[0] > 5, step=1.0)
@@ -138,11 +139,9 @@ class Distribution:
         A limit is infinite where the quantile may well lie beyond every reading.
         """
         shares = _checked(q)
-        readings, errors = (
-            self._worth(shares, self._origin),
-            standard_errors(self._replicates, level),
-        )
-        margin = errors * np.sqrt(shares * (1 - shares) / readings)
+        readings = self._worth(shares, self._origin)
+        error = np.sqrt(shares * (1 - shares) / readings)
+        margin = standard_errors(self._replicates, level) * error
         low, high = (self.quantile(np.clip(shares + side * margin, 0, 1)) for side in (-1, 1))
         if self.circular or not self.knots.size:
             return low, high
