@@ -54,7 +54,7 @@ class Continuous:
     """The density of the `smooth` knots. Its area is their share of the `whole` time."""
 
     def __init__(self, smooth: Piece, whole: Piece, step: float, circle: Circle | None) -> None:
-        self._circle, self._parts, self._line = circle, [], (np.empty(0), np.empty(0))
+        self._circle, self._parts, self.line = circle, [], (np.empty(0), np.empty(0))
         if not smooth.seconds:
             return
         line = unrolled(smooth, *circle) if circle else smooth
@@ -62,12 +62,12 @@ class Continuous:
         self._parts = [_Part(piece, line.knots, whole, step) for piece in pieces]
         nodes, heights = self._joined([part.heights for part in self._parts])
         area = (nodes[1:] - nodes[:-1]) @ (heights[1:] + heights[:-1]) / 2
-        self._line = nodes, heights * (smooth.seconds / whole.seconds / area)
+        self.line = nodes, heights * (smooth.seconds / whole.seconds / area)
 
     def pdf(self, xs: Floats) -> Floats:
         if not self._parts:
             return np.where(np.isnan(xs), np.nan, 0.0)
-        return _heights_at(xs, self._line)
+        return _heights_at(xs, self.line)
 
     def band(self, xs: Floats, errors: float, simultaneous: bool) -> tuple[Floats, Floats]:
         """So many standard `errors` to each side of a rough fit, widened to hold `pdf`."""
@@ -85,7 +85,7 @@ class Continuous:
         """At most so many nodes of the line, without those that change its area least."""
         if points < 2:
             raise ValueError(f"a curve needs at least 2 points, not {points}")
-        nodes, heights = self._line[0].copy(), self._line[1].copy()
+        nodes, heights = self.line[0].copy(), self.line[1].copy()
         while nodes.size > points:
             across, up = np.diff(nodes), np.diff(heights)
             areas = np.abs(across[:-1] * up[1:] - across[1:] * up[:-1])

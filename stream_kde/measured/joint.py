@@ -14,26 +14,49 @@ from numpy.typing import ArrayLike
 
 from stream_kde.arrays import Flags, Floats, Integers
 from stream_kde.density import Distribution
+from stream_kde.density.continuous import Continuous
+from stream_kde.density.pieces import Piece
 from stream_kde.density.ridge import Ridge, by_cell, rebinned
-from stream_kde.density.spread import deviations
 from stream_kde.measured import risk
 from stream_kde.measured.calibration import Calibration
 from stream_kde.measured.kernel_choice import ORDERS
-from stream_kde.measured.smoother import Kernel, Smoother, Surface, as_rows
+from stream_kde.measured.smoother import Kernel, Smoother, Surface, as_rows, student_band
 from stream_kde.sums.bank import Bank, Blocks
 from stream_kde.sums.dependence import standard_errors
 from stream_kde.sums.lattice import Lattice
 
 _FREE = -1
-_SIDES = np.array([[-1], [1]])
 # A stratum is read from the ridge's sums only if they agree on its time to within this share.
 _AGREEMENT = 0.03
+
+
+class _OneField:
+    """A stratum in which one field is free. It is fitted as a single series is, edges and all."""
+
+    def __init__(self, values: Floats, blocks: Blocks, step: float) -> None:
+        order = values.argsort()
+        cells = Piece(values[order], blocks.sums.take(order, axis=1))
+        own = cells.joined(np.append(True, np.diff(cells.knots) > 0))
+        self._density = Continuous(own, Piece(np.zeros(1), blocks.seconds[:, None]), step, None)
+
+    def pdf(self, points: Floats) -> Floats:
+        return self._density.pdf(points[:, 0])
+
+    def band(self, points: Floats, errors: float) -> Floats:
+        return np.array(self._density.band(points[:, 0], errors, simultaneous=False))
+
+    def on_grid(self, axes: Sequence[Floats], pitches: Floats) -> Floats:
+        """Averaged around each value, so that a narrow peak cannot fall between two."""
+        (nodes, heights), pitch = self._density.line, float(pitches[0])
+        areas = np.append(0, np.diff(nodes) * (heights[1:] + heights[:-1]) / 2).cumsum()
+        edges = np.append(axes[0] - pitch / 2, axes[0][-1] + pitch / 2)
+        return np.asarray(np.diff(np.interp(edges, nodes, areas)) / pitch)
 
 
 class _Stratum(NamedTuple):
     labels: Integers  # for each field, the index of its atom, or _FREE
     blocks: Blocks  # its own sums, and the seconds of the whole record
-    density: Smoother | None  # None if no field is free
+    density: Smoother | _OneField | None  # None if no field is free
 
 
 class JointDensity:
@@ -57,16 +80,19 @@ class JointDensity:
         return heights.reshape(shape)[()]
 
     def band(self, xs: ArrayLike, level: float, *, simultaneous: bool) -> tuple[Floats, Floats]:
-        """Student's interval from the spread between blocks, widened to hold `pdf`."""
+        """Limits from the spread between blocks, widened to hold `pdf`."""
         points, shape = as_rows(xs, self._dimensions)
         if simultaneous and 0 < level < 1:
             level = 1 - (1 - level) / max(len(points), 1)  # Bonferroni's bound
         errors = standard_errors(self._calibration.blocks.sums, level)
         limits = np.zeros((2, len(points)))
         for (_, blocks, density), here, free in self._visited(points):
-            sums = density.by_block(free) if density else blocks.sums.sum(axis=1)
-            error = np.hypot.reduce(deviations(sums, blocks.seconds), axis=-1, initial=0)
-            limits[:, here] = sums.sum(axis=-1) / blocks.seconds.sum() + _SIDES * errors * error
+            if density:
+                limits[:, here] = density.band(free, errors)
+            else:
+                limits[:, here] = student_band(
+                    blocks.sums.sum(axis=1)[None], blocks.seconds, errors
+                )
         (low, high), pdf = limits.reshape(2, *shape), self.pdf(xs)
         return np.clip(low, 0, pdf), np.maximum(high, pdf)
 
@@ -84,7 +110,11 @@ class JointDensity:
                 where[a] = int(offsets.argmin())
                 scale *= (offsets.min() <= pitches[a] * (axes[a].size > 1) / 2) / pitches[a]
             own = [axes[a] for a in free], pitches[free]
-            part = density.on_grid(*own) if isinstance(density, Surface) else _share(blocks)
+            part = (
+                density.on_grid(*own)
+                if isinstance(density, Surface | _OneField)
+                else _share(blocks)
+            )
             heights[tuple(where)] += scale * part
         return tuple(axes), heights
 
@@ -145,6 +175,8 @@ class JointDensity:
             return _Stratum(labels, blocks, None)
         limits, steps = self._limits[:, free], np.array([f.step for f in self._fields])[free]
         points, shear, ridge = points[:, free].clip(*limits), np.eye(steps.size), self._ridge
+        if steps.size == 1 and np.ptp(points):
+            return _Stratum(labels, blocks, _OneField(points[:, 0], blocks, steps[0]))
         plain = np.count_nonzero(ridge.shear, axis=0) == 1
         if ridge.bank and free[~plain].all():
             along, found, sums = self._cells(ridge.bank, ridge.bank.by_block())

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from stream_kde import kernels
 from stream_kde.arrays import Floats
 from stream_kde.density.ridge import sheared
+from stream_kde.density.spread import deviations
 from stream_kde.sums.bank import Basis, Blocks
 from stream_kde.sums.lattice import Lattice
 from stream_kde.sums.points import closed_up, width
@@ -35,9 +36,9 @@ class Smoother:
     def pdf(self, points: Floats) -> Floats:
         return self._smooth(self._shares, self._order, self._bandwidths, points).clip(0)
 
-    def by_block(self, points: Floats) -> Floats:
-        """The undersmoothed sums that a band is made from, by (point, block)."""
-        return self._smooth(self._blocks.sums, self._order, self._narrower, points).T
+    def band(self, points: Floats, errors: float) -> Floats:
+        sums = self._smooth(self._blocks.sums, self._order, self._narrower, points)
+        return student_band(sums.T, self._blocks.seconds, errors)
 
     def _smooth(self, sums: Floats, order: int, bandwidths: Floats, points: Floats) -> Floats:
         return self._basis.smooth(sums, order, bandwidths, points)
@@ -118,6 +119,12 @@ class Surface(Smoother):
         for shares in reversed(inside):
             kept = kept @ shares
         return max(float(1 - (heights.sum() - kept) / total), 0.1)
+
+
+def student_band(sums: Floats, seconds: Floats, errors: float) -> Floats:
+    """Lower and upper limits for the mean per second of each row of sums by (point, block)."""
+    reach = errors * np.hypot.reduce(deviations(sums, seconds), axis=1, initial=0)
+    return np.asarray(sums.sum(axis=1) / seconds.sum() + [[-1], [1]] * reach)
 
 
 def as_rows(xs: ArrayLike, dimensions: int) -> tuple[Floats, tuple[int, ...]]:

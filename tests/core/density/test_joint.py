@@ -39,6 +39,12 @@ def test_an_on_off_field_beside_a_flow_puts_no_time_where_there_was_none():
     assert not heights[0, 1:].any()
 
 
+def test_a_flow_beside_an_on_off_field_keeps_its_sharp_edge():
+    flows = np.linspace(5.1, 12, 30)
+    found = joint(ON, ON * (5 + A**2 + B**2)).pdf(np.c_[np.ones(30), flows])
+    assert found == pytest.approx(0.6 * stats.expon.pdf(flows, 5, 2), rel=0.1)
+
+
 def test_a_constant_field_changes_nothing_of_the_other():
     estimate, x = joint(A, np.full(SIZE, 3.0)), np.array([-1.0, 0, 1])
     assert estimate.pdf(np.c_[x, [3] * 3]) == pytest.approx(stats.norm.pdf(x), rel=0.05)
