@@ -15,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_kde import kernels
-from stream_kde.arrays import Floats
+from stream_kde.arrays import Floats, Integers, Singles
 from stream_kde.density.circle import Circle, wrapped
+from stream_kde.jit import vectorised
 from stream_kde.measured.kernel_choice import ORDERS, Candidates
 from stream_kde.sums.bank import Blocks
 from stream_kde.sums.dependence import mean_and_long_run
@@ -34,7 +35,8 @@ _SPREADING = 0.07  # the highest are this share apart
 
 class _Axis(NamedTuple):
     width: float
-    waves: np.ndarray  # exp(i·frequency·knot), by (knot, frequency)
+    used: Integers  # the knots that have any mass
+    waves: Singles  # by (used knot, wave): the cosines of all frequencies, and then their sines
     comb: Floats
     discrete: bool  # whether all of its values are atoms, as a switch's are
 
@@ -49,13 +51,12 @@ def candidates(basis: Lattice, blocks: Blocks, totals: Floats, circle: Circle | 
     power, long_run = _spectra(sums.reshape(-1, *basis.shape), blocks.seconds, axes)
     signal, variance = power - _CAUTION * long_run / observed, masses.sum() - power
     for a, axis in enumerate(axes):
-        along = (0,) * a + (slice(axis.comb.size),) + (0,) * (dimensions - 1 - a)
+        along = (0,) * a + (slice(None),) + (0,) * (dimensions - 1 - a)
         # The signal's power has zeros of its own, so average it over five frequencies.
         nearby = np.convolve(power[along], np.full(5, 1 / 5), "same")
         hidden = axis.comb > nearby / _ABOVE_COMB + long_run[along] / observed
-        cut = hidden.argmax() if hidden.any() else hidden.size
-        for first in 0, hidden.size:  # of the positive frequencies, and of any negative ones
-            signal.swapaxes(0, a)[first + cut : first + hidden.size] = 0
+        if hidden.any():
+            signal.swapaxes(0, a)[hidden.argmax() :] = 0
     if atoms.any():
         shares, spread = mean_and_long_run(blocks.sums[:, atoms], blocks.seconds)
         variance, long_run = variance + shares @ (1 - shares), long_run + spread.sum()
@@ -72,7 +73,7 @@ def candidates(basis: Lattice, blocks: Blocks, totals: Floats, circle: Circle | 
 def _lay_out(basis: Lattice, masses: Floats, a: int, circle: Circle | None) -> _Axis:
     """Wide gaps are closed up, since few frequencies cannot tell far modes apart."""
     frequencies, step = _frequencies(len(basis.shape))[0], basis.steps[a]
-    marginal, places = basis.marginal(masses, a), np.ones((basis.shape[a], 2), np.float32)
+    marginal = basis.marginal(masses, a)
     used = marginal.nonzero()[0] if marginal.any() else np.zeros(1, np.intp)
     points, shares = basis.knots[a, used], marginal[used]
     # With nothing but atoms the widest kernel wins, and it should reach no further than a step.
@@ -85,11 +86,8 @@ def _lay_out(basis: Lattice, masses: Floats, a: int, circle: Circle | None) -> _
         turn = circle[1] - circle[0]
         near = wrapped(points - points[shares.argmax()], -turn / 2, turn / 2) / unit
         frequencies = (frequencies * turn / unit / math.tau).round() * math.tau * unit / turn
-    places[used, 0] = near.clip(-1e6, 1e6)
-    # Cosines, each followed by its sine: many times faster than a complex exponential.
-    rows = np.array([frequencies.repeat(2), [0, -math.pi / 2] * frequencies.size], np.float32)
-    phases = places @ rows
-    return _Axis(unit, np.cos(phases, out=phases).view(np.complex64), comb, discrete)
+    phases = np.outer(near.clip(-1e6, 1e6).astype(np.float32), frequencies.astype(np.float32))
+    return _Axis(unit, used, np.hstack((np.cos(phases), np.sin(phases))), comb, discrete)
 
 
 def _comb(places: Floats, masses: Floats, step: float, frequencies: Floats) -> Floats:
@@ -112,16 +110,29 @@ def _comb(places: Floats, masses: Floats, step: float, frequencies: Floats) -> F
 def _spectra(sums: Floats, seconds: Floats, axes: list[_Axis]) -> tuple[Floats, Floats]:
     """By frequency: the power of the mean density, and the long-run variance.
 
-    The last axis has positive frequencies only, and the others have the negative ones after those.
+    Kernels are symmetric, so a frequency stands for its negative too. The mean of their powers is
+    the sum of the squares of every product of cosines and sines.
     """
-    waves = axes[-1].waves
-    parts = sums.astype(np.float32).reshape(-1, len(waves)) @ waves.view(np.float32)
-    spectra = parts.view(np.complex64).reshape(*sums.shape[:-1], -1)
-    for a, (_, waves, _, _) in enumerate(axes[:-1], 1):
-        both_ways = np.hstack((waves, waves.conj()))
-        spectra = np.moveaxis(np.tensordot(spectra, both_ways, (a, 0)), -1, a)
-    mean, spread = mean_and_long_run(np.ascontiguousarray(spectra).view(np.float32), seconds)
-    return mean[..., ::2] ** 2 + mean[..., 1::2] ** 2, spread[..., ::2] + spread[..., 1::2]
+    spectra: np.ndarray = sums
+    for axis in reversed(axes):  # each turn transforms the last axis, and makes it the first
+        rows = np.ascontiguousarray(spectra, np.float32).reshape(-1, spectra.shape[-1])
+        spectra = _transformed(rows, axis.used, axis.waves).reshape(*spectra.shape[:-1], -1)
+        spectra = spectra.transpose(0, -1, *range(1, len(axes)))
+    mean, long_run = mean_and_long_run(spectra, seconds)
+    halves, both = (2, axes[0].comb.size) * len(axes), tuple(range(0, 2 * len(axes), 2))
+    return (mean**2).reshape(halves).sum(axis=both), long_run.reshape(halves).sum(axis=both)
+
+
+@vectorised
+def _transformed(rows: Singles, used: Integers, waves: Singles) -> Singles:
+    """rows[:, used] @ waves, for which BLAS would wake threads that then spin for far longer."""
+    spectra = np.zeros((len(rows), waves.shape[1]), np.float32)
+    for row in range(len(rows)):
+        for k in range(used.size):
+            mass = rows[row, used[k]]
+            for wave in range(waves.shape[1] if mass else 0):
+                spectra[row, wave] += mass * waves[k, wave]
+    return spectra
 
 
 def _passed(table: Floats, axes: list[_Axis], exponent: int) -> Floats:
@@ -129,10 +140,10 @@ def _passed(table: Floats, axes: list[_Axis], exponent: int) -> Floats:
 
     A discrete axis is not smoothed, so that it does not narrow the others' bandwidths.
     """
-    *earlier, last = (_gains(len(axes), 0 if axis.discrete else exponent) for axis in axes)
-    passed = table @ last
-    for gains in reversed(earlier):
-        passed = np.einsum("...fc,fc->...c", passed, np.vstack((gains, gains)))
+    passed = table[..., None]
+    for axis in reversed(axes):
+        gains = _gains(len(axes), 0 if axis.discrete else exponent)
+        passed = np.einsum("...fc,fc->...c", passed, gains)
     return passed.reshape(*passed.shape[:-1], len(ORDERS), -1)
 
 

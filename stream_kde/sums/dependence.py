@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from stream_kde.arrays import Floats
-from stream_kde.jit import compiled
+from stream_kde.arrays import Floats, Singles
+from stream_kde.jit import compiled, vectorised
 
 # A shift of fewer standard deviations is ignored, though a long record can show that it is real.
 _LEAST_CHANGE = 0.3
@@ -40,10 +40,25 @@ def mean_and_long_run(sums: np.ndarray, seconds: Floats) -> tuple[Floats, Floats
 
     That is the variance of the mean, times the seconds in all.
     """
-    flat = sums.reshape(seconds.size, -1)
-    mean = flat.sum(axis=0, dtype=np.float64) / seconds.sum()
-    long_run = 1 / (seconds * max(seconds.size - 1, 1)) @ (flat - seconds[:, None] * mean) ** 2
+    flat = np.ascontiguousarray(sums, np.float32).reshape(seconds.size, -1)
+    mean, long_run = _mean_and_long_run(flat, seconds)
     return mean.reshape(sums.shape[1:]), long_run.reshape(sums.shape[1:])
+
+
+@vectorised
+def _mean_and_long_run(sums: Singles, seconds: Floats) -> tuple[Floats, Floats]:
+    mean, long_run, observed = np.zeros(sums.shape[1]), np.zeros(sums.shape[1]), 0.0
+    for block in range(seconds.size):
+        observed += seconds[block]
+        for i in range(mean.size):
+            mean[i] += sums[block, i]
+    for i in range(mean.size):
+        mean[i] /= observed
+    for block in range(seconds.size):
+        length, weight = seconds[block], 1 / (seconds[block] * max(seconds.size - 1, 1))
+        for i in range(mean.size):
+            long_run[i] += weight * (sums[block, i] - mean[i] * length) ** 2
+    return mean, long_run
 
 
 def rank_signals(sums: Floats) -> Floats:
