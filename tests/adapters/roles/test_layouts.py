@@ -180,6 +180,13 @@ def test_a_machine_that_stops_on_an_error_keeps_its_zeros(tmp_path, key, form):
     assert speeds in [[x for x, _ in own] for own in found]
 
 
+@pytest.mark.parametrize("form", ["messages", "table"])
+def test_single_zeros_under_an_error_are_failed_reads(tmp_path, form):
+    records, _ = one(lambda n: {"x": B[n] if n % 11 else 0, "errCode": 0 if n % 11 else 3})
+    (found,) = readings(tmp_path, records, form)
+    assert [x for x, _ in found] == [x for n, x in enumerate(B) if n % 11]
+
+
 @pytest.mark.parametrize("form", ["messages", "lines"])
 def test_numbers_with_a_unit_are_readings_once_they_vary(tmp_path, form):
     def record(n):

@@ -255,6 +255,14 @@ def test_two_numbers_may_name_a_device_only_together():
     assert list(counts(probe).values()) == [100] * 3
 
 
+@pytest.mark.parametrize("item", [lambda k, x: {"n": k, "v": x}, lambda k, x: {"ts": None, k: x}])
+def test_items_that_share_their_time_but_no_field_keep_their_names(item):
+    assert counts(fed([item("a", x), item("b", -x)] for x in NOISE[:140])) == {
+        "t/.a": 140,
+        "t/.b": 140,
+    }
+
+
 def test_items_that_share_their_time_and_have_no_label_are_channels():
     records = ([{"ts": NOW + 10 * n, "x": 9 * k + NOISE[n]} for k in (0, 1)] for n in range(40))
     assert counts(fed(records)) == {"t/.0.x": 40, "t/.1.x": 40}

@@ -70,7 +70,7 @@ def row_of(record: Any, settings: TopicSettings, depth: int) -> Row:
     return tuple(shape), cells
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=32)
 def fields_of_row(shape: Shape, array: Path, longest: int) -> list[Field]:
     """The field of each cell. `array` is that of the array which holds the row, if there is one."""
     above, cells = vocabulary.without_positions(array), list(_paths(shape))

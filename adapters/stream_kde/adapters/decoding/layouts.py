@@ -10,7 +10,7 @@ import msgspec
 from stream_kde.adapters.decoding import vocabulary
 from stream_kde.adapters.decoding.field_settings import is_wanted
 from stream_kde.adapters.decoding.json_rows import Shape
-from stream_kde.adapters.decoding.roles.sampled import Field, Path, Role, Verdict, Why
+from stream_kde.adapters.decoding.roles.sampled import OF_A_RECORD, Field, Path, Role, Verdict, Why
 from stream_kde.adapters.decoding.units import shared_unit
 from stream_kde.adapters.decoding.vocabulary import HEADERS, TAGS, TIME, UNIT, VALUE_KEYS, plain
 from stream_kde.adapters.names import MAIN_FIELD, series_name, source_name
@@ -63,8 +63,7 @@ class Layout:
         # `watched` picks out the cells that have been constant so far, and `usual` is what it gave.
         self.watched = itemgetter(*constants) if constants else None
         self.usual = self.watched(constants) if self.watched else None
-        self.is_record = not by_role.keys().isdisjoint((Role.CLOCK, Role.TIME, Role.IDENTITY))
-        """Whether such a row says when or what it is, so that its position in an array need not."""
+        self.is_record = not by_role.keys().isdisjoint(OF_A_RECORD)
         self._private = Role.PRIVATE in by_role
         is_filtered = bool(cells) and cells[0].field.within[:1] in ((TAGS,), (UNIT,))
         self.has_secrets = self._private or Role.IGNORED in by_role or is_filtered

@@ -46,7 +46,9 @@ class Reader:
         self.cached = 0
         """A measure of the memory taken by the layouts that it has made."""
 
-    def read(self, topic: Topic, document: Any, received: float) -> list[Found]:
+    def read(
+        self, topic: Topic, document: Any, received: float, again: bool = False
+    ) -> list[Found]:
         """The readings in a parsed payload, which may be SenML or the text of line protocol."""
         if type(document) is not dict and not topic.address:
             document = self._translated(topic, document, received)
@@ -56,7 +58,8 @@ class Reader:
         self._row(topic.layouts.get(row[0]) or self._lay_out(topic.layouts, row, None), row[1])
         if len(found) > self._limits.fields and len({r[0] for r in found}) > self._limits.fields:
             raise RefusedError("too_many_fields")
-        return found if topic.layouts else self.read(topic, document, received)  # A role changed.
+        # If it has shown a field to be a reading, its layouts are gone and it is read once more.
+        return found if topic.layouts or again else self.read(topic, document, received, True)
 
     def _translated(self, topic: Topic, document: Any, received: float) -> Any:
         """SenML and line protocol as plain records. Anything else stays as it is."""
@@ -83,6 +86,7 @@ class Reader:
         parent: int = -1,
         position: int = 0,
     ) -> None:
+        """Add a row's readings. An array's item starts with the labels and time of its `parent`."""
         if layout.watched and layout.watched(cells) != layout.usual:
             self.topic.surprised = True
         for hopeful in layout.hopeful:
@@ -124,6 +128,7 @@ class Reader:
             self._note(*note)
 
     def _items(self, cell: Cell, items: list[Row], labels: Labels, time: Any, parent: int) -> None:
+        """Read an array's items as a batch of records or, if they say too little, by position."""
         array, known, topic = cell.field, cast("dict[Shape, Layout]", cell.layouts), self.topic
         layouts = [known.get(item[0]) or self._lay_out(known, item, array) for item in items]
         if array.path not in topic.learnt.verdicts:

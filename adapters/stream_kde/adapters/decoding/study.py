@@ -34,7 +34,9 @@ Revision = dict[str, Floats]
 """The series to discard, each with the values that it will have once the sample is read again."""
 
 MESSAGES_A_SAMPLE = 512
-_FEW_ROWS, _FEW_MESSAGES, _ENOUGH_IF_PLAIN = 8, 32, 128
+# A first review comes after so many rows if a field is in doubt, or else so many messages.
+_FEW_ROWS, _FEW_MESSAGES = 8, 32
+_ENOUGH_IF_PLAIN, _MANY_FIELDS = 128, 256
 _BYTES_A_MESSAGE, _BYTES_OF_ALL_SAMPLES = 1024, 32 << 20
 _OVERHEAD = 120  # bytes of memory for each message kept
 _FINAL = (Role.IDENTITY, Role.PRIVATE, Role.IGNORED, Role.CLOCK)  # More rows will not change these.
@@ -123,6 +125,7 @@ class Study:
                 self._saved.pop(topic.name, None)
 
     def _close(self, topic: Topic) -> None:
+        """End a sample. Only the fields that were constant in it can be judged again."""
         for verdict in topic.learnt.verdicts.values():
             verdict.settled = not verdict.constant
             verdict.first = str(verdict.constant[0]) if verdict.constant else verdict.first
@@ -152,7 +155,9 @@ class Study:
                 fields.setdefault(field.path, (field, [], []))[1].extend(numbers)
                 fields[field.path][2].extend(raws)
         table = Rows(np.array(arrivals), np.zeros(len(parents), np.intp), np.array(parents))
-        columns = [_column(topic, *field) for field in fields.values()]
+        # Where keys are ever new, the fields that came once are not worth judging again.
+        least = 1 if len(fields) < _MANY_FIELDS else 2
+        columns = [_column(topic, *each) for each in fields.values() if len(each[1]) >= least]
         return {name: np.array(rows, float) for name, rows in series.items()}, columns, table
 
 
@@ -161,6 +166,7 @@ def _size(learnt: Learnt) -> int:
 
 
 def _column(topic: Topic, field: Field, rows: list[int], raws: list[Any]) -> Column:
+    """A field's values in order of their rows, with its verdict if that may no longer change."""
     levels, order = dict[Any, int](), np.argsort(rows)
     codes = np.array([levels.setdefault(raw, len(levels)) for raw in raws], np.intp)[order]
     numbers = np.array([raw if type(raw) is float else topic.number(raw) for raw in levels])
@@ -169,15 +175,14 @@ def _column(topic: Topic, field: Field, rows: list[int], raws: list[Any]) -> Col
         numbers = np.array(numbers_with_unit(levels))
     column = Column(field, np.array(rows)[order], numbers[codes], lambda: (list(levels), codes))
     old = topic.verdict_on(field)
-    # Series that cannot be made again keep their labels, and a lone item shows nothing.
-    is_label = old.role is Role.IDENTITY and not topic.learnt.whole
-    if old.settled or is_label or (field.hint is Hint.POSITION and not any(raws)):
+    # Series that cannot be made again keep their labels.
+    if old.settled or (old.role is Role.IDENTITY and not topic.learnt.whole):
         column.verdict, column.is_free = old, False
     return column
 
 
 def _revised(old: Verdict, column: Column, is_whole: bool) -> Verdict:
-    """A review's verdict, as far as it can stand beside the readings that were already taken."""
+    """The verdict to keep. A series that cannot be made again ends only for a good cause."""
     found, (only, *others) = column.verdict, column.levels
     may_end_a_series = (Role.IDENTITY, Role.QUALITY, Role.CLOCK, Role.TIME)
     if old.role is Role.READING and not is_whole and found.role not in may_end_a_series:
@@ -207,6 +212,6 @@ def _revision(before: dict[str, Floats], after: dict[str, Floats], reviewed: int
         values, _, messages = new[np.isfinite(new[:, 0])].T
         is_same = old is new or np.array_equal(old, new, equal_nan=True)
         seen = values[: np.count_nonzero(messages < reviewed) or 1]
-        if not is_same or screened(seen) != screened(values):
+        if not is_same or (len(seen) < len(values) and screened(seen) != screened(values)):
             revision[name] = values
     return revision

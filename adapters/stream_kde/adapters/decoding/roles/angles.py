@@ -26,7 +26,7 @@ _COMPASS = re.compile(
     r"(?: (?:deg|degrees?|rad|radians?|true|apparent|t|mag|magnetic|avg|mean|last|state|value"
     r"|\d+|m|min))*$"
 )
-_FEWEST_LEVELS = 4  # on each side of the circle's seam
+_FEWEST_LEVELS = 4  # of different values, on each side of north
 
 
 def circle_of(series: str, values: Floats) -> Circle | None:
@@ -60,7 +60,7 @@ def subject_of(series: str) -> str:
 
 
 def _wraps(values: Floats, turn: float) -> bool:
-    """Whether the largest jumps are ordinary steps across the seam, unlike a switch's 0 to 350."""
+    """Whether the largest jumps are small steps past north, and not a switch from 0 to 350."""
     seam = turn - np.ptp(values)
     if not -0.01 * turn < seam < 0.1 * turn:
         return False

@@ -13,7 +13,7 @@ import numpy as np
 
 from stream_kde.adapters.decoding.field_settings import overruled
 from stream_kde.adapters.decoding.roles.first_guess import NAMED_IDENTIFIERS, guess
-from stream_kde.adapters.decoding.roles.identity import find_identities, shares_times
+from stream_kde.adapters.decoding.roles.identity import find_identities, find_positions
 from stream_kde.adapters.decoding.roles.quality import behaving_flag
 from stream_kde.adapters.decoding.roles.sampled import Column, Role, Rows, Verdict, Why
 from stream_kde.adapters.decoding.scalars import EARLIEST_SET_CLOCK
@@ -48,11 +48,9 @@ def classify(
     rows = named = rows.split(*(c for c in columns if c.verdict.role is Role.IDENTITY))
     _find_flags(columns, rows)
     rows = split_devices(rows)
-    # Items of an array that say neither when nor what they are can be told apart only by position.
-    for column in columns:
-        if column.hint is Hint.POSITION and column.is_free and shares_times(column, rows):
-            column.verdict = Verdict(Role.IDENTITY, "its items share their times")
-            rows = split_devices(rows.split(column))
+    for column in (positions := find_positions(columns, rows)):
+        column.verdict = Verdict(Role.IDENTITY, "nothing else tells its items apart")
+    rows = split_devices(rows.split(*positions)) if positions else rows
     if rows is not named:
         _find_flags(columns, rows)
     for column in columns:
@@ -72,37 +70,38 @@ def _guess(column: Column, labels: Collection[str]) -> Verdict:
 def _find_clocks(columns: Sequence[Column], rows: Rows, settings: TopicSettings) -> Rows:
     """The rows with their times. Where no named clock runs, a field whose times advance is one."""
     arrivals, timed = rows.times, set()
-    for column in sorted(columns, key=lambda column: clock_order(column.field.path)):
+    for column in sorted(filter(_may_hold_times, columns), key=lambda c: clock_order(c.field.path)):
         field, role, known = column.field, column.verdict.role, rows.times[column.rows]
-        is_large = (
-            column.hint is not Hint.QUANTITY and column.finite.max(initial=0) >= EARLIEST_SET_CLOCK
-        )
-        if not (role is Role.CLOCK or (column.is_free and (role is Role.TIME or is_large))):
-            continue
         times = column.numbers / ticks_per_second(column.finite.max(initial=0))
         if not column.is_numeric:
             times = np.array([to_time(raw)[0] for raw in column.levels])[column.codes]
         if settings.clock != "device":
             times[(times < EARLIEST_SET_CLOCK) | (times > YEAR_2100)] = math.nan
-        if role is Role.READING and np.mean(np.abs(times - known) < _NEAR) > 0.5:
+        if role is Role.READING and np.isfinite(known).any():
+            if np.mean(np.abs(times - known) < _NEAR) <= 0.5:
+                continue
             column.verdict = Verdict(Role.TIME, "epochs near the time of its row")
-        elif role not in (Role.CLOCK, Role.TIME) and (
-            role is not Role.READING or np.isfinite(known).any()
-        ):
+        if (array := field.path[: len(field.path) - len(field.within)]) in timed:
             continue
         different, messages = (len(np.unique(t[t == t])) for t in (times, arrivals[column.rows]))
         fewer, more = sorted((np.sum(np.diff(times) > 0), np.sum(np.diff(times) < 0)))
+        # A clock's name is enough at the top of a row. Deeper down, it may time something else.
         is_named = role is Role.CLOCK and not (field.within[1:] and column.is_free)
-        advances = different >= max(3, 0.8 * messages) and more > 2 * fewer and not settings.time
-        array = field.path[: len(field.path) - len(field.within)]
-        if array not in timed and (different > 1 if is_named else advances):
-            column.verdict = (
-                column.verdict if is_named else Verdict(Role.CLOCK, "its times advance")
-            )
-            timed.add(array)
-            own = rows.spread(column, times)
-            rows = Rows(np.where(np.isnan(own), rows.times, own), rows.devices, rows.parents)
+        advances = different >= max(3, 0.8 * messages) and more > 2 * fewer
+        if advances and not (is_named or settings.time):
+            column.verdict = Verdict(Role.CLOCK, "its times advance")
+        elif not (is_named and different > 1):
+            continue
+        timed.add(array)
+        own = rows.spread(column, times)
+        rows = Rows(np.where(np.isnan(own), rows.times, own), rows.devices, rows.parents)
     return rows
+
+
+def _may_hold_times(column: Column) -> bool:
+    role, is_large = column.verdict.role, column.finite.max(initial=0) >= EARLIEST_SET_CLOCK
+    may_be_epoch = role is Role.READING and column.hint is not Hint.QUANTITY and is_large
+    return role is Role.CLOCK or (column.is_free and (role is Role.TIME or may_be_epoch))
 
 
 def _find_flags(columns: Sequence[Column], rows: Rows) -> None:

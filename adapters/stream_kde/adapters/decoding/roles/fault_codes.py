@@ -6,7 +6,7 @@ needs none but its distance. So 999 among 20.3 and 20.1 is a code, and between 0
 """
 
 import math
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from itertools import pairwise
 
 import numpy as np
@@ -34,13 +34,14 @@ _ENDS = _also_in_32_bits(
 )
 SMALL = _also_in_32_bits(-200, -250, *_NINES, *(-code for code in _NINES[:3]))
 CUSTOMARY = _UNMISTAKABLE | _ENDS | SMALL
-# The grain of some readings is the first of these that they are all multiples of.
+# The grain of some readings is the first of these that they are all multiples of: 0.5 for 20 and
+# 21, and 0 for 20.3. The finer it is, the less likely a reading is to be exactly 999.
 _GRAINS = (50.0, 5.0, 0.5, 0.0)
 _FEWEST_OTHERS, _FEWEST_TIMES, _RANGES_AWAY = 20, 3, 20
 
 
 def nothing_seen() -> list[float]:
-    """A field's state: the least, greatest and grain of its readings, then any codes of its own."""
+    """What is kept of a field: the least, greatest and grain of its readings, then its codes."""
     return [math.inf, -math.inf, _GRAINS[0]]
 
 
@@ -55,14 +56,15 @@ def is_code(seen: list[float], x: float, customary: Set[float]) -> bool:
 
 
 def codes_in(seen: list[float], values: Floats, customary: Set[float] = CUSTOMARY) -> Flags:
-    """The same for finite values, each judged by those before it."""
+    """Which of some finite values are codes, as `is_code` would say of each in turn."""
     if not len(values):
         return np.zeros(0, bool)
-    if not (suspect := _among(values, (*customary, *seen[3:]))).any():
-        least, most = float(values.min()), float(values.max())
+    least, most = float(values.min()), float(values.max())
+    possible = [code for code in (*customary, *seen[3:]) if least <= code <= most]
+    if not possible or not (suspect := np.isin(values, possible)).any():
         grain = min(_refinements(values, seen[2]), default=seen[2])
         seen[:3] = min(seen[0], least), max(seen[1], most), grain
-        return suspect
+        return np.zeros(len(values), bool)
     ordinary = np.where(suspect, math.nan, values)
     low = np.fmin(np.fmin.accumulate(ordinary), seen[0])
     high = np.fmax(np.fmax.accumulate(ordinary), seen[1])
@@ -81,15 +83,11 @@ def foreseen(values: Floats, customary: Set[float] = CUSTOMARY) -> list[float]:
     """The state for finite values that are known in advance, so that the first is judged by all."""
     seen = nothing_seen()
     if len(values) > _FEWEST_OTHERS and customary:
-        seen += _own_codes(values[~_among(values, customary)])
+        least, most = values.min().item(), values.max().item()
+        possible = [code for code in customary if least <= code <= most]
+        seen += _own_codes(values[~np.isin(values, possible)] if possible else values)
     codes_in(seen, values, customary)
     return seen
-
-
-def _among(values: Floats, codes: Iterable[float]) -> Flags:
-    least, most = float(values.min()), float(values.max())
-    possible = [code for code in codes if least <= code <= most]
-    return np.isin(values, possible) if possible else np.zeros(len(values), bool)
 
 
 def _own_codes(values: Floats) -> list[float]:
@@ -112,7 +110,11 @@ def _own_codes(values: Floats) -> list[float]:
 
 
 def _is_foreign(code: float, low: _Many, high: _Many, grain: _Many) -> Flags:
-    """Far is five times the readings' range, but from a fifth to a half of the code's size."""
+    """Whether a customary code is a fault, among readings of this range and grain.
+
+    It must be five times their range away, though never less than a fifth of its own size, and
+    half of that size is always enough.
+    """
     size, distance = abs(code), np.maximum(low - code, code - high)
     far = distance > np.clip(5 * (high - low), size / 5, size / 2)
     if code in _UNMISTAKABLE:

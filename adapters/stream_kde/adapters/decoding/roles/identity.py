@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 
 from stream_kde.adapters.decoding.roles.first_guess import may_be_shown
-from stream_kde.adapters.decoding.roles.sampled import Codes, Column, Role, Rows
+from stream_kde.adapters.decoding.roles.sampled import OF_A_RECORD, Codes, Column, Role, Rows
 from stream_kde.adapters.decoding.scalars import to_number
 from stream_kde.adapters.decoding.vocabulary import DEVICE_KEYS, Hint
 
@@ -51,12 +51,22 @@ def find_identities(
     return found
 
 
-def shares_times(position: Column, rows: Rows) -> bool:
-    """Whether nearly all items of an array have the time and the device of another item in it."""
-    before, after = (position.rows[places] for places in rows.neighbours(position.rows))
-    apart = np.abs(rows.times[after] - rows.times[before]) > 0
-    shared = np.count_nonzero(~apart & (rows.parents[before] == rows.parents[after]))
-    return bool(shared > 0.9 * np.count_nonzero(position.numbers))
+def find_positions(columns: Sequence[Column], rows: Rows) -> list[Column]:
+    """The arrays whose items say neither when nor what they are, or all say the same."""
+    arrays = [column for column in columns if column.hint is Hint.POSITION and column.is_free]
+    array_of, is_named, is_mixed = np.full(len(rows.times), -1), set(), set()
+    for number, array in enumerate(arrays):
+        array_of[array.rows] = number
+    for column in columns:
+        if (number := array_of[column.rows].max()) >= 0 and column.verdict.role is Role.READING:
+            before, after = (column.rows[places] for places in rows.neighbours(column.rows))
+            apart = np.abs(rows.times[after] - rows.times[before]) > 0
+            shared = ~apart & (rows.parents[before] == rows.parents[after]) & (array_of[after] >= 0)
+            if np.count_nonzero(shared) > 0.9 * np.count_nonzero(arrays[number].numbers):
+                is_mixed.add(number)
+        elif column.verdict.role in OF_A_RECORD:
+            is_named.add(number)
+    return [array for n, array in enumerate(arrays) if n in is_mixed or n not in is_named]
 
 
 def needs_more_rows(column: Column) -> bool:
@@ -103,8 +113,8 @@ def _evidence(group: Sequence[Column], readings: Sequence[Column], rows: Rows) -
         return ""
     (shared, irregular), (still_shared, still_irregular) = _timing(rows, own), _timing(finer, own)
     is_bare, keeps_beat = any(map(_is_bare, group)), still_irregular < 2 * _REGULAR
-    # A bare number would be lost as a reading, so it needs more. A level that is sampled keeps the
-    # source's own beat, and one that is sent when it changes never comes twice in a row.
+    # A bare number may be a reading such as a fan's level, which would be lost. Such a level comes
+    # in rows on a steady beat or, if it is sent when it changes, never comes twice in a row.
     if is_bare and not keeps_beat and (irregular < _REGULAR or changes.mean() > 0.9):
         return ""
     gain = max(_smoothing(reading, rows, finer) for reading in readings[:_MOST_READINGS])

@@ -24,9 +24,8 @@ _NAME = re.compile(
 )
 _TRUE_IF_BAD = ("questionable", "invalid", "uncertain")
 _OWN_CODES = ("qa", "qc", "qf", "flag")  # Each data centre numbers these in its own way.
-# These speak of the sensor or its link. `error`, `fault` and `status` may speak of the machine,
-# which really is at 0 when it has stopped.
 _OF_THE_SENSOR = re.compile(r"\b(?:ok|exception|flags?|stale|qual|sts|online|connected|comms?)\b")
+_OF_SENSOR_OR_MACHINE = re.compile(r"\b(?:err|error|fault)\b")
 _INNER_KEYS = ("value", "code", "symbol", "name")  # as in `{"statusCode": {"value": 0}}`
 # An OPC UA value that is bad may be left out, and then only these show where it would be.
 _BESIDE_A_VALUE = (*VALUE_KEYS, "sourcetimestamp", "datasetwriterid")
@@ -48,7 +47,7 @@ _FEWEST_ROWS, _MOST_VALUES = 4, 12
 
 
 def is_good(code: int) -> bool:
-    """Of classic OPC's codes. Their high byte is the maker's, and Ignition's faults lie there."""
+    """Whether a classic OPC code is good. Its high byte is the maker's own, and is ignored."""
     return not _is_ua_fault(code) and (128 <= code < 256 or code % 256 in _GOOD)
 
 
@@ -83,16 +82,21 @@ def named_flag(field: Field, values: Sequence[Any]) -> Verdict | None:
 def behaving_flag(column: Column, readings: Sequence[Column], rows: Rows) -> Verdict | None:
     """The verdict on a column if some of the `readings` beside it fail under some of its values."""
     kind, of, is_named, _ = _read_name(column.field)
-    if column.hint is Hint.QUANTITY or len(column.levels) > _MOST_VALUES:
+    if column.hint is Hint.QUANTITY or not 1 < len(column.levels) <= _MOST_VALUES:
         return None
     codes = _convention(column.usual, kind, trusted=False).replace("truth", "")
     is_sure = is_named and kind not in ("status", "q", "flag")
     words = words_of(column.field.path[-1]) if column.field.path else ""
     is_backed = bool(is_sure or codes or _OF_THE_SENSOR.search(words))
+    if _OF_SENSOR_OR_MACHINE.search(words):
+        # A machine that stops on an error really is at 0 for a while. Failed reads come singly.
+        unusual = column.codes != np.bincount(column.codes).argmax()
+        before, after = (unusual[places] for places in rows.neighbours(column.rows))
+        is_backed |= bool(np.sum(before & after) < 0.2 * np.sum(after))
     own = rows.spread(column, column.codes)
     spoilt = {
         reading.field.path: _spoiling(column, own[reading.rows], reading, rows, is_backed, is_sure)
-        for reading in (readings if column.levels[1:] else ())
+        for reading in readings
         if (is_backed or reading.is_fine) and reading.field.path[: len(of[0])] == of[0]
     }
     if bad := sorted({str(column.levels[code]) for some in spoilt.values() for code in some}):

@@ -38,6 +38,10 @@ class Role(StrEnum):
     IGNORED = "ignored"
 
 
+OF_A_RECORD = (Role.CLOCK, Role.TIME, Role.IDENTITY)
+"""With one of these, an array's item says when or what it is, so that its position need not."""
+
+
 class Verdict(msgspec.Struct, omit_defaults=True, gc=False):
     """A field's role, and the evidence for it in words. It is saved across restarts."""
 
