@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from stream_kde.adapters.decoding import vocabulary
-from stream_kde.adapters.decoding.field_settings import is_wanted
 from stream_kde.adapters.decoding.json_rows import Shape
+from stream_kde.adapters.decoding.roles.field_settings import is_wanted
 from stream_kde.adapters.decoding.roles.sampled import OF_A_RECORD, Field, Path, Role, Verdict, Why
 from stream_kde.adapters.decoding.units import shared_unit
 from stream_kde.adapters.decoding.vocabulary import HEADERS, TAGS, TIME, UNIT, VALUE_KEYS, plain

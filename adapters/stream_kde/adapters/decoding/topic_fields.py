@@ -10,10 +10,10 @@ import msgspec
 from msgspec import structs
 
 from stream_kde.adapters.decoding.availability import availability_of
-from stream_kde.adapters.decoding.field_settings import names_outright, overruled
 from stream_kde.adapters.decoding.json_rows import Block, Row, Shape, fields_of_row
 from stream_kde.adapters.decoding.layouts import Cell, Layout
 from stream_kde.adapters.decoding.payload import RefusedError
+from stream_kde.adapters.decoding.roles.field_settings import names_outright, overruled
 from stream_kde.adapters.decoding.roles.first_guess import guess, is_plain, may_be_shown
 from stream_kde.adapters.decoding.roles.sampled import Field, Path, Role, Verdict
 from stream_kde.adapters.decoding.scalars import split_unit, to_number

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import structs
 
-from stream_kde.adapters.decoding.field_settings import is_wanted, names_outright
+from stream_kde.adapters.decoding.roles.field_settings import is_wanted, names_outright
 from stream_kde.adapters.decoding.roles.quality import is_bad
 from stream_kde.adapters.decoding.roles.sampled import Role
 from stream_kde.adapters.decoding.scalars import tidy

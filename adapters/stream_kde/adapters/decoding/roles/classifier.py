@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from stream_kde.adapters.decoding.field_settings import overruled
+from stream_kde.adapters.decoding.roles.field_settings import overruled
 from stream_kde.adapters.decoding.roles.first_guess import NAMED_IDENTIFIERS, guess
 from stream_kde.adapters.decoding.roles.identity import find_identities, find_positions
 from stream_kde.adapters.decoding.roles.quality import behaving_flag
