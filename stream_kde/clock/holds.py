@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_kde.arrays import Flags, Floats, Integers, Records
+from stream_kde.arrays import Floats, Integers, Records
 from stream_kde.clock import bursts, ordinary
 from stream_kde.clock.held import Held
 from stream_kde.clock.outages import LENGTH, LEVELS, START, Judge
@@ -57,16 +57,20 @@ class Weigher(NamedTuple):
         A mark is the index of the reading that it follows, its kind and its time. Also returns the
         earlier silences that have now proved to be rests, as `Held.with_rests` takes them.
         """
-        clocks, edges = np.empty(rows.size + 1), np.zeros(rows.size + 1, np.bool_)
-        clocks[0], edges[0], stop, mark = self.rhythms[0]["clock"], True, 0, 0
-        marked, outages, rests = marks[:, 0].astype(np.int64), [np.empty(0, np.int64)], []
+        clocks, marked = np.empty(rows.size + 1), marks[:, 0].astype(np.int64)
+        clocks[0], stop, mark = self.rhythms[0]["clock"], 0, 0
+        edges, outages, rests = [], [marked[:0]], []
         while True:
             until = 0 if self.untimed else marked[mark] if mark < marked.size else rows.size
-            start, holds = _weigh_plainly(
-                rows.times, stop, until, clocks, edges, self.rhythms, self.max_hold, final
+            plain, holds = _weigh_plainly(
+                rows.times, stop, until, clocks, self.rhythms, self.max_hold, final
             )
-            if (stop := start + holds.size) == start:
+            edges.append(plain)
+            start, stop = int(plain[-1]), int(plain[-1]) + holds.size
+            if start == stop:
                 break
+            if holds.size > BATCH:  # more readings share one stamp than fit in a batch
+                edges.append(np.arange(start + BATCH, stop, BATCH))
             first, mark = mark, int(marked.searchsorted(stop))
             batch = rows.only(slice(start, stop + LOOKAHEAD))
             by_gateway, overturned = self._decide(batch, holds, marks[first:mark] - (start, 0, 0))
@@ -75,12 +79,11 @@ class Weigher(NamedTuple):
             if overturned is not None and overturned.size:
                 rests.append(_as_rows(overturned, stop, clocks[stop]))
                 clocks[stop] += overturned[:, LENGTH].sum()
-            edges[start:stop:BATCH] = edges[stop] = True
         self.rhythms[0]["clock"] = clocks[stop]
         if final:
             self._follow_pace(np.diff(clocks[max(stop - BATCH, 0) : stop]))
         used, cuts = rows.only(slice(stop)), np.concatenate(outages)
-        return Held(*used, clocks[: stop + 1], edges.nonzero()[0], None, cuts), rests
+        return Held(*used, clocks[: stop + 1], np.concatenate(edges), None, cuts), rests
 
     def _decide(self, batch: Rows, holds: Floats, marks: Floats) -> tuple[bool, Floats | None]:
         """Turn a batch's silences into its holds, in place.
@@ -145,17 +148,18 @@ def _weigh_plainly(
     start: int,
     until: int,
     clocks: Floats,
-    edges: Flags,
     rhythms: Records,
     max_hold: float,
     final: bool,
-) -> tuple[int, Floats]:
+) -> tuple[Integers, Floats]:
     """Weigh the batches before row `until`, stopping at one that has an unusual silence.
 
-    Returns the start of the next batch and its silences, or none if it is not complete yet.
+    Returns their edges, and the silences of the next batch, or none if that is not complete yet.
     """
-    limit = rhythms[0]["limit"]
+    # A batch can be short, but any two in a row have more than BATCH readings.
+    limit, edges, count = rhythms[0]["limit"], np.empty(2 * times.size // BATCH + 2, np.int64), 0
     while True:
+        edges[count], count = start, count + 1
         stop = _batch_end(times, start)
         complete = max(stop, start + BATCH) + LOOKAHEAD <= times.size
         if not complete or stop > min(until, start + BATCH):
@@ -168,11 +172,11 @@ def _weigh_plainly(
             clocks[k] = clock + (times[k] - origin)
         _close_batch(clocks[start : stop + 1], shortest, rhythms)
         rhythms[0]["guess"] = rhythms[0]["whole"] = times[stop] - times[stop - 1]
-        start, edges[stop] = stop, True
+        start = stop
     holds = np.empty(stop - start if final or complete else 0)
     for k in range(start, start + holds.size):
         holds[k - start] = times[k + 1] - times[k] if k + 1 < times.size else _UNKNOWN
-    return start, holds
+    return edges[:count], holds
 
 
 @compiled

@@ -180,5 +180,5 @@ def _chance(ratios: Floats, beliefs: Floats, odds: float, strongest: float) -> f
     most = 0.0
     for axis, sign in np.ndindex(beliefs.shape):
         by_sign = odds * min(float(ratios[axis, sign]), strongest)
-        most = max(most, beliefs[axis, sign] * (1 - 1 / (1 + by_sign)))
+        most = max(most, float(beliefs[axis, sign]) * (1 - 1 / (1 + by_sign)))
     return most
