@@ -59,7 +59,7 @@ class Estimate:
 
     @classmethod
     def _of(cls, state: State) -> Self:
-        """Takes over the state. A young stream's sums are large, and are made only if needed."""
+        """Takes over the state. One of under a batch has no sums yet, and gets them if needed."""
         last, timeline = state.finish() if state.sums else None, state.timeline
         counts = timeline.readings, timeline.skips, timeline.newest
         steps = timeline.order.steps, timeline.order.offset

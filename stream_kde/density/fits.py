@@ -111,7 +111,7 @@ def _climb(
     noise: Floats,
     tolerance: Floats,
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """A ladder's arrays. Each fit is one Newton step from the one before."""
+    """The arrays of a `_Ladder`. Each fit is one Newton step from the one before."""
     size, rungs = mass.size, bandwidths.size
     fits, factors = np.empty((rungs, size)), np.empty((rungs, size, 4))
     losses, optimism, easing = np.empty(rungs), np.empty(rungs), np.empty(profile.size)

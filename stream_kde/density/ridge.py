@@ -22,7 +22,7 @@ _WORTH_SHEARING = 0.5
 _FEWEST_POINTS = 26
 _STEEPEST = 1e30  # beyond which a sheared value could overflow
 _SAMPLE = 1024
-# The axes are checked each time that the record has grown by this share of what is remembered.
+# The shear is reconsidered each time that the record has grown by this share.
 _GROWTH = 0.5
 
 

@@ -61,7 +61,10 @@ def _append(spans: list[Span], new: Span) -> None:
 
 
 def _record(spans: list[Span], values: Floats, times: Floats, clocks: Floats) -> None:
-    """Add readings in order of time. Reading i holds from times[i] for the step in `clocks`."""
+    """Add readings to the spans of their cells. A hold that crosses an edge is split there.
+
+    Reading i begins at times[i], and holds for clocks[i + 1] - clocks[i] seconds.
+    """
     # `aged` judges age from the start of the newest span, which is up to an hour ago.
     first, now = 0, float(times[-1] + (clocks[-1] - clocks[-2])) - HOUR
     time, clock = float(times[0]), float(clocks[0])
@@ -69,7 +72,7 @@ def _record(spans: list[Span], values: Floats, times: Floats, clocks: Floats) ->
         cell = cell_at(time, now)
         edges = cell.start + cell.length * _EDGES
         last = max(int(times.searchsorted(cell.end)), first)
-        # The observed clock at each edge: it runs during a hold, and stands still after it.
+        # `cuts` is the observed clock at each edge of a block. It stands still during an outage.
         holders = times.searchsorted(edges) - 1
         cuts = np.minimum(clocks[holders] + (edges - times[holders]), clocks[holders + 1])
         cuts[(holders < 0) | (cuts < clock)] = clock

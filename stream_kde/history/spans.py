@@ -40,8 +40,9 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
     observed: float
     readings: int
     origin: float
+    """When the series began."""
     clock: float
-    """When the series began; and its observed clock at the span's end, which orders the spans."""
+    """The seconds that the series had observed by the span's end, which order the spans."""
     knots: np.ndarray
     shares: np.ndarray  # of the time observed, by (block, knot)
     exact: bytes | bool

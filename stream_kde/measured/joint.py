@@ -26,7 +26,8 @@ from stream_kde.sums.dependence import standard_errors
 from stream_kde.sums.lattice import Lattice
 
 _FREE = -1
-# A stratum is read from the ridge's sums only if they agree on its time to within this share.
+# The ridge's sums cannot tell an atom on a sheared axis from the values beside it. So a stratum is
+# read from them only if they give it the same time as the plain sums, to within this share.
 _AGREEMENT = 0.03
 
 
@@ -165,6 +166,7 @@ class JointDensity:
         points = by_cell(bank.lattice, np.flatnonzero(used))
         labels = self._labels(points)
         for a, (field, atoms) in enumerate(zip(self._fields, self._atoms, strict=True)):
+            # A field of nothing but atoms may have been binned beside them on the joint knots.
             if atoms.size == field.knots.size:
                 labels[:, a] = abs(points[:, [a]] - atoms).argmin(axis=1)
         return points, labels, _of_cells(blocks, used)
