@@ -98,5 +98,6 @@ def _exercise(table: TopicSettings, dimensions: int) -> None:
         saved = load_estimator(table, dimensions).to_bytes()
         series = Series("warm-up", table, Surroundings(), saved)
         series.interrupt(_READINGS, certain=True)
+        series.estimator._timeline.untimed = True  # as for messages that carry no time
         series.extend(1.4 * steps.cumsum(axis=0), times)
         series.snapshot().report()
