@@ -76,7 +76,7 @@ def _prepend(bank: Bank, history: Bank) -> None:
         each.move_to(lattice, each.table())
     earlier = history.by_block()
     if bank.pilot is not None:
-        history.set_pilot(bank.pilot, earlier)
+        history.set_pilot(bank.pilot, earlier, history.pilot_variances(earlier))
         for field in "squares", "count":
             bank.batch_means.levels[field] += history.batch_means.levels[field]
         bank.batch_means = BatchMeans.new(bank.batch_means.before.size, bank.batch_means.levels)

@@ -106,9 +106,7 @@ class Calibration:
         """The correlation time under the chosen kernel, with its error."""
         blocks, time = self.evidence.blocks, self.choice.correlation_time
         means = self.bank.batch_means if self.evidence.complete else BatchMeans.new()
-        found = means.long_run(
-            self._pilot_variances[0], time, blocks.seconds, self.dependence.modes
-        )
+        found = means.long_run(self.pilot_variances[0], time, blocks.seconds, self.dependence.modes)
         return LongRun(found.time, math.hypot(found.error, _PILOT_ERROR))
 
     @property
@@ -121,7 +119,7 @@ class Calibration:
         (time, error), spacing, lanes = self.long_run, self.evidence.spacing, {}
         for cadence, *_, squares, ticks, blocks in self.bank.lanes.table.tolist():
             if ticks and rung_above(cadence) >= fastest_rung(spacing):
-                excess = squares / ticks / self._pilot_variances[1]
+                excess = squares / ticks / self.pilot_variances[1]
                 freedom = self.dependence.modes * min(max(blocks, 1), 1.5 * BLOCKS)
                 lanes[rung_above(cadence)] = Lane(excess, blocks, freedom**-0.5)
         errors = _SLACK_IN_A_WINDOW if self.settings.window else _SLACK
@@ -169,5 +167,5 @@ class Calibration:
         return 1.0 if self.settled else self.dependence.shortfall
 
     @cached_property
-    def _pilot_variances(self) -> tuple[float, float]:
+    def pilot_variances(self) -> tuple[float, float]:
         return self.bank.pilot_variances(self.evidence.blocks)

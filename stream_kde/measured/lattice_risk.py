@@ -29,7 +29,7 @@ _BANDWIDTHS, _WIDEST = 48, 3.0
 _CAUTION = 2.0
 _ABOVE_COMB = 5.0  # the signal is cut off where its power is not this many times the comb's
 # By the number of axes: how many frequencies each has, and how far apart the lowest are.
-_FREQUENCIES = {1: (64, 0.5), 2: (26, 1.0), 3: (14, 1.2)}
+_FREQUENCIES = {1: (64, 0.5), 2: (32, 0.8), 3: (16, 1.1)}
 _SPREADING = 0.07  # the highest are this share apart
 
 
@@ -113,10 +113,10 @@ def _spectra(sums: Floats, seconds: Floats, axes: list[_Axis]) -> tuple[Floats, 
     Kernels are symmetric, so a frequency stands for its negative too. The mean of their powers is
     the sum of the squares of every product of cosines and sines.
     """
-    spectra: np.ndarray = sums
+    spectra, product = sums.astype(np.float32), np.matmul if len(axes) > 2 else _product
     for axis in reversed(axes):  # each turn transforms the last axis, and makes it the first
-        rows = np.ascontiguousarray(spectra, np.float32).reshape(-1, spectra.shape[-1])
-        spectra = _transformed(rows, axis.used, axis.waves).reshape(*spectra.shape[:-1], -1)
+        rows = spectra.take(axis.used, axis=-1).reshape(-1, axis.used.size)
+        spectra = product(rows, axis.waves).reshape(*spectra.shape[:-1], -1)
         spectra = spectra.transpose(0, -1, *range(1, len(axes)))
     mean, long_run = mean_and_long_run(spectra, seconds)
     halves, both = (2, axes[0].comb.size) * len(axes), tuple(range(0, 2 * len(axes), 2))
@@ -124,14 +124,20 @@ def _spectra(sums: Floats, seconds: Floats, axes: list[_Axis]) -> tuple[Floats, 
 
 
 @vectorised
-def _transformed(rows: Singles, used: Integers, waves: Singles) -> Singles:
-    """rows[:, used] @ waves, for which BLAS would wake threads that then spin for far longer."""
-    spectra = np.zeros((len(rows), waves.shape[1]), np.float32)
-    for row in range(len(rows)):
-        for k in range(used.size):
-            mass = rows[row, used[k]]
-            for wave in range(waves.shape[1] if mass else 0):
-                spectra[row, wave] += mass * waves[k, wave]
+def _product(rows: Singles, waves: Singles) -> Singles:
+    """rows @ waves. For a small product, BLAS wakes threads that then spin for far longer."""
+    spectra, knots = np.zeros((len(rows), waves.shape[1]), np.float32), len(waves)
+    # Four knots at a time, since loading and storing the spectra is most of the work.
+    for k in range(0, knots - 3, 4):
+        first, second, third, fourth = waves[k], waves[k + 1], waves[k + 2], waves[k + 3]
+        for row in range(len(rows)):
+            a, b, c, d = rows[row, k], rows[row, k + 1], rows[row, k + 2], rows[row, k + 3]
+            for w in range(first.size if a or b or c or d else 0):
+                spectra[row, w] += a * first[w] + b * second[w] + c * third[w] + d * fourth[w]
+    for k in range(knots - knots % 4, knots):
+        for row in range(len(rows)):
+            for w in range(waves.shape[1]):
+                spectra[row, w] += rows[row, k] * waves[k, w]
     return spectra
 
 

@@ -42,7 +42,7 @@ class Cell:
     count: int
     offset: float
     inferred: int
-    _sums_taken: Callable[[], Floats | float] = field(repr=False, compare=False)
+    _sums_taken: Callable[[], Floats] = field(repr=False, compare=False)
     bandwidth: float | tuple[float, ...]
     _order: int = field(repr=False, compare=False)
     _calibration: Calibration = field(repr=False, compare=False)
@@ -141,14 +141,14 @@ def _nearest(calibration: Calibration, rung: int, knee: int) -> int:
 
 def _sample(
     calibration: Calibration, rung: int | None
-) -> tuple[float, int, float, int, Callable[[], Floats | float]]:
+) -> tuple[float, int, float, int, Callable[[], Floats]]:
     """A `Cell`'s first fields, from the rung's lane or the trace: whichever has more."""
     bank, trace, readings = calibration.bank, calibration.trace, int(calibration.readings)
     if rung is None:
         sums = calibration.totals * (readings / calibration.blocks.seconds.sum())
         return calibration.evidence.spacing, readings, bank.start, 0, sums.copy
     cadence, count, first_tick = cadence_of(rung), 0, bank.clock + cadence_of(rung) / 2
-    taken: Callable[[], Floats | float] = float  # which gives 0
+    taken: Callable[[], Floats] = partial(np.zeros, bank.basis.size)
     if cadence in (cadences := bank.lanes.table["cadence"].tolist()):
         lane = bank.lanes.table[index := cadences.index(cadence)]
         count, taken = int(lane["next"] - lane["first"]), partial(bank.lanes.total, index)

@@ -45,7 +45,7 @@ def carry_out(bank: Bank, review: Review, settings: Settings) -> None:
         review.rung, review.settled = knee.time_unit, calibration.settled
         review.cyclic = calibration.cycle is not None
         if bank.pilot is None or abs(np.log(pilot[0] / bank.pilot[0])).max() > _PILOT_SLACK:
-            bank.set_pilot(pilot, calibration.blocks)
+            bank.set_pilot(pilot, calibration.evidence.blocks, calibration.pilot_variances)
         _run_lanes(bank, _wanted_rungs(knee), review.trace)
     else:
         review.settled = False

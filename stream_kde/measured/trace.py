@@ -14,7 +14,9 @@ import numpy as np
 
 from stream_kde.arrays import Floats
 from stream_kde.clock.held import Held
+from stream_kde.jit import compiled
 from stream_kde.measured.ladder import RUNGS_PER_OCTAVE, cadence_of, rung_above
+from stream_kde.sums.points import holding
 
 # Ticks that one rung may have. The four then hold about 1,100 readings.
 MOST_TICKS = 384
@@ -40,11 +42,9 @@ class Trace(msgspec.Struct, frozen=True):
         remembered = max(min(until, window or math.inf), 1e-10 * until, 1e-12)
         fastest, readings = max(self.fastest, rung_above(remembered / MOST_TICKS)), []
         for rung in range(fastest, fastest + RUNGS_PER_OCTAVE):
-            readings.append(self.taken_at(rung, since)[1])
-            if new := _thirds(rung, max(since, self.until), until):
-                times = self.origin + np.arange(new.start, new.stop, 3) * (cadence_of(rung) / 3)
-                rows = held.clocks[1:-1].searchsorted(times, "right")
-                readings[-1] = np.concatenate((readings[-1], held.values.take(rows, axis=0)))
+            new, third = _thirds(rung, max(since, self.until), until), cadence_of(rung) / 3
+            old, ticks = self.taken_at(rung, since)[1], (self.origin, new.start, len(new), third)
+            readings.append(_extended(np.ascontiguousarray(old), held.values, held.clocks, *ticks))
         return Trace(self.origin, since, until, fastest, tuple(readings))
 
     def taken_at(self, rung: int, since: float = 0.0) -> tuple[float, Floats]:
@@ -65,3 +65,18 @@ def _thirds(rung: int, since: float, until: float) -> range:
     third, late = cadence_of(rung) / 3, 1 + rung // RUNGS_PER_OCTAVE % 2
     first = math.ceil(since / third)
     return range(first + (late - first) % 3, math.ceil(until / third), 3)
+
+
+@compiled
+def _extended(
+    old: Floats, values: Floats, clocks: Floats, origin: float, first: int, count: int, third: float
+) -> Floats:
+    """The old readings, and then those that hold at so many ticks from `first` thirds on."""
+    readings, row = np.empty((len(old) + count, old.shape[1])), 0
+    for i in range(old.size):
+        readings.flat[i] = old.flat[i]
+    for tick in range(count):
+        row = holding(clocks, origin + (first + 3 * tick) * third, row, len(values) - 1)
+        for axis in range(old.shape[1]):
+            readings[len(old) + tick, axis] = values[row, axis]
+    return readings

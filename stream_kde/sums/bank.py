@@ -106,11 +106,14 @@ class Bank(msgspec.Struct, dict=True):
 
     def totals(self) -> Floats:
         """The full-rate sums of all that is remembered."""
-        return np.asarray(self.table().sum(axis=0))
+        exact = self.progress["window"][0] == math.inf
+        return np.asarray(
+            self.open_block + self.closed_totals if exact else self.table().sum(axis=0)
+        )
 
     def table(self) -> Floats:
         """The sums by (block, cell): the closed blocks, oldest first, and then the open one."""
-        table = np.zeros((self.closed + 1, self.open_block.size))
+        table = np.empty((self.closed + 1, self.open_block.size))
         exact = self.progress["window"][0] == math.inf and isinstance(self.basis, Lattice)
         unpack_table(
             self.codes, self.blocks, self.closed_totals[: None if exact else 0], table[:-1]
@@ -139,10 +142,13 @@ class Bank(msgspec.Struct, dict=True):
         )
         return float(long_run.sum()), max(float(squares - mean @ mean), 1e-12)
 
-    def set_pilot(self, pilot: Floats, blocks: Blocks) -> None:
-        """Change the pilot. Variances that were measured so far are rescaled to the new one."""
-        old, terms = self.pilot_variances(blocks), self.basis.terms(pilot)
-        self.pilot, self.terms, lanes, levels = pilot, terms, self.lanes, self.batch_means.levels
+    def set_pilot(self, pilot: Floats, blocks: Blocks, old: tuple[float, float]) -> None:
+        """Change the pilot, whose `pilot_variances` in these blocks were `old`.
+
+        The variances that lanes and batch means have measured so far are rescaled to the new one.
+        """
+        self.pilot, lanes, levels = pilot, self.lanes, self.batch_means.levels
+        self.terms = terms = self.basis.terms(pilot)
         if old[0]:
             new = self.pilot_variances(blocks)
             levels["squares"] *= new[0] / old[0]

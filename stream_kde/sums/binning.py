@@ -147,15 +147,15 @@ def _locate(
 @compiled
 def _survey(cells: Indices, shares: Singles, voids: Flags, hits: Indices) -> tuple[bool, bool]:
     """Whether any reading may be a stray, and whether any may be a hit that is still to count."""
-    lowest, highest, on_knots = cells[0], cells[0], False
+    lowest, highest, on_knots = cells[0], cells[0], np.int32(0)
     for i in range(cells.size):
         lowest, highest = min(lowest, cells[i]), max(highest, cells[i])
-        on_knots |= shares[i] == 0
+        on_knots = np.int32(on_knots + (shares[i] == 0))
     near_void = wanting = False
     for cell in range(np.uint64(lowest), highest + _ONE):
         near_void |= voids[cell]
         wanting |= hits[cell] < ENOUGH_HITS
-    return near_void, on_knots and wanting
+    return near_void, bool(on_knots) and wanting
 
 
 @compiled
@@ -189,11 +189,14 @@ def _crowded(
     young = dimensions == 1 and clocks[-1] < _FIRST_BATCHES * seconds
     limit = remembered * (_CROWDED_AT_FIRST if young else _CROWDED)[int(fresh)] / blur.size
     samples = 2 + int(min(_SAMPLES * seconds / limit, _SAMPLES))
-    pace, crowded, kept = seconds / samples, False, np.float32(max(1 - seconds / memory, 0.0))
+    pace, stride, crowded = seconds / samples, cells.size / samples, False
+    kept = np.float32(max(1 - seconds / memory, 0.0))
     for cell in range(blur.size if kept < 1 else 0):
         blur[cell] = blur[cell] * kept if blur[cell] > 1e-30 else 0
     for sample in range(samples):
-        i = holding(clocks, clocks[0] + (sample + 0.5) * pace, 0, cells.size - 1)
+        due, i = clocks[0] + (sample + 0.5) * pace, int((sample + 0.5) * stride)
+        if not clocks[i] <= due < clocks[i + 1]:  # that guess is for evenly spaced readings
+            i = holding(clocks, due, 0, cells.size - 1)
         if shares[i] != 0:
             blur[cells[i]] += pace
             crowded |= blur[cells[i]] > max(limit, 5 * pace)

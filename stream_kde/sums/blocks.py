@@ -80,16 +80,16 @@ def pack_table(table: Floats, codes: np.ndarray, blocks: Record) -> None:
 
 @compiled
 def unpack_table(codes: np.ndarray, blocks: Record, exact: Floats, table: Floats) -> None:
-    """Fill a table of zeros. If `exact` totals are given, its columns are scaled to have them."""
+    """Fill the table. If `exact` totals are given, its columns are scaled to add up to them."""
     scales = np.zeros(table.shape[1])
-    for k in range(len(table)):
-        _add_unpacked(codes[k], blocks[k]["unit"], table[k])
+    for k in range(len(table) if exact.size else 0):
         _add_unpacked(codes[k], blocks[k]["unit"], scales)
-    for cell in range(exact.size):
-        scales[cell] = exact[cell] / max(scales[cell], 1e-300)
+    for cell in range(scales.size):
+        scales[cell] = exact[cell] / max(scales[cell], 1e-300) if exact.size else 1.0
     for k in range(len(table)):
-        for cell in range(exact.size):
-            table[k, cell] *= scales[cell]
+        unit = blocks[k]["unit"]
+        for cell in range(scales.size):
+            table[k, cell] = unit * codes[k, cell] * abs(float(codes[k, cell])) * scales[cell]
 
 
 @vectorised

@@ -4,10 +4,10 @@ Blocks are compared through a few *signals*, such as the level and the spread of
 """
 
 import math
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from stream_kde.arrays import Floats, Singles
 from stream_kde.jit import compiled, vectorised
@@ -149,4 +149,17 @@ def standard_errors(blocks: Floats, level: float) -> float:
     seconds = blocks.sum(axis=1)
     found = measure(rank_signals(blocks)[seconds > 0], seconds[seconds > 0])
     freedom = max(found.blocks / found.shortfall - 1, 2.0)
-    return float(stdtrit(freedom, (1 + level) / 2) * np.sqrt(found.shortfall))
+    return student_quantile((1 + level) / 2, freedom) * math.sqrt(found.shortfall)
+
+
+def student_quantile(chance: float, freedom: float) -> float:
+    """For a chance above ½ and 2 or more degrees of freedom. It spares importing scipy.special.
+
+    Hill's Algorithm 395 (1970) turns t into a normal deviate, and is inverted here by iteration.
+    """
+    a, normal = freedom - 0.5, NormalDist().inv_cdf(min(chance, 1 - 1e-16))
+    b, y = 48 * a * a, normal**2
+    for _ in range(8):
+        higher = (((0.4 * y + 3.3) * y + 24) * y + 85.5) / (0.8 * y * y + 100 + b)
+        y = (normal / (1 + (y + 3 - higher) / b)) ** 2
+    return math.sqrt(freedom * math.expm1(y / a))

@@ -4,7 +4,8 @@ Each time that a lane takes a reading is a *tick*. When a block closes, the lane
 block is compared with the full-rate one. Their squared difference is what thinning has cost.
 
 A lane has a newer and an older row of sums. Under a window, the newer replaces the older every half
-window. Without one, it is added to the older after each block, which spares single precision.
+window. Without one, it is added to the older after each block, since a single tick
+would be lost to rounding in a sum of many millions.
 """
 
 import math
