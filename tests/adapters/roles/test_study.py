@@ -206,6 +206,13 @@ def test_topics_that_are_used_once_and_hold_no_reading_cost_no_lasting_memory(mo
     assert max(sizes[500:]) - max(sizes[:500]) < 500 * 200  # A topic that is kept takes 3,000.
 
 
+def test_topics_that_begin_alike_learn_apart():
+    probe = Probe()
+    for n, record in enumerate(two_devices(0, 40)):
+        probe.send(record, NOW + 10 * n, "a").send(record | {"who": "p"}, NOW + 10 * n, "b")
+    assert counts(probe) == {"a/@who=p/.x": 20, "a/@who=q/.x": 20, "b/.x": 40}
+
+
 def test_a_series_that_is_made_again_keeps_its_gaps():
     probe = fed(two_devices(0, 6))
     probe.send("offline", NOW + 55, "t/LWT")

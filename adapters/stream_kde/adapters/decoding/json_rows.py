@@ -2,12 +2,12 @@
 
 An object is one row, with a cell for each value inside it at any depth. A short array of plain
 values gives a cell for each channel. Any other array is a single cell that holds a row for each
-item. Values that are paired with times, in whatever way, become items that each have a `TIME`.
+item, and a run of samples of one field is a single cell that holds a `Block`.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -28,27 +28,28 @@ Row = tuple[Shape, list[Any]]
 MOST_CHANNELS = 64
 _CHANNELS = tuple(map(str, range(MOST_CHANNELS)))
 _NO_KEY = "<no key>"  # for a value that stands alone
-_NESTED = frozenset((dict, list))
+_NESTED, _PLAIN = frozenset((dict, list)), frozenset((float, int, str, bool, type(None)))
 
 
 class Block(NamedTuple):
-    """A cell that holds samples which are `step` seconds apart."""
+    """A cell that holds samples: `step` seconds apart, or each with one of the `stamps`."""
 
     values: tuple[Any, ...]
     step: float
+    stamps: tuple[Any, ...] = ()
 
 
 def row_of(record: Any, settings: TopicSettings, depth: int) -> Row:
-    """`depth` is how many more levels of nesting are allowed."""
+    """`depth` is how many more levels of nesting are allowed. A tuple is a row already."""
     if type(record) is not dict:
         if type(record) is not list:
-            return (_NO_KEY,), [record]
+            return record if type(record) is tuple else ((_NO_KEY,), [record])
         record = {_NO_KEY: record}
     if not depth:
         raise RefusedError("too_deep")
     keys = tuple(record)
     if keys and "0" <= keys[0] < ":" and _are_times(keys):  # The first starts with a digit.
-        record = {_NO_KEY: _timed(record.items())}
+        record = {_NO_KEY: _timed(keys, tuple(record.values()))}
     elif "svalue" in record and ";" in str(record["svalue"]):  # Domoticz's channels
         record = record | {"svalue": str(record["svalue"]).split(";")}
     elif _NESTED.isdisjoint(map(type, record.values())):
@@ -57,7 +58,7 @@ def row_of(record: Any, settings: TopicSettings, depth: int) -> Row:
         record = _with_arrays_read(record, settings)
     shape, cells = list[Any](), list[Any]()
     for key, raw in record.items():
-        if type(raw) is dict:
+        if type(raw) is dict or type(raw) is tuple:
             inner, own = row_of(raw, settings, depth - 1)
             shape.append((key, inner))
             cells += own
@@ -68,6 +69,15 @@ def row_of(record: Any, settings: TopicSettings, depth: int) -> Row:
             shape.append(key)
             cells.append(raw)
     return tuple(shape), cells
+
+
+def metric(path: Path, value: Any, time: float | None, unit: str) -> Row | dict[str, Any]:
+    """An item for a value whose format states its name, time and unit."""
+    if len(path) == 1 and type(value) is not list:
+        return (UNIT, TIME, path[0]), [unit, time, value]
+    for key in reversed(path):
+        value = {key: value}
+    return {UNIT: unit, TIME: time, **value}
 
 
 @lru_cache(maxsize=32)
@@ -105,31 +115,37 @@ def _paths(shape: Shape, above: Path = ()) -> Iterator[tuple[Path, bool]]:
 
 
 def _with_arrays_read(record: dict[str, Any], settings: TopicSettings) -> dict[str, Any]:
-    """With channels as an object, samples as a `Block`, and timed values as items with a time."""
+    """With channels as a row, samples as a `Block`, and columns as items with a `TIME`."""
     step, record = _step(record, settings), dict(record)
     if step and "t0" in record:
         record.pop("dt", None)
-    if columns := _timed_columns(record, settings):
-        items = zip(*map(record.pop, columns), strict=True)
-        record[_NO_KEY] = [dict(zip((TIME, *columns[1:]), item, strict=True)) for item in items]
+    if len(record) > 1 and (columns := _timed_columns(record, settings)):
+        shape, rows = (TIME, *columns[1:]), zip(*map(record.pop, columns), strict=True)
+        record[_NO_KEY] = [(shape, list(row)) for row in rows]
     unread = () if settings.include or settings.roles else vocabulary.RADIO
     for key, items in record.items():
-        kinds = set(map(type, items)) if type(items) is list else {dict}
-        if type(items) is list and plain(key) in unread:
+        if type(items) is not list:
+            continue
+        kinds = set(map(type, items))
+        if plain(key) in unread:
             record[key] = len(items)  # It would be left out, so it is not worth taking apart.
+        elif kinds <= _PLAIN and step and items:
+            record[key] = Block(tuple(items), step)
+        elif kinds <= _PLAIN and len(items) <= MOST_CHANNELS:
+            record[key] = _CHANNELS[: len(items)], items
         elif kinds == {list} and set(map(len, items)) == {2} and _is_time(items[0][0], settings):
-            record[key] = _timed(items)
+            record[key] = _timed(*zip(*items, strict=True))
         elif kinds == {list} and step and _NESTED.isdisjoint(map(type, chain(*items))):
             channels = enumerate(zip(*items, strict=False))  # Each sample has several.
             record[key] = {str(number): Block(values, step) for number, values in channels}
-        elif _NESTED.isdisjoint(kinds) and step and items:
-            record[key] = Block(tuple(items), step)
-        elif _NESTED.isdisjoint(kinds) and len(items) <= MOST_CHANNELS:
-            record[key] = dict(zip(_CHANNELS, items, strict=False))
     return record
 
 
-def _timed(pairs: Iterable[Any]) -> list[dict[str, Any]]:
+def _timed(stamps: tuple[Any, ...], values: tuple[Any, ...]) -> Block | list[dict[str, Any]]:
+    """Plain values as a block, and others as items with a `TIME`."""
+    if _NESTED.isdisjoint(map(type, stamps + values)):
+        return Block(values, 0, stamps)
+    pairs = zip(stamps, values, strict=True)
     return [{TIME: time} | (raw if type(raw) is dict else {_NO_KEY: raw}) for time, raw in pairs]
 
 
@@ -141,11 +157,11 @@ def _timed_columns(record: dict[str, Any], settings: TopicSettings) -> tuple[str
             # Without a clock's name, they might be the totals of three phases.
             span = to_time(stamps[-1])[0] - to_time(stamps[0])[0]
             unnamed = len(stamps) > 2 and 0 < abs(span) < 30 * DAY and settings.clock != "device"
-            others = [k for k, values in arrays.items() if k != key and len(values) == len(stamps)]
-            if others and (
-                key == settings.time or vocabulary.clock_rank(key) is not None or unnamed
-            ):
-                return key, *others
+            is_clock = key == settings.time or vocabulary.clock_rank(key) is not None or unnamed
+            alike = (k for k, values in arrays.items() if len(values) == len(stamps))
+            columns = [k for k in alike if _NESTED.isdisjoint(map(type, arrays[k]))]
+            if is_clock and key in columns and columns[1:]:
+                return key, *(other for other in columns if other != key)
     return ()
 
 
@@ -163,6 +179,8 @@ def _are_times(keys: tuple[str, ...]) -> bool:
 def _step(record: dict[str, Any], settings: TopicSettings) -> float:
     """The seconds between the samples in an object's arrays, or 0 if they are not samples."""
     given: Any = settings.rate or settings.step or ("dt" if "t0" in record else 0)
+    if not given:
+        return 0
     if isinstance(given, str):
         keys, given = [given] if given in record else given.split("."), record
         for key in keys:

@@ -19,9 +19,9 @@ from stream_kde.adapters.settings import TopicSettings
 # The keys and values that say whose row it is. Where an item's position in its array says so, the
 # key is a number: how many keys come before that position in the names of the item's fields.
 Labels = tuple[tuple[Any, str], ...]
-# For one device: each value's number in the row, series, clocks and cell; and what to count as
-# left out. The cell is None if a number there can be taken as it stands.
-Named = tuple[list[tuple[int, str, tuple[int, ...], "Cell | None"]], list[tuple[str, str, int]]]
+# For one device: each value's number, series, clocks, qualifiers and cell; and what to
+# count as left out. The cell is None if a number there can be taken as it stands.
+Named = tuple[list[tuple[int, str, Any, Any, "Cell | None"]], list[tuple[str, str, int]]]
 
 _STATES = (Role.IDENTITY, Role.QUALITY, Role.UNIT, Role.IDENTIFIER, Role.TEXT, Role.PRIVATE)
 _LEFT_OUT = (Role.IDENTIFIER, Role.COUNTER, Role.TIME)
@@ -76,6 +76,12 @@ class Layout:
         if qualifiers := by_role[Role.UNIT] + by_role[Role.QUALITY]:
             self._attach_qualifiers(qualifiers)
 
+    def for_another_topic(self) -> "Layout":
+        """A copy that has named no series. It costs far less than a new layout."""
+        layout = Layout.__new__(Layout)
+        layout.__dict__ = self.__dict__ | {"named": {}}
+        return layout
+
     @cached_property
     def states(self) -> list[Cell]:
         """The cells that may hold a state, such as an alarm. A field that began as null may."""
@@ -93,9 +99,10 @@ class Layout:
             if is_secret and is_main and cell.verdict.why != Why.SETTING:
                 private = True  # as in `{"name": "latitude", "value": 48.8}`
             elif is_array or is_wanted(settings, path):
-                needs_care = is_array or cell.qualifiers or cell.verdict.with_unit or settings.units
+                is_special = is_array or cell.number < 0 or cell.verdict.with_unit or settings.units
                 series = series_name(source, vocabulary.without_positions(path))
-                slots.append((cell.number, series, cell.clocks, cell if needs_care else None))
+                special = cell if is_special else None
+                slots.append((cell.number, series, cell.clocks, cell.qualifiers, special))
         self.has_secrets |= len(slots) < len(self._values)
         notes = [("private", source, 1)] * private
         for cell in self.left_out[:1]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from stream_kde.adapters.decoding import senml
-from stream_kde.adapters.decoding.json_rows import MOST_CHANNELS, Block, Row, Shape, row_of
+from stream_kde.adapters.decoding.json_rows import MOST_CHANNELS, Block, Row, Shape, metric, row_of
 from stream_kde.adapters.decoding.layouts import Cell, Labels, Layout, Named
 from stream_kde.adapters.decoding.line_protocol import point_of
 from stream_kde.adapters.decoding.payload import RefusedError
@@ -15,7 +15,7 @@ from stream_kde.adapters.decoding.scalars import resembles_number, split_unit, t
 from stream_kde.adapters.decoding.times import EARLIEST_SET_CLOCK, FARTHEST_TIME, to_time
 from stream_kde.adapters.decoding.topic_fields import Topic
 from stream_kde.adapters.decoding.units import converted, in_first_unit, unit_of
-from stream_kde.adapters.decoding.vocabulary import POSITION, UNIT
+from stream_kde.adapters.decoding.vocabulary import POSITION
 from stream_kde.adapters.names import series_name, source_name
 from stream_kde.adapters.readings import Found
 from stream_kde.adapters.settings import Limits
@@ -65,7 +65,8 @@ class Reader:
         """SenML and line protocol as plain records. Anything else stays as it is."""
         if type(document) is list and senml.is_pack(document):
             records = list(senml.resolve(document, received))
-            public = [r for r in records if topic.settings.include or r[UNIT] not in senml.PLACES]
+            hidden = () if topic.settings.include else senml.PLACES
+            public = [metric(*record) for record in records if record[-1] not in hidden]
             if len(public) < len(records):
                 self._note("private", source_name(topic.name), len(records) - len(public))
             return public
@@ -90,10 +91,8 @@ class Reader:
         if layout.watched and layout.watched(cells) != layout.usual:
             self.topic.surprised = True
         for hopeful in layout.hopeful:
-            if not (
-                type(raw := cells[hopeful.number]) is bool
-                or (type(raw) is str and raw[:1].isalpha())
-            ):
+            raw = cells[hopeful.number]
+            if not (type(raw) is bool or (type(raw) is str and raw[:1].isalpha())):
                 self._try_as_reading(hopeful, raw)
         here, found = len(self.rows), self._found
         self.rows.append((layout, cells, parent, position))
@@ -102,28 +101,29 @@ class Reader:
                 labels = (*labels, (key, text))
         slots, notes = layout.named.get(labels) or self._name(layout, labels)
         stamp, timed_by = time, _NO_CLOCKS
-        for number, series, clocks, cell in slots:
+        for number, series, clocks, qualifiers, cell in slots:
             if clocks != timed_by:
                 timed_by, stamp = clocks, cells[clocks[0]] if clocks else None
                 if not (type(stamp) is float and EARLIEST_SET_CLOCK < stamp < FARTHEST_TIME):
                     stamp = self._time(clocks, cells, time)
-            raw = cells[number]
-            if cell is not None:
-                start = len(found)
-                if cell.layouts is not None:
-                    self._items(cell, raw, labels, stamp, here)
-                elif number >= 0:
-                    self._value(series, raw, stamp, cell.verdict.with_unit)
-                elif any(is_bad(flag.verdict, cells[flag.number]) for flag in cell.qualifiers):
-                    found.append((series, math.nan, stamp))
-                for qualifier in cell.qualifiers:
-                    self._qualify(start, qualifier.verdict, cells[qualifier.number])
-            elif type(raw) is float:
+            raw, start = cells[number], len(found) if qualifiers else 0
+            if cell is None and type(raw) is float:
                 found.append((series, raw, stamp))
-            elif type(raw) is int and -1e18 < raw < 1e18:
+            elif cell is None and type(raw) is int and -1e18 < raw < 1e18:
                 found.append((series, float(raw), stamp))
-            else:
-                self._value(series, raw, stamp, False)
+            elif cell and cell.layouts is not None:
+                self._items(cell, raw, labels, stamp, here)
+            elif number >= 0:
+                self._value(series, raw, stamp, bool(cell and cell.verdict.with_unit))
+            elif any(is_bad(flag.verdict, cells[flag.number]) for flag in qualifiers):
+                found.append((series, math.nan, stamp))
+            for qualifier in qualifiers:
+                verdict, said = qualifier.verdict, cells[qualifier.number]
+                if verdict.role is Role.QUALITY:
+                    if is_bad(verdict, said):
+                        found[start:] = [(name, math.nan, at) for name, _, at in found[start:]]
+                elif said and said != self._units.get(series) and (unit := unit_of(said)):
+                    found[start:] = [self._in_unit(*reading, unit) for reading in found[start:]]
         for note in notes:
             self._note(*note)
 
@@ -133,9 +133,8 @@ class Reader:
         layouts = [known.get(item[0]) or self._lay_out(known, item, array) for item in items]
         if array.path not in topic.learnt.verdicts:
             are_records = any(layout.is_record for layout in layouts)
-            topic.learnt.verdicts[array.path] = Verdict(
-                Role.IGNORED if are_records else Role.IDENTITY
-            )
+            role = Role.IGNORED if are_records else Role.IDENTITY
+            topic.learnt.verdicts[array.path] = Verdict(role)
             topic.surprised |= not are_records
         by_position = topic.learnt.verdicts[array.path].role is Role.IDENTITY
         self.batched |= not by_position
@@ -153,14 +152,7 @@ class Reader:
         """Whatever is no number starts a gap, so that the reading before it is not held on."""
         settings, unit = self.topic.settings, None
         if type(raw) is Block:
-            # A block with no time of its own ends on arrival.
-            (values, step), self.batched = raw, True
-            start = self._received - step * (len(values) - 1) if time is None else time
-            for position, x in enumerate(values):
-                if type(x) is float:
-                    self._found.append((series, x, start + step * position))
-                else:
-                    self._value(series, x, start + step * position, with_unit)
+            self._block(series, raw, time, with_unit)
             return
         if settings.units or (with_unit and type(raw) is str):
             raw, unit = split_unit(raw, settings.decimal_comma)
@@ -170,16 +162,19 @@ class Reader:
         reading = series, value, time
         self._found.append(reading if unit is None else self._in_unit(*reading, unit))
 
-    def _qualify(self, start: int, verdict: Verdict, raw: Any) -> None:
-        """Apply a flag or a unit to the readings since `start`."""
-        found = self._found
-        if verdict.role is Role.QUALITY:
-            if is_bad(verdict, raw):
-                found[start:] = [(series, math.nan, time) for series, _, time in found[start:]]
-        elif raw:
-            for place in range(start, len(found)):
-                if self._units.get(found[place][0]) != raw and (unit := unit_of(raw)):
-                    found[place] = self._in_unit(*found[place], unit)
+    def _block(self, series: str, block: Block, time: float | None, with_unit: bool) -> None:
+        """A block that has neither stamps nor a time to start at ends on arrival."""
+        (values, step, stamps), settings, self.batched = block, self.topic.settings, True
+        start = self._received - step * (len(values) - 1) if time is None else time
+        earliest = math.inf if settings.clock == "arrival" else EARLIEST_SET_CLOCK
+        for position, raw in enumerate(values):
+            at: Any = stamps[position] if stamps else start + step * position
+            if stamps and not (type(at) is float and earliest < at < FARTHEST_TIME):
+                at = None if earliest == math.inf else self._time((position,), stamps, None)
+            if type(raw) is float and not settings.units:
+                self._found.append((series, raw, at))
+            else:
+                self._value(series, raw, at, with_unit)
 
     def _in_unit(self, series: str, value: Any, time: float | None, unit: str) -> Found:
         is_full = len(self._units) > 2 * self._limits.series and series not in self._units
@@ -188,7 +183,7 @@ class Reader:
         series, factor, shift = in_first_unit(self._units, series, unit)
         return series, converted(value, factor, shift), time
 
-    def _time(self, clocks: tuple[int, ...], cells: list[Any], outer: float | None) -> float | None:
+    def _time(self, clocks: tuple[int, ...], cells: Any, outer: float | None) -> float | None:
         """The time on the first of these clocks that is usable, or else that of the outer row."""
         settings = self.topic.settings
         for number in clocks:

@@ -6,8 +6,6 @@ from typing import Any
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.scalars import to_number
 from stream_kde.adapters.decoding.times import FARTHEST_TIME
-from stream_kde.adapters.decoding.units import unit_of
-from stream_kde.adapters.decoding.vocabulary import TIME, UNIT
 from stream_kde.adapters.names import MAIN_FIELD
 
 PLACES = ("lat", "lon")
@@ -29,15 +27,18 @@ def is_pack(items: list[Any]) -> bool:
     return False
 
 
-def resolve(pack: list[dict[str, Any]], now: float) -> Iterator[dict[str, Any]]:
-    """A record for each measurement, with its unit and time. A pack may give no time at all."""
+def resolve(
+    pack: list[dict[str, Any]], now: float
+) -> Iterator[tuple[tuple[str, ...], Any, float | None, str]]:
+    """The path, value, time and unit of each measurement. A pack may give no time at all."""
     base: dict[str, Any] = {"bn": "", "bt": 0, "bv": 0, "bs": 0, "bu": "", "bver": 10}
     timed = any("t" in record or "bt" in record for record in pack)
     for record in pack:
         base.update((key, record[key]) for key in base if key in record)
         if any(key.endswith("_") for key in record) or to_number(base["bver"]) not in _VERSIONS:
             raise RefusedError("unsupported_senml")
-        name, unit = record.get("n", ""), unit_of(record.get("u", base["bu"]))
+        name, unit = record.get("n", ""), record.get("u", base["bu"])
+        unit = unit if isinstance(unit, str) else ""
         time = to_number(base["bt"]) + to_number(record.get("t", 0))
         if not (
             isinstance(name, str) and isinstance(base["bn"], str) and abs(time) < FARTHEST_TIME
@@ -46,12 +47,12 @@ def resolve(pack: list[dict[str, Any]], now: float) -> Iterator[dict[str, Any]]:
         name = base["bn"] + name or MAIN_FIELD
         when = None if not timed else time + now if time < _EARLIEST_ABSOLUTE_TIME else time
         if "v" in record:
-            yield {UNIT: unit, TIME: when, name: _added(record["v"], base["bv"])}
+            yield (name,), _added(record["v"], base["bv"]), when, unit
         elif isinstance(record.get("vb"), bool):
-            yield {UNIT: "", TIME: when, name: record["vb"]}
+            yield (name,), record["vb"], when, ""
         if "s" in record:  # The integral of the value over time.
             sum_unit = f"{unit}·s" if unit and unit not in PLACES else unit
-            yield {UNIT: sum_unit, TIME: when, name: {"sum": _added(record["s"], base["bs"])}}
+            yield (name, "sum"), _added(record["s"], base["bs"]), when, sum_unit
 
 
 def _added(raw: Any, base: Any) -> float | None:

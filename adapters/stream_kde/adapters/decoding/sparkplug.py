@@ -14,11 +14,11 @@ from urllib.parse import unquote
 import msgspec
 import numpy as np
 
+from stream_kde.adapters.decoding import json_rows
 from stream_kde.adapters.decoding.payload import RefusedError
 from stream_kde.adapters.decoding.roles.quality import is_good
 from stream_kde.adapters.decoding.roles.sampled import Path
 from stream_kde.adapters.decoding.units import unit_of
-from stream_kde.adapters.decoding.vocabulary import TIME, UNIT
 from stream_kde.adapters.names import source_name, topic_of
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import Limits
@@ -203,7 +203,7 @@ class Sessions:
 
     def _records(
         self, address: Address, birth: Birth, metrics: Any, parent: Path, sent: int
-    ) -> Iterator[dict[str, Any]]:
+    ) -> Iterator[Any]:
         if len(parent) >= self._limits.depth:
             raise RefusedError("too_deep")
         for metric in metrics:
@@ -228,11 +228,10 @@ class Sessions:
                 if unit and path in birth.types:
                     birth.units[path] = unit
                 is_gap = metric.is_null or not good
-                value: Any = None if is_gap or not held else _value(getattr(metric, held), datatype)
+                value = None if is_gap or not held else _value(getattr(metric, held), datatype)
                 if is_gap or value is not None:
-                    for key in reversed(path):
-                        value = {key: value}
-                    yield {UNIT: unit or birth.units.get(path, ""), TIME: time or None} | value
+                    unit = unit or birth.units.get(path, "")
+                    yield json_rows.metric(path, value, time or None, unit)
 
 
 def rebirth_request(now: float) -> bytes:

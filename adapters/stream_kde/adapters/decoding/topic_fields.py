@@ -23,6 +23,8 @@ from stream_kde.adapters.names import MAIN_FIELD, field_name, fields_of, labels_
 from stream_kde.adapters.settings import Limits, TopicSettings
 
 _READING = Verdict(Role.READING)
+_MOST_SHARED = 100  # layouts, and cells in each
+_shared: dict[Any, Layout] = {}
 
 
 class Learnt(msgspec.Struct, omit_defaults=True):
@@ -96,7 +98,18 @@ class Topic:
             if field.path not in verdicts:
                 verdicts[field.path] = self._first_verdict(field, values[number])
             cells.append(Cell(number, field, self.verdict_on(field)))
-        return Layout([*cells, *self._absent(cells)], values, array, self.settings)
+        cells += list(self._absent(cells))
+        # A fleet's topics are alike, so they share one layout unless it holds a state of its own.
+        if len(cells) > _MOST_SHARED or any(c.layouts == {} or c.verdict.constant for c in cells):
+            return Layout(cells, values, array, self.settings)
+        given = self.settings.identity, self.settings.clock, self.settings.time
+        roles = ((c.field.path, c.field.hint, structs.astuple(c.verdict)) for c in cells)
+        key = (shape, array and array.path, given, *map(type, values), *roles)
+        if (layout := _shared.get(key)) is None:
+            if len(_shared) >= _MOST_SHARED:
+                _shared.clear()
+            layout = _shared[key] = Layout(cells, values, array, self.settings)
+        return layout.for_another_topic()
 
     def _absent(self, cells: list[Cell]) -> Iterator[Cell]:
         """The readings that a row's flags are for, if the topic has them but this row has not."""

@@ -16,7 +16,7 @@ from msgspec import structs
 
 from stream_kde.adapters.decoding.payload import RefusedError, parse
 from stream_kde.adapters.decoding.times import DAY
-from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS
+from stream_kde.adapters.decoding.vocabulary import DOUBTFUL_CLOCKS, clock_rank
 from stream_kde.adapters.files.account import FileError, ReadSummary, listed
 from stream_kde.adapters.files.batches import Batch
 from stream_kde.adapters.files.cells import as_cells
@@ -76,6 +76,12 @@ class MessageLines:
         if not file.rate and (is_table or not self._carry_times(head)):
             sample = take_sample(self, file, topic)
             self._clock = clock_for(self, sample, file, topic, summary, saved)
+        elif file.rate:
+            summary.note(f"Time: {file.rate:g} records a second, from 0.")
+        else:
+            ranks = {key: rank for key in self.names if (rank := clock_rank(key)) is not None}
+            best = topic.time or min(ranks, key=ranks.__getitem__, default="")
+            summary.note(f"Time: {best!r}." if best else "Time: inside each record.")
         if file.rate or self._clock.columns:
             exclude = (*(topic.exclude or ()), *map(glob.escape, self._clock.columns))
             self.settings = settings.overridden(exclude=exclude, clock="arrival")

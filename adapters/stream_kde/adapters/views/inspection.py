@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from stream_kde.adapters.decoding.roles.sampled import Role, Verdict
+from stream_kde.adapters.decoding.roles.field_settings import is_wanted
+from stream_kde.adapters.decoding.roles.sampled import Role, Verdict, Why
 from stream_kde.adapters.files.recording import Recording
 from stream_kde.adapters.names import MAIN_FIELD, fields_of, topic_of
 from stream_kde.adapters.pipeline.value_screen import OutgrownError, Screen
@@ -55,6 +56,12 @@ class Inspection:
             own.missing += missing.sum()
             own.taken += len(values) - missing.sum() - codes.sum()
             own.examples = own.examples or {f"{x:.10g}": None for x in values[~missing][:100]}
+        for source, fields in self._sources.items():
+            settings = recording.settings.for_topic(source)
+            for name, own in fields.items():
+                is_out = not (own.screens or is_wanted(settings, tuple(name.split("."))))
+                if is_out and own.verdict().role is Role.READING:
+                    own.verdict = lambda: Verdict(Role.IGNORED, Why.SETTING)
 
     def _note(
         self,

@@ -82,8 +82,11 @@ def named_flag(field: Field, values: Sequence[Any]) -> Verdict | None:
 def behaving_flag(column: Column, readings: Sequence[Column], rows: Rows) -> Verdict | None:
     """The verdict on a column if some of the `readings` beside it fail under some of its values."""
     kind, of, is_named, _ = _read_name(column.field)
+    # `salinity_qc` is a flag even while it shows no fault.
+    is_of_a_reading = kind in _OWN_CODES and of != (column.field.parent,)
+    by_name = Verdict(Role.QUALITY, "its name", of) if is_of_a_reading else None
     if column.hint is Hint.QUANTITY or not 1 < len(column.levels) <= _MOST_VALUES:
-        return None
+        return None if column.levels[1:] else by_name
     codes = _convention(column.usual, kind, trusted=False).replace("truth", "")
     is_sure = is_named and kind not in ("status", "q", "flag")
     words = words_of(column.field.path[-1]) if column.field.path else ""
@@ -102,7 +105,7 @@ def behaving_flag(column: Column, readings: Sequence[Column], rows: Rows) -> Ver
     if bad := sorted({str(column.levels[code]) for some in spoilt.values() for code in some}):
         why = f"readings freeze or lie far off under {', '.join(map(repr, bad))}"
         return Verdict(Role.QUALITY, why, tuple(filter(spoilt.get, spoilt)), codes, tuple(bad))
-    return None
+    return by_name
 
 
 def _read_name(field: Field) -> tuple[str, tuple[Path], bool, bool]:
