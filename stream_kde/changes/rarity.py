@@ -32,7 +32,7 @@ class Rarity(NamedTuple):
 
     doubt: float  # 1/(N + 1)
     axes: list[list[float]]
-    shares: Floats  # of the time spent at likelier values, for each point of the axes' grid
+    shares: Any  # of the time spent at likelier values, for each point of the axes' grid
     atoms: dict[float, float]  # the same for each atom
     # Boxes around the usual values, by box and axis, and how far beyond each the fence lies.
     lows: Floats
@@ -51,7 +51,7 @@ class Rarity(NamedTuple):
             return float(1 - (1 - score) / (1 + (1 + _ODDS_AT_FENCE * (1 - score)) * squares**2))
 
     def _interpolated(self, value: Any) -> float:
-        shares: Any = self.shares
+        shares = self.shares
         for x, nodes in zip(value if type(value) is tuple else (value,), self.axes, strict=True):
             if not (nodes and nodes[0] <= x <= nodes[-1]):
                 return 1.0
@@ -101,7 +101,7 @@ def _of_one_axis(estimate: Estimate, doubt: float) -> Rarity:
     widths = np.maximum(highs - lows, max((upper - lower) * min(_FEW * doubt, 1.0), step))
     fences = _FENCE * max(_ODDS_AT_FENCE / estimate.readings, 1) * widths
     atoms = dict(zip(places.tolist(), shares[xs.size :].tolist(), strict=True))
-    return Rarity(doubt, [xs.tolist()], shares[: xs.size], atoms, lows, highs, fences)
+    return Rarity(doubt, [xs.tolist()], shares[: xs.size].tolist(), atoms, lows, highs, fences)
 
 
 def _likelier(heights: Floats, masses: Floats) -> Floats:

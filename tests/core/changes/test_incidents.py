@@ -229,6 +229,12 @@ def test_an_excursion_that_lasts_an_hour_becomes_a_change():
     assert events(values)[2].noticed == 2_000 * 60 + HOUR
 
 
+def test_an_anomaly_must_lie_further_out_on_the_side_of_a_long_tail():
+    values = np.exp(noise(9_000) / 2)
+    for times_the_highest, count in (2.3, 0), (5, 1):
+        assert len(raised(np.append(values, times_the_highest * values.max()))) == count
+
+
 def test_a_wild_reading_hides_nothing_after_it():
     values = noise(9_000) + np.repeat([0, 3], [8_000, 1_000])
     values[[3_000, 5_000]] = 1e100, 15

@@ -263,6 +263,21 @@ def test_a_hole_that_is_being_filled_outlasts_longer_ones():
     assert (timeline.readings, timeline.skips) == (19_000, {})
 
 
+def test_a_long_hole_outlasts_many_short_ones_of_which_few_are_remembered():
+    times = TIMES + 40 * np.maximum(ROWS // 100 - 30, 0)
+    rows = np.r_[:1000, 1500:SIZE, 1000:1500]
+    timeline, _ = timeline_of(VALUES[rows], times[rows])
+    assert (timeline.readings, len(timeline.order.holes) <= 32) == (SIZE, True)
+
+
+def test_a_late_backlog_fills_the_time_before_a_last_will_too():
+    kde = sent(ROWS[:1100])
+    kde.mark_gap(TIMES[1105] + 0.5)
+    for rows in ROWS[1300:], ROWS[1100:1300]:
+        kde.update_many(VALUES[rows], TIMES[rows])
+    assert (kde.readings, kde.estimate().skipped) == (SIZE, {})
+
+
 def test_a_backlog_newest_first_is_no_clock_that_comes_back_from_a_leap():
     rows = np.r_[:5000, LIVE[:5000], GAP[::-1], LIVE[5000:]]
     timeline, _ = timeline_of(VALUES[rows], TIMES[rows])
