@@ -98,8 +98,11 @@ class Topic:
             if field.path not in verdicts:
                 verdicts[field.path] = self._first_verdict(field, values[number])
             cells.append(Cell(number, field, self.verdict_on(field)))
-        cells += list(self._absent(cells))
-        # A fleet's topics are alike, so they share one layout unless it holds a state of its own.
+        return self._layout_of([*cells, *self._absent(cells)], row, array)
+
+    def _layout_of(self, cells: list[Cell], row: Row, array: Field | None) -> Layout:
+        """A fleet's topics are alike, so they share a layout that has no array and no constant."""
+        shape, values = row
         if len(cells) > _MOST_SHARED or any(c.layouts == {} or c.verdict.constant for c in cells):
             return Layout(cells, values, array, self.settings)
         given = self.settings.identity, self.settings.clock, self.settings.time
@@ -133,6 +136,7 @@ class Topic:
         return field if hint is field.hint else structs.replace(field, hint=hint)
 
     def _first_verdict(self, field: Field, raw: Any) -> Verdict:
+        """A guess from one value, unless the names of the topic's series show the field's role."""
         number = self.number(raw)
         verdict = guess(field, () if raw is None else (raw,), number, self.labels)
         if self._named and field.hint is not Hint.PRIVATE:

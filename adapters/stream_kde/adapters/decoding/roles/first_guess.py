@@ -29,7 +29,9 @@ def guess(field: Field, values: Sequence[Any], number: float, labels: Collection
     hint, usual, is_whole = field.hint, values[0] if values else "", not number % 1 > 0
     if hint is Hint.STATED:
         return Verdict(_STATED[field.within[0]], "its format", ((),), settled=True)
-    if hint in (Hint.RADIO, Hint.POSITION):
+    if hint is Hint.POSITION:
+        return Verdict(Role.IGNORED)
+    if hint is Hint.RADIO:
         return Verdict(Role.IGNORED, "the network's report on the radio link")
     if values and _is_named_label(field, usual, number, labels):
         return Verdict(Role.IDENTITY, Why.NAME)
@@ -69,7 +71,7 @@ def may_be_shown(label: object) -> bool:
 
 
 def _as_time(field: Field, usual: Any, number: float) -> Verdict | None:
-    """`ts` is a clock whatever it holds, and `t` only if it holds a time. `booted` is a time."""
+    """`ts` is a clock whatever it holds, and `t` if it holds a time. Any other time is `TIME`."""
     if number != number:
         is_time = is_written_time(str(usual))
     else:

@@ -185,7 +185,8 @@ def _spoiling(
             continue
         is_held = (under & entered).any() and not moved[under].any()
         # A value that is usual under the other codes too is no sign of a fault.
-        is_fixed = backed and not np.ptp(own) and np.mean(values[codes != code] == own[0]) < 0.2
+        is_rare = np.mean((codes != code) & (values == own[0])) < 0.2
+        is_fixed = backed and is_rare and not np.ptp(own)
         if is_held or is_fixed or (is_sure and _lie_apart(codes == code, reading)):
             failed.append(code)
             lively &= ~under
