@@ -103,6 +103,8 @@ async def test_our_output_is_not_read_back_however_it_returns(mosquitto):
             ("site/stream_kde/plant/median", b"5"),
             ("flows/out", json.dumps({"payload": json.loads(report.to_json())}).encode()),
             ("ha/sensor/stream_kde_plant_0_1a2b_p95/state", b"5"),  # statestream
+            ("ha/sensor/plant_0_median/state", b"5"),
+            ("ha/sensor/plant_0_95th_percentile_2/state", b"5"),
             ("ha/events", json.dumps(event).encode()),
         ]
         others = ["ha/sensor/kitchen_median/state", "trying/stream_kde/level"]

@@ -229,10 +229,10 @@ async def test_a_new_sensor_whose_clock_is_behind_does_not_give_way():
     applier = Applier(Settings(limits=Limits(series=1), service=ServiceSettings(idle=0.01)))
     applier.time, resets = 1.8e9, []
     applier.pipeline.take(Message("plant/0", b'{"ts": 1.7e9, "value": 1}', applier.time))
-    await within(0.1, keep_making_room(applier, resets.extend))
+    await within(0.1, keep_making_room(applier, resets.append))
     assert resets == []
     applier.time += 1
-    await first_to_end(keep_making_room(applier, resets.extend), until(lambda: resets))
+    await first_to_end(keep_making_room(applier, resets.append), until(lambda: resets))
     assert resets[0] == "plant/0"
 
 

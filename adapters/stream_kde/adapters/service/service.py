@@ -163,7 +163,7 @@ class Service:
             stack.callback(queue.close)
             self.forwarder = Forwarder(settings, far, queue, self.link)
             self.applier.on_relayed = queue.add
-        self.inbox.unwanted = unwanted(settings, dispatcher.topics, self.forwarder)
+        self.inbox.unwanted = unwanted(self.pipeline, dispatcher.topics, self.forwarder)
         if checkpointer:
             self.saver = Saver(checkpointer, self.inbox, dispatcher, reporter, queue)
         self._worker = Worker(self.applier, self.inbox, reporter, self.saver, self.forwarder)
@@ -214,7 +214,7 @@ class Service:
 
     async def _chores(self) -> None:
         await self.ready.wait()
-        chores = [self._tick(), keep_making_room(self.applier, self._worker.reset)]
+        chores = [self._tick(), keep_making_room(self.applier, self._worker.forget)]
         if self._timed:
             chores.append(self.reporter.run())
         if self.saver:

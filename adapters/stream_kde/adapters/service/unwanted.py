@@ -5,9 +5,9 @@ from collections.abc import Callable, Container
 from functools import lru_cache
 
 from stream_kde.adapters.names import OUTPUT_PREFIX
+from stream_kde.adapters.pipeline.pipeline import Pipeline
 from stream_kde.adapters.readings import Delivery
 from stream_kde.adapters.service.forwarder import Forwarder
-from stream_kde.adapters.settings import Settings
 
 _OWN = f"{OUTPUT_PREFIX}/"
 # A report or an event on any topic, and Home Assistant's events about our entities.
@@ -15,15 +15,29 @@ _CONTENT = re.compile(
     rb'"gamma_star"|sensor\.stream_kde_'
     rb'|"event": ?"(?:anomaly|drift|change|silence|limit|stuck)", ?"series"'
 )
+# Home Assistant's statestream. Entities that version 0.1 announced are named after their series.
+_ENTITY = re.compile(
+    r"/sensor/(?:stream_kde_|([^/]+)_(?:9?5th_percentile|median|advised_interval)(?:_\d+)?/)"
+)
 
 
 def unwanted(
-    settings: Settings, published: Container[str], forwarder: Forwarder | None
+    pipeline: Pipeline, published: Container[str], forwarder: Forwarder | None
 ) -> Callable[[Delivery], str | None]:
     """A function from a message to the reason for leaving it out, if there is one.
 
     `published` holds the topics that listeners have published on.
     """
+    settings = pipeline.settings
+
+    @lru_cache(1)
+    def slugs(number_of_series: int) -> set[str]:
+        """The series' names in Home Assistant's form, cached until their number changes."""
+        return {"_".join(re.findall("[a-z0-9]+", name.lower())) for name in pipeline.series}
+
+    def is_our_entity(topic: str) -> bool:
+        entity = _ENTITY.search(topic)
+        return entity is not None and (not entity[1] or entity[1] in slugs(pipeline.size))
 
     @lru_cache(50_000)
     def is_ignored(topic: str) -> object:
@@ -36,7 +50,7 @@ def unwanted(
         if (
             topic.startswith(_OWN)
             or topic[topic.find(f"/{_OWN}") + 1 :] in published  # a bridge may add a prefix
-            or "/sensor/stream_kde_" in topic  # Home Assistant's statestream of our entities
+            or ("/sensor/" in topic and is_our_entity(topic))
             or ((b"series" in payload or b"stream_kde_" in payload) and _CONTENT.search(payload))
             or (forwarder and forwarder.is_own(topic))
         ):

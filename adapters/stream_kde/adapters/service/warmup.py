@@ -28,7 +28,8 @@ async def warm_up(settings: Settings, dimensions: int | None = None) -> None:
                 if (repr(table), size) not in _warmed:
                     _exercise(table, size)
                     _warmed.add((repr(table), size))
-        if settings.events.enabled or settings.page.enabled:
+        with_alerts = settings.events, settings.page, settings.gauges, settings.home_assistant
+        if any(section.enabled for section in with_alerts):
             _exercise_changes()
         if settings.relay.to:
             _exercise_relay()

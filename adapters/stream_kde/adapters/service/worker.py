@@ -42,7 +42,9 @@ class Worker:
             recovery = self._saver.checkpointer.recovery
             await self._apply(recovery.records())
             self._reporter.note(set(recovery.unreported).intersection(self._pipeline.series))
-            self._announce_resets(recovery.resets)
+            _log_resets(recovery.resets)
+            for name in recovery.resets:
+                self._reporter.withdraw(name)
         ready.set()
         while True:
             await self._apply(iter(inbox.pop, None))
@@ -67,17 +69,16 @@ class Worker:
             self._forwarder.flush()
 
     def reset(self, names: list[str]) -> None:
+        _log_resets(names)
         for name in names:
-            self._applier.forget(name)
-            if self._saver:
-                self._saver.checkpointer.note_reset(name)
-        self._announce_resets(names)
+            self.forget(name)
 
-    def _announce_resets(self, names: list[str]) -> None:
-        if names:
-            log.info("Reset %r%s.", names[0], f" and {len(names) - 1:,} more" * (len(names) > 1))
-        for name in names:
-            self._reporter.withdraw(name)
+    def forget(self, series: str) -> None:
+        """Discard a series: from memory, from the state folder and from the broker."""
+        self._applier.forget(series)
+        self._reporter.withdraw(series)
+        if self._saver:
+            self._saver.checkpointer.note_reset(series)
 
     async def _apply(self, records: Iterator[Record]) -> None:
         turn, began = Turn(), time.thread_time()
@@ -98,3 +99,8 @@ class Worker:
         self.take_news()
         if self._saver:
             await self._saver.make_room(time.thread_time() - began)
+
+
+def _log_resets(names: list[str]) -> None:
+    if names:
+        log.info("Reset %r%s.", names[0], f" and {len(names) - 1:,} more" * (len(names) > 1))
