@@ -6,7 +6,7 @@ The pair (r*, γ*) has the cadence δ*, and the paper's formulas space the other
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -104,16 +104,16 @@ def cells_of(calibration: Calibration, selected: Calibration) -> dict[Pair, Cell
     choice, knee, cells = selected.choice, selected.knee.rung, {}
     rungs = _paper_rungs(2.0 ** round(math.log2(choice.n)), choice.bandwidths.shape[-1])
     shift = (knee or 0) - rungs[choice.order, selected.gamma_star]
+    sample = cache(partial(_sample, calibration))  # since many pairs come to the same rung
     samples = {
-        own: _sample(
-            calibration, None if knee is None else _nearest(calibration, own + shift, knee)
-        )
+        own: sample(None if knee is None else _nearest(calibration, own + shift, knee))
         for own in set(rungs.values())
     }
-    for (order, gamma), own in rungs.items():
+    for order in range(1, ORDERS[-1] + 1):
         bandwidths = tuple(calibration.choice.bandwidth(order).tolist())
         bandwidth = bandwidths if len(bandwidths) > 1 else bandwidths[0]
-        cells[order, gamma] = Cell(*samples[own], bandwidth, order, calibration)
+        for gamma in schedule.gamma_grid(len(bandwidths)):
+            cells[order, gamma] = Cell(*samples[rungs[order, gamma]], bandwidth, order, calibration)
     return cells
 
 
@@ -128,7 +128,7 @@ def _paper_rungs(n: float, dimensions: int) -> dict[Pair, int]:
             rungs[order, gamma] = previous = int(max(own, previous + _RUNGS_PER_GAMMA))
     # The fixed design is one cadence for every order, slow enough whatever γ₀ is.
     fixed = max(rungs.values()) + _RUNGS_PER_GAMMA
-    return dict(sorted((rungs | {(order, math.inf): fixed for order, _ in rungs}).items()))
+    return rungs | {(order, math.inf): fixed for order, _ in rungs}
 
 
 def _nearest(calibration: Calibration, rung: int, knee: int) -> int:

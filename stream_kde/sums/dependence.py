@@ -31,10 +31,6 @@ class Dependence(NamedTuple):
         return (1 + memory) / (1 - memory)
 
 
-def effective_blocks(seconds: Floats) -> float:
-    return float(1 / np.square(seconds / seconds.sum()).sum())
-
-
 def mean_and_long_run(sums: np.ndarray, seconds: Floats) -> tuple[Floats, Floats]:
     """From sums whose first index is the block: their mean per second, and its long-run variance.
 
@@ -95,7 +91,7 @@ def _rank_scores(masses: Floats) -> Floats:
 def measure(signals: Floats, seconds: Floats) -> Dependence:
     """From each block's time integral of each signal, less the mean, by (block, signal)."""
     if seconds.size < 3 or not signals.any():
-        return Dependence(effective_blocks(seconds))
+        return Dependence(float(1 / np.square(seconds / seconds.sum()).sum()))
     return Dependence(*_measure(np.ascontiguousarray(signals), np.ascontiguousarray(seconds)))
 
 

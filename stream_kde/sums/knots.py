@@ -8,6 +8,8 @@ Wide gaps (*voids*) split the knots into *clusters*. Empty knots (*fillers*) in 
 heaviest cluster leave the signal room to wander before the knots must be chosen again.
 """
 
+import math
+
 import numpy as np
 
 from stream_kde.arrays import Flags, Floats, Integers
@@ -44,33 +46,47 @@ def choose(
     """
     room = int((1 - _FILLER_SHARE) * most)
     kept = points[_thin(points, masses, room)] if points.size > room else points
-    breaks = np.concatenate(([True], _voids(kept), [True]))
-    lows, highs = kept[breaks[:-1]], kept[breaks[1:]]
-    weights = np.add.reduceat(masses, points.searchsorted(lows)) * (highs - lows > 1e-290)
-    heaviest, spare, fillers = weights.argmax(), most - 1 - kept.size, kept[:1]
-    if weights[heaviest] and spare > 2:
-        fillers = _fillers(kept, float(lows[heaviest]), float(highs[heaviest]), step, spare)
+    fillers = _fillers(kept, *_heaviest_cluster(kept, points, masses), step, most - 1 - kept.size)
     knots = np.unique(np.concatenate((kept, fillers.clip(*limits))))
     knots = np.concatenate((knots, np.nextafter(knots[-1:], np.inf)))
     voids = _voids(knots)
-    voids[knots.searchsorted(fillers.min()) : knots.searchsorted(fillers.max())] = False
+    voids[slice(*knots.searchsorted((fillers.min(), fillers.max())))] = False
     # Among a handful of values, any new one needs a knot of its own.
     return knots, voids | (points.size <= min(2 * _NEIGHBOURS, most // 8))
 
 
+@compiled
 def _voids(knots: Floats) -> Flags:
     """Whether each gap is wider than the next 16 on one side together, or the middle 80% of all."""
     reach, trimmed = min(_NEIGHBOURS, max(knots.size // 4, 2)), knots.size // 10
-    gaps, spans = knots[1:] - knots[:-1], knots[reach:] - knots[:-reach]
-    voids: Flags = gaps > knots[-1 - trimmed] - knots[trimmed]
-    voids[reach:] |= gaps[reach:] > spans[:-1]
-    voids[:-reach] |= gaps[:-reach] > spans[1:]
+    bulk, voids = knots[-1 - trimmed] - knots[trimmed], np.empty(knots.size - 1, np.bool_)
+    for i in range(voids.size):
+        left = knots[i] - knots[i - reach] if i >= reach else math.inf
+        right = knots[i + 1 + reach] - knots[i + 1] if i + reach < voids.size else math.inf
+        voids[i] = knots[i + 1] - knots[i] > min(left, right, bulk)
     return voids
+
+
+@compiled
+def _heaviest_cluster(knots: Floats, points: Floats, masses: Floats) -> tuple[float, float]:
+    """The lowest and the highest knot of the heaviest cluster that is not a single value."""
+    voids, low, high, heaviest, first, point = _voids(knots), knots[0], knots[0], 0.0, 0, 0
+    for last in range(knots.size):
+        if last == voids.size or voids[last]:
+            mass = 0.0
+            while point < points.size and (last == voids.size or points[point] < knots[last + 1]):
+                mass, point = mass + masses[point], point + 1
+            if mass > heaviest and knots[last] - knots[first] > 1e-290:
+                low, high, heaviest = knots[first], knots[last], mass
+            first = last + 1
+    return low, high
 
 
 def _fillers(knots: Floats, low: float, high: float, step: float, room: int) -> Floats:
     """A cluster's ends, and even knots in its empty parts and for half its width to either side."""
     width, ends = high - low, [low, high]
+    if not width or room < 3:
+        return np.array(ends)
     # Knots close to each end keep a new extreme from smearing a sharp edge.
     for share in (1e-3, 4e-3) if room > 20 and not step else ():
         ends, room = [*ends, low - share * width, high + share * width], room - 2

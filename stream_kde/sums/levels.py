@@ -66,6 +66,7 @@ def _exact_step(gaps: Floats, repeated: bool) -> float:
     return 0.0
 
 
+@compiled
 def _blurred_step(percentiles: Floats) -> float:
     """The step between levels that calibration or rounding has spread into tight clusters, or 0.
 
@@ -73,13 +74,24 @@ def _blurred_step(percentiles: Floats) -> float:
     least four are alike, and most others are whole multiples of them. Clusters at random places
     show neither.
     """
-    gaps = percentiles[1:] - percentiles[:-1]
-    between = np.sort(gaps[1:-1][np.maximum(gaps[:-2], gaps[2:]) < 0.15 * gaps[1:-1]])
-    for step in between[1:-2][between[3:] < 1.2 * between[:-3]].tolist():
-        near = gaps[(gaps >= 0.15 * step) & (gaps < 6 * step)] / step
-        tight, short = np.count_nonzero(gaps < 0.15 * step), np.count_nonzero(near < 0.75)
-        whole = np.count_nonzero((near >= 0.75) & (abs(near - near.round()) < 0.2))
-        if 2 * tight >= percentiles.size and short <= 8 and whole >= 0.6 * near.size:
+    gaps, between, count = np.empty(percentiles.size - 1), np.empty(percentiles.size), 0
+    for i in range(gaps.size):
+        gaps[i] = percentiles[i + 1] - percentiles[i]
+    for i in range(1, gaps.size - 1):
+        if max(gaps[i - 1], gaps[i + 1]) < 0.15 * gaps[i]:
+            place, count = count, count + 1
+            while place and between[place - 1] > gaps[i]:  # which keeps them sorted
+                between[place], place = between[place - 1], place - 1
+            between[place] = gaps[i]
+    for i in range(count - 3):
+        step, tight, short, near, whole = between[i + 1], 0, 0, 0, 0
+        for gap in gaps:
+            ratio = gap / step
+            tight, short = tight + (ratio < 0.15), short + (0.15 <= ratio < 0.75)
+            near += 0.15 <= ratio < 6
+            whole += 0.75 <= ratio < 6 and abs(ratio - np.rint(ratio)) < 0.2
+        alike = between[i + 3] < 1.2 * between[i]
+        if alike and 2 * tight >= percentiles.size and short <= 8 and whole >= 0.6 * near:
             return float(step)
     return 0.0
 
