@@ -56,7 +56,8 @@ def row_of(record: Any, settings: TopicSettings, depth: int) -> Row:
         return keys, [*record.values()]
     if list in map(type, record.values()):
         record = _with_arrays_read(record, settings)
-    shape, cells = list[Any](), list[Any]()
+    shape: list[Any] = []
+    cells: list[Any] = []
     for key, raw in record.items():
         if type(raw) is dict or type(raw) is tuple:
             inner, own = row_of(raw, settings, depth - 1)
@@ -166,7 +167,8 @@ def _timed_columns(record: dict[str, Any], settings: TopicSettings) -> tuple[str
 
 
 def _is_time(raw: Any, settings: TopicSettings) -> bool:
-    return to_time(raw)[0] >= (-math.inf if settings.clock == "device" else EARLIEST_SET_CLOCK)
+    earliest = -math.inf if settings.clock == "device" else EARLIEST_SET_CLOCK
+    return not (type(raw) is float and raw < earliest) and to_time(raw)[0] >= earliest
 
 
 def _are_times(keys: tuple[str, ...]) -> bool:

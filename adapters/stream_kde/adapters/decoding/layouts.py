@@ -42,7 +42,8 @@ class Layout:
     def __init__(
         self, cells: list[Cell], row: list[Any], array: Field | None, settings: TopicSettings
     ) -> None:
-        self.array, self.named = array, dict[Labels, Named]()
+        self.array = array
+        self.named: dict[Labels, Named] = {}
         self.cells: list[Cell] = []  # those that hold a plain value
         self.hopeful: list[Cell] = []  # A number would show these to be readings after all.
         self.left_out: list[Cell] = []

@@ -1,6 +1,7 @@
 """InfluxDB's line protocol."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 from line_protocol_parser import LineFormatError, parse_line
@@ -24,6 +25,7 @@ def point_of(line: str, kept: Collection[str] | None = None) -> dict[str, Any] |
     return {TAGS: labels or None, TIME: point["time"], **point["fields"]}
 
 
+@lru_cache(maxsize=1024)
 def _is_public(key: str, text: str) -> bool:
     """Whether a tag puts neither a secret nor a coordinate in a series' name."""
     is_place_name = key.lower() == "location" and text[:1].isalpha()

@@ -102,7 +102,8 @@ class Sessions:
     def take(self, address: Address, message: Message) -> tuple[list[Any], tuple[str, ...], float]:
         """A record for each metric, the devices that a death or a hole ends, and when it did."""
         node = self._nodes.get(address.command_topic) or Node()
-        gone, since = tuple[str, ...](), node.heard if node.is_cut else message.received
+        gone: tuple[str, ...] = ()
+        since = node.heard if node.is_cut else message.received
         if address.kind == "BIRTH":  # First, so that a refused birth leaves no old aliases behind.
             self._forget(address)
         payload = self._parse(message.payload)

@@ -53,15 +53,15 @@ def to_time(raw: object, zone: tzinfo | None = None, now: float = math.nan) -> t
     """
     if type(raw) is int and 0 <= raw < 1e20:  # Dividing an integer keeps its nanoseconds.
         return raw / ticks_per_second(raw), False
-    if isinstance(raw, str) and raw[:1] == "/" and (match := _DOTNET.fullmatch(raw)):
-        return int(match[1]) / 1000, False
-    if isinstance(raw, str) and (raw[4:5] == "-" or math.isnan(to_number(raw))):
+    number = math.nan if isinstance(raw, str) and raw[4:5] == "-" else to_number(raw)
+    if isinstance(raw, str) and number != number:
+        if raw[:1] == "/" and (match := _DOTNET.fullmatch(raw)):
+            return int(match[1]) / 1000, False
         time, zoned = _written(raw)
         if zoned or zone is None:
             return time, not zoned and time == time
         first = from_local(time, zone, 0)
         return max(first, from_local(time, zone, 1)) if 1800 < now - first < 5400 else first, False
-    number = to_number(raw)
     is_sane = -FARTHEST_TIME < number < FARTHEST_TIME * 1e9
     return number / ticks_per_second(number) if is_sane else math.nan, False
 
