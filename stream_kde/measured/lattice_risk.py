@@ -15,14 +15,14 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_kde import kernels
-from stream_kde.arrays import Floats, Integers, Singles
+from stream_kde.arrays import Floats, Singles
 from stream_kde.density.circle import Circle, wrapped
-from stream_kde.jit import vectorised
+from stream_kde.jit import compiled, vectorised
 from stream_kde.measured.kernel_choice import ORDERS, Candidates
 from stream_kde.sums.bank import Blocks
 from stream_kde.sums.dependence import mean_and_long_run
 from stream_kde.sums.lattice import Lattice
-from stream_kde.sums.points import closed_up, width
+from stream_kde.sums.points import closed_up, count_below, width
 
 _BANDWIDTHS, _WIDEST = 48, 3.0
 # Detail counts as signal where its power is this many times that of its noise.
@@ -35,8 +35,7 @@ _SPREADING = 0.07  # the highest are this share apart
 
 class _Axis(NamedTuple):
     width: float
-    used: Integers  # the knots that have any mass
-    waves: Singles  # by (used knot, wave): the cosines of all frequencies, and then their sines
+    waves: Singles  # by (knot, wave): the cosines of all frequencies, and then their sines
     comb: Floats
     discrete: bool  # whether all of its values are atoms, as a switch's are
 
@@ -86,10 +85,15 @@ def _lay_out(basis: Lattice, masses: Floats, a: int, circle: Circle | None) -> _
         turn = circle[1] - circle[0]
         near = wrapped(points - points[shares.argmax()], -turn / 2, turn / 2) / unit
         frequencies = (frequencies * turn / unit / math.tau).round() * math.tau * unit / turn
-    phases = np.outer(near.clip(-1e6, 1e6).astype(np.float32), frequencies.astype(np.float32))
-    return _Axis(unit, used, np.hstack((np.cos(phases), np.sin(phases))), comb, discrete)
+    # Sines are taken as shifted cosines, in place: more arrays would cost more than the waves do.
+    places = np.ones((basis.shape[a], 2), np.float32)
+    places[used, 0], shifts = near.clip(-1e6, 1e6), np.repeat((0, -math.pi / 2), frequencies.size)
+    waves = places @ np.array([np.concatenate((frequencies, frequencies)), shifts], np.float32)
+    np.cos(waves, out=waves)
+    return _Axis(unit, waves, comb, discrete)
 
 
+@compiled
 def _comb(places: Floats, masses: Floats, step: float, frequencies: Floats) -> Floats:
     """By frequency, the mean power that comes only from the mass sitting on knots or levels.
 
@@ -97,14 +101,24 @@ def _comb(places: Floats, masses: Floats, step: float, frequencies: Floats) -> F
     some of it to lower frequencies, in proportion to their fourth power. Unlike noise it does not
     shrink as the record grows, so it would come to pass for detail.
     """
-    gaps, powers = np.concatenate(([0.0], places[1:] - places[:-1], [0.0])), masses**2
-    widest, size = np.maximum(gaps[1:], gaps[:-1]), frequencies.size
+    size, power, mass = frequencies.size, 0.0, 1e-150
+    for share in masses:
+        power, mass = power + share * share, mass + share
     # Values rounded twice, as °C to °F, ripple over a few levels. That counts as comb too.
-    finest = max(step, min(3 * powers.sum() / max(masses.sum() ** 2, 1e-300), 1 / 4.5), 1e-9)
-    onsets = frequencies[1:].searchsorted(math.pi / np.maximum(widest, finest))
-    leaks = np.bincount(onsets, powers * (widest > 1.5 * step) * (widest**2) ** 2, size + 1)
-    leaked = leaks[:0:-1].cumsum()[::-1] * (frequencies / math.pi) ** 4
-    return np.asarray(np.bincount(onsets, powers, size).cumsum() + leaked)
+    finest = max(step, min(3 * power / mass**2, 1 / 4.5), 1e-9)
+    comb, leaks = np.zeros(size), np.zeros(size + 1)
+    for i in range(places.size):
+        below, above = places[max(i - 1, 0)], places[min(i + 1, places.size - 1)]
+        widest = max(places[i] - below, above - places[i])
+        onset = max(count_below(frequencies, math.pi / max(widest, finest)) - 1, 0)
+        comb[onset] += masses[i] ** 2
+        leaks[onset] += masses[i] ** 2 * (widest > 1.5 * step) * widest**4
+    for i in range(1, size):
+        comb[i] += comb[i - 1]
+        leaks[size - i] += leaks[size - i + 1]
+    for i in range(size):
+        comb[i] += leaks[i + 1] * (frequencies[i] / math.pi) ** 4
+    return comb
 
 
 def _spectra(sums: Floats, seconds: Floats, axes: list[_Axis]) -> tuple[Floats, Floats]:
@@ -113,11 +127,10 @@ def _spectra(sums: Floats, seconds: Floats, axes: list[_Axis]) -> tuple[Floats, 
     Kernels are symmetric, so a frequency stands for its negative too. The mean of their powers is
     the sum of the squares of every product of cosines and sines.
     """
-    spectra, product = sums.astype(np.float32), np.matmul if len(axes) > 2 else _product
-    for axis in reversed(axes):  # each turn transforms the last axis, and makes it the first
-        rows = spectra.take(axis.used, axis=-1).reshape(-1, axis.used.size)
-        spectra = product(rows, axis.waves).reshape(*spectra.shape[:-1], -1)
-        spectra = spectra.transpose(0, -1, *range(1, len(axes)))
+    # With several axes these are stacks of products, each too small for BLAS to use threads.
+    spectra = (np.matmul if len(axes) > 1 else _product)(sums.astype(np.float32), axes[-1].waves)
+    for a, axis in enumerate(axes[:-1], 1):
+        spectra = (axis.waves.T @ spectra.swapaxes(a, -2)).swapaxes(a, -2)
     mean, long_run = mean_and_long_run(spectra, seconds)
     halves, both = (2, axes[0].comb.size) * len(axes), tuple(range(0, 2 * len(axes), 2))
     return (mean**2).reshape(halves).sum(axis=both), long_run.reshape(halves).sum(axis=both)
@@ -125,19 +138,15 @@ def _spectra(sums: Floats, seconds: Floats, axes: list[_Axis]) -> tuple[Floats, 
 
 @vectorised
 def _product(rows: Singles, waves: Singles) -> Singles:
-    """rows @ waves. For a small product, BLAS wakes threads that then spin for far longer."""
-    spectra, knots = np.zeros((len(rows), waves.shape[1]), np.float32), len(waves)
-    # Four knots at a time, since loading and storing the spectra is most of the work.
-    for k in range(0, knots - 3, 4):
+    """rows @ waves. BLAS would wake threads for this, which then spin for far longer."""
+    spectra = np.zeros((len(rows), waves.shape[1]), np.float32)
+    # Storing is most of the work, so take four knots at a time. A lattice has a multiple of 4.
+    for k in range(0, len(waves) - 3, 4):
         first, second, third, fourth = waves[k], waves[k + 1], waves[k + 2], waves[k + 3]
         for row in range(len(rows)):
             a, b, c, d = rows[row, k], rows[row, k + 1], rows[row, k + 2], rows[row, k + 3]
             for w in range(first.size if a or b or c or d else 0):
                 spectra[row, w] += a * first[w] + b * second[w] + c * third[w] + d * fourth[w]
-    for k in range(knots - knots % 4, knots):
-        for row in range(len(rows)):
-            for w in range(waves.shape[1]):
-                spectra[row, w] += rows[row, k] * waves[k, w]
     return spectra
 
 

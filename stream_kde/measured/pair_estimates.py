@@ -78,7 +78,7 @@ class Cell:
             # The share of each block that lies within the time that was missed.
             missed = ((self.inferred * self.cadence - seconds.cumsum()) / seconds + 1).clip(0, 1)
             missed[0] += 1e-9  # which rounding can leave at 0 for a very short time
-            taken += self.inferred * (missed @ sums) / (missed @ seconds)
+            taken += self.inferred * np.einsum("b,bc", missed, sums) / (missed @ seconds)
         return np.asarray(taken / self.count)
 
 
@@ -104,9 +104,12 @@ def cells_of(calibration: Calibration, selected: Calibration) -> dict[Pair, Cell
     choice, knee, cells = selected.choice, selected.knee.rung, {}
     rungs = _paper_rungs(2.0 ** round(math.log2(choice.n)), choice.bandwidths.shape[-1])
     shift = (knee or 0) - rungs[choice.order, selected.gamma_star]
-    sample = cache(partial(_sample, calibration))  # since many pairs come to the same rung
+    lanes = {
+        rung_above(c): i for i, c in enumerate(calibration.bank.lanes.table["cadence"].tolist())
+    }
+    sample = cache(partial(_sample, calibration, lanes))  # many pairs come to the same rung
     samples = {
-        own: sample(None if knee is None else _nearest(calibration, own + shift, knee))
+        own: sample(None if knee is None else _nearest(calibration, own + shift, [knee, *lanes]))
         for own in set(rungs.values())
     }
     for order in range(1, ORDERS[-1] + 1):
@@ -131,16 +134,15 @@ def _paper_rungs(n: float, dimensions: int) -> dict[Pair, int]:
     return rungs | {(order, math.inf): fixed for order, _ in rungs}
 
 
-def _nearest(calibration: Calibration, rung: int, knee: int) -> int:
-    """The rung itself if the trace has it, or else the nearest that has readings, or δ*'s."""
-    offered = [knee, *map(rung_above, calibration.bank.lanes.table["cadence"].tolist())]
+def _nearest(calibration: Calibration, rung: int, offered: list[int]) -> int:
+    """The rung itself if the trace has it, or else the nearest that is traced or `offered`."""
     if trace := calibration.trace:
         offered.append(max(rung, trace.fastest, fastest_rung(calibration.spacing)))
     return min(offered, key=lambda other: (abs(other - rung), other))
 
 
 def _sample(
-    calibration: Calibration, rung: int | None
+    calibration: Calibration, lanes: dict[int, int], rung: int | None
 ) -> tuple[float, int, float, int, Callable[[], Floats]]:
     """A `Cell`'s first fields, from the rung's lane or the trace: whichever has more."""
     bank, trace, readings = calibration.bank, calibration.trace, int(calibration.readings)
@@ -149,15 +151,13 @@ def _sample(
         return calibration.evidence.spacing, readings, bank.start, 0, sums.copy
     cadence, count, first_tick = cadence_of(rung), 0, bank.clock + cadence_of(rung) / 2
     taken: Callable[[], Floats] = partial(np.zeros, bank.basis.size)
-    if cadence in (cadences := bank.lanes.table["cadence"].tolist()):
-        lane = bank.lanes.table[index := cadences.index(cadence)]
-        count, taken = int(lane["next"] - lane["first"]), partial(bank.lanes.total, index)
+    if rung in lanes:
+        lane, taken = bank.lanes.table[lanes[rung]], partial(bank.lanes.total, lanes[rung])
+        count = int(lane["next"] - lane["first"])
         first_tick = float(lane["origin"] + lane["first"] * cadence)
-    if (
-        trace
-        and rung >= trace.fastest
-        and len((traced := trace.taken_at(rung))[1]) >= max(count, 1)
-    ):
-        first_tick, count, taken = traced[0], len(traced[1]), partial(bank.basis.sums_of, traced[1])
+    if trace and rung >= trace.fastest:
+        start, traced = trace.taken_at(rung)
+        if len(traced) >= max(count, 1):
+            first_tick, count, taken = start, len(traced), partial(bank.basis.sums_of, traced)
     inferred = max(math.floor((first_tick - bank.start) / cadence), 0 if count else 1)
     return cadence, count + inferred, first_tick - inferred * cadence, inferred, taken

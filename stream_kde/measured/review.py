@@ -18,9 +18,9 @@ from stream_kde.settings import Settings
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.dependence import measure
 
-# A record that is worth fewer independent readings needs no lanes before the next review, since
-# the trace will hold every pair's. Blocks that hardly vary within themselves are worth 32.
-_WORTH_LANES = 45
+# A record of so few batches is brief if it is worth so few independent readings. Blocks that
+# hardly vary within themselves are always worth 32.
+_BRIEF_BATCHES, _BRIEF_READINGS = 32, 45
 _LANES = 7
 # Lanes run this many rungs from the time unit: five to measure the knee, two for the slow pairs.
 _FROM_THE_TIME_UNIT = (0, 1, -1, 2, -2, 4, 7)
@@ -36,11 +36,7 @@ _GROWTH = 4  # of the record, from one review to the next
 def carry_out(bank: Bank, review: Review, settings: Settings) -> None:
     """Move the lanes and the pilot, note the present choices, and set the next review."""
     calibration = Calibration(bank, review, settings)
-    sums, seconds, _ = calibration.blocks
-    if (
-        calibration.measurable
-        and measure(bank.basis.signals(sums, seconds), seconds).independent > _WORTH_LANES
-    ):
+    if calibration.measurable and not _is_brief(calibration, review):
         knee, pilot = calibration.knee, calibration.pilot
         review.rung, review.settled = knee.time_unit, calibration.settled
         review.cyclic = calibration.cycle is not None
@@ -59,6 +55,15 @@ def carry_out(bank: Bank, review: Review, settings: Settings) -> None:
     review.batches_due = (_GROWTH + 1) * review.batches
     if not review.correlator.suits(spacing := calibration.blocks.spacings[-2:].max()):
         review.correlator = Correlator.new(len(review.increments), spacing, bank.clock)
+
+
+def _is_brief(calibration: Calibration, review: Review) -> bool:
+    """Whether the trace will hold every pair's readings until the next review, without lanes."""
+    if review.batches > _BRIEF_BATCHES:
+        return False
+    sums, seconds, _ = calibration.blocks
+    found = measure(calibration.bank.basis.signals(sums, seconds), seconds)
+    return found.independent < _BRIEF_READINGS
 
 
 def _wanted_rungs(knee: Knee) -> list[int]:

@@ -68,37 +68,41 @@ class BatchMeans(msgspec.Struct):
         `modes` independent ways, and each adds degrees of freedom.
         """
         # The blocks' variance about their mean falls short as neighbours' does at 1½ the length.
-        points = [(1.5 * seconds.mean(), between, max(seconds.size - 1.0, 1.0))]
-        for level in np.flatnonzero(self.levels["count"] >= _LEAST_COUNT)[::-1].tolist():
-            length, (_, squares, count) = 2.0 ** (level - _LEVEL_OF_A_SECOND), self.levels[level]
-            if length <= _LONGEST * seconds.sum():
-                points.append((length, squares / count, _INDEPENDENT * count))
-        lengths, found, degrees = np.array(points).T
-        weights = modes / 2 * degrees
-        logs = np.log(found / (between or 1) + 1e-300) + 0.5 / weights  # of χ², less its bias
-        for stop in range(len(points) if between else 0, 2, -1):
-            shortest = lengths[stop - 1]
-            if line := _line(shortest / lengths[:stop], logs[:stop], weights[:stop]):
+        observed, weight = float(seconds.sum()), modes / 2 * max(seconds.size - 1, 1)
+        found = [(1.5 * observed / seconds.size, between, weight)]
+        for level, (_, squares, count) in reversed(list(enumerate(self.levels.tolist()))):
+            length = 2.0 ** (level - _LEVEL_OF_A_SECOND)
+            if count >= _LEAST_COUNT and length <= _LONGEST * observed:
+                found.append((length, squares / count, modes / 2 * _INDEPENDENT * count))
+        for stop in range(len(found) if between else 0, 2, -1):
+            shortest = found[stop - 1][0]
+            # The logarithm of a χ² is too low by half of its variance, which is 1/weight.
+            points = [
+                (shortest / x, math.log(y / between + 1e-300) + 0.5 / w, w) for x, y, w in found
+            ]
+            if line := _line(points[:stop]):
                 intercept, rise, error = line
-                scales = (
-                    rise * shortest / (_MEMORY_OF_A_DIFFUSION * time * math.exp(intercept) + 1e-300)
-                )
+                usual = _MEMORY_OF_A_DIFFUSION * time * math.exp(intercept) + 1e-300
+                scales = rise * shortest / usual
                 beyond = _STILL_TO_RISE * rise * math.log(min(max(scales, 0.1), 6))
                 return LongRun(time * math.exp(intercept + beyond), math.hypot(error, beyond / 2))
-        return LongRun(time, float(weights[0]) ** -0.5)
+        return LongRun(time, weight**-0.5)
 
 
-def _line(x: Floats, y: Floats, weights: Floats) -> tuple[float, float, float] | None:
-    """A weighted fit's intercept, its rise from x = 1 to 0, and the intercept's standard error.
+def _line(points: list[tuple[float, float, float]]) -> tuple[float, float, float] | None:
+    """Fitted to (x, y, weight): the intercept, the rise from x = 1 to 0, and the former's error.
 
     None if the line is too steep to trust, or the points do not lie on it.
     """
-    total = float(weights.sum())
-    centre, mean = float(weights @ x) / total, float(weights @ y) / total
-    x, y, freedom = x - centre, y - mean, x.size - 2
-    spread = float(weights @ x**2)
-    slope, error = float(weights @ (x * y)) / spread, math.sqrt(1 / total + centre**2 / spread)
-    misfit = weights @ (y - slope * x) ** 2
+    total, freedom = sum(w for _, _, w in points), len(points) - 2
+    centre, mean = (
+        sum(w * x for x, _, w in points) / total,
+        sum(w * y for _, y, w in points) / total,
+    )
+    spread = sum(w * (x - centre) ** 2 for x, _, w in points)
+    slope = sum(w * (x - centre) * y for x, y, w in points) / spread
+    error = math.sqrt(1 / total + centre**2 / spread)
+    misfit = sum(w * (y - mean - slope * (x - centre)) ** 2 for x, y, w in points)
     if _BEND * slope**2 > min(error, 0.1) or misfit > freedom + _MISFIT * math.sqrt(2 * freedom):
         return None
     return mean - slope * centre, -slope, error

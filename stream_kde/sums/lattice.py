@@ -168,7 +168,7 @@ class Lattice(msgspec.Struct, tag=True):
 
     def squared_terms(self, totals: Floats, terms: Placement) -> float:
         """The squares of each reading's pilot terms, summed over these totals."""
-        return float(totals @ (1 - 2 * terms.shares * (1.0 - terms.shares)).prod(axis=0))
+        return float((totals * (1 - 2 * terms.shares * (1.0 - terms.shares)).prod(axis=0)).sum())
 
     def _places(self, values: Floats) -> Floats:
         """Values by (axis, item) as fractional knot numbers. Any outside go to the outermost."""
