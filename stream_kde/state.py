@@ -54,9 +54,9 @@ def decode(data: bytes, kind: type[State], migrate: Migration | None = None) -> 
 
 
 def duplicate(state: State) -> State:
-    """A copy that shares no array that can change, and keeps its cached properties.
+    """A deep copy that keeps cached properties, and shares whatever is frozen or read-only.
 
-    A struct that never writes to its arrays can say so with a `copy` method of its own.
+    A struct that never writes to its arrays can avoid copying them, with its own `copy` method.
     """
     return cast(State, _copier(cast(Hashable, type(state)))(state))
 

@@ -31,9 +31,9 @@ log = logging.getLogger("stream_kde")
 
 PACE = 200  # simulated seconds in a real one
 _TURN = 0.1  # real seconds between a sensor's messages
-# The others are so fast that they publish in batches, which a relay passes on whole.
+# The one sensor that shows the relay. The others publish in batches, which it cannot thin.
 _RELAYED = "demo/office/temperature"
-# Only the boiler is told its interval, so that the others show the advice left untaken.
+# Only the boiler is commanded to slow down, so that the others still show a saving to be had.
 _CONTROL = ControlSettings(
     sensors="demo/boiler/$device",
     topic="demo/boiler/$device/interval/set",
@@ -53,7 +53,7 @@ def sensors() -> list[Sensor]:
 
 
 class Demo(Listener):
-    """`reports` holds each sensor's latest. Any thread may set `stopping`."""
+    """`reports` holds each sensor's latest report. Any thread may set `stopping` to end it."""
 
     def __init__(self) -> None:
         self.reports: dict[str, Report] = {}

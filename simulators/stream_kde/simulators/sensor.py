@@ -68,7 +68,7 @@ class Sensor:
         self.mean, self.spread, self.start, self.effects = mean, spread, start, effects
         self.fields = ("value",) if d == 1 else tuple(f"x{axis + 1}" for axis in range(d))
         self._check_pace()
-        # A stream for each use, so that neither an effect nor the size of a read moves the others.
+        # Each use has its own random generator, so one effect cannot change another's draws.
         self._jitter, self._noise, self._loss, *seeds = np.random.default_rng(seed).spawn(3 + d)
         self._axes = [PROCESSES[process](each) for each in seeds]
         self._last_report = np.full(1 + d, -math.inf)

@@ -12,7 +12,7 @@ import click
 
 from stream_kde.adapters.errors import UserError
 
-_SHARED = "files", "options", "ranges"  # the modules that are no commands
+_SHARED = "files", "options", "ranges"  # the modules that hold no command
 _PASSWORD = re.compile(r"([\w/]:)(?!//)\S+@")  # as in mqtt://user:password@host
 
 
@@ -40,7 +40,7 @@ class _Commands(click.Group):
 
 
 class _StandardError(logging.Handler):
-    """Looks the stream up each time, since a live display stands in for it while it runs."""
+    """Logs to whatever `sys.stderr` is at the moment, since a live display replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):
@@ -51,7 +51,7 @@ class _StandardError(logging.Handler):
 @click.version_option(package_name="stream-kde")
 def main() -> None:
     """The live distribution of every MQTT sensor, and how often it is worth sampling."""
-    # The matrices are small, so more threads would only spin.
+    # Our matrices are small, so NumPy's extra threads would only burn CPU time waiting.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(message)s", handlers=[_StandardError()])
     logging.getLogger("stream_kde").setLevel(logging.INFO)

@@ -48,7 +48,8 @@ class LivePage(Listener):
         self._totals: dict[str, Any] = {}
         self._totalled = -1  # the number of the change at which the totals were last added up
         self._total_due = 0.0  # the earliest time to add them up again
-        # A cursor from another edition gets every row: the service restarted, or a series went.
+        # Changes on a restart, or when a series is removed. A browser whose cursor names another
+        # edition is sent every row again.
         self._edition = secrets.token_hex(4)
 
     def on_start(self, service: Service) -> None:
@@ -138,7 +139,7 @@ class LivePage(Listener):
         )
 
     def _total(self) -> None:
-        """However large the fleet, adding it up takes a small share of the service's time."""
+        """Add up the fleet's saving, but spend no more than a thirtieth of the time on that."""
         if self._totalled != self._changes and (began := time.monotonic()) >= self._total_due:
             rows = {series: row for series, (row, _) in self._entries.items()}
             self._totals = totals(rows, self._service.pipeline.traffic)
@@ -146,7 +147,7 @@ class LivePage(Listener):
             self._total_due = began + 30 * (time.monotonic() - began)
 
     async def _catch_up(self) -> None:
-        """Report on a few series that were saved while the page was off, and may never speak."""
+        """Fill in a few blank rows: series that were saved with the page off, and are silent."""
         blank = (name for name, (row, _) in self._entries.items() if row.heard is None)
         for series in list(islice(blank, _CAUGHT_UP_AT_ONCE * self._service.ready.is_set())):
             with suppress(KeyError):

@@ -163,7 +163,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def heard(self) -> float:
-        """When the last message arrived. It is not part of the JSON, where `end` stands in."""
+        """When the last message arrived. A report that was read from JSON has only its `end`."""
         return self.end or 0.0
 
     @property
@@ -172,7 +172,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def now_every(self) -> float | None:
-        """The spacing to show beside a saving, which a burst of readings does not move."""
+        """The sensor's usual interval, as shown to people. A burst of readings does not move it."""
         return self.advice.present_spacing or self.spacing
 
     @property
@@ -190,7 +190,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
 
 class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
-    """A series at one moment, before the work of reporting on it."""
+    """A series at one moment. Taking it is cheap, and the costly `report` can run in a thread."""
 
     series: str
     estimate: "Estimate"
@@ -325,7 +325,7 @@ def _points(estimate: "Estimate", at: tuple[tuple[float, ...], ...]) -> list[Poi
 
 
 def _heights(heights: Floats) -> list[float]:
-    """To four significant digits. The positions of a curve keep all of theirs.
+    """A curve's heights, rounded to four significant digits to keep the JSON short.
 
     >>> _heights(np.array([0.0123456, 0.99999, -98765.4, 0.0]))
     [0.01235, 1.0, -98770.0, 0.0]

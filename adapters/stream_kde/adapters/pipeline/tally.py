@@ -9,7 +9,7 @@ from stream_kde.state import StateError
 
 log = logging.getLogger("stream_kde.pipeline")
 
-# Expected on any working broker.
+# These occur on any working broker, so they are logged only for debugging.
 _ROUTINE = {
     "own_output": "it is this program's own output",
     "ignored": "its topic is ignored",
@@ -56,7 +56,7 @@ NOTES = {
     "no_angle": "it has left the circle that it seemed to lie on, and is no angle from now on",
 }
 REASONS = _ROUTINE | _FAULTS | NOTES
-# The decoder counts these by series, so they are in its report too.
+# The decoder knows which series each of these belongs to, so that series' report shows them too.
 IN_REPORTS = ("not_a_number", "incomplete")
 _LOGGED = frozenset(10**power for power in range(15))
 

@@ -40,7 +40,7 @@ class SettingsError(UserError, ValueError):
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Past these, a message or a new series is refused and counted."""
+    """The `[limits]` section. A message or a new series that exceeds one is refused and counted."""
 
     series: Count = 200_000
     payload_bytes: Count = 1 << 20
@@ -50,7 +50,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 class _Decoding(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The keys that are about whole messages."""
+    """The keys of a topic's table that apply to whole messages, and so not to one field."""
 
     ignore: bool | None = None
     include: Fields | None = None
@@ -156,7 +156,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
                 )
 
     def for_topic(self, topic: str) -> TopicSettings:
-        """Every table whose pattern covers the topic, later ones winning."""
+        """All the `[topic]` tables whose pattern matches, merged. A later table's keys win."""
         return self._merged(topic, None)
 
     def for_series(self, series: str) -> TopicSettings:

@@ -26,7 +26,7 @@ _KNEES = {
 
 
 def readable(series: str) -> str:
-    """A name as its owner wrote it."""
+    """A series' name without its percent-encoding."""
     return unquote(series)
 
 
@@ -36,7 +36,7 @@ def printable(text: str) -> str:
 
 
 def knee(report: Report) -> str:
-    """δ*, and how the advice stands to it."""
+    """A sentence that gives δ*, and says why the advice differs from it if it does."""
     if report.delta_star is None or report.status == "constant":
         return "There is no δ* yet." if report.status == "learning" else ""
     figure = words.knee(report.status, report.delta_star)
@@ -133,7 +133,7 @@ def summary(marginal: Marginal) -> list[tuple[str, str]]:
 
 
 def value(number: float | None, quantiles: Mapping[str, float | None]) -> str:
-    # Across the seam of a circle, a step from one quantile to the next goes down.
+    # The spread sets the digits. An angle's quantiles may step down, as from 350 to 10.
     steps = (max(b - a, 0) for a, b in pairwise(quantiles[p] or 0.0 for p in _QUANTILES))
     return "-" if number is None else wording.value(number, sum(steps))
 

@@ -30,13 +30,13 @@ def sketch(
 
 
 def plotted_range(marginal: Marginal) -> tuple[float, float]:
-    """The bulk of the distribution: a stray fault code must not squeeze it into one bar."""
+    """A range around 98% of the time, so that an outlier cannot squeeze the rest into one bar."""
     low, high = marginal.quantiles.get("0.01"), marginal.quantiles.get("0.99")
     if low is None or high is None:
         return 0.0, 0.0
     known = [*marginal.density.x, *(atom.value for atom in marginal.atoms)] or [low]
     if sorted(ordered := [x or 0.0 for x in marginal.quantiles.values()]) != ordered:
-        return min(known), max(known)  # angles whose bulk lies across the seam
+        return min(known), max(known)  # angles that lie on both sides of 0
     margin = 0.15 * (high - low)
     return max(low - margin, min(low, *known)), min(high + margin, max(high, *known))
 

@@ -23,7 +23,7 @@ MOST_IN_FULL = 3
 _KEY = "The advice keeps distributions, not brief events. ~ is provisional; see --full."
 _PLOT_WIDTH, _PLOT_HEIGHT, _SKETCH_WIDTH = 64, 6, 12
 _LEAST_NAME = 24
-# In the order in which a narrow terminal gives them up.
+# The columns that a narrow terminal leaves out, in that order.
 _OPTIONAL = ("density", "readings", "5%", "95%", "δ*", "unit", "median", "now every")
 
 
@@ -124,7 +124,7 @@ def _row(report: Report, under: str, *, drawn: bool) -> dict[str, Text]:
 
 
 def _notes(report: Report) -> list[str]:
-    """The cautions that a line has room for."""
+    """The report's cautions in a few words each, for a row of a table."""
     notes = [f"silent {duration(report.silence.age)}"] if report.silence else []
     if report.spec and report.spec.outside:
         notes.append(f"{percent(report.spec.outside)} outside")

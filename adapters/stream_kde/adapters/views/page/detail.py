@@ -24,7 +24,7 @@ _ROUND_SECONDS = (
     *(86_400 * days for days in (1, 2, 5, 10, 30, 100, 300, 1_000)),
 )
 _LINE = Seam()
-_DOUBT = 1.5  # how far over its limit the measured inflation at δ* may be by chance
+_DOUBT = 1.5  # by chance, the inflation measured at δ* may be up to so many times its limit
 _AS_REPORTED = ("series", "summary", "end", "grid", "points")
 _TICKS = [(seconds, duration(seconds)) for seconds in _ROUND_SECONDS]
 
@@ -103,7 +103,7 @@ def _recent(recent: Recent) -> dict[str, Any] | None:
 
 
 def _short(x: list[float]) -> list[float]:
-    """Positions to a millionth of their range: the other digits would only swell a report file."""
+    """The numbers rounded to a millionth of their range, to keep a report file small."""
     if not x or not 1e-9 < (width := max(x) - min(x)) < 1e9:
         return x
     return [round(each, 6 - math.floor(math.log10(width))) for each in x]

@@ -18,7 +18,7 @@ from stream_kde.wording import duration
 
 
 class Incident(msgspec.Struct, frozen=True, gc=False):
-    """`since` is on the clock of arrivals, however wrong the device's own may be."""
+    """An open incident. `since` is by our own clock, because the device's may be wrong."""
 
     kind: str
     severity: str
@@ -51,7 +51,7 @@ class Row(msgspec.Struct, frozen=True, gc=False):
 
 
 def unreported(series: str) -> Row:
-    """A device is what sends a message of several fields, or else the topic's parent."""
+    """The row of a series with no report yet. Both `a/b/.c` and `a/b/c` are of device `a/b`."""
     device, _, field = series.partition("/.") if "/." in series else series.rpartition("/")
     return Row(series, readable(series), readable(device), readable(field) or "/")
 
@@ -89,7 +89,7 @@ def row_of(report: Report) -> Row:
 
 
 def totals(rows: Mapping[str, Row], traffic: Mapping[str, Traffic]) -> dict[str, Any]:
-    """What the audit says of all messages, and of each device that sends several fields in one."""
+    """The whole fleet's saving, and for each device with several fields, which one limits it."""
     devices, remarks = [], {}
     for name, fields in by_device(rows).items():
         devices.append(device := device_of(fields, traffic.get(unquote(topic_of(name)))))

@@ -9,15 +9,15 @@ from stream_kde.adapters.views.page.seam import Seam
 from stream_kde.history.spans import Span
 
 _MOST_COLUMNS, _BANDS = 96, 48
-# Equally likely values stand for a span's distribution.
+# Each span's distribution is represented by its quantiles at these 400 probabilities.
 _LEVELS = (np.arange(400) + 0.5) / 400
-_TAIL = 8  # of those values, at each end, which may be strays
+_TAIL = 8  # quantiles at each end, which may be outliers and so do not set the range
 
 
 def past_of(spans: Sequence[Span], step: float | None, seam: Seam) -> dict[str, Any]:
-    """Spans that begin within one column's worth of time are merged.
+    """A heat map with time across and bands of values up. Spans in one column are merged.
 
-    The bands cover the bulk of every span, however small a share of the whole record it is.
+    The bands cover most of the values of every span, even of a short and unusual one.
     """
     starts, ends, seconds = np.array([(each.start, each.end, each.observed) for each in spans]).T
     values = np.sort(seam.unrolled([each.quantile(_LEVELS) for each in spans]))
@@ -33,14 +33,14 @@ def past_of(spans: Sequence[Span], step: float | None, seam: Seam) -> dict[str, 
     counts = np.array([np.histogram(each, edges)[0] for each in values])
     columns = (starts - starts[0]) * _MOST_COLUMNS // (ends[-1] - starts[0])
     firsts = np.unique(columns, return_index=True)[1]
-    weights = seconds + 1e-9  # a lone reading has no length
+    weights = seconds + 1e-9  # a span of one reading lasts no time, but must still count
     totals = np.add.reduceat(weights, firsts)
 
     def by_column(figures: Any) -> Any:
         return np.add.reduceat(figures * weights[:, None], firsts) / totals[:, None]
 
     shares = by_column(counts) / _LEVELS.size
-    # The mean value within each band places a median more finely than the band does.
+    # The page reads medians from each band's mean value, which is finer than the band's edges.
     sums = np.array([np.histogram(each, edges, weights=each - low)[0] for each in values])
     centres = (sums.T @ weights) / np.maximum(counts.T @ weights, 1e-300) + low
     return {
@@ -51,6 +51,7 @@ def past_of(spans: Sequence[Span], step: float | None, seam: Seam) -> dict[str, 
         "edges": edges.tolist(),
         "centres": centres.tolist(),
         "shares": shares.round(4).tolist(),
-        # One period spent at a single value must not bleach the others.
+        # The top of the colour scale. The largest share would do badly: a stuck sensor's 100%
+        # would make every other column pale.
         "darkest": float(np.quantile(shares.max(axis=1), 0.75)),
     }

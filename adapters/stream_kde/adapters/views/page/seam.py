@@ -15,11 +15,11 @@ class Seam(NamedTuple):
     """Charts run one `turn` on from `start`: with a start of 180, 10° is drawn at 370."""
 
     start: float = 0.0
-    turn: float = 0.0  # none, for values on a line
+    turn: float = 0.0  # 0 for values that are not angles
 
     @classmethod
     def of(cls, report: Report) -> "Seam":
-        """Opposite the median, which quantiles place in the bulk."""
+        """Cut the circle opposite the median, where the fewest readings are likely to be."""
         if not report.circular or (median := report.quantiles.get("0.5")) is None:
             return cls()
         low, high = report.circular
@@ -38,7 +38,7 @@ class Seam(NamedTuple):
         return [each[order].tolist() if each.size else [] for each in lines]
 
     def ticks(self, circle: tuple[float, float] | None) -> dict[str, Any]:
-        """For plotly: each eighth of the turn, under its own name."""
+        """For plotly: a tick at each eighth of the turn, labelled with its true angle."""
         if not (circle and self.turn):
             return {}
         marks = np.linspace(*circle, 8, endpoint=False)
