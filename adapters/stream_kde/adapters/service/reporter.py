@@ -1,8 +1,8 @@
 """Decides when each series is reported on, and keeps that work from crowding out the rest.
 
 A series with news is looked at once it has rested since the last look. Its report is then built
-only if it is worth publishing, or a listener follows the series. Looks are made one at a time in a
-thread, so while the event loop is busy with messages they come less often.
+only if it is worth publishing, or a listener follows the series. Looks are made a few at a time in
+a thread, so while the event loop is busy with messages they come less often.
 """
 
 import asyncio
@@ -10,14 +10,16 @@ import heapq
 import logging
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from operator import methodcaller
+from typing import NamedTuple
 
 from stream_kde.adapters.mqtt.outbox import Outbox
 from stream_kde.adapters.mqtt.packets import Outgoing
 from stream_kde.adapters.names import report_topic
 from stream_kde.adapters.pipeline.report import Report, Snapshot
-from stream_kde.adapters.runtime.tasks import within
+from stream_kde.adapters.runtime.tasks import Turn, within
 from stream_kde.adapters.service.dispatcher import Dispatcher
 from stream_kde.adapters.service.publication import Answer, Published, unchanged_for
 from stream_kde.adapters.storage.applier import Applier
@@ -27,6 +29,29 @@ log = logging.getLogger("stream_kde")
 _EVERY = 10.0  # least seconds between looks at a series, unless that is set
 # Reports may take a burst of this many seconds, and this share of the time in the long run.
 _BURST, _SHARE = 2.0, 1 / 2
+
+
+class _Look(NamedTuple):
+    snapshot: Snapshot
+    last: Published | None
+    followed: bool
+
+    def judge(self) -> "_Verdict | Exception":
+        try:
+            answer = Answer.of(self.snapshot)
+            due = self.last.due(answer) if self.last else -math.inf
+            is_needed = self.followed or due <= time.time()
+            report = self.snapshot.report() if is_needed else None
+            return _Verdict(answer, due, report)
+        except Exception as error:
+            return error
+
+
+class _Verdict(NamedTuple):
+    answer: Answer
+    due: float
+    """The time from which the answer is worth publishing."""
+    report: Report | None
 
 
 class Reporter:
@@ -83,23 +108,20 @@ class Reporter:
             if (wait := self._queue[0][0] - now if self._queue else _EVERY) > 0:
                 self._woken.clear()
                 await within(wait, self._woken.wait())
-            elif (name := heapq.heappop(self._queue)[1]) not in self._waiting:
                 continue
-            elif name not in self._rested:  # the first looks after a start are not rationed
-                await self._look_at(name)
-            elif self._rested[name] > now:  # its news came during its last look
-                self._enqueue([name], now)
-            else:
-                await self._look_at(name)
-                # A far longer look is numba compiling, which should not delay later ones.
+            known = len(self._rested)
+            await self._look_at(self._due())
+            if len(self._rested) <= known:  # each series' first look after a start is not rationed
+                # A far longer time is numba compiling, which should not delay later looks.
                 free_at = max(free_at, now) + min(time.monotonic() - now, _BURST / 8) / _SHARE
                 await asyncio.sleep(free_at - _BURST - time.monotonic())
 
     async def flush(self) -> None:
         """Look at every series with news, rested or not. `run` must have ended."""
-        for name in sorted(self.unreported):
-            if name in self._waiting or name in self._current:
-                await self._look_at(name)
+        names = sorted(self.unreported)
+        left = (name for name in names if name in self._waiting or name in self._current)
+        for first in left:
+            await self._look_at(chain([first], left))
 
     def _enqueue(self, names: Iterable[str], earliest: float) -> None:
         for name in names:
@@ -107,33 +129,52 @@ class Reporter:
             self._waiting.add(name)
             self._woken.set()
 
-    async def _look_at(self, name: str) -> None:
-        self._waiting.discard(name)
-        self._current.add(name)
-        self._rested[name], rest = 0.0, self._every or _EVERY
-        try:
-            followed = any(each.follows(name) for each in self._dispatcher.listeners)
-            snapshot = self._applier.snapshot(name)
-            last = None if self._every else self.published.get(name)
-            answer, due, report = await asyncio.to_thread(_judged, snapshot, last, followed)
+    def _due(self) -> Iterator[str]:
+        while self._queue and self._queue[0][0] <= (now := time.monotonic()):
+            _, name = heapq.heappop(self._queue)
+            if name in self._waiting and self._rested.get(name, now) <= now:
+                yield name
+            elif name in self._waiting:  # its news came during its last look
+                self._enqueue([name], now)
+
+    async def _look_at(self, names: Iterator[str]) -> None:
+        """Take as many as fit in one turn, since a trip to a thread is slow."""
+        turn, looks = Turn(), dict[str, _Look]()
+        for name in names:
+            self._waiting.discard(name)
+            self._current.add(name)
+            self._rested[name] = 0.0
+            try:
+                followed = any(each.follows(name) for each in self._dispatcher.listeners)
+                last = None if self._every else self.published.get(name)
+                looks[name] = _Look(self._applier.snapshot(name), last, followed)
+            except Exception as error:
+                self._end_look(name, error, _EVERY)
+            if turn.over:
+                break
+        verdicts = await asyncio.to_thread(lambda: [look.judge() for look in looks.values()])
+        for (name, look), verdict in zip(looks.items(), verdicts, strict=True):
             if name in self._current:  # or else it was reset meanwhile
-                self._deliver(name, answer, due, report)
-            if not (followed or self._every):
-                rest = max(rest, unchanged_for(snapshot))
-        except Exception:
-            if not self.failing:
-                log.exception("Cannot report on %r.", name)
-            self.failing.add(name)
-            self._applier.pipeline.count("failed", name)
-        self._current.discard(name)
-        if self._rested.get(name) == 0:  # or else it was hastened meanwhile
-            self._rested[name] = time.monotonic() + rest
+                rest = _EVERY if look.followed else max(_EVERY, unchanged_for(look.snapshot))
+                self._end_look(name, verdict, rest)
         if self._outbox:
             await self._outbox.wait_for_room()
 
+    def _end_look(self, name: str, verdict: _Verdict | Exception, rest: float) -> None:
+        self._current.discard(name)
+        if isinstance(verdict, Exception):
+            if not self.failing:
+                log.error("Cannot report on %r.", name, exc_info=verdict)
+            self.failing.add(name)
+            self._applier.pipeline.count("failed", name)
+        else:
+            self.failing.discard(name)
+            self._deliver(name, *verdict)
+        if self._rested.get(name) == 0:  # or else it was hastened meanwhile
+            self._rested[name] = time.monotonic() + (self._every or rest)
+
     def _deliver(self, name: str, answer: Answer, due: float, report: Report | None) -> None:
         now = time.time()
-        self.failing.discard(name)
         self.held[name] = due
         if report and due <= now:
             del self.held[name]
@@ -143,12 +184,3 @@ class Reporter:
         if report:
             self.reports += 1
             self._dispatcher.tell(methodcaller("on_report", report, now))
-
-
-def _judged(
-    snapshot: Snapshot, last: Published | None, followed: bool
-) -> tuple[Answer, float, Report | None]:
-    """A series' answer, the time from which it is worth publishing, and its report if needed."""
-    answer = Answer.of(snapshot)
-    due = last.due(answer) if last else -math.inf
-    return answer, due, snapshot.report() if followed or due <= time.time() else None
