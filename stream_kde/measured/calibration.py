@@ -1,7 +1,6 @@
 """The measured calibration: its decisions in order, each taken by a module of its own.
 
 They are the kernel, the correlation time under that kernel, δ* and the status.
-`kernel_choice` explains S and C₀, and `selection` the inflation I and the time unit.
 """
 
 import math
@@ -28,7 +27,7 @@ from stream_kde.sums.dependence import Dependence, measure
 
 _LEAST_READINGS = 16
 _FIRST_REVIEW = 4  # batches
-# The time unit stands until its inflation exceeds the limit by this many standard errors of S.
+# The last review's δ* stands until its inflation is over the limit by so many standard errors of S.
 _SLACK, _SLACK_IN_A_WINDOW = 0.45, 1.0
 # S is measured under the pilot, and converted to the chosen kernel with about this error.
 _PILOT_ERROR = 0.03
@@ -46,7 +45,7 @@ class Review(msgspec.Struct):
     due: float = math.inf  # the next review falls at this moment of the observed clock,
     batches_due: int = _FIRST_REVIEW  # or after this many batches
     trace: Trace | None = None
-    # What the last review found, which later choices lean towards so that they do not flicker.
+    # What the last review found. Later choices keep to it where they can, so as not to flicker.
     rung: int | None = None  # of the time unit
     settled: bool = False
     cyclic: bool = False
@@ -124,7 +123,7 @@ class Calibration:
                 lanes[rung_above(cadence)] = Lane(excess, blocks, freedom**-0.5)
         errors = _SLACK_IN_A_WINDOW if self.settings.window else _SLACK
         slack = math.exp(errors * min(error, 0.15)) if self._review.due < math.inf else 1.0
-        # With a cycle S is hard to measure and I climbs steeply, so take S two errors higher.
+        # With a cycle, S is hard to measure and a low one is costly, so take it 2 errors higher.
         time *= math.exp(2 * error if self.cycle else 0)
         return Knee(
             time, spacing, self.settings.inflation, lanes, self._review.rung, slack, self.cycle

@@ -18,7 +18,8 @@ from stream_kde.jit import compiled, vectorised
 from stream_kde.sums.points import holding
 
 _LEVELS, _FACTOR, _LAGS = 9, 4, 32
-# A level notes this many values in a row, and then saves time by resting for half the record.
+# A level notes this many values in a row. To save time, it then pauses until the record has grown
+# by half.
 _RUN, _REST = 288, 0.5
 _LEAST_REST = 4096  # readings, however short the window is
 _KEPT = 0.85  # of the sums after each run, so that a cycle that has stopped is forgotten
@@ -77,7 +78,7 @@ def _first_dip(levels: Record, differences: Singles, strictness: float) -> tuple
         found, ticks, total, deepest = differences[index], levels[index]["weight"] + 1e-9, 0.0, 0.0
         for lag in range(_LAGS - 1):
             total += found[lag] + 1e-20
-            # The level below covers the short lags. A dip at one here is a beat with this step.
+            # The level below covers the short lags. Here a dip at one is a faster cycle's alias.
             if lag < (_LAGS // _FACTOR - 2 if index else 1) or ticks <= lag + 1:
                 continue
             share = (found[lag] + 1e-20) * (lag + 1) / total

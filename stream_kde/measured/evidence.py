@@ -27,7 +27,7 @@ def gather(blocks: Blocks, closed: Blocks, choose: Callable[[Blocks], KernelChoi
     minute. The signal would seem that slow too, so those blocks are left out.
     """
     choice, recent = choose(closed), blocks.only(slice(-2, None))
-    # The present spacing. A block's count may be one too high, since its edges cut readings.
+    # The present spacing. A block's count may be one too high, since a reading can span two.
     present = (recent.seconds / np.maximum(recent.readings - 1, 1e-9)).min()
     slow = closed.seconds > closed.readings * max(4 * present, choice.correlation_time / 4)
     outpaced = bool(closed.seconds @ slow > closed.seconds.sum() / 4)

@@ -70,18 +70,19 @@ def candidates(basis: Lattice, blocks: Blocks, totals: Floats, circle: Circle | 
 
 
 def _lay_out(basis: Lattice, masses: Floats, a: int, circle: Circle | None) -> _Axis:
-    """Wide gaps are closed up, since few frequencies cannot tell far modes apart."""
+    """An axis's waves. Wide gaps are closed up, since so few frequencies would alias far modes."""
     frequencies, step = _frequencies(len(basis.shape))[0], basis.steps[a]
     marginal = basis.marginal(masses, a)
     used = marginal.nonzero()[0] if marginal.any() else np.zeros(1, np.intp)
     points, shares = basis.knots[a, used], marginal[used]
-    # With nothing but atoms the widest kernel wins, and it should reach no further than a step.
+    # If every value is an atom, as in a switch, the widest kernel is chosen. It must not reach
+    # past the next level.
     unit = max(width(points, shares), step) if shares.any() else (step or 1.0) / _WIDEST
     discrete = len(basis.shape) > 1 and float(shares @ basis.atoms(masses, a)[used]) > 0.99
     near = np.arange(used.size * 1.0) if discrete else closed_up(points, unit) / unit
     comb = _comb(near, shares, step / unit, frequencies) * (not discrete)
     if circle:
-        # Whole waves to the turn make its two ends one place.
+        # With a whole number of waves in a turn, 359° lies next to 0°.
         turn = circle[1] - circle[0]
         near = wrapped(points - points[shares.argmax()], -turn / 2, turn / 2) / unit
         frequencies = (frequencies * turn / unit / math.tau).round() * math.tau * unit / turn

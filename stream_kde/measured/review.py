@@ -18,11 +18,12 @@ from stream_kde.settings import Settings
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.dependence import measure
 
-# A record of so few batches is brief if it is worth so few independent readings. Blocks that
-# hardly vary within themselves are always worth 32.
+# A record is brief if it has at most 32 batches and is worth under 45 independent readings. That is
+# close to the least possible, since 32 blocks always seem worth 32.
 _BRIEF_BATCHES, _BRIEF_READINGS = 32, 45
 _LANES = 7
-# Lanes run this many rungs from the time unit: five to measure the knee, two for the slow pairs.
+# Lanes run this many rungs from the time unit (see `selection`): five to measure the inflation
+# around δ*, and two for the slow pairs.
 _FROM_THE_TIME_UNIT = (0, 1, -1, 2, -2, 4, 7)
 # A lane starts this share of a cadence late. It is irrational, so that no tick falls exactly on a
 # reading's time, where rounding would decide which reading it takes.

@@ -1,4 +1,4 @@
-"""δ*: the lanes choose it, and the paper's pairs (r, γ) then name it.
+"""Chooses δ*, from the correlation time and from what the lanes have measured.
 
 The inflation of a cadence δ is the variance of a density from n readings δ apart, over that from n
 independent readings:
@@ -26,7 +26,8 @@ from stream_kde.measured.ladder import cadence_of, fastest_rung, rung_above
 
 Pair = tuple[int, float]
 
-# I is near (1 + (S/C₀δ)^p)^(1/p) with p from 1¼ for a noisy path to 2 for a smooth one.
+# The smooth curve is I = (1 + (S/C₀δ)^p)^(1/p), with its excess scaled to the lanes'. The true p is
+# from 1¼ for a noisy path to 2 for a smooth one.
 _POWER = 1.5
 _NEAR = 3  # rungs from the knee, within which lanes shape the smooth curve
 # A lane is beyond the limit only if it stays so with its excess lowered by this many errors.
@@ -47,9 +48,9 @@ class Lane(NamedTuple):
 class Knee:
     """δ* and the inflation around it, for a signal with the correlation time S/C₀ = `time`.
 
-    So that δ* does not flicker, the time unit that was chosen `before` stands until its inflation
-    exceeds the limit by the factor `slack`, or a faster rung is within the limit. There is neither
-    a time unit nor a rung where the readings' own spacing is within the limit.
+    `time_unit` is the rung of τ, and `rung` that of δ*. Both are None if the readings' own spacing
+    is within the limit. So that δ* does not flicker, the time unit that was chosen `before` stands
+    until its inflation exceeds the limit by the factor `slack`, or a faster rung is within it.
     """
 
     time: float

@@ -18,7 +18,7 @@ from stream_kde.jit import compiled
 from stream_kde.measured.ladder import RUNGS_PER_OCTAVE, cadence_of, rung_above
 from stream_kde.sums.points import holding
 
-# Ticks that one rung may have. The four then hold about 1,100 readings.
+# The most readings that one rung keeps. The four then hold about 1,100.
 MOST_TICKS = 384
 
 

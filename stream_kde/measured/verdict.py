@@ -6,10 +6,11 @@ from stream_kde.status import Status
 from stream_kde.sums.dependence import Dependence
 
 _ENOUGH_READINGS, _DRIFT_READINGS = 64, 100  # to give any verdict, and to call a signal drifting
-# Blocks shorter than the signal's memory always seem worth 32 to 50 independent readings, so a
-# settled record must be worth clearly more.
+# However slow a signal is, its 32 blocks seem worth 32 to 50 independent readings. So a settled
+# record must be worth clearly more.
 _ENOUGH_INDEPENDENT = 100
-# A change between earlier and later blocks, in standard errors, that is drift, or a hint of it.
+# A change between earlier and later blocks of the first number of standard errors is drift. One of
+# the second keeps the status from settling.
 _SHIFT, _SHIFT_TO_SETTLE = 4.2, 3.5
 # Neighbouring blocks that are this much correlated are too short to measure S.
 _MEMORY, _MEMORY_ONCE_SETTLED = 0.25, 0.5

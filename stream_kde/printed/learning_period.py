@@ -24,7 +24,7 @@ _MOST_KEPT = 6_000_000
 _KNOTS_FOR_COUNTING = 8  # on each axis, while the bank only counts the ticks of those lanes
 
 
-class Lanes(msgspec.Struct):
+class LearningPeriod(msgspec.Struct):
     """Pair (i, j) of the two grids reads lane `index[i, j]`. Pairs of one cadence share a lane."""
 
     bank: Bank
@@ -125,14 +125,16 @@ class PaperState(msgspec.Struct, tag="paper"):
 
     settings: PaperSettings
     timeline: Timeline
-    lanes: Lanes | None = None
+    lanes: LearningPeriod | None = None
 
     def absorb(self, held: Held) -> None:
         if self.lanes is None:
-            self.lanes = Lanes.new(self.settings, held.values.shape[1], float(held.times[0]))
+            self.lanes = LearningPeriod.new(
+                self.settings, held.values.shape[1], float(held.times[0])
+            )
         self.lanes.absorb(held, bool(self.settings.at))
 
-    def finish(self) -> Lanes | None:
+    def finish(self) -> LearningPeriod | None:
         """Add the readings that wait for their batch, as if the stream ended here."""
         if held := self.timeline.finish():
             self.absorb(held)

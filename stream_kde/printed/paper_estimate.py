@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from stream_kde import schedule
 from stream_kde.arrays import Floats
 from stream_kde.printed import rules
-from stream_kde.printed.learning_period import Lanes, PaperState
+from stream_kde.printed.learning_period import LearningPeriod, PaperState
 from stream_kde.printed.paper_summary import PaperPoint, PaperSummary
 from stream_kde.printed.rules import Selection
 
@@ -140,12 +140,14 @@ class PaperEstimate:
             raise ValueError(f"points must be numbers, in the shape (m, {self.dimensions})")
         return points
 
-    def _in_paper_units(self, lanes: Lanes, r: int, lane: int, points: Floats) -> Floats:
+    def _in_paper_units(self, lanes: LearningPeriod, r: int, lane: int, points: Floats) -> Floats:
         """f̂ and η̂, of shape (2, m)."""
         if not lanes.bank.lanes.counts[lane]:
             return np.full((2, len(points)), np.nan)
         smooth = lanes.smoother(lane, points)
         return np.array(rules.estimate_and_threshold(self.settings, r, self.dimensions, smooth))
 
-    def _in_signal_units(self, lanes: Lanes, r: int, lane: int, xs: ArrayLike | None) -> Floats:
+    def _in_signal_units(
+        self, lanes: LearningPeriod, r: int, lane: int, xs: ArrayLike | None
+    ) -> Floats:
         return self._in_paper_units(lanes, r, lane, self._checked(xs)) / float(lanes.scale.prod())

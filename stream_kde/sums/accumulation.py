@@ -29,47 +29,42 @@ def accumulate(
     means: batch_means.Arrays,
     pilot: Placement,
 ) -> None:
-    """Add each batch in steps. A step ends with the block, the batch or `batch_means`' piece."""
+    """Add each batch in steps, each as far as the next end of a block, a batch or a piece.
+
+    A *piece* is the shortest stretch of time that `batch_means` averages.
+    """
     open_block, codes, totals, blocks, progress = full_rate
-    state, piece = progress[0], means[2][0]
+    levels, _, pieces, piece_began = means
+    state, piece = progress[0], pieces[0]
     for batch in range(edges.size - 1):
         i, stop = edges[batch], edges[batch + 1]
         spacing = (clocks[stop] - clocks[i]) / (stop - i)
         window = max(state["window"], FINEST * clocks[stop])
         horizon, earliest = _window_start(times, clocks, i, stop, window)
-        # A batch that is all that will be remembered, as the first is, fills a whole set of blocks.
+        # No batch makes more than a full set of blocks. The first makes just that many.
         shortest = (clocks[stop] - max(clocks[i], earliest)) / BLOCKS
         while i < stop:
             now = state["clock"]
             if state["due"] == 0:
                 block = blocks[state["closed"]]
-                block["clock"], block["time"], block["readings"] = (
-                    now,
-                    times[i] + now - clocks[i],
-                    0,
-                )
+                block["clock"], block["readings"] = now, 0
+                block["time"] = times[i] + (now - clocks[i])
                 length = max((now - blocks[0]["clock"]) * _GROWTH, shortest)
                 length = max(min(length, window / (BLOCKS - 1)), FINEST / 100 * clocks[stop])
-                # One block will do for all that this batch is about to push out of the window.
+                # Readings that this same batch will push out of the window go in one long block.
                 state["due"] = max(now + length, earliest)
             if window < math.inf:
                 fade = _forget(codes, blocks, state, horizon, earliest)
                 lanes.forget_ticks(thinned, blocks[0]["clock"], window, fade)
-                batch_means.fade_levels(means[0], fade)
+                batch_means.fade_levels(levels, fade)
             if pilot.size and piece["due"] <= now:
-                batch_means.next_piece(
-                    means, open_block, pilot, now, now - blocks[0]["clock"], spacing
-                )
+                remembered = now - blocks[0]["clock"]
+                batch_means.next_piece(means, open_block, pilot, now, remembered, spacing)
 
             # The step ends at `until`, while reading `last` holds.
-            block, until = (
-                blocks[state["closed"]],
-                min(state["due"], piece["due"] or math.inf, clocks[stop]),
-            )
-            last, latest = (
-                holding(clocks, until, i, stop),
-                max(block["time"] + window / 16, horizon),
-            )
+            until = min(state["due"], piece["due"] or math.inf, clocks[stop])
+            block, last = blocks[state["closed"]], holding(clocks, until, i, stop)
+            latest = max(block["time"] + window / 16, horizon)
             if times[min(last, stop - 1)] > latest:
                 # A block that spanned an outage could not leave the window in time, so it ends.
                 last = holding(times, latest, i, stop - 1)
@@ -85,8 +80,8 @@ def accumulate(
                 if until > block["clock"]:
                     carry(open_block, pilot, terms)
                     lanes.compare(thinned, pilot, terms, until - block["clock"], window)
-                    for term in range(terms.size):
-                        means[3][term] -= terms[term]
+                    for term in range(terms.size):  # the piece carries on in an empty block
+                        piece_began[term] -= terms[term]
                     close(open_block, codes, totals, blocks, state)
 
 
@@ -121,7 +116,11 @@ def _window_start(
 
 @compiled
 def _forget(codes: np.ndarray, blocks: Record, state: Record, time: float, clock: float) -> float:
-    """Drop the blocks that began before this time or clock. Returns the weight left to the past."""
+    """Drop the blocks that began before this time, or before this moment of the observed clock.
+
+    Returns the factor by which lanes and batch means should discount what they have measured: the
+    square of the share of the record that is left.
+    """
     slack, before = 1e-3 * state["window"], state["clock"] - blocks[0]["clock"]
     while state["closed"] and (
         blocks[0]["time"] < time - slack or blocks[0]["clock"] < clock - slack

@@ -195,7 +195,8 @@ class Bank(msgspec.Struct, dict=True):
             self.set_table(carrying.move_rows(table))
             rows = lanes.sums.reshape(-1, lattice.size)
             rows[:] = carrying.move_rows(rows)
-        # Batch means and lanes measure how much the terms grow, and a move is no growth.
+        # Batch means and lanes measure how much the terms grow. A move changes the terms slightly
+        # too, so their starting values change by as much.
         if self.terms:
             change = self._growing_terms() - before
             self.batch_means.before += change[0]

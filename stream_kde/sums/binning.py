@@ -162,7 +162,11 @@ def _survey(cells: Indices, shares: Singles, voids: Flags, hits: Indices) -> tup
 def _strays_need_knots(
     values: Floats, cells: Indices, shares: Singles, voids: Flags, axis: Record, dimensions: int
 ) -> bool:
-    """Many strays do. A few must be paid for from the credit, since heavy tails always stray."""
+    """Whether the knots should move for this batch's strays.
+
+    They always do for many. Heavy tails give a few all the time, so those moves are rationed: each
+    costs credit, which builds up slowly again.
+    """
     strays, cost = 0, _COST_OF_A_TAIL
     for i in range(values.size):
         if voids[cells[i]] and shares[i] != 0:

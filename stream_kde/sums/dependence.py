@@ -120,7 +120,8 @@ def _measure(signals: Floats, seconds: Floats) -> tuple[float, float, float, flo
             change = abs(so_far) / evidence
             if change > _LEAST_CHANGE:
                 shift = max(shift, change * math.sqrt(evidence / local))
-        # One slow signal could hide among the others. It is noisier alone, and so has a margin.
+        # One slow signal could hide among the others, so each is also judged alone, less a margin
+        # for its greater noise.
         memory = max(memory, 1 - local / (long_run + 1e-12 * observed / count) - 0.15)
         total, total_squares = total + long_run, total_squares + (long_run / observed) ** 2
         total_local, largest = total_local + local, max(largest, long_run)

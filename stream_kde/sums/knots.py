@@ -102,7 +102,11 @@ def _fillers(knots: Floats, low: float, high: float, step: float, room: int) -> 
 
 @compiled
 def _thin(points: Floats, masses: Floats, most: int) -> Flags:
-    """Which points to keep as knots. Each has a claim of up to 1, and a knot costs 1."""
+    """Which points to keep as knots.
+
+    The knots are shared out as *claims* of up to 1. A point with a whole claim is kept, and of four
+    neighbours with ¼ each, one is.
+    """
     size = points.size
     by_mass, by_root, keep = np.empty(size), np.empty(size), np.zeros(size, np.bool_)
     for i in range(size):

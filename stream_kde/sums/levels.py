@@ -9,7 +9,7 @@ from stream_kde.arrays import Flags, Floats, Indices
 from stream_kde.jit import compiled
 from stream_kde.sums.points import count_below, quantiles
 
-# So few recurring values are all atoms: of any signal, and of a switch with several settings.
+# A signal with only 3 recurring values is all atoms, and so is a switch with up to 8 settings.
 _FEW_LEVELS, _FEW_SETTINGS = 3, 8
 _DOZEN = 12
 # Otherwise an atom is *heavy*, with this share of the time and this many hits,
@@ -124,7 +124,7 @@ def find_atoms(knots: Floats, masses: Floats, hits: Indices, step: float) -> Fla
                 low = count_below(knots, knots[i] + (k - 0.5) * step)
                 high = count_below(knots, knots[i] + (k + 0.5) * step)
                 rival = max(rival, below[high] - below[low] - (k == 0) * masses[i])
-            # Without a step to say which values are adjacent, one point mass does not hide another.
+            # Without a step, the next knot may be another state, and two states are both atoms.
             elif k and 0 <= i + k < size and not (heavy[i + k] and states <= _MOST_STATES):
                 rival = max(rival, masses[i + k])
         remote = (i == 0 or knots[i] - knots[i - 1] > bulk) and (
