@@ -247,6 +247,19 @@ def test_times_of_day_may_head_the_columns(read, title):
     assert times == [TIMES[18] + 3600 * n for n in range(72)]
 
 
+def test_times_across_may_end_at_midnight_and_be_followed_by_a_label(read):
+    header = "date," + ",".join(f"{hour % 24:02}:00" for hour in range(1, 25)) + ",channel\n"
+    days = (
+        f"2024-01-{13 + d}," + ",".join(f"{sign}{24 * d + h}.5" for h in range(24)) + f",{name}\n"
+        for d in range(3)
+        for sign, name in (("", "import"), ("-", "export"))
+    )
+    times = [TIMES[18] + 3600 * n for n in range(72)]
+    assert list(read(header + "".join(days)).values()) == [
+        ([sign * (n + 0.5) for n in range(72)], times) for sign in (1, -1)
+    ]
+
+
 @pytest.mark.parametrize("block", [1 << 20, 2_000])
 def test_a_date_may_be_in_the_first_row_of_its_day_alone(read, monkeypatch, block):
     monkeypatch.setattr(source, "BLOCK_BYTES", block)

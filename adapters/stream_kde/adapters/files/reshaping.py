@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 
 from stream_kde.adapters.files.archives import Member
-from stream_kde.adapters.files.cells import Kind, kind_of
+from stream_kde.adapters.files.cells import Kind, kind_of, usual_kind
 from stream_kde.adapters.files.layout import Layout, csv_lines, split_rows
 from stream_kde.adapters.files.source import Source, without_lines
 
 _ONE_QUOTED_CELL = re.compile(rb'"(?=.*,)(?:[^"]|"")*"')
+_MIDNIGHT = re.compile(r"0?0:00(:00)?|12:00(:00)? ?AM", re.I)
 _FEWEST_TIMES = 12
 
 
@@ -31,13 +32,25 @@ def times_across(layout: Layout) -> list[int]:
 
 
 def stacked(source: Source, layout: Layout, folder: Path) -> list[Member]:
-    """A row for each cell under a time of day. It starts with the cells before the first time."""
+    """Write the table in long form, with a row for each cell under a time of day.
+
+    Each row repeats the cells before the first time, and any labels after the last. Numbers
+    after the last time are daily totals, and are left out.
+    """
     times, names, delimiter = times_across(layout), layout.names, layout.delimiter
+    hours = {n: names[n] for n in times}
+    if _MIDNIGHT.fullmatch(hours[times[-1]]):  # In `00:30,...,23:30,00:00` it ends the day.
+        hours[times[-1]] = "24:00"
+    after = range(2 * times[-1] - times[-2], len(names))  # Each time may have a column of flags.
+    kinds = {n: usual_kind(row[n] for row in layout.examples if n < len(row)) for n in after}
+    texts = [n for n in after if kinds[n] is Kind.TEXT]
     with (folder / source.path.name).open("wb") as file:
-        file.write(csv_lines([[*names[: times[0]], "time of day", "value"]], delimiter))
+        header = [*names[: times[0]], "time of day", "value", *(names[n] for n in texts)]
+        file.write(csv_lines([header], delimiter))
         for number, block in enumerate(source.blocks()):
             lines = without_lines(block, 0 if number else layout.first_line).splitlines()
             for _, row in split_rows(lines, delimiter):
-                cells = ([*row[: times[0]], names[n], row[n]] for n in times if n < len(row))
+                start, labels = row[: times[0]], [row[n] for n in texts if n < len(row)]
+                cells = ([*start, hours[n], row[n], *labels] for n in times if n < len(row))
                 file.write(csv_lines(cells, delimiter))
     return [Member(folder / source.path.name, delimiter=delimiter, is_rewritten=True)]
