@@ -91,6 +91,28 @@ def test_months_of_files_are_joined_whatever_their_names_sort_like(tmp_path, det
     assert len(detections) == 1
 
 
+@pytest.mark.parametrize("form", ["{t:%T}", "{t:%m/%d/%Y %T}"])
+@pytest.mark.parametrize("name", ["%d.%m.%Y", "%m_%d_%Y", "%y%m%d", "%Y/%m/%d", "%F/tank"])
+def test_the_dates_in_paths_place_the_days_in_a_folder_and_in_a_zip(tmp_path, read, name, form):
+    """The days pass the end of January, and 02/01 alone could be read either way."""
+    days = [[moment + timedelta(days=22) for moment in day] for day in DAYS]
+    files = {f"{day[0]:{name}}.csv": "time,x\n" + rows(form + ",{v}", day) for day in days}
+    for file, text in files.items():
+        (path := tmp_path / "logger" / file).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    expected = [moment.timestamp() for day in days for moment in day]
+    assert [time for _, _, own in recordings_in(tmp_path / "logger") for time in own] == expected
+    assert [time for _, own in read(zipped(files)).values() for time in own] == expected
+
+
+@pytest.mark.parametrize("header", ["time,x\n", ""])
+def test_a_day_with_fewer_title_lines_loses_no_row(tmp_path, header):
+    for number, day in enumerate(DAYS):
+        titles = "# a remark\n" * (1 if number == 5 else 2)
+        (tmp_path / f"{day[0]:%F}.csv").write_text(titles + header + rows(ISO + ",{v}", day))
+    assert [times for _, _, times in recordings_in(tmp_path)] == [ALL_TIMES]
+
+
 def test_dated_files_that_overlap_are_not_one_recording(tmp_path):
     for day in (1, 2, 3):
         (tmp_path / f"export 2024-02-0{day}.csv").write_text("time,x\n" + rows(ISO + ",{v}"))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stream_kde.adapters.files.account import FileError, ReadSummary, listed
-from stream_kde.adapters.files.sequences import is_hidden, pattern_of
+from stream_kde.adapters.files.sequences import alike, days_named, is_hidden, pattern_of
 from stream_kde.adapters.files.source import Source, stem
 
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # of zip, xlsx and ods; of xls
@@ -34,6 +34,7 @@ class Member(NamedTuple):
     identity: tuple[str, ...] | None = None
     exclude: tuple[str, ...] = ()
     is_rewritten: bool = False  # The lines that `--skip` counts have gone.
+    day: float | None = None  # the date that its path names, as in `Source`
 
 
 # One table's header as text, and the columns that name its series, if those are known.
@@ -99,8 +100,10 @@ def _unzipped(archive: zipfile.ZipFile, folder: Path, summary: ReadSummary) -> l
     # Beside the data, an export often has a few lines about the device or the session.
     if short := [f for f in files if f.file_size < min(_A_FEW_LINES, max(sizes) / 10)]:
         summary.note(f"Passed over as too short: {listed(file.filename for file in short)}.")
-    members = []
-    for number, file in enumerate(sorted(set(files) - set(short), key=lambda f: f.filename)):
+    files, members = sorted(set(files) - set(short), key=lambda file: file.filename), []
+    groups = alike(file.filename for file in files)
+    days = {name: day for group in groups for name, day in days_named(group.paths).items()}
+    for number, file in enumerate(sorted(files, key=lambda file: days.get(file.filename, 0.0))):
         inside = Path(file.filename)
         (path := folder / str(number) / inside.name).parent.mkdir()
         with archive.open(file) as packed, path.open("wb") as plain:
@@ -110,5 +113,6 @@ def _unzipped(archive: zipfile.ZipFile, folder: Path, summary: ReadSummary) -> l
         # A logger's daily files share a title, so that they are one recording.
         pattern, dated = pattern_of(inside)
         title = str(pattern.with_suffix("") if dated else inside.with_name(stem(inside)))
-        members.append(Member(path, repr(file.filename), title.strip("-_. /"), encoding=None))
+        label, day = repr(file.filename), days.get(file.filename)
+        members.append(Member(path, label, title.strip("-_. /"), encoding=None, day=day))
     return members

@@ -1,6 +1,5 @@
 """The form of a table's times: their spelling, order of day and month, unit and zone."""
 
-import math
 import re
 import time
 from dataclasses import replace
@@ -8,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from stream_kde.adapters.decoding.times import DAY, ORDERS, midnight, ticks_per_second
+from stream_kde.adapters.decoding.times import DAY, ORDERS, ticks_per_second
 from stream_kde.adapters.files.account import FileError, ReadSummary, listed
 from stream_kde.adapters.files.cells import Kind
 from stream_kde.adapters.files.clock import UNITS, Clock
@@ -20,7 +19,6 @@ from stream_kde.adapters.files.sheets import Sheet, TextSheet
 from stream_kde.adapters.settings import TopicSettings
 from stream_kde.adapters.settings.files import FileSettings
 
-_DATE_IN_NAME = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_.]?([01]\d)[-_.]?([0-3]\d)(?!\d)")
 _EPOCH_UNITS = {1: "s", 10**3: "ms", 10**6: "us", 10**9: "ns"}
 
 
@@ -85,10 +83,8 @@ def clock_for(
 
 
 def day_of(sheet: Sheet) -> float | None:
-    """The date in the name of a sheet's file, as its midnight in UTC."""
-    date = _DATE_IN_NAME.search(sheet.source.name if isinstance(sheet, TextSheet) else "")
-    day = midnight("-".join(date.groups()), None) if date else math.nan
-    return day if math.isfinite(day) else None
+    """The date in the path of a sheet's file, as its midnight in UTC."""
+    return sheet.source.day if isinstance(sheet, TextSheet) else None
 
 
 def _with_cycle(clock: Clock, sample: Sample) -> Clock:

@@ -16,7 +16,7 @@ from msgspec import structs
 
 from stream_kde.adapters.files.account import FileError
 from stream_kde.adapters.files.cores import on_cores
-from stream_kde.adapters.files.sequences import MOST_OVERLAP, Alike, alike, follow
+from stream_kde.adapters.files.sequences import MOST_OVERLAP, Alike, alike, days_named, follow
 from stream_kde.adapters.files.spool import Spool
 from stream_kde.adapters.files.spooled import Stored
 from stream_kde.adapters.settings import Settings
@@ -42,12 +42,14 @@ def read_files(
     """With `meanwhile`, other processes may do the reading while this one calls it."""
     if missing := [path for path in files if path != "-" and not Path(path).exists()]:
         raise FileError(f"cannot read {missing[0]}: No such file or directory")
+    groups = alike(files)
+    days = {path: day for group in groups for path, day in days_named(group.paths).items()}
     forks = "-" not in files and _size(files) > _BYTES_WORTH_A_PROCESS
 
     def read_groups(groups: Mapping[Alike, Sequence[str]], *, as_one: bool) -> dict[Alike, Read]:
         def read(task: tuple[Alike, Sequence[str]]) -> Read:
             name = settings.file.name or (task[0].name if as_one else None)
-            return _read(task[1], _with(settings, name=name), spool, interleaved)
+            return _read(task[1], _with(settings, name=name), spool, days, interleaved)
 
         tasks = []
         for group, paths in groups.items():
@@ -59,7 +61,6 @@ def read_files(
         return {group: _together(result for _, result in own) for group, own in by_group}
 
     # Dated files are most often one recording, and numbered ones a fleet, so that is tried first.
-    groups = alike(files)
     tried = read_groups({g: g.paths for g in groups if g.dated and g.paths[1:]}, as_one=True)
     joined = {group: read for group, read in tried.items() if _follow(group, read.recordings)}
     apart = read_groups({g: g.paths for g in groups if g not in joined}, as_one=False)
@@ -73,14 +74,20 @@ def read_files(
     return _together(_joined(joined[g]) if g in joined else apart[g] for g in groups)
 
 
-def _read(paths: Sequence[str], settings: Settings, spool: Spool, interleaved: bool) -> Read:
+def _read(
+    paths: Sequence[str],
+    settings: Settings,
+    spool: Spool,
+    days: Mapping[str, float],
+    interleaved: bool,
+) -> Read:
     """Read files as one recording or, failing that, in smaller runs."""
     # Imported here, so that a process that only waits for others need not load Arrow.
     from stream_kde.adapters.files.recording import open_recording
 
-    size = (len(paths) + 1) // 2
+    size, day = (len(paths) + 1) // 2, days.get(paths[0])
     try:
-        with open_recording(paths[0], settings, followed_by=paths[1:]) as recording:
+        with open_recording(paths[0], settings, followed_by=paths[1:], day=day) as recording:
             table = recording.table
             if paths[1:] and not (table and table.spans_files):
                 size = 1
@@ -98,7 +105,7 @@ def _read(paths: Sequence[str], settings: Settings, spool: Spool, interleaved: b
     except FileError as error:
         if len(paths) == 1:
             return Read([], {paths[0]: str(error)})
-    return _together(_read(part, settings, spool, interleaved) for part in _runs(paths, size))
+    return _together(_read(part, settings, spool, days, interleaved) for part in _runs(paths, size))
 
 
 def _runs(paths: Sequence[str], size: int) -> list[Sequence[str]]:

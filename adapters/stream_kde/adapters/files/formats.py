@@ -46,7 +46,8 @@ def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder
 
     def members(unpack: Callable[[Path], list[Member]]) -> Reader:
         own = Path(tempfile.mkdtemp(dir=folder))
-        return _open_members(unpack(own), name, settings, summary, folder)
+        dated = [member._replace(day=member.day or source.day) for member in unpack(own)]
+        return _open_members(dated, name, settings, summary, folder)
 
     def each_line(payload_of: Callable[[bytes], bytes]) -> Reader:
         def lines() -> Iterator[Line]:
@@ -106,10 +107,10 @@ def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder
     if not table.side_by_side:
         return [table]
     summary.note("Each sensor has a column of times of its own.")
-    sensors = []
+    sensors, whole = [], Member(source.path, encoding=source.encoding, day=source.day)
     for own in table.side_by_side:
         others = tuple(glob.escape(column) for column in layout.names if column not in own)
-        sensors.append(Member(source.path, encoding=source.encoding, time=own[0], exclude=others))
+        sensors.append(whole._replace(time=own[0], exclude=others))
     return _open_members(sensors, name, settings, summary, folder)
 
 
@@ -128,7 +129,7 @@ def _open_members(
             identity=member.identity if topic.identity is None else None,
             exclude=(*(topic.exclude or ()), *member.exclude) if member.exclude else None,
         )
-        return open_reader(Source(member.path, summary), own, summary, folder)
+        return open_reader(Source(member.path, summary, member.day), own, summary, folder)
 
     if not members:
         raise FileError("the file has no rows of numbers")

@@ -98,16 +98,21 @@ class Recording:
 
 @contextmanager
 def open_recording(
-    path: FilePath, settings: Settings | None = None, *, followed_by: Sequence[str] = ()
+    path: FilePath,
+    settings: Settings | None = None,
+    *,
+    followed_by: Sequence[str] = (),
+    day: float | None = None,
 ) -> Iterator[Recording]:
     """Open a file, or standard input if `path` is "-". Raises `FileError` naming the cause.
 
-    A table of text goes on in the files that it is `followed_by`; see `Table.spans_files`.
+    `followed_by` are files that continue its table, if `Table.spans_files` allows that. `day` is
+    the date that its path names, if the names of its neighbours have settled that.
     """
     settings, summary = laid_over(settings or Settings()), ReadSummary()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            source = Source(_on_disk(fspath(path), Path(folder)), summary)
+            source = Source(_on_disk(fspath(path), Path(folder)), summary, day)
             source.followers = [Source(Path(later), summary) for later in followed_by]
             reader = open_reader(source, settings, summary, Path(folder))
         except OSError as error:

@@ -23,6 +23,9 @@ _DATE = re.compile(
     rf"|(?:\d+[-_ ]?)?(?<![a-z])(?:{'|'.join(_WORDS)})(?![a-z])(?:[-_ ]?\d)*",
     re.IGNORECASE,
 )
+_YEAR_FIRST = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_.]?([01]\d)[-_.]?([0-3]\d)(?!\d)")
+_NESTED_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)/([01]\d)/([0-3]\d)(?!\d)")
+_SIX_DIGITS = re.compile(r"(?<!\d)(\d\d)(\d\d)(\d\d)(?!\d)")
 _PACKED, _ROTATED = re.compile(r"\.(?:gz|bz2|xz)$", re.IGNORECASE), re.compile(r"\.\d+$")
 _LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 _MOST_GAP, MOST_OVERLAP = 0.02, 0.1  # of the time in the shorter of two files
@@ -55,7 +58,7 @@ def is_hidden(path: Path) -> bool:
 def alike(paths: Iterable[str]) -> list[Alike]:
     """The paths in groups that differ only in a date or a number."""
     groups: defaultdict[tuple[Path, bool], list[str]] = defaultdict(list)
-    places = {path: Path(path).absolute() for path in paths}
+    places = {path: _with_dashes(Path(path).absolute()) for path in paths}
     top = Path(os.path.commonpath([place.parent for place in places.values()] or [Path()]))
     for path, place in places.items():
         groups[pattern_of(place.relative_to(top))].append(path)
@@ -65,21 +68,43 @@ def alike(paths: Iterable[str]) -> list[Alike]:
     ]
 
 
-def _by_date(paths: list[str]) -> tuple[str, ...]:
-    """Names such as `31.01.2024` do not sort by time, so they are put in the order of their dates.
+def days_named(paths: Sequence[str]) -> dict[str, float]:
+    """The date that each of one logger's paths names, as its midnight in UTC. Empty if unknown.
 
-    Of day first and month first, the one that makes the dates span the least time is taken.
+    `01.03.2024` and `240301` can be read in several orders, so the order is taken in which the
+    dates span the least time. A lone file's date must be unambiguous, and in its own name.
     """
-    texts = [[*_DATE.findall(Path(path).name), ""][0] for path in paths]
-    orders = [[midnight(text, order) for text in texts] for order in ORDERS]
-    valid = [days for days in orders if all(map(math.isfinite, days))]
-    days = min(valid, key=lambda days: max(days) - min(days), default=[0.0] * len(paths))
-    return tuple(path for _, path in sorted(zip(days, paths, strict=True)))
+    places = [_with_dashes(Path(path)) if paths[1:] else Path(Path(path).name) for path in paths]
+    texts = [_date_in(place.name) or _date_in(place.parent.name) for place in places]
+    orders = {tuple(midnight(text, order) for text in texts) for order in ORDERS}
+    spans = sorted((max(own) - min(own), own) for own in orders if all(map(math.isfinite, own)))
+    if not spans or (spans[1:] and spans[0][0] == spans[1][0]):
+        return {}
+    return dict(zip(paths, spans[0][1], strict=True))
+
+
+def _date_in(name: str) -> str:
+    if match := _YEAR_FIRST.search(name):
+        return "-".join(match.groups())
+    if match := _DATE.search(name):
+        return match[0].replace("_", "-")
+    return "-".join(match.groups()) if (match := _SIX_DIGITS.search(name)) else ""
+
+
+def _with_dashes(path: Path) -> Path:
+    """`2024/01/31.csv` as `2024-01-31.csv`, so that nested folders count as one date."""
+    return Path(_NESTED_DATE.sub(r"\1-\2-\3", path.as_posix()))
+
+
+def _by_date(paths: list[str]) -> tuple[str, ...]:
+    """The paths in the order of their dates, since names such as `31.01.2024` do not sort so."""
+    days = days_named(paths)
+    return tuple(sorted(paths, key=lambda path: (days.get(path, 0.0), path)))
 
 
 def pattern_of(path: Path) -> tuple[Path, bool]:
     """The path without its date or its last number, and whether it had a date."""
-    plain = Path(_ROTATED.sub("", _PACKED.sub("", str(path))))
+    plain = Path(_ROTATED.sub("", _PACKED.sub("", str(_with_dashes(path)))))
     stem, parent = _DATE.sub("", plain.stem), _DATE.sub("", str(plain.parent))
     dated = (stem, parent) != (plain.stem, str(plain.parent))
     stem = stem if dated else _LAST_NUMBER.sub("", stem)

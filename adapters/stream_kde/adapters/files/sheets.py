@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -65,7 +66,7 @@ class TextSheet:
         for source in self.files:
             source.encoding = self.source.encoding
             for number, block in enumerate(source.blocks()):
-                text = block if number else self._below_header(block, source)
+                text = block if number else self._below_header(block)
                 waiting += [text] if text.endswith((b"\n", b"\r")) or not text else [text, b"\n"]
                 if (size := size + len(text)) >= (scale - 0.5) * source_module.BLOCK_BYTES:
                     yield b"".join(waiting)
@@ -98,16 +99,24 @@ class TextSheet:
         text = csv_lines((cells for _, cells in rows), self._layout.delimiter)
         return self._read(text, self.names, {}), [b"".join(lines[span]) for span, _ in rows]
 
-    def _below_header(self, head: bytes, source: Source) -> bytes:
+    def _below_header(self, head: bytes) -> bytes:
+        """A file's first block, from its first row of data on.
+
+        Refuses a file whose data may start on another line than in the first file.
+        """
+        if self.source.followers and self._outline(head) != self._first_outline:
+            raise FileError("the files are not of one layout")
+        return without_lines(head, self._layout.first_line)
+
+    def _outline(self, head: bytes) -> list[tuple[int, int, bool]]:
+        """For each row above the data: its line, its width, and whether it is the header."""
         layout = self._layout
         above = split_rows(first_lines(head, layout.first_line), layout.delimiter)
-        if (
-            source is not self.source
-            and layout.header
-            and not any(tuple(row) == layout.header for _, row in above)
-        ):
-            raise FileError("the files are not of one layout")
-        return without_lines(head, layout.first_line)
+        return [(span.start, len(row), tuple(row) == layout.header) for span, row in above]
+
+    @cached_property
+    def _first_outline(self) -> list[tuple[int, int, bool]]:
+        return self._outline(self.source.head)
 
     def _mended(self, piece: bytes, summary: ReadSummary) -> bytes:
         """With each row as Arrow expects it, or left out. Only lines that may need it are split."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from stream_kde.adapters.files.account import FileError, ReadSummary, progress
+from stream_kde.adapters.files.sequences import days_named
 
 BLOCK_BYTES = 2 << 20
 LONGEST_LINE = 32 << 20
@@ -42,9 +43,11 @@ _NOT_READ = {
 class Source:
     """A file on disk, which may be compressed. It is opened anew for each pass over it."""
 
-    def __init__(self, path: Path, summary: ReadSummary, encoding: str | None = None) -> None:
-        self.path, self.encoding, self._summary = path, encoding, summary
-        self.name = stem(path)
+    def __init__(self, path: Path, summary: ReadSummary, day: float | None = None) -> None:
+        self.path, self.name, self._summary = path, stem(path), summary
+        self.encoding: str | None = None  # detected on the first pass, unless it is set before
+        # The date that the path names, as its midnight in UTC. A caller may know it better.
+        self.day = day or days_named([path.name]).get(path.name)
         self.followers: list[Source] = []  # files in which the same table may go on
         self.size, self.saved = path.stat().st_size, path.stat().st_mtime
         with path.open("rb") as file:
