@@ -110,7 +110,7 @@ def _times(table: nw.DataFrame[Any], time: Any) -> tuple[Any, Any]:
 
 
 def _cells(column: nw.Series[Any]) -> Any:
-    """As an Arrow array, in which NaN is an empty cell."""
+    """A frame's column as an Arrow array. NaN becomes null, which is read as an empty cell."""
     if column.dtype.is_float():
         return pa.array(column.cast(nw.Float64).to_numpy(), from_pandas=True)
     with suppress(pa.ArrowException):
@@ -119,7 +119,7 @@ def _cells(column: nw.Series[Any]) -> Any:
 
 
 def _key(series: str, columns: Mapping[str, Any], table: nw.DataFrame[Any]) -> Any:
-    """A series' column and labels as the frame has them, from the text in its name."""
+    """The key for a series in `reports`: its labels and column, parsed back from its name."""
     field = unquote(fields_of(series)) or MAIN_FIELD
     labels = []
     for pair in filter(None, source_of(series).partition("/@")[2].split(",")):

@@ -74,7 +74,7 @@ def recordings_in(
     estimating: bool = True,
     interleaved: bool = False,
 ) -> Iterator[list["Stored"]]:
-    """Read files and folders, and give an account. On leaving, name any file that was left out.
+    """Read files and folders, and print what was understood. On exit, name any unreadable file.
 
     If they are for `estimating`, other processes read them while this one loads the estimator.
     """
@@ -107,7 +107,7 @@ def recordings_in(
 def answers_from(
     paths: Sequence[str], settings: "Settings", job: "Job[Answer]"
 ) -> Iterator[dict[str, Answer]]:
-    """What a job answers for each series of some files and folders, worked out on every core."""
+    """Read files and folders, run `job` on them in parallel, and yield its results by series."""
     with recordings_in(paths, settings) as recordings:
         from stream_kde.adapters.files.replay import answers
 
@@ -125,10 +125,10 @@ def _load() -> None:
 
 
 def _account(recordings: Sequence["Stored"], files: int) -> Iterator[str]:
-    """What was understood and skipped: once for all the files that were understood alike."""
+    """Sentences on what was understood and skipped, given once for files of the same layout."""
     alike: dict[tuple[str, ...], list[Stored]] = {}
     for each in recordings:
-        # A note with an example is about some cells, and not about the layout.
+        # Files are grouped by their notes, except those with an example, which concern odd cells.
         layout = tuple(note for note in each.summary.notes if not each.summary.examples[note])
         alike.setdefault(layout, []).append(each)
     for group in alike.values():
@@ -167,7 +167,7 @@ def page_flag(text: str) -> Decorator:
 
 
 def check_page(page: Path, *paths: str) -> None:
-    """Refuse a bad `--report` before the work. Asking for `.html` protects the recordings."""
+    """Refuse a bad `--report` early. It must end in `.html`, so a slip cannot overwrite data."""
     if page.suffix.lower() not in (".html", ".htm") or page.resolve() in (
         Path(path).resolve() for path in paths
     ):

@@ -10,7 +10,7 @@ from stream_kde.adapters.errors import UserError
 
 PROGRESS = logging.getLogger("stream_kde.progress")
 _MOST_LISTED = 12
-_PLURAL = re.compile(r"s\b")  # A reason starts with what it counts, as "rows without..." does.
+_PLURAL = re.compile(r"s\b")  # Removed once for a count of 1: "rows with..." becomes "row with...".
 
 
 class FileError(UserError):
@@ -19,21 +19,24 @@ class FileError(UserError):
 
 @dataclass
 class ReadSummary:
-    """Filled in as a file is read. `skipped` is keyed by a phrase that follows its count."""
+    """What the user is told about a file, collected while it is read.
+
+    `skipped` counts by reason. A reason completes "Skipped 3 ...", as "rows with no time" does.
+    """
 
     notes: list[str] = field(default_factory=list)
     rows: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)  # by note, or by reason for skipping
-    # For the series' reports: their units, their cells by the pipeline's reasons, and whole rows.
-    units: dict[str, str] = field(default_factory=dict)
-    cells: Counter[tuple[str, str]] = field(default_factory=Counter)
-    bad_rows: int = 0
-    # Set by `inspect`, to hear of each field: its source, name, verdict, some values and count.
+    # These three go into the series' reports.
+    units: dict[str, str] = field(default_factory=dict)  # by series
+    cells: Counter[tuple[str, str]] = field(default_factory=Counter)  # skipped, by series and why
+    bad_rows: int = 0  # rows skipped whole
+    # A callback of `inspect`, given each field's source, name, verdict, some values and count.
     survey: Callable[..., None] | None = None
 
     def note(self, sentence: str, example: str = "") -> None:
-        """Each sentence is kept once, with its first example."""
+        """Add a sentence for the user. A repeated one is kept once, with its first example."""
         if sentence not in self.examples:
             self.notes.append(sentence)
             self.examples[sentence] = example[:60]
@@ -44,7 +47,7 @@ class ReadSummary:
             self.examples.setdefault(reason, example[:60])
 
     def skip_rows(self, reason: str, number: int = 1, example: str = "") -> None:
-        """Rows that any series may have had a reading in."""
+        """Count rows that are skipped whole. They appear in every series' report, as `bad_row`."""
         self.bad_rows += number
         self.skip(reason, number, example)
 

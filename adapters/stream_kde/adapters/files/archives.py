@@ -1,4 +1,4 @@
-"""Files that hold other files. Each is unpacked into plain files, which are then read as any is."""
+"""Zip archives and workbooks, unpacked into temporary files that are then read like any other."""
 
 import json
 import lzma
@@ -27,22 +27,22 @@ class Member(NamedTuple):
 
     path: Path
     label: str = "a table"  # what a message calls it
-    title: str = ""  # what it adds to the names of its series, if other members have other titles
+    title: str = ""  # goes into series' names, as `FILE/TITLE`, unless all members share it
     encoding: str | None = "utf-8"
     delimiter: str | None = None
     time: str | None = None
     identity: tuple[str, ...] | None = None
     exclude: tuple[str, ...] = ()
-    is_rewritten: bool = False  # The lines that `--skip` counts have gone.
+    is_rewritten: bool = False  # If so, `--skip` was applied in writing it, and is not again.
     day: float | None = None  # the date that its path names, as in `Source`
 
 
-# One table's header as text, and the columns that name its series, if those are known.
+# Identifies a table: its header as text, and its label columns, if the format says which they are.
 Heading = tuple[str, tuple[str, ...] | None]
 
 
-def dealt(rows: Iterable[tuple[Heading, bytes]], folder: Path) -> list[Member]:
-    """Write runs of rows that belong to several tables into a file for each table."""
+def write_tables(rows: Iterable[tuple[Heading, bytes]], folder: Path) -> list[Member]:
+    """Write a file for each table, given chunks of rows, each with its table's heading."""
     members: dict[Heading, Member] = {}
     for heading, text in rows:
         if heading not in members:

@@ -30,12 +30,12 @@ Batch = list[Column]
 
 
 def worth_a_batch(series: int) -> int:
-    """The fewest readings that are worth a batch of so many series."""
+    """How many readings a batch of so many series needs to outweigh its fixed cost per series."""
     return min(_READINGS_A_COLUMN * series, _MOST_READINGS)
 
 
 def gathered(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Batches joined until their series are long, since each piece of a series has a fixed cost."""
+    """Merge small batches into large ones, since feeding a series has a fixed cost per call."""
     waiting, readings = list[Column](), 0
     for batch in batches:
         waiting += batch
@@ -47,9 +47,9 @@ def gathered(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def sorted_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """The readings in order of time, with ties as they came.
+    """The readings sorted by time. Those with equal times keep their order.
 
-    They are dealt into spans of time that each fit in memory, and each span is sorted.
+    An external bucket sort: readings are split on disk into spans of time that each fit in memory.
     """
     with Spool() as spool:
         places, samples, seen = [], [np.empty(0)], 0
@@ -71,7 +71,7 @@ def sorted_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def split_at(batch: Batch, edges: Floats) -> list[Batch]:
-    """A batch for the rows before each edge, and one for the rest. No series is reordered."""
+    """Cut a batch at the times in `edges`, into `len(edges) + 1` batches. Rows keep their order."""
     parts: list[Batch] = [[] for _ in range(len(edges) + 1)]
     for column in batch:
         cuts = np.searchsorted(np.maximum.accumulate(column.times), edges)

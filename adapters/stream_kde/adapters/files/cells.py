@@ -1,4 +1,4 @@
-"""What kind of thing a cell holds, and the way from Arrow's columns to NumPy's.
+"""Classifying a cell as a number, a time or text, and converting Arrow's columns to NumPy's.
 
 Arrow's own `to_numpy`, `array` and `scalar` import pandas wherever it is installed, which takes
 longer than reading most files, so the readers go through these functions instead.
@@ -24,6 +24,7 @@ from stream_kde.arrays import Floats
 
 Cells: TypeAlias = Any  # A pyarrow.Array, which has no type information.
 
+# `1,234.5` and `1 234,5` are numbers. Five groups or more, as in `1,200,300,400,500`, are a list.
 _THOUSANDS, _A_LIST = r"(?:[., ']\d{3})*", r"(?:\d+[, ]){4}"
 NUMBER = re.compile(
     rf"[+-]?(?!{_A_LIST})(?:\d+{_THOUSANDS}(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?", re.I | re.A
@@ -77,7 +78,7 @@ def _kind_of_time(cell: str) -> Kind:
 
 
 def usual_kind(cells: Iterable[str]) -> Kind:
-    """The kind of most cells that hold anything."""
+    """The commonest kind among the cells that are not blank."""
     kinds = Counter(map(kind_of, cells))
     del kinds[Kind.BLANK]
     return kinds.most_common(1)[0][0] if kinds else Kind.BLANK
@@ -107,7 +108,7 @@ def as_cells(texts: Iterable[str]) -> Cells:
 
 
 def distinct(cells: Cells) -> tuple[list[str], npt.NDArray[np.int32]]:
-    """The different texts, and which of them each cell holds. A null is an empty text."""
+    """A column's distinct texts, and each cell's index among them. A null is an empty text."""
     coded = cells.cast(pa.string()).dictionary_encode(null_encoding="encode")
     return [text or "" for text in coded.dictionary.to_pylist()], as_numpy(coded.indices)
 
@@ -123,6 +124,6 @@ def joined(columns: Iterable[Cells], separator: str) -> Cells:
     first, *rest = (cells.cast(pa.string()) for cells in columns)
     if not rest:
         return first
-    # A column of separators, made without `pa.scalar`.
+    # A column of separators, made by padding empty texts, since `pa.scalar` would import pandas.
     between = pc.utf8_rpad(pc.utf8_slice_codeunits(first, 0, 0), 1, separator)
     return pc.binary_join_element_wise(first, *rest, between)

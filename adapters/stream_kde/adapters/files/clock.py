@@ -1,4 +1,4 @@
-"""How each row's time is read from the columns that tell it."""
+"""A table's clock: the columns that hold each row's time, and how they convert to seconds."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Unit(NamedTuple):
 
     name: str
     size: float
-    spellings: str  # in a header
+    spellings: str  # a regular expression for its names in a header
     origin: float = 0.0
 
 
@@ -44,7 +44,7 @@ UNITS = {
     "labview": Unit("seconds since 1904", 1.0, "labview", 2_082_844_800),
     "filetime": Unit("Windows' ticks since 1601", 1e-7, "filetime", 116_444_736e9),
     "dotnet": Unit(".NET's ticks since the year 1", 1e-7, "dotnet", 621_355_968e9),
-    # These are no multiples of a second, so `in_seconds` treats them apart.
+    # These have no fixed size in seconds, so `in_seconds` has a case for each.
     "epoch": Unit("Unix time", math.nan, ""),
     "hhmm": Unit("hours and minutes, as 0930", math.nan, "hhmm"),
     "hhmmss": Unit("hours, minutes and seconds, as 093000", math.nan, "hhmmss"),
@@ -54,24 +54,27 @@ READ_AS_UTC = "Times without a zone are read as UTC; --timezone names another."
 
 @dataclass(frozen=True)
 class Clock:
-    """A row's time is its `written` columns read as one text, plus its `counted` columns."""
+    """A row's time is the sum of its `written` columns, parsed as one text, and `counted` ones.
+
+    In `2024-01-31,12:00:05,250` the first two are written, and the third counts milliseconds.
+    """
 
     written: tuple[str, ...] = ()
-    counted: tuple[tuple[str, str, Numbers], ...] = ()  # each with its unit
+    counted: tuple[tuple[str, str, Numbers], ...] = ()  # name, key of `UNITS`, number format
     rules: tuple[Rule, ...] = ()
     order: DateOrder | None = None
     time_format: str | None = None
     zone: tzinfo | None = None
     dated: bool = True  # Otherwise the text is a time of day, or the time elapsed.
     in_minutes: bool = False  # `1:30` is a minute and a half.
-    cycle: float | None = None  # The seconds after which it starts again, as at midnight.
+    cycle: float | None = None  # The period in seconds if the times wrap around, as at midnight.
 
     @property
     def columns(self) -> tuple[str, ...]:
         return (*self.written, *(name for name, _, _ in self.counted))
 
     def read(self, block: Block, summary: ReadSummary) -> Floats:
-        """Seconds for each row, NaN where there are none. Zeros if there are no columns."""
+        """Each row's time in seconds, or NaN if unreadable. A clock with no columns gives zeros."""
         rows = len(next(iter(block.values())))
         seconds, is_local = self._read_written(block) if self.written else (np.zeros(rows), False)
         for name, unit, numbers in self.counted:
@@ -86,7 +89,7 @@ class Clock:
         return np.where(is_local, dates.from_local(seconds, self.zone), seconds)
 
     def text(self, block: Block) -> Cells:
-        """The written columns as one, respelled."""
+        """The `written` columns joined by spaces, and rewritten by `rules` into a standard form."""
         first, *rest = (block[name] for name in self.written)
         cells = joined([dates.filled_down(first, rest[0]) if rest else first, *rest], " ")
         for pattern, replacement in self.rules:
@@ -104,9 +107,9 @@ class Clock:
 
 
 def in_seconds(counts: Floats, unit: str) -> Floats:
-    """`unit` is a key of `UNITS`. Numbers that are no times in it, as 975 in `hhmm`, give NaN."""
+    """Convert from a key of `UNITS` to seconds. Invalid counts, as 975 in `hhmm`, give NaN."""
     if unit == "epoch":
-        # Its size tells its unit, which a logger's update may change from seconds to milliseconds.
+        # Each number's magnitude gives its unit, since a logger may switch from s to ms mid-file.
         sizes = np.fmin.reduce(counts, initial=math.inf), np.fmax.reduce(counts, initial=0)
         least, most = map(ticks_per_second, sizes)
         return counts / (most if least == most else np.array([*map(ticks_per_second, counts)]))
@@ -122,9 +125,10 @@ def in_seconds(counts: Floats, unit: str) -> Floats:
 
 
 class RowTimes:
-    """The part of telling the time that depends on the rows before.
+    """Completes the times that depend on earlier rows, from one block to the next.
 
-    Times of day count from the start of `day`, which is that date's midnight read as UTC.
+    With a `rate`, a row's time comes from its number. A clock that wraps around is unwrapped, so
+    00:01 after 23:59 is on the next day. Times of day start on `day`, given as its UTC midnight.
     """
 
     def __init__(self, clock: Clock, rate: float | None, day: float | None = None) -> None:
@@ -135,7 +139,7 @@ class RowTimes:
         self._last: Floats = np.empty(0)
 
     def of(self, times: Floats) -> Floats:
-        """The next block's times, given what the clock read."""
+        """The next block's final times, given those from `Clock.read`."""
         self._rows += len(times)
         if self._rate:
             return np.arange(self._rows - len(times), self._rows) / self._rate

@@ -30,7 +30,10 @@ def clock_for(
     summary: ReadSummary,
     saved: float | None = None,
 ) -> Clock:
-    """Choose the sheet's clock and note the choice. With a given rate, it has no columns."""
+    """Detect the sheet's time columns and their format, and describe the choice in `summary`.
+
+    `saved` is when the file was last written, which supplies the year for dates that have none.
+    """
     if file.rate:
         summary.note(f"Time: {file.rate:g} rows a second, from 0.")
         return Clock()
@@ -88,7 +91,10 @@ def day_of(sheet: Sheet) -> float | None:
 
 
 def _with_cycle(clock: Clock, sample: Sample) -> Clock:
-    """Times with no year, date or hour wrap around, as 23:59 does. 26:00 shows time elapsed."""
+    """Set the period after which times wrap around: a year, a day or an hour, if they omit it.
+
+    A time beyond that period, such as 26:00, shows that the column is elapsed time and never wraps.
+    """
     patterns = [pattern for pattern, _ in clock.rules]
     if clock.dated and NO_YEAR not in patterns:
         return clock

@@ -1,11 +1,11 @@
 """Which columns of a table tell the time.
 
-A clock is a main part, followed by ever finer ones: a date, then an hour, then a minute. The
-evidence is in the cells, which read as times and on the whole advance. A name is a hint. It
-chooses between columns that are equally good, and lowers the evidence that is needed.
+A clock is one or more columns, its *parts*: a main one, and then ever finer ones, such as a date,
+an hour and a minute. A column qualifies by its cells, which must parse as times and mostly advance.
+Its name is only a hint, which breaks ties and lowers the evidence that the cells must give.
 
-The fullest main part wins: a date with its time, then an epoch, then a date with numbers after
-it, then the time elapsed, and last a time of day or a date alone.
+Of several candidates the most complete wins: a date with its time, then an epoch such as Unix time,
+then a date with numbers after it, then elapsed time, and last a time of day or a date alone.
 """
 
 import re
@@ -33,11 +33,12 @@ _DATE_PARTS = (UNITS["year"].spellings, r"mm|mo|mon|month", r"dd|dy|day")
 _YEAR = r"(19|20)\d\d"
 _AFTER_A_TIME = re.compile(r"[ap]m|z|(utc|gmt)?([+-]\d\d:\d\d)?", re.I)
 _SERIALS = 25_570, 73_050  # A spreadsheet's numbers for the days from 1970 to 2099.
-_LATEST_EPOCH = 3e9  # 2065; from there on, seconds are LabVIEW's
-_HINTED, _UNHINTED = 100, 200  # ranks, after those of the usual names for a clock
-# For a part of a dated clock: the seconds in one step of it, and the units that may divide such a
-# step. A column that is not named for its unit has to reach the number given here, since 1, 2, 3
-# after a date may be devices, and not hours. Any other part may have parts of a second after it.
+_LATEST_EPOCH = 3e9  # Unix time in 2065. More seconds than this count from LabVIEW's 1904.
+_HINTED, _UNHINTED = 100, 200  # `_rank` of a name with, and without, a word such as "time"
+# What may follow a date, an hour or a minute: that part's length in seconds, and the possible units
+# of the next column. Unless that column is named for its unit, its largest value must reach the
+# number beside the unit: 1, 2, 3 after a date may number devices, so hours must reach 12.
+# Any other part can be followed only by a column that is named as a fraction of a second.
 _FINER: dict[str | Kind, tuple[float, dict[str, float]]] = {
     Kind.DATE: (DAY, {"h": 12, "d": 0, "hhmm": 100, "hhmmss": 10_000, "s": np.inf}),
     "h": (3600, {"min": 30}),
@@ -47,7 +48,10 @@ _WITHIN_A_SECOND = 1, dict.fromkeys(("ms", "us", "ns"), np.inf)
 
 
 def find_parts(given: Names, sample: Sample, time_unit: str | None, *, as_text: bool) -> Parts:
-    """The clock that the `given` columns make or, if none are given, the table's best."""
+    """The clock's columns, each with its unit or kind: those `given`, or else the best found.
+
+    With `as_text` the user has given a format, which parses all the columns as one text.
+    """
     names = given or _main_columns(sample)
     if as_text:
         return dict.fromkeys(names, Kind.TEXT)
@@ -83,9 +87,9 @@ def is_year_and_day(names: Names, sample: Sample) -> bool:
 
 
 def clocks_side_by_side(sample: Sample, first: Names) -> list[Names]:
-    """Where each sensor has a time of its own, as in `time,a,time,b`, each one's columns.
+    """Split columns such as `time,a,time,b` into a group for each sensor, with its clock first.
 
-    The first of each is its clock. Empty if the table is not of that shape.
+    `first` is the clock found for the whole table. The list is empty if it has no such groups.
     """
     names, kind = sample.names, _kind(first[0], sample)
     clocks = [name for name in names if _kind(name, sample) is kind]
@@ -100,6 +104,7 @@ def clocks_side_by_side(sample: Sample, first: Names) -> list[Names]:
 
 
 def _main_columns(sample: Sample) -> Names:
+    """The columns that the clock starts with, by the order of preference at the top of the file."""
     moments, days, hours, numbers, texts = (
         _of_kind(kind, sample)
         for kind in (Kind.MOMENT, Kind.DATE, Kind.TIME_OF_DAY, Kind.NUMBER, Kind.TEXT)
@@ -130,7 +135,7 @@ def _main_columns(sample: Sample) -> Names:
 
 
 def _extended(parts: Parts, sample: Sample) -> Parts:
-    """With the columns after the last that belong to it: finer counts, `PM` or a zone."""
+    """Add the columns that directly follow `parts` and refine them: finer units, `PM` or a zone."""
     for name in sample.names[max(map(sample.names.index, parts)) + 1 :]:
         cells = list(filter(None, sample.varied[name]))
         if sample.kinds[name] is Kind.NUMBER and (unit := _finer_unit(name, parts, sample)):
@@ -147,10 +152,10 @@ def _extended(parts: Parts, sample: Sample) -> Parts:
 
 
 def _finer_unit(name: str, parts: Parts, sample: Sample) -> str | None:
-    """The unit in which a column divides the last of the `parts`, as hours divide a date.
+    """The unit of column `name` if it subdivides the last of `parts`, as hours do a date.
 
-    Its numbers must stay within one step of that part. Unless it is named for the unit, they must
-    also advance in those rows that the parts do not tell apart.
+    Its values must fit within that part, as 0 to 24 hours do in a day. Unless it is named for the
+    unit, they must also advance between rows that have the same cells in `parts`.
     """
     span, units = _next_units(parts)
     values, earlier = sample.values(name), np.array([sample.cells[part] for part in parts])
@@ -172,7 +177,7 @@ def _next_units(parts: Parts) -> tuple[float, dict[str, float]]:
 
 
 def _unit_of(name: str, sample: Sample) -> str:
-    """The unit of a column of numbers that is the whole of the time."""
+    """The unit of a clock's main column of numbers, from its name, its size or its steps."""
     cells, size, values = sample.cells[name], sample.median(name), sample.values(name)
     if 2 * len(set(cells)) < len(cells) and re.fullmatch(r"1\.\d{1,5}E\+1\d", cells[0]):
         raise FileError(
@@ -183,13 +188,14 @@ def _unit_of(name: str, sample: Sample) -> str:
         return unit
     if size >= EARLIEST_SET_CLOCK:
         return _epoch_of(size) or "epoch"
-    # 940, 950, 1000 have more equal steps as times of day than as seconds.
+    # Take the unit with the evenest steps: 940, 950, 1000 are even only as 9:40, 9:50, 10:00.
     readings = {unit: in_seconds(values, unit) for unit in ("s", "hhmm", "hhmmss")}
     valid = (unit for unit, times in readings.items() if np.isfinite(times).all())
     unit = max(valid, key=lambda unit: np.sum(np.diff(readings[unit], 2) == 0))
     if unit != "s" or not _SERIALS[0] <= values.min(initial=np.inf) <= _SERIALS[1]:
         return unit
-    # A minute is 0.000694 days. Steps of whole seconds that are no round numbers show days.
+    # Numbers near 45,000 may be seconds or a spreadsheet's days. They are days if the step is an
+    # odd fraction that makes whole seconds, as 0.000694 days make a minute.
     step = float(np.median(np.abs(np.diff(values)))) if len(values) > 1 else 0.0
     in_days = abs(step * DAY - round(step * DAY)) < 0.1 and abs(step - round(step, 4)) > 1e-7
     if in_days or "date" in name.lower():
@@ -201,7 +207,7 @@ def _unit_of(name: str, sample: Sample) -> str:
 
 
 def _epoch_of(count: float) -> str | None:
-    """The epoch in which a number is a time between 2001 and 2065, if there is one."""
+    """The epoch (Unix, LabVIEW, Windows or .NET) that puts a count in 2001 to 2065, if any."""
     for unit in ("epoch", "labview", "filetime", "dotnet"):
         if EARLIEST_SET_CLOCK <= in_seconds(np.array([count]), unit)[0] < _LATEST_EPOCH:
             return unit
@@ -209,13 +215,13 @@ def _epoch_of(count: float) -> str | None:
 
 
 def _counts_time(name: str, sample: Sample) -> bool:
-    """Whether a column of numbers is a clock. `T` and `response_time` are more often not."""
+    """Whether a column of numbers is a clock. A name like `T` or `response_time` is not enough."""
     bare, values = without_unit(name), sample.values(name)
     if clock_rank(bare) is not None and bare not in DOUBTFUL_CLOCKS:
         return True
     if sample.constant(name):
         return False
-    # Rows may be shuffled, or list one sensor after another, and still have an epoch.
+    # Epoch times need not advance, since rows may be shuffled or grouped by sensor.
     if (size := sample.median(name)) >= EARLIEST_SET_CLOCK and _epoch_of(size):
         return sample.one_way(name) or bool(np.ptp(values) < 0.1 * size)
     if _is_a_unit(name) or bare == "t" or _TIME_WORD.search(name):
@@ -230,7 +236,7 @@ def _counts_time(name: str, sample: Sample) -> bool:
 
 
 def _date_in_parts(sample: Sample, hours: Sequence[str]) -> Names:
-    """A date that no one column spells out, such as `2024,1,31` or `Jan,31`."""
+    """Find a date spread over columns, as `2024,1,31` or `Jan,31`. `hours` hold times of day."""
     names = sample.names
     for place, name in enumerate(names):
         if name in hours[:1]:
@@ -254,7 +260,7 @@ def _date_in_parts(sample: Sample, hours: Sequence[str]) -> Names:
 
 
 def _refuse_doubtful(name: str, days: Sequence[str], sample: Sample) -> None:
-    """A name alone does not make a clock, and a date or a time of day may be only part of one."""
+    """Refuse column `name` as the clock if it does not advance, or another seems part of it."""
     kind = _kind(name, sample)
     if kind is Kind.NUMBER and not sample.constant(name) and not sample.one_way(name, 2):
         raise FileError(
@@ -279,7 +285,10 @@ def _refuse_doubtful(name: str, days: Sequence[str], sample: Sample) -> None:
 
 
 def _of_kind(kind: Kind, sample: Sample) -> list[str]:
-    """Those that advance come first: the start of an export, in every row, is a poor clock."""
+    """The columns of one kind, with the likeliest clock first.
+
+    Those with few distinct values, such as the export's start in every row, go last.
+    """
     found = [name for name in sample.names if _kind(name, sample) is kind]
     most = max((sample.levels[name] for name in found if kind is not Kind.NUMBER), default=0)
     return sorted(found, key=lambda n: (sample.constant(n), 3 * sample.levels[n] < most, _rank(n)))

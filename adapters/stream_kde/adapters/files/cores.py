@@ -2,7 +2,7 @@
 
 A forked process starts with all that its parent has loaded, so it needs neither the second that
 importing the estimator takes nor a copy of its input. Forking is safe only on Linux and with no
-other thread running. Elsewhere the same work is done in turn, with the same results.
+other thread running. Elsewhere the same work is done serially, with the same results.
 """
 
 import multiprocessing
@@ -34,10 +34,10 @@ def on_cores(
     items: Sequence[Item],
     meanwhile: Callable[[], object] | None = None,
 ) -> list[Result]:
-    """`work` of each item, in order. Results must pickle, and side effects may be lost.
+    """Map `work` over `items` in parallel. Results must pickle, and side effects may be lost.
 
-    If other processes do the work, this one calls `meanwhile`. A call from within `work` runs
-    in turn, since the cores are taken.
+    The parent calls `meanwhile` while it waits, if it has forked. A nested call from within `work`
+    runs serially, since the cores are already busy.
     """
     can_fork = sys.platform == "linux" and threading.active_count() == 1 and not _adopted
     if not can_fork or cores() < 2 or len(items) < (1 if meanwhile else 2):

@@ -24,13 +24,16 @@ _STATED: dict[DateOrder, str] = {
 def find_order(
     blocks: Iterable[Cells], heading: str, day: float | None
 ) -> tuple[DateOrder | None, str]:
-    """The order, if one is needed, and a phrase that says why. Reads on until the dates settle it.
+    """The order of day, month and year (None if the dates need none), and a reason for the user.
 
-    The dates outweigh the columns' `heading`, which stays as it was when a spreadsheet rewrites
-    them. `day` is the date in the file's name.
+    Blocks are read until only one order fits the dates. If several still do, the choice goes by
+    continuity of the times, then by the columns' `heading`, then by `day`, the date in the file's
+    name. The heading ranks low because a spreadsheet may rewrite the dates and leave it unchanged.
     """
     stated = next((o for o, form in _STATED.items() if re.search(form, heading, re.I)), None)
-    minutes: dict[DateOrder, Floats] = dict.fromkeys(ORDERS, np.empty(0))  # the distinct times
+    minutes: dict[DateOrder, Floats] = dict.fromkeys(
+        ORDERS, np.empty(0)
+    )  # times read, to the minute
     example = ""
     for cells in blocks:
         if not example:
@@ -66,11 +69,11 @@ def _read(cells: Cells, order: DateOrder | None) -> Floats:
 
 
 def _possible(minutes: dict[DateOrder, Floats]) -> dict[DateOrder, Floats]:
-    """The orders in which the most dates exist, with their times."""
+    """Keep the orders that give the most valid dates: 13/01 is valid only with the day first."""
     most = max(map(len, minutes.values()))
     spans = {order: np.ptp(own // DAY) for order, own in minutes.items() if len(own) == most}
-    # Reading the day as the year stretches a record 365-fold, which rules that order out. Reading
-    # it as the month stretches it 30-fold, which monthly readings would too.
+    # Mistaking the day for the year makes the data span 365 times as long, so such an order goes.
+    # Mistaking it for the month gives only 30 times, and stays, since readings may be monthly.
     return {o: minutes[o] for o, span in spans.items() if span <= 100 * min(spans.values())}
 
 

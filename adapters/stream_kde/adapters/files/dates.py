@@ -22,13 +22,13 @@ _PAST_THE_END = 1 << 30
 
 
 def read_stored(cells: Cells) -> tuple[Floats, IsLocal]:
-    """Timestamps or durations, with NaN for nulls."""
+    """A column of Arrow's timestamps or durations as seconds, with NaN for nulls."""
     seconds = as_floats(cells.view(pa.int64()), math.nan) / _TICKS[cells.type.unit]
     return seconds, pa.types.is_timestamp(cells.type) and not cells.type.tz
 
 
 def iso_type(cells: Cells) -> Any:
-    """The type as which Arrow reads the first cell, if it is ISO 8601."""
+    """The Arrow timestamp type that fits the first cell, or None if it is not ISO 8601."""
     for unit, zone in product(("us", "ns"), (None, "UTC")):
         with suppress(pa.ArrowInvalid):
             return cells[:1].cast(pa.timestamp(unit, zone)).type
@@ -36,8 +36,8 @@ def iso_type(cells: Cells) -> Any:
 
 
 def read_moments(cells: Cells, order: DateOrder | None, *, dated: bool) -> tuple[Floats, IsLocal]:
-    """Seconds, NaN where unreadable. Times that are not `dated` count from midnight."""
-    # Arrow reads ISO 8601 fast, but is slow to fail, so the first cell tries the cast out.
+    """Parse times into seconds, or NaN. Unless `dated`, they count from midnight, not 1970."""
+    # Arrow reads ISO 8601 fast, but is slow to fail, so the first cell is tried alone.
     if (kind := iso_type(cells)) is not None:
         with suppress(pa.ArrowInvalid):
             return read_stored(cells.cast(kind).cast(pa.timestamp("us", kind.tz), safe=False))
@@ -59,9 +59,9 @@ def read_moments(cells: Cells, order: DateOrder | None, *, dated: bool) -> tuple
 
 
 def filled_down(dates: Cells, hours: Cells, above: Cells = None) -> Cells:
-    """A date beside each time of day, where a file writes it only in the first row of its day.
+    """Forward-fill the dates, for files that write one only in the first row of each day.
 
-    `above` is the cell of the row before these.
+    Rows with no time of day are not filled. `above` is the last date of the previous block.
     """
     dates, hours = dates.cast(pa.string()), hours.cast(pa.string())
     has_date, has_hour = (pc.binary_length(cells).cast(pa.bool_()) for cells in (dates, hours))
@@ -84,7 +84,7 @@ def read_formatted(cells: Cells, time_format: str) -> tuple[Floats, IsLocal]:
 
 
 def from_local(seconds: Floats, zone: tzinfo) -> Floats:
-    """Times read as UTC, moved to the zone they were written in."""
+    """Convert local times in `zone`, which were parsed as if they were UTC, to true Unix times."""
     if (fixed := zone.utcoffset(None)) is not None:
         return seconds - fixed.total_seconds()
     quarters, which = np.unique(seconds // 900 * 900, return_inverse=True)
@@ -93,8 +93,8 @@ def from_local(seconds: Floats, zone: tzinfo) -> Floats:
         for fold in (0, 1)
     )
     moved: Floats = seconds + first
-    # When daylight saving ends, an hour comes twice. In each run of rows within that hour, those
-    # after the one step back, or the second of two equal times, belong to the repeat.
+    # When daylight saving ends, an hour comes twice: 02:00, 02:30, 02:00, 02:30. The rows after the
+    # step back are in its second pass, as is the second of two equal times in hourly data.
     twice = np.flatnonzero(second > first)
     if len(twice) and np.sum(np.diff(seconds) < 0) > np.sum(np.diff(seconds) > 0):
         twice = twice[::-1]
@@ -114,7 +114,8 @@ def _split(cells: Cells) -> list[Cells]:
     halves = pc.split_pattern(cells, ":", max_splits=1)
     if len(halves.values) != 2 * len(cells):
         return _parts(cells)
-    # The pattern is slow, so it is run once on each different half: `2024-01-31 12` and `30:05`.
+    # The regular expression is slow. Cut at the first colon, into `2024-01-31 12` and `30:05`, the
+    # cells have few distinct halves, and each of those is parsed only once.
     hours, rests = (pc.list_slice(halves, n, n + 1).flatten().dictionary_encode() for n in (0, 1))
     before = _parts(pc.utf8_replace_slice(hours.dictionary, _PAST_THE_END, _PAST_THE_END, ":0"))
     after = _parts(pc.utf8_replace_slice(rests.dictionary, 0, 0, "0:"))

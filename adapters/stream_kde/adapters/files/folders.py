@@ -2,8 +2,8 @@
 
 The files of one logger, whose names differ only in a date, are read as if they were one file, so
 that their layout and roles are detected once. If that fails, as when the header changes or the
-times overlap, each half of them is tried by itself, down to single files. Whatever parts then
-follow one another in time are joined.
+times overlap, the list of files is halved and each half is tried, down to single files. The parts
+are joined into one recording if they follow one another in time.
 """
 
 import math
@@ -22,13 +22,14 @@ from stream_kde.adapters.files.spooled import Stored
 from stream_kde.adapters.settings import Settings
 
 _BYTES_WORTH_A_PROCESS = 200_000
-# A long sequence is read in a few runs, side by side. A month of days shows the order of the dates.
+# Many files are split into runs that are read in parallel. Each run has a month of daily files or
+# more, so that it has a day above 12, which shows whether the day or the month is written first.
 _FILES_A_RUN, _BYTES_A_RUN, _MOST_RUNS = 31, 2 << 20, 4
 
 
 class Read(NamedTuple):
     recordings: list[Stored]
-    left_out: dict[str, str]  # why, by path
+    left_out: dict[str, str]  # for each path that could not be read, the reason
 
 
 def read_files(
@@ -39,7 +40,7 @@ def read_files(
     interleaved: bool = False,
     meanwhile: Callable[[], object] | None = None,
 ) -> Read:
-    """With `meanwhile`, other processes may do the reading while this one calls it."""
+    """Read files into `spool`. If `meanwhile` is given, it may run while other processes read."""
     if missing := [path for path in files if path != "-" and not Path(path).exists()]:
         raise FileError(f"cannot read {missing[0]}: No such file or directory")
     groups = alike(files)
@@ -60,11 +61,11 @@ def read_files(
         by_group = groupby(zip(tasks, results, strict=True), lambda done: done[0][0])
         return {group: _together(result for _, result in own) for group, own in by_group}
 
-    # Dated files are most often one recording, and numbered ones a fleet, so that is tried first.
+    # The first guess is that dated files are one recording, and numbered files separate devices.
     tried = read_groups({g: g.paths for g in groups if g.dated and g.paths[1:]}, as_one=True)
     joined = {group: read for group, read in tried.items() if _follow(group, read.recordings)}
     apart = read_groups({g: g.paths for g in groups if g not in joined}, as_one=False)
-    # Series are named after their recording, so files that prove to be one are read again.
+    # Files that were read apart but follow one another are read again, under one name.
     in_order = {
         group: [*(part.paths[0] for part in sorted(parts, key=_span)), *left_out]
         for group, (parts, left_out) in apart.items()
@@ -81,7 +82,7 @@ def _read(
     days: Mapping[str, float],
     interleaved: bool,
 ) -> Read:
-    """Read files as one recording or, failing that, in smaller runs."""
+    """Read files as one recording or, if they do not fit together, each half of them in turn."""
     # Imported here, so that a process that only waits for others need not load Arrow.
     from stream_kde.adapters.files.recording import open_recording
 
@@ -92,12 +93,12 @@ def _read(
             if paths[1:] and not (table and table.spans_files):
                 size = 1
                 raise FileError("only tables of text with full times can be read as one")
-            # A single day's date may not show the order of day and month, so the parts keep it.
+            # If the files are split below, one day's date may be ambiguous, so pass the order on.
             settings = _with(settings, date_order=table.clock.order) if table else settings
             stored = recording.stored(spool, paths, interleaved=interleaved)
         if not stored.places:
             raise FileError(" ".join(["the file holds no readings.", *stored.summary.sentences()]))
-        # Half a file's worth of lost rows may be a file in another format.
+        # If half an average file's rows were skipped, one file may be in another format.
         lost_rows = 2 * stored.summary.bad_rows > stored.summary.rows / len(paths)
         overlap = stored.longest_back > MOST_OVERLAP * (stored.last - stored.first) / len(paths)
         if len(paths) == 1 or not (lost_rows or overlap):

@@ -37,9 +37,9 @@ _STARTS_JSON = re.compile(rb'\{\s*("|$)|\[\s*([{[]|$)')
 
 
 def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder: Path) -> Reader:
-    """A log of messages with their arrival times, or else each table of rows.
+    """Detect a file's format, and return a reader of its MQTT messages or a list of its tables.
 
-    A file that holds several is unpacked into `folder`, which must outlast the reading.
+    A file that holds several tables is unpacked into `folder`, which must outlast the reading.
     """
     file = settings.file
     name = file.name or source.name
@@ -62,7 +62,7 @@ def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder
         return [Table(ParquetSheet(source, summary), name, settings, summary)]
     if source.magic.startswith(archives.SIGNATURES):
         return members(lambda into: archives.unpacked(source, into, file.sheet, summary))
-    # A log of ours is UTF-8, though a binary payload in it could suggest another encoding.
+    # A log from `stream-kde record` is UTF-8, though a binary payload could mislead the detector.
     source.encoding = file.encoding or ("utf-8" if source.magic.startswith(b'{"tst"') else None)
     written = [line for line in first_lines(source.head, 1000) if not is_comment(line.strip())]
     lines, zone = [line.strip() for line in written], settings.for_topic(name).zone
@@ -117,7 +117,7 @@ def open_reader(source: Source, settings: Settings, summary: ReadSummary, folder
 def _open_members(
     members: list[Member], name: str, settings: Settings, summary: ReadSummary, folder: Path
 ) -> Reader:
-    """Each member is detected as a file is. Those that cannot be read are noted."""
+    """Open each unpacked file with `open_reader`. Unreadable ones are skipped, with a note."""
 
     def opened(member: Member, name: str, summary: ReadSummary) -> Reader:
         file, topic = settings.file, settings.for_topic(name)
@@ -133,7 +133,7 @@ def _open_members(
 
     if not members:
         raise FileError("the file has no rows of numbers")
-    if len(members) > 1:  # The series' names depend on which members can be read.
+    if len(members) > 1:  # A trial run, since titles are used only if the readable members differ.
         faults = {}
         for member in members:
             try:
@@ -153,13 +153,13 @@ def _open_members(
 
 
 def _is_prose(lines: list[bytes]) -> bool:
-    """Whether most lines have words before a number, with nothing but spaces or signs between."""
+    """Whether most lines read like a sentence with a number, as in `INFO pump speed: 1450`."""
     worded = [_WORDS_AND_A_NUMBER.search(line[:500]) for line in lines[-100:]]
     return 2 * sum(map(bool, worded)) > len(worded)
 
 
 def _are_points(lines: list[bytes]) -> bool:
-    """Whether most lines are line protocol. After a time, `x=1` is a serial monitor's."""
+    """Whether most lines are InfluxDB's line protocol, and not a serial log's `12:00:01 x=1`."""
     points = [point_of(line.decode(errors="replace")) for line in lines[-100:]]
     named = [
         point for point in points if point and not re.match(r"[\[\d]", point[TAGS]["measurement"])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from stream_kde.adapters.files.archives import Heading, Member, dealt
+from stream_kde.adapters.files.archives import Heading, Member, write_tables
 from stream_kde.adapters.files.layout import split_rows
 
 _NAMES = rb'[ ",;\t]*result"?[,;\t][ "]*table\b[^\n]*'
@@ -19,7 +19,7 @@ def delimiter_of(lines: Iterable[bytes]) -> str | None:
 
 
 def tables(blocks: Iterable[bytes], delimiter: str, folder: Path) -> list[Member]:
-    members = dealt(_rows(blocks, delimiter), folder)
+    members = write_tables(_rows(blocks, delimiter), folder)
     return [m._replace(delimiter=delimiter, time="_time", exclude=("table",)) for m in members]
 
 
@@ -43,7 +43,10 @@ def _rows(blocks: Iterable[bytes], delimiter: str) -> Iterator[tuple[Heading, by
 
 
 def _tags(names: list[str], annotations: dict[str, list[str]]) -> tuple[str, ...] | None:
-    """The columns that name a series. A query may group by any, so the group key may lack some."""
+    """The columns that tell series apart: those in the `#group` annotation, and columns of text.
+
+    The annotation alone is not enough, since a query may regroup the rows and leave tags out of it.
+    """
     groups, types = (
         dict(zip(names, annotations.get(key, ()), strict=False)) for key in ("#group", "#datatype")
     )

@@ -15,13 +15,13 @@ from pathlib import Path
 from stream_kde.adapters.decoding.scalars import to_number
 from stream_kde.adapters.decoding.times import to_time
 from stream_kde.adapters.files.account import FileError, ReadSummary
-from stream_kde.adapters.files.archives import Heading, Member, dealt
+from stream_kde.adapters.files.archives import Heading, Member, write_tables
 from stream_kde.adapters.files.clock import READ_AS_UTC
 from stream_kde.adapters.files.layout import check_width, csv_lines
 
 SIGNATURE = b"LabVIEW Measurement"
 _TIME = "time (s)"
-# Added to seconds since 1970, finer steps would be rounded, so such files count from their start.
+# A float of Unix time would round finer steps than this, so faster files start at time 0.
 _FINEST_DATED_STEP = 1e-3
 _ESCAPE = re.compile(r"\\([0-9A-F]{2})")
 
@@ -45,7 +45,7 @@ class _Clock:
 
 
 class _Reader:
-    """Goes through the lines. A header's lines are *tags*, with a cell for each channel."""
+    """Parses the lines. A header line, or *tag*, is a key like `Delta_X` and a cell per channel."""
 
     def __init__(self, zone: tzinfo | None, summary: ReadSummary) -> None:
         self._zone, self._summary = zone, summary
@@ -59,7 +59,7 @@ class _Reader:
             text, rows = block.decode(errors="replace"), defaultdict(list)
             separator = separator or ("," if re.search("^Separator,", text, re.M) else "\t")
             for line in text.replace("\r\n", "\n").replace("\r", "\n").split("\n"):
-                # Blocks between `***Start_Special***` and its end hold anything, and no readings.
+                # Blocks between `***Start_Special***` and its end are free-form, and are skipped.
                 if line[:1].isalpha() or line[:1] == "*" or special:
                     special = "***Start_Sp" in line or (special and "***End_Sp" not in line)
                     if not special:
@@ -132,5 +132,5 @@ class _Reader:
 def tables(
     blocks: Iterable[bytes], zone: tzinfo | None, summary: ReadSummary, folder: Path
 ) -> list[Member]:
-    members = dealt(_Reader(zone, summary).rows(blocks), folder)
+    members = write_tables(_Reader(zone, summary).rows(blocks), folder)
     return [member._replace(delimiter="\t", time=_TIME) for member in members]

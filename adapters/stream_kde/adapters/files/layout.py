@@ -1,7 +1,7 @@
 """The shape of a text table: what separates its cells, and where its names and its data are.
 
-The later lines show what the data look like. The data start at the first row that looks the same,
-and the header is the row above them that looks most like names.
+Titles and remarks may come first, so the later lines of the first block serve as a model of a data
+row. The data start at the first row like those, and the header is the row above most like names.
 """
 
 import csv
@@ -26,7 +26,7 @@ _MOMENTS = (Kind.MOMENT, Kind.DATE, Kind.TIME_OF_DAY)
 
 
 class RaggedError(FileError):
-    """Spaces split the lines into any number of cells, as they do sentences."""
+    """Split at spaces, the lines differ widely in their number of cells, as free text does."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def splits_a_number(row: Sequence[str], delimiter: str) -> bool:
 
 
 def split_rows(lines: Sequence[bytes], delimiter: str) -> Iterator[tuple[slice, list[str]]]:
-    """Each row's lines and its cells. An unclosed quote spoils no line but its own."""
+    """Yield each row's slice of `lines` and its cells. An unclosed quote affects only its line."""
     number = 0
     while number < len(lines):
         if not lines[number]:
@@ -134,7 +134,7 @@ def _head(block: bytes, skip: int) -> list[bytes]:
     """The lines in which the header and the first rows are looked for."""
     if len(re.findall(rb"[\x01-\x08\x0e-\x19]", block[:4096])) > 100:
         raise FileError("the file is not text, Parquet or a workbook; export it as CSV")
-    # Lines are counted and cut before any is split into cells, which could take long.
+    # The limits on width and size are applied first, since splitting huge lines would be slow.
     head, size = first_lines(block, skip + _HEAD_LINES)[skip:], 0
     cells = (re.findall(rb"[\t;|,]| +(?=[-\d])", line[: 1 << 20]) for line in head[:2])
     check_width(max(map(len, cells), default=0) // 3)
@@ -144,7 +144,7 @@ def _head(block: bytes, skip: int) -> list[bytes]:
 
 
 def unique_names(names: Sequence[str]) -> tuple[str, ...]:
-    """Names on one line; a blank or repeated one takes its column's number."""
+    """Column names with whitespace collapsed. A blank or repeated one gets its column's number."""
     taken: dict[str, None] = {}
     for number, written in enumerate(names, 1):
         name = " ".join(written.split()) or f"column{number}"
@@ -155,7 +155,7 @@ def unique_names(names: Sequence[str]) -> tuple[str, ...]:
 
 
 def _find_delimiter(head: list[bytes]) -> str:
-    """One that splits most lines and leaves numbers or dates. Those rare in text come first."""
+    """The first of `DELIMITERS` that splits most lines, and yields some numbers or dates."""
     lines = [line for line in head if line.strip() and not line.startswith(b"#")][-100:]
     if re.fullmatch(rb"[^,\n]*(\n-?\d+(,\d+)?)+", b"\n".join(lines)):
         return "\t"  # The file has one column, whose commas are decimal ones.
@@ -186,7 +186,7 @@ def _find_data(rows: list[list[str]]) -> int:
     later = [row for row in later if len(row) == width]
     columns = list(zip(*(row[:200] for row in later), strict=True))
     kinds = [usual_kind(filter(_is_data, column)) for column in columns]
-    # The key is the first column of times or, failing that, the one with the most numbers.
+    # Rows are tested on one key column: the first with times, or else the one with most numbers.
     times = [n for n, kind in enumerate(kinds) if kind in _MOMENTS]
     filled = [sum(map(_is_data, column)) for column in columns]
     key = times[0] if times else filled.index(max(filled))
@@ -214,7 +214,7 @@ def _find_data(rows: list[list[str]]) -> int:
 
 
 def _find_header(above: list[list[str]], width: int) -> int | None:
-    """The row above the data that is most like names, and least like details, groups or units."""
+    """The index of the row of column names, among the titles, metadata and units above the data."""
 
     def merit(index: int) -> tuple[int, ...]:
         """The signs of a row of names, the strongest first."""
@@ -249,7 +249,7 @@ def _names_a_clock(name: str) -> bool:
 def _aligned(
     header: list[str], line: bytes, data: list[list[str]], width: int, delimiter: str
 ) -> list[str]:
-    """The header's names, one for each cell of a row, where their numbers may differ."""
+    """Match the header's names to the data's columns, even if it has more or fewer cells."""
     names = [header[0].lstrip("#% "), *header[1:]]
     usual = [row for row in data if len(row) == width]
     kinds = [kind_of(cell) for cell in usual[0]]

@@ -1,11 +1,11 @@
-"""Recorded time against the wall clock."""
+"""Paces a replay, so that recorded time passes at a chosen speed."""
 
 import math
 import time
 
 
 class Metronome:
-    """Maps recorded time onto the wall clock, `speed` times as fast. None never waits."""
+    """Maps recorded time onto the wall clock, `speed` times as fast, or with no waits if None."""
 
     def __init__(self, speed: float | None) -> None:
         if speed is not None and not speed > 0:

@@ -26,10 +26,10 @@ from stream_kde.adapters.files.cells import (
 )
 from stream_kde.arrays import Flags, Floats
 
-# Marks for cells that hold no reading, since no reading is infinite. NaN marks a gap.
+# Sentinels for an empty cell and for unreadable text. Readings are finite, and NaN marks a gap.
 BLANK, NOT_A_NUMBER = math.inf, -math.inf
 
-# By decimal mark, numbers with marks between their thousands. Five groups or more are a list.
+# For each decimal mark, a number with thousands separators, as `1,234.5` or `1.234,5`.
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[ '{other}]\d{{3}}){{1,3}}(?:[{mark}]\d*)?")
     for mark, other in (".,", ",.")
@@ -42,8 +42,9 @@ _ONLY_NUMBERS = re.compile(r"[\d.,+-]*")
 class Numbers:
     """How one column's numbers are written.
 
-    `decimal` is None if no cell has shown the mark. Then `1.234` has a decimal point, and `1,234`
-    is read only if the format has a `usual` mark, as files with semicolons have the comma.
+    `decimal` is the decimal mark, or None if the sample did not show it. Then `1.234` is read with
+    a decimal point, and the ambiguous `1,234` only if the file's format suggests a `usual` mark,
+    as semicolons between cells suggest a decimal comma.
     """
 
     decimal: str | None = None
@@ -56,14 +57,14 @@ class Numbers:
         """A number, NaN for a gap, `BLANK` or `NOT_A_NUMBER` for each cell."""
         if not pa.types.is_string(cells.type):
             return _cast(cells)
-        if self.unit == "K":  # A bare `291` could be 291 K, or 0.291 of a dashboard's `K`.
+        if self.unit == "K":  # It may mean kelvins or thousands, so cells without it are ambiguous.
             return for_each_text(cells, self._suffixed)
         plain = cells
         if self.decimal == ",":
-            # The point becomes a letter, so that `1.234` is left for `number` to judge.
+            # Points become letters, so that `1.234` fails the fast cast and `number` decides.
             plain = pc.replace_substring(pc.replace_substring(cells, ".", "p"), ",", ".")
         with suppress(pa.ArrowInvalid):
-            # A cast that fails is slow, so the first cells try it out.
+            # A cast that fails is slow, so it is tried on the first cells alone.
             plain[:50].cast(pa.float64())
             return _cast(plain)
         # Arrow converts the plain numbers, and Python each different text among the rest.
@@ -98,7 +99,7 @@ class Numbers:
 
 
 def _cast(cells: Cells) -> Floats:
-    """With `BLANK` for nulls, and a gap for a number that is itself infinite."""
+    """Cast to floats. Nulls become `BLANK`, and infinities NaN, lest they pass for sentinels."""
     values = as_floats(cells, BLANK)
     if (infinite := np.isinf(values)).any():
         values = np.where(infinite & as_numpy(cells.is_valid()), math.nan, values)
@@ -116,7 +117,7 @@ def readings_due(filled: Flags) -> Flags:
     # A slow sensor's steps repeat, as 6, 6, 6 or 2, 4, 2, 4. The steps between failures do not.
     if len(steps) < _FEWEST_FOR_A_PACE or np.mean(steps[2:] == steps[:-2]) < _ON_SCHEDULE:
         return np.ones(len(filled), bool)
-    # A reading was missed wherever the nearest one is a whole step away.
+    # A reading was missed at each row that is a whole period or more from the nearest reading.
     pace = np.median(np.maximum(steps[1:], steps[:-1]))
     after = np.clip(np.searchsorted(rows, every), 1, len(rows) - 1)
     nearest = np.minimum(np.abs(every - rows[after - 1]), np.abs(rows[after] - every))
@@ -146,7 +147,7 @@ def find_unit(sample: Sequence[str]) -> str:
 
 
 def bare(cell: str, unit: str) -> str:
-    """A cell without the unit that a column in `unit` may have after its numbers."""
+    """A cell without its unit, if that converts to `unit`: `1.2 kW` gives `1.2` for `W`."""
     match = UNIT.search(cell)
     return cell[: match.start()] if match and _conversion(match[1], unit)[0] > 0 else cell
 
@@ -184,7 +185,7 @@ def _commonest_mark(cells: Iterable[str]) -> str | None:
 
 
 def _shows_mark(cell: str) -> str | None:
-    """The decimal mark, if the number can be read in only one way."""
+    """The decimal mark that a cell proves: "," for `1,5`, but None for the ambiguous `1,234`."""
     if not NUMBER.fullmatch(cell):
         return None
     marks = [

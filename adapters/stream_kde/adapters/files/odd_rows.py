@@ -2,9 +2,9 @@
 
 Such a row is either whole, as when a logger leaves out empty cells or an update adds a column, or
 damaged. A whole one is read from the left. It is taken for damaged if
-- a cell is unlike its own column and like the one that it would have come from, had a cell before
-  it been lost or added; or
-- few rows have its width, and it may have been cut short or have run into the next.
+- its cells look shifted: one does not fit its own column, but fits the column that it would belong
+  to if an earlier cell had been lost or added, as 55 does in `12:00,55` under `time,temp,rh`; or
+- few rows have its width, and it may have been cut short or have run into the next row.
 """
 
 import math
@@ -37,7 +37,7 @@ class _Usual:
 
 
 class RowCheck:
-    """Tells whole rows from damaged ones, by what the layout's examples are like."""
+    """Tells whole rows from damaged ones, by comparing them with the table's first rows."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout, self._width = layout, len(layout.names)
@@ -45,7 +45,7 @@ class RowCheck:
     def whole_rows(
         self, lines: list[bytes], summary: ReadSummary
     ) -> Iterator[tuple[slice, list[str]]]:
-        """The lines of each row that is not damaged, and a cell for each column."""
+        """For each undamaged row, its slice of `lines` and its cells, padded or cut to fit."""
         delimiter, width = self._layout.delimiter, self._width
         rows = [
             (span, row)
@@ -82,5 +82,5 @@ class RowCheck:
             is_a_remark = not has_digits(row[-extra:])
             return is_a_remark or (is_habit and not splits_a_number(row, delimiter))
         if delimiter == SPACES:
-            return False  # An empty cell leaves no trace there, so it could have been anywhere.
+            return False  # Between runs of spaces, there is no telling which cell is missing.
         return is_habit or (len(row) > 1 and columns[len(row) - 1].admits(row[-1]))

@@ -54,7 +54,7 @@ class ParquetSheet(ArrowSheet):
         with _explained():
             metadata = parquet.read_metadata(source.path)
             check_width(metadata.num_columns)
-            sizes: Counter[str] = Counter()  # For each column of text, its bytes a row.
+            sizes: Counter[str] = Counter()  # For each column of text, its bytes per row.
             for group in map(metadata.row_group, range(min(metadata.num_row_groups, 10))):
                 for chunk in map(group.column, range(group.num_columns)):
                     if chunk.physical_type.endswith("BYTE_ARRAY"):
@@ -63,7 +63,7 @@ class ParquetSheet(ArrowSheet):
             flat = _flat(pa.Table.from_batches([], metadata.schema.to_arrow_schema())).schema
             paths = [f.name for f in flat if not pa.types.is_nested(f.type)]
             paths = [path for path in dict.fromkeys(paths) if sizes[path] <= _LONGEST_TEXT]
-            # As a dictionary, a text that comes in every row is held once.
+            # Dictionary encoding keeps a text that repeats in every row in memory only once.
             self._file = parquet.ParquetFile(
                 source.path,
                 metadata=metadata,

@@ -1,4 +1,4 @@
-"""A recording played out on its own clock: as readings or as messages."""
+"""Async iterators over a recording's readings or messages, optionally at the recorded pace."""
 
 import asyncio
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -77,7 +77,7 @@ def _readings(recording: Recording | Stored) -> Iterator[Reading]:
             for column in batch
             for value, moment in zip(column.values.tolist(), column.times.tolist(), strict=True)
         ]
-        # Sorting by the latest time so far merges the series, and keeps the order within each.
+        # Sorting by each series' running maximum of time interleaves them, and reorders none.
         latest = np.concatenate([np.maximum.accumulate(column.times) for column in batch])
         yield from map(rows.__getitem__, np.argsort(latest, kind="stable").tolist())
 

@@ -33,7 +33,7 @@ FilePath = str | PathLike[str]
 
 
 class Recording:
-    """An open file, read once. `settings` has the `[file]` section laid over each topic's."""
+    """An open file, read once. `settings` have had the `[file]` options applied to every topic."""
 
     def __init__(self, reader: Reader, size: int, settings: Settings, summary: ReadSummary) -> None:
         self._reader, self._size, self.settings, self.summary = reader, size, settings, summary
@@ -72,7 +72,7 @@ class Recording:
             yield from map(spool.get, self.stored(spool, interleaved=interleaved).places)
 
     def stored(self, spool: Spool, paths: Sequence[str] = (), *, interleaved: bool) -> Stored:
-        """Read it to its end, into a spool. `paths` are those that it was opened from."""
+        """Read the whole recording into `spool`, in order of time. `paths` name its files."""
         stored = Stored([*paths], self.settings, self.summary, self._size, self.is_log, spool)
         if self.is_log:
             return stored.with_events(self.events())
@@ -88,7 +88,7 @@ class Recording:
         return stored
 
     def _screened(self, batch: Batch) -> Batch:
-        """With the fault codes that the settings name as gaps."""
+        """Replace the fault codes that the settings name, such as -999, with NaN."""
         for place, (series, values, times) in enumerate(batch):
             if codes := self._codes(series):
                 batch[place] = Column(series, values := values.copy(), times)
@@ -122,7 +122,7 @@ def open_recording(
 
 
 def read_batches(path: FilePath, settings: Settings | None = None) -> Iterator[Batch]:
-    """A file's readings as lists of `Column(series, values, times)`, in flat memory."""
+    """A file's readings as lists of `Column(series, values, times)`, in bounded memory."""
     with open_recording(path, settings) as recording:
         yield from recording.batches()
 

@@ -33,14 +33,14 @@ if TYPE_CHECKING:
     from stream_kde.adapters.files.recording import Recording
 
 Answer = TypeVar("Answer")
-# Feeds a recording into the new pipeline that it is given, and answers for each series.
+# A job feeds a recording into a fresh pipeline, and returns a result, such as a report, by series.
 Job = Callable[[Pipeline, Stored], dict[str, Answer]]
 
 _PACING_SECONDS = 0.05
 
 
 class Answers(NamedTuple, Generic[Answer]):
-    """What the jobs answered, and what their pipelines left out."""
+    """The jobs' results by series, with the readings that were skipped and the errors met."""
 
     by_series: dict[str, Answer]
     skipped: Counter[str]
@@ -71,9 +71,10 @@ def answers(
     *,
     in_turn: bool = False,
 ) -> Answers[Answer]:
-    """Run a job on each recording, or on shares of its devices, on every core unless `in_turn`.
+    """Run `job` on each recording, in parallel unless `in_turn`, and merge the results.
 
-    Where two recordings name a device alike, its series' names start with their paths.
+    A lone recording is split by device, to use every core. If two recordings have a device of the
+    same name, its series' names are prefixed with each recording's path.
     """
 
     def work(task: Stored) -> Answers[Answer]:
@@ -96,7 +97,7 @@ def answers(
 
 
 def renamed(report: Report, name: str) -> Report:
-    """The report under another name. It keeps its estimate, which is no field of the struct."""
+    """A copy of a report under another name, with the estimate that `replace` would drop."""
     copy = structs.replace(report, series=name)
     vars(copy).update(vars(report))
     return copy
@@ -105,7 +106,7 @@ def renamed(report: Report, name: str) -> Report:
 def last_reports(pipeline: Pipeline, recording: Stored) -> Iterator[Report]:
     """Each series' report at the end of the recording."""
     pipeline.finish()
-    if recording.is_share:  # Devices in other shares may have gone on for longer.
+    if recording.is_share:  # Run on to the end of the whole file, which other devices may set.
         pipeline.advance(recording.last)
     return pipeline.reports()
 
@@ -118,7 +119,10 @@ def feed_into(
     every: float | None = None,
     running: Callable[[list[Report]], None] = lambda _: None,
 ) -> None:
-    """`running` gets the reports that changed in each `every` seconds of recorded time."""
+    """Feed a whole recording into a pipeline, at `speed` times the recorded pace if that is given.
+
+    After each `every` seconds of recorded time, `running` is called with the reports that changed.
+    """
     metronome, period, summary = Metronome(speed), None, recording.summary
     pace = speed * _PACING_SECONDS if speed and speed < math.inf else None
     grains, units = [grain for grain in (every, pace) if grain], pipeline.decoder.memory.units
@@ -154,9 +158,10 @@ def feed_into(
 def _cut(
     batches: Iterator[Batch], grains: list[float], whole: dict[str, Floats]
 ) -> Iterator[Batch]:
-    """Batches cut at every multiple of each grain of time.
+    """Cut batches at every multiple of each of `grains`, which are in seconds.
 
-    Meanwhile `whole` holds the uncut values, so that cutting cannot change what is a fault code.
+    While a batch's parts are fed, `whole` holds its uncut values. The pipeline detects fault codes
+    from those, so that `--every` and `--speed` do not change the results.
     """
     for batch in filter(None, batches):
         whole.update((column.series, column.values) for column in batch)

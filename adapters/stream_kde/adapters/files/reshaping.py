@@ -1,4 +1,4 @@
-"""Text tables in shapes that spreadsheets leave, written again as plain ones."""
+"""Rewrites two odd shapes as plain tables: lines quoted whole, and times of day as columns."""
 
 import re
 from pathlib import Path

@@ -1,7 +1,7 @@
-"""Times in a logger's own spelling, rewritten in one that the common reader of times knows.
+"""Rewrites unusual spellings of times, such as `12h30`, into ones that `decoding.times` parses.
 
-Each rule is a pattern and its replacement, which suit both Python and Arrow. A column is rewritten
-only by the rules that its first cells call for.
+Each rule is a regular expression and its replacement, valid in both Python and Arrow. A column is
+rewritten only by the rules that match its first cells.
 """
 
 import math
@@ -25,7 +25,7 @@ _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _UNTIL = rf"({_TIME})-({_TIME})$"
 _RULES = (
     (r"^[A-Z]+#|\[[\w/]+\]$", ""),  # a PLC's `DT#`, and Java's `[Europe/Paris]` after an offset
-    (rf"({_TIME}) ?(?:-|–|to) (?:\S+ )?{_TIME}$", r"\1"),  # an interval, which holds from its start
+    (rf"({_TIME}) ?(?:-|–|to) (?:\S+ )?{_TIME}$", r"\1"),  # an interval: keep its start
     (rf"[T ]00:00(?::00(?:\.0+)?)? ({_TIME})", r" \1"),  # a date at midnight, and then its time
     (rf"^({_TIME}(?: [AP]M)?),? (\d+[-/.]\w+[-/.]\d+)$", r"\2 \1"),  # the time before the date
     (r"([-/]\d\d|/\d{4})[-:](\d\d)[.:](\d\d)[.:](\d\d)", r"\1 \2:\3:\4"),  # `2024-01-31-12.00.00`
@@ -51,7 +51,7 @@ _ABBREVIATION = re.compile(r":[\d.,]+ ?(?:[AP]M )?([A-Z]{3,4})(?: \d{4})?$")
 
 
 def respelled(text: str) -> str:
-    """One cell by every rule that applies, in order to tell what kind of thing it is."""
+    """Apply every rule to one cell, to classify it. A date with no year gets a stand-in year."""
     for pattern, replacement in (*_RULES, (NO_YEAR, r"\1 2000 \2")):
         text = re.sub(pattern, replacement, text)
     return text
@@ -85,7 +85,10 @@ def find_rules(
 
 
 def _first_year(texts: Sequence[str], saved: float) -> int:
-    """The latest year that has all of these dates, and the first of them before the saving."""
+    """The year in which yearless dates start: the latest that puts the first before `saved`.
+
+    All the dates must exist in that year, so a 29 February means a leap year.
+    """
     dates = {match[1]: None for text in texts if (match := re.search(NO_YEAR, text))}
     latest = datetime.fromtimestamp(saved + DAY, UTC).year  # The file's zone may be ahead of UTC.
     for year in range(latest, latest - 8, -1):

@@ -1,4 +1,4 @@
-"""Puts a file's rows oldest first, if they are newest first or shuffled. All of them are judged."""
+"""Puts rows oldest first if they are newest first or shuffled, judging by the whole file."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from stream_kde.adapters.files.spooled import Stored
 
 
 def in_order(stored: Stored, sort: bool | None, *, merge: bool) -> Stored:
-    """With each series oldest first and, with `merge`, all of them merged by time.
+    """Reverse or sort a recording so that each series is oldest first. `merge` interleaves them.
 
     A clock's steps back, rows sent twice and the odd late row are left to the estimator.
     """

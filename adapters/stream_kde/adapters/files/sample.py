@@ -1,4 +1,4 @@
-"""The first block of a table, and the questions that the reader asks of it."""
+"""The first block of a table, from which its clock and its columns' roles are detected."""
 
 from functools import cached_property
 
@@ -20,7 +20,8 @@ _ROWS_LOOKED_AT, _CELLS_LOOKED_AT = 10_000, 300
 class Sample:
     """What the first rows show of each column.
 
-    `cells` has its first texts, `levels` the number of different ones, and `varied` some of those.
+    By column name, `cells` has the first few hundred texts, `levels` the number of distinct texts
+    in the first 10,000 rows, and `varied` the first and last few of those distinct texts.
     """
 
     def __init__(self, sheet: Sheet, block: Block, decimal: str | None) -> None:
@@ -72,7 +73,7 @@ class Sample:
         return float(np.median(values)) if len(values) else 0.0
 
     def one_way(self, name: str, odds: int = 20) -> bool:
-        """Whether a column's numbers all but always rise, or fall."""
+        """Whether a column rises over `odds` times as often as it falls, or the reverse."""
         values = self.values(name)
         return run_one_way(values[:-1], values[1:], odds)
 
@@ -97,7 +98,7 @@ class Sample:
 
 
 def take_sample(sheet: Sheet, settings: FileSettings, topic: TopicSettings) -> Sample:
-    """The first of a sheet's pieces that has any rows."""
+    """A sample made of the sheet's first piece that has any rows."""
     for piece in sheet.pieces(sheet.names):
         block = sheet.parse(piece, sheet.names, ReadSummary())
         if block and len(block[sheet.names[0]]):

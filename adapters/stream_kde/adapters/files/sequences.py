@@ -1,4 +1,4 @@
-"""Which files are parts of one recording: a logger's daily files, or a log that was rolled.
+"""Which files are parts of one recording: a logger's daily files, or a rotated log.
 
 Their paths are alike but for a date or a number, and their times follow one another. A number
 could also name a device, as in `tank2.csv`, so numbered tables must follow with hardly a gap.
@@ -28,7 +28,7 @@ _NESTED_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)/([01]\d)/([0-3]\d)(?!\d)")
 _SIX_DIGITS = re.compile(r"(?<!\d)(\d\d)(\d\d)(\d\d)(?!\d)")
 _PACKED, _ROTATED = re.compile(r"\.(?:gz|bz2|xz)$", re.IGNORECASE), re.compile(r"\.\d+$")
 _LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
-_MOST_GAP, MOST_OVERLAP = 0.02, 0.1  # of the time in the shorter of two files
+_MOST_GAP, MOST_OVERLAP = 0.02, 0.1  # as shares of the shorter of two files' durations
 
 
 class Alike(NamedTuple):

@@ -51,7 +51,10 @@ class TextSheet:
     def expect(
         self, numbers: Mapping[str, Numbers], types: Mapping[str, Any], texts: Collection[str]
     ) -> None:
-        """Have Arrow convert columns as it reads, which is faster, until a cell does not fit."""
+        """Have Arrow convert `numbers`, and timestamps of `types`, as it parses, which is faster.
+
+        Columns in `texts` stay text. Once a cell fails to convert, all are read as text again.
+        """
         self._point = "," if any(each.decimal == "," for each in numbers.values()) else "."
         plain = (
             n for n, of in numbers.items() if not of.unit and (of.decimal or ".") == self._point
@@ -61,7 +64,7 @@ class TextSheet:
         self._types = {name: kind for name, kind in wanted.items() if name not in texts}
 
     def pieces(self, wanted: Sequence[str], scale: int = 1) -> Iterator[bytes]:
-        """Small files are joined, since each piece has a fixed cost. `scale` enlarges them all."""
+        """The data lines, in pieces of about `scale` blocks. Small files are joined, for speed."""
         waiting, size = list[bytes](), 0
         for source in self.files:
             source.encoding = self.source.encoding
@@ -78,7 +81,7 @@ class TextSheet:
         delimiter, quoted = self._layout.delimiter, b'"' in piece
         if delimiter == SPACES and not quoted:
             piece = _single_spaced(piece)
-        # Arrow does not know quotes that follow a space.
+        # Arrow misreads a quote that follows a space, so such text goes to `_mended`.
         if not (quoted and (delimiter == SPACES or f'{delimiter} "'.encode() in piece)):
             with suppress(pa.ArrowInvalid):
                 block = self._typed(piece, wanted)
@@ -119,7 +122,7 @@ class TextSheet:
         return self._outline(self.source.head)
 
     def _mended(self, piece: bytes, summary: ReadSummary) -> bytes:
-        """With each row as Arrow expects it, or left out. Only lines that may need it are split."""
+        """Rewrite irregular rows with one cell per column, for Arrow, and drop damaged ones."""
         delimiter, lines = (
             self._layout.delimiter,
             piece.decode(errors="replace").encode().splitlines(),
@@ -135,11 +138,11 @@ class TextSheet:
         with suppress(pa.ArrowInvalid):
             return self._read(text, wanted, self._types)
         block = self._read(text, wanted, {})
-        self._types = {}  # It was a cell that did not fit, and not a row.
+        self._types = {}  # The rows parse as text, so a cell failed to convert: stop converting.
         return block
 
     def _read(self, text: bytes, wanted: Sequence[str], types: dict[str, Any]) -> Block:
-        # Arrow shares a text among its threads at line ends, which may lie within quotes.
+        # Arrow's threads split the text at a line end, which is unsafe if it may be inside quotes.
         is_shared = len(text) > source_module.BLOCK_BYTES // 2 and b'"' not in text
         size = len(text) // (2 if is_shared else 1) + 1
         table = arrow_csv.read_csv(

@@ -92,7 +92,7 @@ class Source:
         try:
             with self.path.open("rb") as file:
                 stream = unpack(file) if unpack else file
-                # Unlike `read`, this gives up what it has before it meets a cut.
+                # Unlike `read`, `read1` returns the good part of a truncated file before raising.
                 while piece := stream.read1(BLOCK_BYTES - size):
                     pieces.append(piece)
                     if (size := size + len(piece)) == BLOCK_BYTES:
@@ -126,7 +126,7 @@ def stem(path: Path) -> str:
 
 
 def _last_line_end(data: bytes) -> int:
-    """Where to cut: after the last line, or a few lines earlier if that is inside quotes."""
+    """Where to end a block: after its last line, or earlier if that would split a quoted cell."""
     mark = b"\n" if b"\n" in data else b"\r"
     last = end = data.rfind(mark) + 1
     for _ in range(MOST_LINES_IN_A_ROW):
@@ -139,7 +139,7 @@ def _last_line_end(data: bytes) -> int:
 
 
 def _encoding_of(head: bytes) -> str:
-    """Judged on the first line that is not ASCII, since rows of numbers mislead the detector."""
+    """Guess the encoding from the first non-ASCII line, since rows of numbers mislead chardet."""
     is_wide = b"\0" in head[:100]  # as in UTF-16
     lines = [] if head.isascii() else head.splitlines()
     text = head[:4096] if is_wide else next(filterfalse(bytes.isascii, lines), b"")

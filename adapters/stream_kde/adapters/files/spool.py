@@ -14,7 +14,7 @@ Place = int
 
 
 class Spool:
-    """Stores anything that pickles.
+    """Stores anything that pickles. `put` returns the offset, or *place*, that `get` takes.
 
     Processes that are forked after it was opened may all use it, and send it to one another.
     """

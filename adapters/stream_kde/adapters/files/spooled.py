@@ -37,13 +37,13 @@ class Stored:
     places: list[Place] = field(default_factory=list)
     first: float = math.inf
     last: float = -math.inf
-    # Unknown for a log: each series' readings, and how often their times go forward and back.
+    # Not kept for a log: the number of readings by series, and of time steps in each direction.
     readings: Counter[str] = field(default_factory=Counter)
     steps_forward: int = 0
     steps_back: int = 0
     longest_back: float = 0.0  # in seconds
-    has_lines: bool = False  # Whether its lines are messages, though it is no log.
-    is_share: bool = False  # Whether it has only some of its files' devices.
+    has_lines: bool = False  # Whether its lines are payloads with no arrival times, as JSON Lines.
+    is_share: bool = False  # Whether it is one of the parts that `shares` made.
 
     def with_events(self, events: Iterator[Message | Gap]) -> Self:
         while some := list(islice(events, _EVENTS_AT_ONCE)):
@@ -73,7 +73,7 @@ class Stored:
             yield from _decode_events(packed)
 
     def batches(self, *, interleaved: bool = False) -> Iterator[Batch]:
-        """Whether they are `interleaved` was settled when they were stored."""
+        """The stored readings. `interleaved` is ignored: their order was fixed on storing them."""
         return gathered([c for c in batch if c.series in self.readings] for batch in self._items())
 
     def extend(self, later: Self) -> None:
@@ -86,7 +86,7 @@ class Stored:
         self.last = max(self.last, later.last)
 
     def shares(self) -> list[Self]:
-        """Up to four parts, for as many cores. All the series of a device are in one part."""
+        """Split into up to four parts, to run in parallel. A device's series stay together."""
         sources = {
             source: n for n, source in enumerate(dict.fromkeys(map(source_of, self.readings)))
         }

@@ -40,7 +40,7 @@ class Row(NamedTuple):
 
 
 class Table:
-    """Chooses the clock and the columns' roles from the first rows, and reads the rest by them.
+    """Detects the clock and the columns' roles from the first rows, and reads all rows with them.
 
     It is read once, by `batches` or by `rows`. The summary is complete after that.
     """
@@ -60,14 +60,15 @@ class Table:
         self._columns, self.labelled = columns, bool(columns.labels)
         is_settled = file.time or file.value or file.joint or file.rate or topic.time
         self.side_by_side = [] if is_settled else clocks_side_by_side(sample, clock.columns)
-        # Each series has a fixed cost in each piece, so a table of many has larger pieces.
+        # Each series has a fixed cost per piece, so a table of many series gets larger pieces.
         devices = max((sample.levels[label] for label in columns.labels), default=1)
         fields = len(columns.numbers)
         self._scale = 1 + worth_a_batch(devices * fields) // (len(times) * fields)
         # A column that is blank in the sample may hold words later, such as an alarm's.
         worded = (n for n in sheet.names if sample.kinds[n] in (Kind.TEXT, Kind.BLANK))
         self._words = [name for name in worded if name not in (*clock.columns, *columns.labels)]
-        # Times of day, or rows at a rate, count from the start of their own file.
+        # Whether later files can be read as more rows of this table. They cannot if times count
+        # from the start of each file, as times of day and rows at a rate do.
         self.spans_files = isinstance(sheet, TextSheet) and not (file.rate or clock.cycle)
         if isinstance(sheet, TextSheet):
             self.spans_files &= len(sheet.files) > 1
@@ -78,7 +79,7 @@ class Table:
             sheet.expect(numbers, {n: iso_type(sample.block[n]) for n in alone}, columns.labels)
 
     def batches(self) -> Iterator[Batch]:
-        """In the file's order."""
+        """The readings, a batch for each piece of the sheet, in the file's order."""
         wanted = list(dict.fromkeys((*self.clock.columns, *self._columns.wanted)))
         for piece in self.sheet.pieces(wanted, self._scale):
             converted, times = self._convert(self.sheet.parse(piece, wanted, self._summary))
@@ -90,7 +91,7 @@ class Table:
         self._columns.summarise()
 
     def rows(self) -> Iterator[Row]:
-        """Those that have a time, in the file's order or, if that is newest first, against it."""
+        """The rows that have a time, in the file's order, or reversed if it is newest first."""
         with Spool() as spool:
             places = [spool.put(self._rows_of(p)) for p in self.sheet.pieces(self.sheet.names)]
             self._columns.summarise()
@@ -132,7 +133,7 @@ class Table:
         return rows, self._row_times.of(times)
 
     def _read_clock(self, block: Block) -> Floats:
-        """The first rows of a block may leave out a date that the block before it gave."""
+        """A block's times. Rows with a blank date take the last one, even from the block before."""
         if len(self.clock.written) > 1:
             date, hour = self.clock.written[:2]
             block = block | {date: filled_down(block[date], block[hour], self._date_above)}
@@ -142,7 +143,7 @@ class Table:
     def _check_headers(self, rows: Converted, times: Floats) -> None:
         """Refuse a header in mid-file if it starts another table.
 
-        A logger that restarts writes the same names again, and goes on with later times.
+        A restarted logger repeats the same names and goes on with later times, which is accepted.
         """
         block, clock, timed = rows.block, self.clock.columns[0], np.flatnonzero(times == times)
         headers = np.isnan(times) & (for_each_text(block[clock], lambda t: tidy(t) == clock) > 0)
@@ -155,7 +156,8 @@ class Table:
                     )
             if self.labelled or not self.clock.written or not self.clock.dated:
                 continue
-            # Two exports of one sensor may overlap, but then they agree.
+            # Two exports of one sensor may repeat times, but with equal values. Other values mean
+            # another sensor.
             for after in timed[timed > row][:1]:
                 twins = np.flatnonzero(times[:row] == times[after])
                 if len(twins) and any(

@@ -1,7 +1,7 @@
 """Trends that a historian has compressed, as with the swinging-door method.
 
-Such a file keeps only the corners of the signal, and means straight lines between them. Most files
-mean that a value holds until the next, and nothing in the rows says which is meant. So values are
+Such a file keeps only the points where the signal bends, to be joined by straight lines. In most
+files a value holds until the next, and nothing in the rows says which is meant. So values are
 held unless the setting `join` is on, and a note says when the choice matters.
 """
 
@@ -23,7 +23,7 @@ _DISAGREE = (
 
 
 def note_if_compressed(batch: Batch, summary: ReadSummary) -> None:
-    """Say so if the start of any series has another distribution when joined than when held."""
+    """Suggest `--join` if interpolating a series' first readings would change its distribution."""
     for column in batch:
         if _disagree(column.part(slice(_ROWS_LOOKED_AT))):
             summary.note(_DISAGREE, column.series)
@@ -31,7 +31,7 @@ def note_if_compressed(batch: Batch, summary: ReadSummary) -> None:
 
 
 def joined_up(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """With further readings along the line from each reading to the next."""
+    """Add readings by linear interpolation between each reading and the next."""
     last: dict[str, Column] = {}
     for batch in batches:
         yield [_with_lines(column, last.get(column.series)) for column in batch]
@@ -56,7 +56,7 @@ def _disagree(column: Column) -> bool:
 
 
 def _with_lines(column: Column, before: Column | None) -> Column:
-    """`before` is the series' last reading in the batches so far. No line crosses a gap."""
+    """Interpolate one column, from `before`, its last reading so far. Gaps are not bridged."""
     series, values, times = column
     if before:
         values, times = np.concatenate((before.values, values)), np.append(before.times, times)
@@ -64,7 +64,7 @@ def _with_lines(column: Column, before: Column | None) -> Column:
     lines = (steps > 0) & np.isfinite(rises).reshape(len(times), -1).all(axis=1)
     if not lines.any():
         return column
-    # The shortest step is the nearest there is to the interval at which the signal was scanned.
+    # Points are spaced by the shortest step, the best guess at the historian's scan interval.
     grain = max(steps[lines].min(), steps[lines].mean() / _POINTS_A_LINE)
     counts = np.where(lines, np.maximum(np.round(steps / grain), 1), 1).astype(int)
     rows = np.repeat(np.arange(len(times)), counts)
