@@ -204,6 +204,16 @@ def test_elapsed_time_passes_a_day(read, form):
     assert read("qa,x\n" + text)["log/.x"][1] == [3600 * hour for hour in hours]
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_block_may_end_anywhere_in_the_hour_that_comes_twice(read, small_blocks, step):
+    start, zone = datetime(2024, 10, 26, 20, tzinfo=UTC), ZoneInfo("Europe/Berlin")
+    for shift in range(18):  # A block has as many rows.
+        moments = [start + timedelta(minutes=10 * (n + shift)) for n in range(40)]
+        lines = [f"{moment.astimezone(zone):%F %T},1\n" for moment in moments]
+        found = read("time,x\n" + "".join(lines[::step]), timezone="Europe/Berlin")
+        assert found["log/.x"][1] == [moment.timestamp() for moment in moments]
+
+
 def test_minutes_and_seconds_alone_pass_the_hour(read):
     assert np.diff(read("time,x\n" + rows("{t:%M:%S}.0,{v}"))["log/.x"][1]).tolist() == [600] * 39
 

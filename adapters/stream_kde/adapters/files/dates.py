@@ -95,14 +95,17 @@ def from_local(seconds: Floats, zone: tzinfo) -> Floats:
     moved: Floats = seconds + first
     # When daylight saving ends, an hour comes twice: 02:00, 02:30, 02:00, 02:30. The rows after the
     # step back are in its second pass, as is the second of two equal times in hourly data.
-    twice = np.flatnonzero(second > first)
+    twice, oldest, newest = np.flatnonzero(second > first), 0, len(seconds) - 1
     if len(twice) and np.sum(np.diff(seconds) < 0) > np.sum(np.diff(seconds) > 0):
-        twice = twice[::-1]
+        twice, oldest, newest = twice[::-1], newest, oldest
     for rows in np.split(twice, np.flatnonzero(np.abs(np.diff(twice)) > 1) + 1):
         turns = np.flatnonzero(np.diff(seconds[rows]) < 0)
         if len(turns) == 1 or (len(rows) == 2 and seconds[rows[0]] == seconds[rows[1]]):
             later = rows[turns[0] + 1 if len(turns) else 1 :]
             moved[later] = seconds[later] + second[later]
+        elif len(rows) and not len(turns) and rows[0] == oldest and rows[-1] != newest:
+            # This block starts within the hour and leaves it, so the step back was in the last one.
+            moved[rows] = seconds[rows] + second[rows]
     return moved
 
 
