@@ -71,7 +71,8 @@ def accumulate(
                 last += times[last] <= latest
                 state["due"] = until = max(clocks[last], now)
             _add_held(open_block, placed, clocks, i, last, now, until)
-            lanes.add_ticks(thinned, placed, clocks, i, min(last, stop - 1), until)
+            if lanes.any_due(thinned[0], until):
+                lanes.add_ticks(thinned, placed, clocks, i, min(last, stop - 1), until)
             block["readings"] += last - i
             i, state["clock"] = last, until
 

@@ -71,6 +71,16 @@ class Lanes(msgspec.Struct):
 
 
 @compiled
+def any_due(table: Record, until: float) -> bool:
+    """Whether `add_ticks` would have any to add, which costs less to ask than to call it."""
+    due = False
+    for index in range(table.size):
+        lane = table[index]
+        due |= lane["next"] < min((until - lane["origin"]) / lane["cadence"], lane["quota"])
+    return due
+
+
+@compiled
 def add_ticks(
     lanes: Arrays, placed: Placement, clocks: Floats, first: int, last: int, until: float
 ) -> None:
@@ -80,7 +90,7 @@ def add_ticks(
     """
     table, start, size = lanes[0], clocks[first], last + 1 - first
     rate = size / max(clocks[last + 1] - start, 1e-300)
-    behind, span = _unevenness(clocks[first : last + 1], rate) if table.size else (0.0, 0)
+    behind, span = _unevenness(clocks[first : last + 1], rate)
     rows, dues = np.empty(size + 16, np.uint32), np.empty(size + 16)
     for index in range(table.size):
         lane, sums, left = table[index], lanes[1][index, _NEWER], span
