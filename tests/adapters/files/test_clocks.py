@@ -205,10 +205,11 @@ def test_elapsed_time_passes_a_day(read, form):
 
 
 @pytest.mark.parametrize("step", [1, -1])
-def test_a_block_may_end_anywhere_in_the_hour_that_comes_twice(read, small_blocks, step):
-    start, zone = datetime(2024, 10, 26, 20, tzinfo=UTC), ZoneInfo("Europe/Berlin")
-    for shift in range(18):  # A block has as many rows.
-        moments = [start + timedelta(minutes=10 * (n + shift)) for n in range(40)]
+def test_a_block_may_end_anywhere_in_the_hour_that_comes_twice(read, monkeypatch, step):
+    monkeypatch.setattr(source, "BLOCK_BYTES", 22 * 600)  # 600 rows, or half of the file
+    change, zone = datetime(2024, 10, 27, 1, tzinfo=UTC), ZoneInfo("Europe/Berlin")
+    for shift in range(-8, 9):
+        moments = [change + timedelta(minutes=10 * (n + shift)) for n in range(-600, 600)]
         lines = [f"{moment.astimezone(zone):%F %T},1\n" for moment in moments]
         found = read("time,x\n" + "".join(lines[::step]), timezone="Europe/Berlin")
         assert found["log/.x"][1] == [moment.timestamp() for moment in moments]
