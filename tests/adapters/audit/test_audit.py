@@ -494,3 +494,18 @@ def test_the_relay_sends_what_the_audit_said_under_the_settings_that_it_printed(
     sent = len((tmp_path / "sent.log").read_bytes().splitlines())
     for given in flags, (log, "--config", config):
         assert int(sheet(*given)["total", "total"]["relay_messages"]) == pytest.approx(sent, abs=2)
+
+
+def test_the_printed_relay_settings_keep_the_promises_that_were_tried(table, tmp_path):
+    promises = ["total_error = 0.001", "peak_error = 0.02", "lag_error = 0.1"]
+    (config := tmp_path / "own.toml").write_text("\n".join(['[topic."#"]', *promises]))
+    flags = "--value", "temperature", "--config", config, "--for", "relay"
+    assert pasted(table, *flags)[-3:] == promises
+
+
+def test_a_chosen_way_that_saves_nothing_is_named_as_the_reason():
+    ways = {"interval": Way(1_000), "deadband": Way(50), "relay": Way(50)}
+    decision = Decision(Device(1_000, 1_000), 1_000, 1e3, 1e2, ways, chosen="interval")
+    assert decision.why() == "Keep it as it is: the interval, which you chose, saves nothing."
+    short = decision._replace(ways={"interval": Way(50)}, chosen="relay")
+    assert short.why().endswith("the relay, which you chose, needs more readings.")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from msgspec.structs import replace
@@ -39,7 +39,7 @@ _ENOUGH_MESSAGES = 60  # for each device, to tell whether the relay can thin it
 class Finding(NamedTuple):
     advice: Advice
     plan: Plan
-    tolerance: float | None
+    promises: Mapping[str, Any]  # that the relay was tried with
     spec: tuple[float, float] | None
     decision: Decision  # for its device
     alone: Decision | None  # for the series by itself, if that was asked for
@@ -120,8 +120,7 @@ def _device(
         alone, limits = None, name == whole.device.limited_by
         if question.as_csv or question.as_json:
             alone = whole if len(fields) == 1 else decided({name: field})
-        tolerance = field.promises.get("tolerance")
-        found[name] = Finding(*answers[name], tolerance, field.spec, whole, alone, limits)
+        found[name] = Finding(*answers[name], field.promises, field.spec, whole, alone, limits)
     return found
 
 

@@ -58,6 +58,9 @@ class Decision(NamedTuple):
             return "Keep it as it is: there is nothing to spare, or it is too early to say."
         if best and self.chosen:
             return f"The {best}, as you chose, {self.against(best) or 'keeps every figure'}."
+        if self.chosen:
+            fault = self.against(self.chosen) if self.chosen in self.ways else "needs more readings"
+            return f"Keep it as it is: the {self.chosen}, which you chose, {fault}."
         if best == "interval":
             figures = "totals, peaks and distribution" if self.ways[best].losses else "distribution"
             return f"Use the interval: it is the simplest, and keeps each period's {figures}."

@@ -27,6 +27,12 @@ _ZIGBEE = {
 }
 _LONGEST_ZIGBEE = 65_534  # seconds: one more turns reporting off
 _RELAY_DEFAULTS = {"period": 86_400, "heartbeat": 3_600, "error": DEFAULT_ERROR}
+_PROMISE_BY_KEY = {
+    "tolerance": "tolerance",
+    "total_error": "total",
+    "peak_error": "peaks",
+    "lag_error": "lag",
+}
 _ADVICE = {
     "tasmota": "Paste each into its device's console. Leave out any device that uses deep sleep.",
     "esphome": "Add each to its sensor, after the filters that convert its value.",
@@ -128,12 +134,9 @@ def _zigbee2mqtt(series: str, seconds: float, tolerance: float | None, spacing: 
 
 def _relay(series: str, finding: Finding) -> Iterator[str]:
     """A table of the keys that differ from the relay's defaults, if any do."""
-    decision = finding.decision
-    keys = {
-        "period": decision.period,
-        "heartbeat": decision.heartbeat,
-    }
-    keys |= {"error": finding.advice.error, "tolerance": finding.tolerance}
+    decision, error = finding.decision, finding.advice.error
+    keys = {"period": decision.period, "heartbeat": decision.heartbeat, "error": error}
+    keys |= {key: finding.promises.get(promise) for key, promise in _PROMISE_BY_KEY.items()}
     lines = [f"{key} = {x:.10g}" for key, x in keys.items() if x != _RELAY_DEFAULTS.get(key)]
     lines += [f"spec = {list(finding.spec)}"] if finding.spec else []
     if lines:
