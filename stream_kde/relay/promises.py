@@ -29,7 +29,8 @@ def account_for(**promises: Any) -> "array[float]":
 def accounts_for(fields: int, tolerance: Any = None, spec: Any = None, **shared: Any) -> list[Any]:
     """An account for each field. `tolerance` and `spec` may be lists, with an entry for each."""
     tolerances = list(tolerance) if np.iterable(tolerance) else [tolerance] * fields
-    is_one = spec is None or spec == (None, None) or any(isinstance(end, Real) for end in spec)
+    spec = spec.tolist() if isinstance(spec, np.ndarray) else spec
+    is_one = not np.iterable(spec) or spec == (None, None) or any(isinstance(x, Real) for x in spec)
     specs = [spec] * fields if is_one else list(spec)
     for name, entries in ("tolerance", tolerances), ("spec", specs):
         if len(entries) != fields:
@@ -40,7 +41,7 @@ def accounts_for(fields: int, tolerance: Any = None, spec: Any = None, **shared:
 
 def _checked(name: str, value: Any) -> Any:
     if name == "spec":
-        low, high = settings.interval(name, value or (None, None))
+        low, high = settings.interval(name, (None, None) if value is None else value)
         return -math.inf if low is None else low, math.inf if high is None else high
     if value is None and name != "period":
         return math.inf

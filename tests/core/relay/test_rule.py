@@ -191,3 +191,13 @@ def test_the_example_for_a_device_sends_a_small_share(micropython):
     sent = micropython((ROOT / "examples" / "micropython_sensor.py").read_text()).split()
     assert 48 <= len(sent) < 2 * DAY / 10 / 20
     assert (min(map(float, sent)), max(map(float, sent))) == pytest.approx((18.9, 23.1), abs=0.21)
+
+
+def test_limits_may_be_an_array_and_a_lone_number_is_refused_by_name():
+    values, times = np.sin(np.arange(500) / 20), np.arange(500)
+    expected = thin(values, times, spec=(0, 0.5))
+    for spec in np.array([0, 0.5]), np.array([[0, 0.5]]):
+        assert (thin(values, times, spec=spec) == expected).all()
+    for spec in 0, 5:
+        with pytest.raises(ValueError, match="spec must be"):
+            thin(values, times, spec=spec)
