@@ -55,11 +55,11 @@ class Estimate:
     clock_offset: float
     """How far such steps have put `end` ahead of the newest reading's own stamp."""
     _given: State
-    _last: Held | None  # the readings that were still waiting, if the given state has summed them
+    _last: Held | None  # the unfinished batch, if `_of` has added it to the sums in `_given`
 
     @classmethod
     def _of(cls, state: State) -> Self:
-        """Takes over the state. One of under a batch has no sums yet, and gets them if needed."""
+        """Takes ownership of `state`. If it has under a batch, that is summed only when needed."""
         last, timeline = state.finish() if state.sums else None, state.timeline
         counts = timeline.readings, timeline.skips, timeline.newest
         steps = timeline.order.steps, timeline.order.offset
@@ -223,7 +223,7 @@ class Estimate:
 
     @property
     def delta_star(self) -> float | None:
-        """The shortest cadence whose readings are worth at least half as many independent ones.
+        """δ*: the shortest interval at which n readings are worth n/2 independent ones.
 
         If the present readings are worth that already, it is their spacing, as an upper bound.
         """
@@ -240,7 +240,7 @@ class Estimate:
 
     @cached_property
     def inflation(self) -> tuple[tuple[float, float], ...]:
-        """Pairs of a cadence and its variance over that of as many independent readings."""
+        """Pairs of an interval and the density's variance there, relative to independent readings."""
         if not self._measured:
             return ()
         knee = self._measured.knee
@@ -248,7 +248,7 @@ class Estimate:
 
     @property
     def cycle(self) -> float | None:
-        """The period of a cycle that dominates the signal's changes. δ* is out of step with it."""
+        """The period of a cycle that dominates the signal's changes, which δ* keeps clear of."""
         return self._measured.cycle if self._measured else None
 
     # What was counted?
@@ -280,13 +280,13 @@ class Estimate:
 
     @cached_property
     def doubtful(self) -> float:
-        """The share of the time in silences that could be rests or outages, if over a tenth."""
+        """The share of the time in silences that may be steady values or outages; 0 if ≤ 10%."""
         start = -math.inf if self.start is None else self.start
         return self._state.timeline.doubt(start).share(self.observed)
 
     @cached_property
     def history(self) -> tuple[Span, ...]:
-        """The spans that the estimator's recorder holds, if it has one, up to the last reading."""
+        """The hourly distributions that the estimator holds. Empty if it records no history."""
         recorder, last = duplicate(self._given.recorder), self._finished[1]
         if recorder and last:
             recorder.absorb(last)
@@ -301,7 +301,7 @@ class Estimate:
 
     @property
     def gamma_star(self) -> float | None:
-        """The least γ whose cadence passes; infinite for the fixed design."""
+        """`gamma_hat` rounded to the paper's grid of γ; infinite if no reading can be spared."""
         return self._measured.gamma_star if self._measured else None
 
     @property
@@ -323,7 +323,7 @@ class Estimate:
 
     @cached_property
     def _finished(self) -> tuple[State, Held | None]:
-        """The state with the readings that were still waiting summed, and those readings."""
+        """The state with its unfinished batch of readings added to the sums, and that batch."""
         if self._given.sums:
             return self._given, self._last
         state = duplicate(self._given)

@@ -23,18 +23,18 @@ from stream_kde.estimate import Estimate
 from stream_kde.wording import rounded
 
 _LEVEL = 0.05
-# The share of the level that goes to the mean value, and to each cosine. The rest is a margin.
+# Bonferroni weights: the share of _LEVEL for the mean, then for each cosine. The rest is a margin.
 _WEIGHTS = np.array([0.15, 0.2, 0.25, 0.08, 0.07, 0.025, 0.025, 0.025, 0.025])
 # Two records are binned at different knots, which moves a score or a gap by up to this much.
 _RESOLUTION = 0.004
 # With a standard error above this, in standard deviations, a plain difference could go unseen.
 _TOO_VAGUE = 0.25
-# Blocks may be shorter than the signal's memory, so fewer and longer groups of them are tested too.
-# Each row has a number of groups, the most correlation between neighbours that is believed, and
-# the standard error below which there is no need to go on.
+# Blocks may be shorter than the signal's correlation time, so they are tested in ever fewer and
+# longer groups, and the largest p-value counts. Each row has the number of groups, a cap on the
+# correlation of neighbouring groups, and a standard error that is small enough to stop at.
 _GROUPINGS = (32, 0.9, 0.17), (8, 0.75, _TOO_VAGUE), (4, 0.3, _TOO_VAGUE)
 _LEAST_READINGS = 8
-# A gap is more than usual from this many times the yardstick.
+# A gap is "more than usual" above this many times the gap between quarters of one record.
 _UNUSUAL = 1.25
 # Records this far apart are not called usual, even if their own quarters are as far apart.
 _FAR_APART = 0.5
@@ -59,7 +59,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def verdict(self) -> str:
-        """In a word or three: by the test where it decides, and otherwise by the yardstick."""
+        """A short label: from the test if it decided, and otherwise from `gap` and `usual_gap`."""
         if self.differs is not None:
             return "differs" if self.differs else "alike"
         if self.usual_gap is None:
@@ -176,7 +176,10 @@ def _on_shared_knots(a: Distribution, b: Distribution) -> tuple[Floats, list[Flo
 
 
 def _largest_gap(a: Distribution, b: Distribution, start: float) -> tuple[float, float]:
-    """Of cdfs that count from `start`. They are straight between corners, so it lies at one."""
+    """The largest gap between two cdfs, and where it lies. On a circle they count from `start`.
+
+    Both cdfs are piecewise linear, so only their corners need checking.
+    """
     first, second = a.empirical, b.empirical
     values = np.union1d(first.corners, second.corners)
     gaps = np.append(
@@ -204,7 +207,7 @@ def _test(knots: Floats, records: Sequence[Floats]) -> tuple[float, bool]:
     pooled = np.mean([blocks.sum(axis=0) / blocks.sum() for blocks in records], axis=0)
     scores, chances = _scores(knots, pooled), np.zeros(_WEIGHTS.size)
     for groups, most_memory, precise in _GROUPINGS:
-        found = [_measured(scores, regrouped(blocks, groups), most_memory) for blocks in records]
+        found = [_score_means(scores, regrouped(blocks, groups), most_memory) for blocks in records]
         means, variances, freedoms = np.swapaxes(found, 0, 1)
         variance = variances.sum(axis=0) + _RESOLUTION**2
         freedom = 1 / np.maximum(((variances / variance) ** 2 / freedoms).sum(axis=0), 1e-3)
@@ -217,10 +220,10 @@ def _test(knots: Floats, records: Sequence[Floats]) -> tuple[float, bool]:
 
 
 def _scores(knots: Floats, pooled: Floats) -> Floats:
-    """By (score, knot). Over the `pooled` masses of both records, each has a variance near 1."""
+    """Each score's value at each knot, scaled to a variance near 1 under the `pooled` masses."""
     ranks = pooled.cumsum() - pooled / 2
-    # Ranks cannot tell records that lie far apart from those that just fail to overlap. The mean
-    # can, and it is clipped to the middle 96% so that a fault code does not rule it.
+    # Ranks cannot tell records that lie far apart from those that just fail to overlap, so the
+    # first score is the value itself. It is clipped to the middle 96%, against fault codes.
     low, high = knots[pooled.cumsum().searchsorted([0.02, 0.98])]
     values = (knots.clip(low, high) - low) / (high - low or 1.0)
     values /= np.sqrt(np.cov(values, aweights=pooled, ddof=0)) or 1.0
@@ -228,13 +231,15 @@ def _scores(knots: Floats, pooled: Floats) -> Floats:
     return np.vstack([values, cosines])
 
 
-def _measured(scores: Floats, groups: Floats, most_memory: float) -> tuple[Floats, Floats, Floats]:
+def _score_means(
+    scores: Floats, groups: Floats, most_memory: float
+) -> tuple[Floats, Floats, Floats]:
     """Each score's mean over a record, that mean's variance, and its degrees of freedom."""
     seconds, sums = groups.sum(axis=1), scores @ groups.T
     shares, errors = seconds / seconds.sum(), deviations(sums, seconds)
     variances = np.vecdot(errors, errors)
-    # Von Neumann's ratio gives the correlation of neighbouring groups. To be safe, it is all taken
-    # to be real, though some is chance.
+    # Von Neumann's ratio estimates the correlation of neighbouring groups, which inflates the
+    # variance as in an AR(1) process. For caution, none of that correlation is put down to chance.
     steps = np.diff(sums / seconds) ** 2 / (1 / shares[1:] + 1 / shares[:-1])
     memory = (1 - steps.sum(axis=1) / ((len(groups) - 1) * variances + 1e-12)).clip(0, most_memory)
     shortfall = (1 + memory) / (1 - memory)

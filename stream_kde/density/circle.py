@@ -8,7 +8,7 @@ import numpy as np
 from stream_kde.arrays import Floats
 from stream_kde.clock.rows import HUGE
 
-# The emptiest point is that of a von Mises kernel estimate. This spreads a reading by about 20°.
+# Of the von Mises kernel with which `emptiest` smooths. It spreads a reading by about 20°.
 _CONCENTRATION = 8.0
 
 Circle = tuple[float, float]  # the value at which a turn begins, and the one that equals it again
@@ -37,7 +37,7 @@ def short_way(differences: Any, circle: Circle | None) -> Any:
 
 
 def emptiest(knots: Floats, masses: Floats, circle: Circle) -> int:
-    """The index of the knot after the gap that has the least mass near its middle."""
+    """Where to cut the circle open: the index of the first knot after its least dense point."""
     angles = 2 * np.pi / (circle[1] - circle[0]) * knots
     middles = angles - np.diff(angles, prepend=angles[-1] - 2 * np.pi) / 2
     return int(np.argmin(np.exp(_CONCENTRATION * np.cos(middles[:, None] - angles)) @ masses))

@@ -1,8 +1,8 @@
 """The smooth density of the time that is not spent at atoms.
 
-The knots are cut into pieces at wide gaps. Each piece is laid on a grid and fitted at a ladder of
-bandwidths. Its density is the average of the fits whose risk is near the least. The pieces are
-then joined into one piecewise linear curve.
+The knots are cut into pieces at wide gaps. Each piece is laid on a grid and fitted at several
+bandwidths. Its density is the average of the fits with nearly the least cross-validated error. The
+pieces are then joined into one piecewise linear curve.
 """
 
 from collections.abc import Sequence
@@ -30,8 +30,8 @@ class _Part:
             self._fit = PenalisedFit(grid := lay_grid(piece, step))
             self.nodes: Floats = np.minimum(first + (last - first) * grid.nodes, last)
         else:
-            # So few knots show no shape, and are spread evenly. A lone one covers its step, or a
-            # tenth of the way to the nearest of the other `knots`.
+            # Three knots or fewer show no shape, so they get a flat box. A lone knot's box is one
+            # step wide, or else a tenth of the distance to the nearest other knot.
             nearest = np.abs(knots[knots != first] - first).min()
             reach = 0.0 if last > first else (step or nearest / 10) / 2
             reach = max(reach, np.spacing(abs(first)), FINEST_GAP)
@@ -40,7 +40,7 @@ class _Part:
         self.heights = self._scale * (self._fit.heights if self._fit else np.ones(2))
 
     def rough(self, simultaneous: bool) -> tuple[Floats, Floats]:
-        """The heights that a band surrounds, and the standard error of their square root."""
+        """Undersmoothed heights to centre a band on, and their square root's standard error."""
         # The piece's share of the time is uncertain too.
         errors = deviations(*self._by_block) / self._share
         heights, variances = self.heights, errors @ errors
@@ -70,19 +70,19 @@ class Continuous:
         return _heights_at(xs, self.line)
 
     def band(self, xs: Floats, errors: float, simultaneous: bool) -> tuple[Floats, Floats]:
-        """So many standard `errors` to each side of a rough fit, widened to hold `pdf`."""
+        """A band of `errors` standard errors around an undersmoothed fit, widened to hold `pdf`."""
         pdf = self.pdf(xs)
         if not self._parts:
             return pdf, pdf
         lines = zip(*(part.rough(simultaneous) for part in self._parts), strict=True)
         centres, spreads = (_heights_at(xs, self._joined(each)) for each in lines)
-        # The square root of a count has an error that is symmetric and does not grow with it.
+        # Work on the square root, whose error is symmetric and does not grow with the density.
         root, margin = np.sqrt(centres), errors * spreads
         low, high = np.square(np.maximum(root - margin, 0.0)), np.square(root + margin)
         return np.minimum(low, pdf), np.maximum(high, pdf)
 
     def outline(self, points: int) -> Line:
-        """At most so many nodes of the line, without those that change its area least."""
+        """The curve cut down to `points` nodes, by dropping those that change its area least."""
         if points < 2:
             raise ValueError(f"a curve needs at least 2 points, not {points}")
         nodes, heights = self.line[0].copy(), self.line[1].copy()
@@ -110,7 +110,7 @@ class Continuous:
         nodes, line = np.maximum.accumulate(np.concatenate(xs)), np.concatenate(ys)
         if not self._circle:
             return nodes[1:-1], line[1:-1]
-        # Of the unrolled line one turn is kept. Its ends are the same direction, so they must meet.
+        # A circle was fitted over two turns: keep one. Its ends are one direction, so average them.
         low, high = self._circle
         inside, ends = (low < nodes) & (nodes < high), np.interp([low, high], nodes, line, 0, 0)
         return np.r_[low, nodes[inside], high], np.r_[ends.mean(), line[inside], ends.mean()]

@@ -20,7 +20,7 @@ from stream_kde.density.pieces import Piece
 from stream_kde.density.spread import deviations, replicates
 from stream_kde.sums.dependence import standard_errors
 
-# The errors along a fitted curve are worth about so many independent ones.
+# A simultaneous band treats a fitted curve as this many independent points.
 _INDEPENDENT_POINTS = 48
 _UNKNOWN = np.full(1, np.nan)
 
@@ -114,10 +114,10 @@ class Distribution:
     def share_interval(
         self, low: float | None, high: float | None, level: float = 0.95
     ) -> tuple[Floats, Floats]:
-        """Limits for the true `share`: Wilson's, for the independent readings that it is worth."""
+        """Wilson's confidence interval for `share`, from the effective number of readings."""
         share = self.share(low, high)
         first = 0 if low is None else int(self.knots.searchsorted(self._wrapped(low)))
-        slack = standard_errors(self._replicates, level) ** 2 / self._worth(share, first)
+        slack = standard_errors(self._replicates, level) ** 2 / self._effective_count(share, first)
         centre = (share + slack / 2) / (1 + slack)
         margin = np.sqrt(slack * share * (1 - share) + slack**2 / 4) / (1 + slack)
         return np.clip(centre - margin, 0, share), np.clip(centre + margin, share, 1)
@@ -139,7 +139,7 @@ class Distribution:
         A limit is infinite where the quantile may well lie beyond every reading.
         """
         shares = _checked(q)
-        readings = self._worth(shares, self._origin)
+        readings = self._effective_count(shares, self._origin)
         error = np.sqrt(shares * (1 - shares) / readings)
         margin = standard_errors(self._replicates, level) * error
         low, high = (self.quantile(np.clip(shares + side * margin, 0, 1)) for side in (-1, 1))
@@ -182,11 +182,12 @@ class Distribution:
         exact = np.maximum(self._is_atom, self._exact() if self._exact else float(self.step > 0))
         return Empirical(self.knots, self.masses, exact, self.step)
 
-    def _worth(self, shares: Floats, first: int) -> Floats:
-        """How many independent readings would fix these shares as well as the blocks do.
+    def _effective_count(self, shares: Floats, first: int) -> Floats:
+        """The effective number of independent readings behind each of these shares of the time.
 
-        Each is the share of a run of knots from the `first`. Such a count changes little from one
-        knot to the next, even at an atom or in a tail, so it can be interpolated.
+        For the share p of the knots from `first` up to any other, that is p(1 - p) over p's
+        variance between blocks. It changes little from knot to knot, so it is interpolated at
+        `shares`.
         """
         below = np.cumsum(np.roll(self._replicates, -first, axis=1), axis=1).T
         reached, spread = below.sum(axis=1) / below[-1].sum(), deviations(below, below[-1])

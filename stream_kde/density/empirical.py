@@ -7,11 +7,12 @@ from stream_kde.jit import compiled
 from stream_kde.sums.bank import Blocks
 from stream_kde.sums.binning import ENOUGH_HITS
 
-# The relative error in a knot that stands for a level, in steps, and in a sum of masses.
+# Tolerance for rounding: of a knot's value, in steps, and of a sum of masses, relative to it.
 _ROUNDING = 1e-6
 # Binning seldom leaves more than this share of the time on one knot.
 _USUAL_SHARE = 0.004
-# A gap is empty space if it is this many times the mean of the `_RUN` gaps on a knot's other side.
+# A gap beside a knot counts as empty space, into which its mass is not spread, if it is this many
+# times the mean of the `_RUN` gaps on the knot's other side.
 _LOPSIDED = 8.3
 _RUN = 8
 
@@ -78,7 +79,8 @@ def exact_shares(knots: Floats, hits: Indices, step: float, blocks: Blocks) -> F
     padded = np.concatenate(([0], masses, [0]))
     beside = np.maximum(padded[2:], padded[:-2]) * (hits < 2)
     held_long = masses - np.maximum(beside, _USUAL_SHARE * masses.sum() / 2)
-    # Such a hold lies in blocks whose readings leave time over, beyond a few for miscounting.
+    # A long hold can lie only in a block that lasted longer than its readings would take at the
+    # fastest rate. Three readings are allowed for miscounting.
     fastest = blocks.spacings.min()
     longest = (blocks.seconds > (blocks.readings + 3) * fastest) @ blocks.sums
     exact = np.maximum(hits * blocks.spacing, np.minimum(held_long, hits * longest)) / masses

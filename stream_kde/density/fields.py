@@ -1,6 +1,7 @@
 """What is kept of each field by itself, and the distribution that is made from it.
 
-Each field of a joint series has a bank of its own, so that its marginal is what it would be alone.
+Each field of a joint series has its own `Bank` of binned sums, so that its marginal is the same as
+if it were a series by itself.
 """
 
 from functools import partial
@@ -21,13 +22,13 @@ from stream_kde.sums import levels
 from stream_kde.sums.bank import Bank, Blocks
 from stream_kde.sums.lattice import Lattice
 
-_MOST_SETTINGS = 12
+_MOST_SETPOINTS = 12
 _NEGLIGIBLE = 1e-3  # of the time
 
 
 class Fields(msgspec.Struct):
     banks: list[Bank]  # one for each of several fields; a single field uses the series' own
-    moments: list[Moments]  # none under `at`
+    moments: list[Moments]  # one for each field; empty if the setting `at` is used
     ridge: Ridge
 
     @classmethod
@@ -36,7 +37,7 @@ class Fields(msgspec.Struct):
         return cls(banks, [Moments.new()] * count, Ridge.new(count))
 
     def absorb(self, held: Held, series: Bank) -> None:
-        """The bank of the whole `series` has taken these readings already."""
+        """Add readings to each field's bank and moments. `series` must have them already."""
         for field, moments in enumerate(self.moments):
             own, bank = held, series
             if self.banks:
@@ -47,12 +48,12 @@ class Fields(msgspec.Struct):
     def marginal(
         self, field: int, series: Bank, blocks: Blocks, observed: float, circle: Circle | None
     ) -> Distribution:
-        """`blocks` are those of the whole `series`."""
+        """One field's distribution. `blocks` are the sums of `series`, the bank of all fields."""
         if self.banks:
             series, blocks = self.banks[field], self.banks[field].by_block()
         knots, hits, sums = _within_readings(series.lattice, blocks.sums)
         masses, step = sums.sum(axis=0), series.lattice.step(0) or 0.0
-        if step and _are_settings(Piece(knots, sums), step):
+        if step and _are_setpoints(Piece(knots, sums), step):
             step = 0.0
         atoms = levels.find_atoms(knots, masses, hits, step)
         atoms |= levels.few_levels(hits[~atoms], step)
@@ -70,21 +71,23 @@ class Fields(msgspec.Struct):
         )
 
 
-def _are_settings(whole: Piece, step: float) -> bool:
-    """Whether the "levels" are a few narrow peaks, such as a machine's settings with noise on them.
+def _are_setpoints(whole: Piece, step: float) -> bool:
+    """Whether values that look quantised are really a few setpoints with noise on them.
 
-    Those are not rounded values, so they must not be spread over their step.
+    A fan that runs near 500, 1,000 or 1,500 rpm seems to have a step of 500. But each "level" has
+    several knots, so the values are not rounded, and must not be spread over that step.
     """
     level = whole.level_starts(step).cumsum()  # of each knot
     heavy = np.bincount(level, whole.by_knot) > _NEGLIGIBLE * whole.seconds
     count = np.count_nonzero(heavy)
-    return bool(1 < count <= _MOST_SETTINGS and 2 * count < np.count_nonzero(heavy[level]))
+    return bool(1 < count <= _MOST_SETPOINTS and 2 * count < np.count_nonzero(heavy[level]))
 
 
 def _within_readings(lattice: Lattice, binned: Floats) -> tuple[Floats, Indices, Floats]:
-    """The knots that have any time, with their hits and sums.
+    """The knots that have any time, the readings that equalled each (its hits), and their sums.
 
-    Binning shares an extreme reading with a knot beyond it. That time is moved back to the reading.
+    Binning gives part of an extreme reading's time to a knot beyond it. Such knots are moved in to
+    the lowest or highest reading.
     """
     (used,) = binned.sum(axis=0).nonzero()
     # Rounded readings are often -0.0, which adding 0 keeps out of the answers.

@@ -18,30 +18,30 @@ from stream_kde.density import newton, penalty
 from stream_kde.density.grid import NODES, Grid
 from stream_kde.jit import compiled
 
-# The width of the kernel that each fit resembles, in cells. Fewer readings than so many widen all.
+# Each fit's equivalent kernel width, in grid cells. All are widened below _MANY_READINGS.
 _BANDWIDTHS = np.geomspace(1.5, 18, 10)
 _MANY_READINGS = 1000
-# The weight of the optimism in the risk; 1 is unbiased. Cross-validation now and then undersmooths
-# at great cost, so the density leans smooth. Bands lean rough, so that bias is small beside noise.
+# The weight of the optimism in the risk; 1 is unbiased. Cross-validation sometimes undersmooths
+# badly, so the density uses more. Bands use less, so that their bias is small beside the noise.
 _CAUTION, _BAND_CAUTION = 1.8, 0.8
-# A simultaneous band must hold at a kink too, where bias is largest, so its fit is rougher still.
+# A simultaneous band must also cover kinks, where bias is largest, so it goes two bandwidths lower.
 _RUNGS_FOR_KINKS = 2
-# A fit's weight falls by e each time that its risk exceeds the least by this share of the optimism.
+# Fits are averaged with weights exp(-(risk - least risk) / (this × the best fit's optimism)).
 _TEMPERATURE = 0.06
 # How far a fit's cdf may be from the readings' at the median, on a short record and on a long one.
 _CDF_TOLERANCE = (0.003, 0.025)
 _LONG_RECORD = 100  # independent readings
-# Each row adds up the cells below one of seven cuts.
+# Multiplying the cells' masses by this matrix gives the cdf at seven evenly spaced nodes.
 _BELOW_CUTS = 1.0 * (np.arange(NODES) < np.arange(1, 8)[:, None] * NODES / 8)
 # A fit that misses a narrow feature is made again with less penalty there, at most so many times.
 _ATTEMPTS = 4
 
 
 class _Ladder(NamedTuple):
-    """A row for each bandwidth, from the narrowest to the last that stays near the readings."""
+    """A fit for each bandwidth, from the narrowest to the last whose cdf is within `_tolerance`."""
 
     fits: Floats  # the mass in each cell
-    factors: Floats  # of the Hessian
+    factors: Floats  # the LDLᵀ factors of each fit's Hessian
     losses: Floats
     optimism: Floats
 
@@ -63,14 +63,14 @@ class PenalisedFit:
             grid,
             [
                 _Ladder(
-                    *_climb(
+                    *_fit_each_bandwidth(
                         bandwidths, rows, profile, grid.widths, grid.mass, grid.noise, tolerance
                     )
                 )
                 for profile in profiles
             ],
         )
-        # Each ladder's choice of bandwidth is noisy, so their mean is nearer the truth than either.
+        # Each penalty profile makes its own noisy choice of bandwidth, and their mean does better.
         fits = sum(ladder.weights(_CAUTION) @ ladder.fits for ladder in self._ladders)
         self.heights: Floats = fits / (len(profiles) * grid.widths)
 
@@ -79,7 +79,8 @@ class PenalisedFit:
         ladder = self._ladders[0]
         weights = ladder.weights(_BAND_CAUTION)
         rungs = np.maximum(np.arange(weights.size) - _RUNGS_FOR_KINKS * simultaneous, 0)
-        # The errors are those of the one fit whose variance is nearest to that of the average.
+        # An average of fits has no Hessian, so use that of the single fit with the nearest
+        # variance.
         alike = np.abs(ladder.optimism - weights @ ladder.optimism[rungs]).argmin()
         errors = newton.errors_of(ladder.factors[alike], self._grid.noise)
         return weights @ ladder.fits[rungs] / self._grid.widths, np.vecdot(errors, errors)
@@ -88,8 +89,9 @@ class PenalisedFit:
 def _tolerance(grid: Grid) -> Floats:
     """How far a fit's cdf may be from the readings' after each cell. It is less in the tails.
 
-    A drifting record has so much variance that the risk would accept almost any smooth curve, but
-    its owner wants to see where the time was spent. So a short record is followed more closely.
+    A drifting record has so much variance that cross-validation would accept almost any smooth
+    curve, but users want to see where the time was spent. So the fewer independent readings a
+    record is worth, the more closely the fit must follow it.
     """
     below, errors = _BELOW_CUTS @ grid.mass, _BELOW_CUTS @ grid.noise[:, :-1]
     independent = abs(below @ (1 - below)) / (np.vdot(errors, errors) + 1e-20)
@@ -102,7 +104,7 @@ def _tolerance(grid: Grid) -> Floats:
 
 
 @compiled
-def _climb(
+def _fit_each_bandwidth(
     bandwidths: Floats,
     rows: Floats,
     profile: Floats,

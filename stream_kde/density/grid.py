@@ -22,7 +22,7 @@ _EVEN = np.linspace(0, 1, NODES)
 _AVERAGING = np.eye(NODES)
 for _ in range(10):
     _AVERAGING[1:-1] = (_AVERAGING[:-2] + 2 * _AVERAGING[1:-1] + _AVERAGING[2:]) / 4
-# A knot's excess over its neighbours shows only about half of the ripple.
+# The excess that `_ripple` measures is only about half of the true ripple, so it is scaled up.
 _RIPPLE_MARGIN = 1.75
 
 
@@ -32,7 +32,7 @@ class Grid(NamedTuple):
     nodes: Floats
     widths: Floats
     mass: Floats
-    noise: Floats  # by (cell, source of error); a row's squares add up to that cell's variance
+    noise: Floats  # by (cell, block, then ripple); a row's squares add up to that cell's variance
     readings: int  # a lower bound
 
 
@@ -40,12 +40,12 @@ def lay_grid(piece: Piece, step: float) -> Grid:
     """For two or more knots. The grid ends where they do, which keeps a true edge sharp."""
     extent = piece.knots[-1] - piece.knots[0]
     knots, step = (piece.knots - piece.knots[0]) / extent, min(step, extent) / extent
-    # Each block that has time at a knot took a reading there, or next to it.
+    # Each (block, knot) that has any time took a reading, so their count bounds the readings.
     readings = int(np.count_nonzero(piece.blocks > 0))
     piece, (starts, stops) = replicates(piece), spans(knots, step)
     nodes = _nodes(knots, piece.by_knot / piece.seconds)
     edges, widths = _halfway(nodes), stops - starts
-    # The ripple is one more source of error, so it goes to the cells as a block of no seconds.
+    # Ripple from binning is one more source of error, so it is added as a block of zero length.
     sources = np.concatenate((piece.blocks, _ripple(piece.by_knot, widths, step)[None]))
     cells = np.zeros((NODES, len(sources)))
     _deposit(sources, piece.by_knot / widths, starts, stops, edges, cells)
@@ -68,9 +68,9 @@ def _nodes(knots: Floats, mass: Floats) -> Floats:
 def _ripple(seconds: Floats, widths: Floats, step: float) -> Floats:
     """The part of each knot's seconds that comes from binning or rounding, and not the signal.
 
-    Earlier, coarser knots leave a comb in the sums. So does a probe that resolves 1/16 °C and
-    prints tenths, since some tenths get two of its levels and some get one. Every block has the
-    same comb, so their spread does not show it, and the fit would take it for detail.
+    When knots are refined, the old ones keep more than their share, so the sums alternate high and
+    low. So do those of a probe that resolves 1/16 °C and prints tenths: some tenths get two of its
+    levels and some one. All blocks share this ripple, so the variance between them misses it.
     """
     excess, flows, left, right = seconds, np.zeros(seconds.size + 1), widths[:-1], widths[1:]
     # A knot's excess is what it would give to its neighbours if their densities were averaged.

@@ -24,7 +24,7 @@ class Moments(msgspec.Struct, frozen=True):
         return cls(np.zeros(1), np.zeros((1, 3)))
 
     def after(self, held: Held, starts: Floats) -> "Moments":
-        """With these readings added. `starts` are those of the blocks that hold them by now."""
+        """A copy with these readings added. `starts` are the blocks' starts, with them included."""
         rows = self.table.take(self.starts.searchsorted(starts, "right") - 1, axis=0)
         table = rows * (starts < held.clocks[0])[:, None]
         _add(np.ascontiguousarray(held.values[:, 0]), held.clocks, held.edges, starts, table)
@@ -32,7 +32,7 @@ class Moments(msgspec.Struct, frozen=True):
 
     def behind(self, earlier: "Moments", delay: float) -> "Moments":
         """Joined to a record that came before this one, and was observed for `delay` seconds."""
-        # Two readings, a standard deviation to each side of the mean, have this record's moments.
+        # Add this record to the earlier one as two readings at mean ± std, which match its moments.
         (seconds, mean, variance), table = self.table[0], earlier.table.copy()
         values = mean + np.sqrt(variance) * np.array([-1.0, 1.0])
         _add(

@@ -23,8 +23,10 @@ def newton_step(
     weights: Floats,
     factor: Floats,
 ) -> None:
-    """Improve the log density, `logs`, and the mass that the `fit` has in each cell."""
-    # Elimination leaves a 3×3 triangle (a, b, c) and three right-hand sides to the next rows.
+    """One Newton step, in place, on `logs` (the log density) and `fit` (its mass in each cell)."""
+    # Factorise and solve forward in one pass. Eliminating a row updates the next three: a, b and c
+    # carry the updates to their entries of H, and first, second and third to their right-hand
+    # sides.
     a0 = a1 = a2 = b0 = b1 = c0 = first = second = third = 0.0
     for i in range(logs.size):
         j = min(i, weights.size - 1)
@@ -53,7 +55,10 @@ def newton_step(
 
 @vectorised
 def optimism(factor: Floats, noise: Floats, fit: Floats) -> float:
-    """Σ zᵀH⁻¹z over the columns z of √fit · noise. As H = LDLᵀ, a forward solve is enough."""
+    """How far a fit's error on its own data understates that on new data: see `fits`.
+
+    It is Σ zᵀH⁻¹z over the columns z of √fit · noise. As H = LDLᵀ, a forward solve is enough.
+    """
     # For each column: what is to be subtracted from the next three cells, and the sum so far.
     pending, total = np.zeros((4, noise.shape[1])), 0.0
     for i in range(fit.size):

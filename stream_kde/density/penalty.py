@@ -14,10 +14,10 @@ from stream_kde.jit import vectorised
 _HEAVIEST = 1e9
 # A fit misses a feature where its squared residuals are this many times their variance.
 _LACK_OF_FIT = 10.0
-# A row fades out where its first and last gaps differ by more than this factor.
+# A row's penalty is reduced where its first and last gaps differ by more than this factor.
 _STEEPEST = 2.5
-# How much heavier the penalty is where nodes crowd, and how much lighter toward the ends. The
-# first profile suits heavy tails, and the second light ones.
+# A *profile* varies the penalty along the grid. Its two numbers say how much heavier it is where
+# nodes crowd, and how much lighter toward the ends. The first suits heavy tails, the second light.
 _PROFILES = np.array([[7.0, 0.0], [17.0, 4.0]])
 
 
@@ -29,7 +29,7 @@ def lay_penalty(nodes: Floats) -> tuple[Floats, Floats]:
     spans = nodes[3:] - nodes[:-3]
     b, c = (nodes[1:-2] - nodes[:-3]) / spans, (nodes[2:-1] - nodes[:-3]) / spans
     rows = np.array(((b - 1) * (1 - c) * (c - b), c * (1 - c), b * (b - 1), b * c * (c - b)))
-    # Where the cells grow by decades the density is a power law, and nothing like a parabola.
+    # Where cells widen fast, as in a power-law tail, the log density is nothing like a parabola.
     evenness = np.minimum(_STEEPEST * np.minimum(b / (1 - c), (1 - c) / b), 1.0)
     rows *= evenness**2 * np.sqrt(20 / (rows * rows).sum(axis=0))
     logs, outward = np.log(spans), np.arange(4, 2 * nodes.size - 2, 2) / nodes.size - 1
@@ -41,7 +41,7 @@ def lay_penalty(nodes: Floats) -> tuple[Floats, Floats]:
 def weigh(
     bandwidth: float, rows: Floats, profile: Floats, easing: Floats, logs: Floats, fit: Floats
 ) -> Floats:
-    """The weights for a bandwidth. They are lighter where the last `fit` bent sharply."""
+    """Each penalty row's weight at a bandwidth. It is lighter where the last `fit` bent sharply."""
     bends = np.empty(profile.size)
     for j in range(profile.size):
         third = 0.0
@@ -69,7 +69,7 @@ def relax(easing: Floats, fit: Floats, mass: Floats, variance: Floats) -> bool:
     for i in range(fit.size):
         pooled += variance[i]
     for i in range(fit.size):
-        # An empty cell shows no variance, so each is averaged with one in proportion to the fit.
+        # An empty cell has no measured variance, so blend in a variance proportional to the fit.
         misses[i] = (fit[i] - mass[i]) ** 2.0 / ((variance[i] + pooled * fit[i]) / 2 + 1e-12)
     misses = moving_average(misses, 1.7)
     for j in range(easing.size):

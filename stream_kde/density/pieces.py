@@ -8,7 +8,8 @@ from stream_kde.arrays import Flags, Floats
 # one side. The ratio is not round, so that evenly spaced levels cannot tie with it.
 _BREAK_RATIO = 47.3
 _NEAREST_GAPS = 16
-# Knots must be this far apart, beside their distance from the first, for nodes to fit between.
+# Knots are merged if their gap is under this share of their distance from the piece's first knot,
+# since floats could not place grid nodes between them.
 _RESOLUTION = 1e-12
 # Over a smaller gap, the density's slope would overflow.
 FINEST_GAP = 1e-140
@@ -36,7 +37,7 @@ class Piece:
         return Piece(knots, np.add.reduceat(self.blocks, starts, axis=1))
 
     def level_starts(self, step: float) -> Flags:
-        """Marks each level's first knot. Levels lie a whole number of steps from the heaviest."""
+        """Marks each level's first knot. Levels lie whole steps away from the heaviest knot."""
         levels = np.rint((self.knots - self.knots[self.by_knot.argmax()]) / step)
         return np.append(True, levels[1:] > levels[:-1])
 

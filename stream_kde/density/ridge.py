@@ -27,11 +27,11 @@ _GROWTH = 0.5
 
 
 class Ridge(msgspec.Struct):
-    """A row x of values lies at x @ shear. There is no bank until some axis is sheared."""
+    """Binned sums of the points `values @ shear`. `bank` is None until some axis is sheared."""
 
     shear: np.ndarray
     bank: Bank | None = None
-    due: float = 0.0  # on the observed clock
+    due: float = 0.0  # when the shear is next reconsidered, on the observed clock
 
     @classmethod
     def new(cls, dimensions: int) -> Self:
@@ -55,7 +55,7 @@ class Ridge(msgspec.Struct):
             yield part
 
     def turn_to(self, shear: Floats, joint: Bank) -> Bank:
-        """Move the sums so far to other axes: the ridge's own, or if it has none, `joint`'s."""
+        """Adopt a new shear, and rebin onto it the ridge's sums, or `joint`'s if it has none."""
         if self.bank and np.array_equal(shear, self.shear):
             return self.bank
         old, dimensions = self.bank or joint, len(shear)
@@ -108,7 +108,10 @@ def rebinned(points: Floats, sums: Floats, side: int) -> tuple[Lattice, Floats]:
 
 
 def _best_shear(points: Floats) -> Floats:
-    """By least squares, on distinct and trimmed points, so that no atom or fault code rules it."""
+    """The shear that replaces each axis by its residual on the earlier ones, if that is narrower.
+
+    The regression uses distinct points without outliers, so that no atom or fault code dominates.
+    """
     points = points[np.lexsort(points.T)]
     points = points[np.append(True, (points[1:] != points[:-1]).any(axis=1))]
     low, middle, high = np.quantile(points, [0.05, 0.5, 0.95], axis=0)

@@ -14,9 +14,9 @@ _DEALT_BLOCKS = 16
 
 
 def replicates(piece: Piece) -> Piece:
-    """The same seconds, in enough blocks for their spread to show the error.
+    """The piece, with enough blocks for the variance between them to estimate the error.
 
-    If only one or two blocks hold all the time, their knots are dealt at random into new blocks,
+    If only one or two blocks hold all the time, the knots are shuffled into 16 artificial blocks,
     as if the readings were independent.
     """
     if _FEWEST_BLOCKS * (piece.by_block @ piece.by_block) <= piece.seconds**2:

@@ -41,7 +41,7 @@ def saving(advice: Advice) -> str:
 
 
 def advised(advice: Advice, unit: str | None = None) -> list[str]:
-    """What to do, and then what that keeps, how it has fared, what it loses, and why."""
+    """The advice as sentences: what to do, what it keeps, its backtest, what it loses, and why."""
     if advice.kind != "varying":
         still = f" It has not changed for {duration(advice.still)}." if advice.still else ""
         return [advice.reason + still, *([_instruction(advice)] if slows(advice) else [])]

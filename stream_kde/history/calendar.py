@@ -9,8 +9,8 @@ from typing import NamedTuple
 HOUR, DAY, WEEK = 3_600.0, 86_400.0, 604_800.0
 _YEAR = 52 * WEEK
 _MONDAY = 4 * DAY
-# For each length: the next one, and the age at which it takes over. Eight days of hours let a
-# shift be compared with the same one a week before.
+# For each length of cell: the next longer one, and the age at which cells merge into it. Hours are
+# kept for eight days, so that a work shift can be compared with the same one a week before.
 _LONGER = {HOUR: (DAY, 8 * DAY), DAY: (WEEK, 10 * WEEK), WEEK: (_YEAR, _YEAR)}
 _GROWTH = 8
 

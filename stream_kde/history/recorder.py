@@ -18,7 +18,7 @@ _ROUNDING = 1e-6  # seconds
 
 
 class Recorder(msgspec.Struct):
-    """The spans of a series of single values, in the order of their clocks. The last is open."""
+    """A one-field series' history: a `Span` for each hour, oldest first. The last is still open."""
 
     archived: bool
     """Whether the service moves closed spans to disk. If not, old ones are merged here."""
@@ -65,7 +65,7 @@ def _record(spans: list[Span], values: Floats, times: Floats, clocks: Floats) ->
 
     Reading i begins at times[i], and holds for clocks[i + 1] - clocks[i] seconds.
     """
-    # `aged` judges age from the start of the newest span, which is up to an hour ago.
+    # Go back an hour to agree with `aged`, which takes the newest span's start for the present.
     first, now = 0, float(times[-1] + (clocks[-1] - clocks[-2])) - HOUR
     time, clock = float(times[0]), float(clocks[0])
     while True:

@@ -46,7 +46,7 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
     knots: np.ndarray
     shares: np.ndarray  # of the time observed, by (block, knot)
     exact: bytes | bool
-    """A bit for each knot that is one value and not a mean of several, or one answer for all."""
+    """A bit for each knot: set if it is one exact value, and not a mean. A bool stands for all."""
 
     @property
     def seconds(self) -> Floats:
@@ -55,6 +55,7 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
 
     @property
     def singles(self) -> Flags:
+        """Whether each knot is one exact value, and not the mean of several."""
         if isinstance(self.exact, bytes):
             return np.unpackbits(np.frombuffer(self.exact, np.uint8), count=self.knots.size) > 0
         return np.asarray(self.exact | (self.shares.sum(axis=0) > _HEAVIEST_MEAN))
@@ -76,6 +77,7 @@ class Span(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
         return np.asarray(found)
 
     def closed(self) -> "Span":
+        """A copy for a span that has ended, with its shares in half precision to save space."""
         return msgspec.structs.replace(self, shares=self.shares.astype(np.float16))
 
     def between(self, start: float, end: float) -> "Span | None":
@@ -142,7 +144,7 @@ def aged(spans: Iterable[Span]) -> list[Span]:
 
 
 def distribution_of(spans: Sequence[Span], like: "Distribution") -> "Distribution":
-    """Of all the time in some spans. `like`, the whole series, tells the atoms and the step."""
+    """The distribution over these spans. It takes its atoms and step from `like`, the series'."""
     from stream_kde.density import Distribution
 
     # Neighbouring blocks are joined into groups of about equal time.
@@ -170,7 +172,7 @@ def _regrouping(places: Floats, blocks: int) -> Flags:
 
 
 def _scattered(span: Span) -> _Digest:
-    """With each mean spread out again, as four values that reach toward its nearer neighbour."""
+    """The span's knots, with each merged one split into four nearby values to smooth the cdf."""
     gaps = np.diff(span.knots, prepend=span.knots[0], append=span.knots[-1])
     widths = np.minimum(gaps[:-1], gaps[1:]) * ~span.singles
     values = span.knots[:, None] + widths[:, None] * np.array([-3, -1, 1, 3]) / 8

@@ -1,7 +1,8 @@
 """The density of several fields together, or at the points given in `at`.
 
-Each field is at one of its atoms, or else it is *free*: somewhere in its smooth part. Each
-combination of these is a *stratum*, with its own density over its free fields. So nothing is
+At any moment a field is at one of its atoms (values held exactly), or else it is *free*: in its
+smooth part. Each combination is a *stratum*, with its own density over its free fields. For a
+pump's switch and flow, "off, flow exactly 0" and "on, flow free" are two strata. So nothing is
 smoothed from one state of a machine into another, or out of a value that is held exactly.
 """
 
@@ -26,8 +27,8 @@ from stream_kde.sums.dependence import standard_errors
 from stream_kde.sums.lattice import Lattice
 
 _FREE = -1
-# The ridge's sums cannot tell an atom on a sheared axis from the values beside it. So a stratum is
-# read from them only if they give it the same time as the plain sums, to within this share.
+# The sheared sums (see `density.ridge`) cannot tell an atom on a sheared axis from values beside
+# it. So a stratum uses them only if its time there is within this share of that in the plain sums.
 _AGREEMENT = 0.03
 
 
@@ -47,7 +48,7 @@ class _OneField:
         return np.array(self._density.band(points[:, 0], errors, simultaneous=False))
 
     def on_grid(self, axes: Sequence[Floats], pitches: Floats) -> Floats:
-        """Averaged around each value, so that a narrow peak cannot fall between two."""
+        """The mean density in each grid cell, so that a narrow peak cannot fall between points."""
         (nodes, heights), pitch = self._density.line, float(pitches[0])
         areas = np.append(0, np.diff(nodes) * (heights[1:] + heights[:-1]) / 2).cumsum()
         edges = np.append(axes[0] - pitch / 2, axes[0][-1] + pitch / 2)
@@ -120,7 +121,7 @@ class JointDensity:
         return tuple(axes), heights
 
     def _visited(self, points: Floats) -> Iterator[tuple[_Stratum, Flags, Floats]]:
-        """Each stratum that has any of the points, which those are, and their free fields."""
+        """Each stratum that holds any of the points, with their mask and their free fields."""
         found = self._labels(points)
         for stratum in self._strata:
             if (here := (found == stratum.labels).all(axis=1)).any():
@@ -166,13 +167,13 @@ class JointDensity:
         points = by_cell(bank.lattice, np.flatnonzero(used))
         labels = self._labels(points)
         for a, (field, atoms) in enumerate(zip(self._fields, self._atoms, strict=True)):
-            # A field of nothing but atoms may have been binned beside them on the joint knots.
+            # If a field has only atoms, joint knots that miss them are assigned to the nearest.
             if atoms.size == field.knots.size:
                 labels[:, a] = abs(points[:, [a]] - atoms).argmin(axis=1)
         return points, labels, _of_cells(blocks, used)
 
     def _stratum(self, labels: Integers, points: Floats, blocks: Blocks) -> _Stratum:
-        """From its own cells, or from those of the ridge if its atoms lie on unsheared axes."""
+        """Fit one stratum. It uses the sheared sums if all the sheared fields are free in it."""
         if not (free := labels == _FREE).any():
             return _Stratum(labels, blocks, None)
         limits, steps = self._limits[:, free], np.array([f.step for f in self._fields])[free]

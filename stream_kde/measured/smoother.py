@@ -17,10 +17,10 @@ from stream_kde.sums.points import closed_up, width
 _MASS_POINTS = 64  # on each axis, to integrate an estimate
 # Bands surround a kernel this much narrower, whose bias is small beside its noise.
 _UNDERSMOOTHING = 0.8
-# A grid shows nothing narrower than this many of its pitches.
+# On a grid, a narrow peak is widened to a bandwidth of this many grid spacings (pitches).
 _FINEST_ON_A_GRID = 1.8
 
-# An order, the bandwidths on offer by (rung, axis), and the rung that was chosen.
+# A kernel's order, the candidate bandwidths by (candidate, axis), and the chosen one's index.
 Kernel = tuple[int, Floats, int]
 
 
@@ -84,7 +84,7 @@ class Surface(Smoother):
         return heights / self._kept
 
     def _tabulated(self, axes: Sequence[Floats], order: int, bandwidths: Floats) -> Floats:
-        """At every combination of values on the lattice's own axes, which is far quicker."""
+        """The density on a grid along the lattice's axes, where the product kernel is separable."""
         values: Floats = self._shares.reshape(self._lattice.shape)
         for terms in self._lattice.kernel_terms(order, self._by_knot(order, bandwidths), axes):
             values = np.tensordot(values, terms, (0, 0))
@@ -100,7 +100,7 @@ class Surface(Smoother):
 
     @cached_property
     def _kept(self) -> float:
-        """The share of the mass that is left once dips below 0, and all beyond the limits, go."""
+        """The mass left once negative lobes and all beyond the limits are cut, to rescale by."""
         axes, inside, total = [], [], self._shares.sum()
         for a, (bandwidth, masses) in enumerate(zip(self._bandwidths, self._masses, strict=True)):
             # Spread points evenly over the stretches that have mass, and skip the gaps between.

@@ -42,7 +42,7 @@ def _along(bank: Saved, version: int, axis: int) -> tuple[Floats, Floats]:
 
 
 def _moments(bank: Saved, version: int, axis: int) -> Moments:
-    """They are taken from the knots, which keeps a mean and widens a spread very slightly."""
+    """Moments rebuilt from the binned sums: the mean is exact, and the spread a little wide."""
     knots, sums = _along(bank, version, axis)
     onward = sums[::-1].cumsum(axis=0)[::-1]
     seconds = onward.sum(axis=1)

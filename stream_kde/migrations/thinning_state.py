@@ -27,7 +27,7 @@ def _periods(tracker: dict[str, Any], length: float) -> list[Any]:
     offsets = array_of(tracker["trace"]).take((moments * now["ticks"]).astype(np.int64), axis=1)
     trace = np.copysign(np.abs(offsets.astype(float)) ** 0.25, offsets + 0.0).astype(np.float32)
 
-    # The old counts do not say which period had which gap, so each gets some of their quantiles.
+    # Version 1 kept a histogram of errors, and not each period's, so periods get its quantiles.
     count = min(round(float(now["periods"])), _MOST_PERIODS)
     shares = array_of(tracker["gaps"]).cumsum(axis=1) / (now["periods"] or 1)
     levels = (np.arange(count * _STARTS) + 0.5) / (count * _STARTS or 1)

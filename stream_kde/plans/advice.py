@@ -6,7 +6,7 @@ import msgspec
 
 from stream_kde.settings import DEFAULT_ERROR
 
-# A change is worth making only if it leaves this many times fewer readings.
+# A slower interval is advised only if it divides the number of readings by at least this.
 LEAST_SAVING = 1.1
 # The intervals that people set, in seconds.
 ROUND_INTERVALS = (
@@ -37,13 +37,13 @@ class Advice(msgspec.Struct, frozen=True, kw_only=True):
     At `interval`, the share of each `period` spent below any level stays within `error` of what
     all the readings give. `limit` names what set the interval.
 
-    `saving` is against the `present_spacing`: it would leave `kept` of every `readings`. A sensor
-    that has been slowed sends `saved` times fewer readings already. `mean_spacing` is that of the
-    readings which the advice rests on.
+    Slowing from `present_spacing` to `interval` would leave `kept` of the `readings`, which is
+    `saving` times fewer. If the sensor has been slowed before, it already sends `saved` times fewer
+    than it did. `mean_spacing` is the mean time between the readings behind the advice.
 
-    `tried` periods were thinned by the advice of the periods before them, and it `held` in so
-    many. Another `remaining` seconds of record would settle it, or complete the first day. A stuck
-    sensor has not changed for `still` seconds.
+    As a backtest, `tried` periods were each thinned by the advice from earlier periods, and `held`
+    of them stayed within `error`. Recording for `remaining` more seconds would settle the advice,
+    or complete the first day. A stuck sensor has not changed for `still` seconds.
     """
 
     interval: float | None = None

@@ -19,14 +19,16 @@ from stream_kde.settings import Settings
 from stream_kde.wording import counted, duration
 
 _ENOUGH_READINGS = 100
-_INSTANT = 1e-11  # seconds: readings that hold for less have no times of their own yet
+_INSTANT = 1e-11  # seconds; a shorter mean hold means that all readings so far share one stamp
 # Advice is unreliable if it missed in more than one period plus this share of those tried.
 _POOR = 0.2
-# A counter has risen this many times, with at most so many falls and resets for each rise.
+# A series looks like a counter after _RISES rises, if its falls and resets per rise are under
+# these.
 _RISES, _FALLS, _RESETS = 50, 0.002, 0.1
 # A value with fewer changes than this is a setpoint or the like, whose rests are normal.
 _CHANGES = 32
-# A stuck sensor has repeated one value this many times, and so much longer than ever before.
+# A sensor is stuck if its run of equal readings exceeds _REPEATS, and _LONGER times any earlier
+# run.
 _REPEATS, _LONGER = 32, 8
 
 _TOO_SOON = "There is no whole period yet that has several readings and varies."
@@ -48,7 +50,7 @@ _REASONS: dict[Kind | Limit, str] = {
 class Known(NamedTuple):
     """What the advice takes from the rest of an estimate."""
 
-    slowest: float  # δ*: 0 if the readings are that far apart already, and infinite if unknown
+    slowest: float  # δ*; 0 if readings are already δ* apart, and infinite if δ* is unknown
     constant: bool
     spacing: float | None  # the present seconds between readings
     excluded: float  # the seconds that were left out as outages
@@ -82,10 +84,11 @@ def advise(tracker: ThinningTracker, settings: Settings, known: Known) -> Advice
     if known.constant or (plain and steady):
         return advice
 
-    # A paced sensor's advice stays that of its full rate, which its pacer goes by.
+    # For a sensor that the closed loop has slowed (paced), compare with its original spacing.
     own, interval = mean if is_paced else present, choice.interval
     limit: Limit = "delta_star" if interval == slowest else "period"
-    # Unless `max_hold` says that the long silences are outages, a timer may send through them too.
+    # A timer would also send during the long silences, unless `max_hold` marks them as outages.
+    # Slowing is futile if those extra messages would cancel the saving.
     overall = mean if settings.max_hold else (seconds + known.excluded) / readings
     futile = LEAST_SAVING * max(own, mean) <= interval < LEAST_SAVING * overall
     if interval < LEAST_SAVING * max(own, overall):
@@ -95,7 +98,7 @@ def advise(tracker: ThinningTracker, settings: Settings, known: Known) -> Advice
         kept = max(round(readings * present / interval), 1)
 
     setpoint = plain and tally["rises"] + tally["falls"] < _CHANGES
-    # More days would not change the advice for readings that are independent already.
+    # With independent readings (slowest = 0), one day settles it: more would change nothing.
     enough = ENOUGH_PERIODS if slowest else periods.needed
     lacking = enough - (measured if setpoint else choice.varied or measured)
     doubt = _doubt(tracker, choice, readings, lacking, slows=limit != "spacing" and not setpoint)
@@ -111,7 +114,7 @@ def advise(tracker: ThinningTracker, settings: Settings, known: Known) -> Advice
     elif not is_final and seconds < DAY and remembers_days and slowest > LEAST_SAVING * interval:
         remaining = DAY - seconds
         reason += f" Record for another {duration(remaining)}: a whole day may allow more."
-    # Slower readings of a counter average its rate, so no value is held.
+    # The loss from holding the last value does not apply to a counter, whose rate is averaged.
     holds = plain and not settings.counter and limit != "spacing"
     return replace(
         advice,
@@ -150,10 +153,11 @@ def period_plan(advice: Advice, tracker: ThinningTracker) -> Plan:
 def _present_rate(
     periods: Periods, latest: float, mean: float, is_paced: bool
 ) -> tuple[float, float | None]:
-    """The present spacing, and how many times slower that is than before, if it has been slowed.
+    """The present spacing and, if the sensor has been slowed, by what factor.
 
-    A faster rate counts once it has lasted a whole period, since until then it may be a burst.
-    Unless the sensor is paced, it must keep a slower rate as long before it counts as slowed.
+    `latest` is the most recent spacing, and `mean` the record's. A faster rate may be only a burst,
+    so it counts once it has lasted a whole period. A slower rate must last as long before the
+    sensor counts as slowed, unless the closed loop is known to have paced it.
     """
     spacings = (periods.length / periods.readings[periods.readings > 0]).tolist() or [latest]
     present = latest if _alike(latest, spacings[-1]) else max(latest, min(spacings[-1], mean))

@@ -16,12 +16,13 @@ _KOLMOGOROV = 1.224
 _DRAWS = 512
 # A margin on the error, since a long-run variance from a few dozen blocks is itself uncertain.
 _DOUBT = 1.15
-# Inflation falls as the cadence slows, unless it meets a cycle: a rise by this factor is one.
+# Variance inflation falls as the interval grows, except at an interval in step with a cycle in the
+# signal. A rise by this factor marks such an interval.
 _RISE = 1.4
 
 
 def resonant(curve: Sequence[tuple[float, float]], limit: float) -> tuple[float, ...]:
-    """The cadences of an inflation curve that do clearly worse than a faster one."""
+    """The intervals in step with a cycle: their variance inflation is well above a faster one's."""
     found, least = [], math.inf
     for cadence, inflation in curve:
         if inflation > max(_RISE * least, limit):
@@ -33,8 +34,8 @@ def resonant(curve: Sequence[tuple[float, float]], limit: float) -> tuple[float,
 def for_budget(calibration: Calibration, n: int, spacing: float, limit: float) -> Plan:
     """The plan for n readings, from a calibration that was made for that many.
 
-    The cdf's squared error has two parts. The signal's own wandering shrinks with the duration,
-    and the chance of what falls between readings shrinks with their number.
+    The cdf's squared error has two parts: that of the full-rate record, which shrinks with its
+    duration, and that from taking only n readings of it, which shrinks with n.
     """
     knee = calibration.knee
     curve = dict(zip(knee.cadences.tolist(), knee.inflation.tolist(), strict=True))
@@ -88,7 +89,8 @@ def _density_error(calibration: Calibration, inflation: float) -> float | None:
     """The density's root mean square error, over its own size."""
     choice = calibration.choice
     candidates = calibration.candidates(calibration.blocks)
-    # Each bias is known only less ∫f², which is therefore about minus the least of them.
+    # `bias` is each kernel's squared bias minus the unknown ∫f². The best kernel has almost no
+    # bias, so minus the least entry estimates ∫f², the density's squared size.
     size, chosen = (
         -candidates.bias.min(),
         (ORDERS.index(choice.order), choice.indices[choice.order]),

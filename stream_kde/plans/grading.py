@@ -1,8 +1,9 @@
 """Grades a period: how large an error thinning would cause in it, at each of many intervals.
 
-The intervals are called *rungs*, and there are four to an octave. The period's trace is thinned
-by each rung from four starts. The error is the largest gap between the thinned and the whole cdf,
-or the relative error of the total if that is to be kept too and is larger.
+The candidate intervals are called *rungs*, and there are four to each doubling. The period's
+*trace* (its values at evenly spaced moments, or *ticks*) is thinned at each rung from four starting
+offsets. The error is the largest gap between the thinned and the whole cdf, or the relative error
+of the period's total if that is to be kept too and is larger.
 """
 
 import math
@@ -15,7 +16,7 @@ from stream_kde.arrays import Floats, Integers, Singles
 from stream_kde.jit import compiled
 from stream_kde.sums.points import count_below
 
-# Readings in a period, by rung. They are irrational, so that no rung fits a round cycle.
+# Each rung's readings per period. They are irrational, so no rung is in step with a round cycle.
 READINGS = 2.0 ** ((np.arange(80) + 0.5) / 4)
 STARTS = 4
 # An error is stored as a *grade*: the index of the nearest of these ratios to the error allowed.
@@ -23,10 +24,10 @@ STARTS = 4
 BITS = 4
 RATIOS = 2.0 ** ((np.arange(1 << BITS) - 9.5) / 8)
 _EDGES = np.append(1e-9, np.sqrt(RATIOS[1:-1] * RATIOS[2:]))
-# On a trace that lacks readings, an interval of fewer ticks than this cannot be tried.
+# With more readings than ticks, intervals under this many ticks are extrapolated and not tried.
 _LEAST_STRIDE = 4
-# A total is kept for an amount, such as power or flow, which falls no further below zero than
-# this share of its highest value.
+# Totals matter only for amounts, such as power or flow. A signal counts as an amount if it goes no
+# further below zero than this share of its highest value.
 _BELOW_ZERO = 0.01
 _ROUNDING = 1e-14
 
@@ -36,13 +37,13 @@ Grades = NDArray[np.uint16]  # each number packs the grades from all the starts
 class Rule(NamedTuple):
     """How periods are graded."""
 
-    error: float  # that is allowed
+    error: float  # the largest allowed, such as 0.05
     averaged: bool = False  # the values are a counter's rate, which slower readings average
     totals: bool = False  # the period's total must be kept too
 
 
 def grades_of(centres: Floats, trace: Singles, readings: int, rungs: int, rule: Rule) -> Grades:
-    """Each rung's grades for a period's worst axis. `Periods` describes the trace."""
+    """A period's grades at each rung, on its worst axis. `Periods` says how `trace` is encoded."""
     grades = np.zeros(rungs, np.uint16)
     for axis in range(len(trace)):
         _raise_grades(grades, centres[axis], trace[axis], trace[axis].argsort(), readings, *rule)
@@ -60,16 +61,16 @@ def _raise_grades(
     averaged: bool,
     totals: bool,
 ) -> None:
-    """Thin one axis by each rung from each start. `order` sorts its trace.
+    """Raise `grades` to those of one axis, where they are worse. `order` sorts the trace, `roots`.
 
-    If there are more readings than ticks, the trace lacks some. Short intervals are then
-    extrapolated as if readings were independent, which errs on the safe side: the squared error
-    is proportional to the number of readings left out for each that is taken.
+    If there are more readings than ticks, the trace misses some, and short intervals cannot be
+    tried on it. Their errors are extrapolated as if readings were independent, which is cautious:
+    the squared error is then proportional to the readings left out for each one taken.
     """
     values = np.empty(roots.size)
     for index, root in enumerate(roots):
         values[index] = centre + np.float64(root) ** 3 * abs(root)
-    ticks, spacing = values.size, values.size / readings  # in ticks, as a stride is
+    ticks, spacing = values.size, values.size / readings  # the readings' spacing, in ticks
     tried = count_below(READINGS, ticks / (_LEAST_STRIDE if spacing < 1 else max(spacing / 1.5, 1)))
     if values[order[0]] == values[order[-1]]:
         return
@@ -90,7 +91,7 @@ def _raise_grades(
 def _errors(values: Floats, order: Integers, trials: int, averaged: bool, totals: bool) -> Floats:
     """The error of each trial, which is one rung from one start."""
     ticks, low, high, errors = values.size, values[order[0]], values[order[-1]], np.zeros(trials)
-    # The cdfs are compared at the tops of cells, which hold four values, or more if they are equal.
+    # For speed, sorted values are binned by fours (ties stay together), and cdfs compared by bin.
     cells, tops, ends = np.empty(ticks, np.uint32), np.empty(ticks), np.empty(ticks, np.int32)
     sums, whole, last, top, first_rank = np.zeros(ticks + 1), 0.0, 0, low, 0
     for rank in range(ticks):
@@ -118,7 +119,7 @@ def _errors(values: Floats, order: Integers, trials: int, averaged: bool, totals
         if totals and low >= -_BELOW_ZERO * high:
             errors[trial] = abs(total / taken[trial] * ticks / whole - 1)
 
-    # All trials go up the cells side by side, in whole numbers, which vectorises.
+    # Each trial's Kolmogorov distance. Integers, with trials in the inner loop, let it vectorise.
     below, gaps = np.zeros(trials, np.int32), np.zeros(trials, np.int32)
     for cell in range(last):
         end = ends[cell]

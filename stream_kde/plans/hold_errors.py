@@ -1,9 +1,9 @@
 """Tallies what a slower sensor would lose, and how the values move from one reading to the next.
 
-At *level* j the sensor sends one reading in 2^j, and the receiver holds that until the next. It
-starts afresh after an outage. Every batch counts towards the peaks, but only a sample is
-*examined* reading by reading: the first batches, ever fewer of the later ones, and any whose range
-is wider than all before it.
+At *level* j the sensor sends one reading in 2^j, and the receiver holds that until the next.
+Counting restarts after an outage. Peaks are taken from every batch of readings. For speed, errors,
+rises and falls come from a sample of *examined* batches: the first ones, ever fewer of the later
+ones, and any whose range is wider than all before it.
 """
 
 import math
@@ -19,15 +19,17 @@ from stream_kde.jit import compiled, vectorised
 from stream_kde.plans.advice import Loss
 from stream_kde.state import duplicate
 
-_LEVELS, _WITHIN_A_BATCH = 18, 10  # the first ten levels send at least once in each batch
-# After the first batches, one in every `number // 8` is examined, down to the rarest.
+_LEVELS, _WITHIN_A_BATCH = 18, 10  # levels 0 to 9 send at least once in a batch of 1,024
+# The first 32 batches are all examined. Around batch number n, one in n // 8 is, but at least one
+# in 128. So is any batch whose range is 1.05 times the widest so far.
 _FIRST_EXAMINED, _RAREST, _WIDER = 32, 128, 1.05
 # A fall to less than this share of the value before is a counter's reset.
 _RESET = 0.1
-# Whether a peak is caught is luck, so each level has the highest value sent from several starts.
+# Catching a peak depends on the sampling phase, so each level's peak is kept for three phases.
 _STARTS = 3
 
-# If one batch in ten is examined, its readings and errors count ten times. A reset is no fall.
+# "examined" and "errors" are weighted: if one batch in ten is examined, it counts ten times. A
+# counter's reset is counted under "resets" and not under "falls".
 _COUNTS = "readings", "seconds", "batches", "examined", "rises", "falls", "resets"
 _SUMS = [*((name, "f8") for name in _COUNTS), ("errors", "f8", _LEVELS)]
 _MAXIMA = [
@@ -43,7 +45,7 @@ _PRESENT = [
     ("last", "f8"),
     ("run", "f8"),  # readings in a row at the last value
     ("still", "f8"),  # the seconds of that run
-    ("held", "f8", _LEVELS - _WITHIN_A_BATCH),  # by the longer levels; NaN after an outage
+    ("held", "f8", _LEVELS - _WITHIN_A_BATCH),  # last sent at levels 10 up; NaN after an outage
 ]
 
 
@@ -52,8 +54,8 @@ class Holding(msgspec.Struct):
 
     tally: np.ndarray  # of this window, with the fields of `_EMPTY`
     present: np.ndarray  # what carries over from batch to batch, with the fields of `_PRESENT`
-    origin: float  # of the windows, on the observed clock
-    window: float = 0.0  # the number of this one
+    origin: float  # where window 0 begins, on the observed clock
+    window: float = 0.0  # the index of the present window
     earlier: np.ndarray | None = None  # the tally of the window before
 
     @classmethod
@@ -66,7 +68,7 @@ class Holding(msgspec.Struct):
         return self.tally if self.earlier is None else _joined(self.tally, self.earlier)
 
     def absorb(self, held: Held, window: float | None) -> None:
-        """A batch belongs to the window in which it begins. Only the last two are tallied."""
+        """Tally readings by window, keeping the last two. A batch counts where it begins."""
         if held.outages.size:
             held = replace(held, edges=np.union1d(held.edges, held.outages + 1))
         if window:
@@ -79,7 +81,7 @@ class Holding(msgspec.Struct):
         self._take(held, tallied=True)
 
     def pass_over(self, held: Held) -> None:
-        """Take from these readings only whether the value stands still."""
+        """Leave paced readings out of the tallies, but note whether the value stands still."""
         self._take(held, tallied=False)
         self.origin += float(held.clocks[-1] - held.clocks[0])
 
@@ -140,7 +142,8 @@ def _absorb(
         _follow_run(batch, clocks[first : stop + 1], now, tally)
         is_cut = outage < outages.size and outages[outage] < stop
         outage += is_cut
-        # The longer levels send from one batch in so many, and are judged at its middle reading.
+        # Levels 10 and up send the first reading of every 2^power-th batch. Their mean error is
+        # sampled at each batch's middle reading.
         for power in range(held.size):
             sends = number & ((1 << power) - 1) == 0 or math.isnan(held[power])
             sent, level = batch[0] if sends else held[power], _WITHIN_A_BATCH + power

@@ -1,8 +1,9 @@
 """Decides how often a device should report. It sends nothing and reads no clock.
 
-A device is either being *checked*, at its own rate, or *paced*, by the advice of its most
-demanding field. The advice rests on the checks alone: see `StreamKDE.mark_paced`. Both phases
-are counted in readings, which no outage and no step of a clock can upset.
+A device alternates between two phases. In a *check* it reports at its own, full rate. While *paced*
+it is slowed to the advice for its most demanding field. Only readings from checks feed the advice:
+see `StreamKDE.mark_paced`. Phases are timed by counting readings, so that outages and clock steps
+cannot upset them.
 
 Whatever the device sends, and however the policy is changed:
 
@@ -31,8 +32,8 @@ from stream_kde.status import Status
 
 # Intervals within this factor count as the same rate: clocks jitter, and firmware rounds.
 _ALIKE = 1.2
-# A timer is looked for among this many silences. It must explain so many of them, and this share
-# of their time.
+# A device's timer is inferred from its last 100 silences (the times between readings). At least 5
+# of them must have about the timer's length, and together fill a third of the time.
 _SILENCES, _TIMER_SILENCES, _TIMER_SHARE = 100, 5, 1 / 3
 _DISOBEYED = 20  # readings of each field at a wrong rate, before a command is repeated
 # A field is regular if it has at least this share of the readings of the most frequent one.
@@ -43,7 +44,7 @@ _SETTLED = Status.READY, Status.UNDERSAMPLED
 
 
 class Policy(NamedTuple):
-    """The keys of a `[[control]]` table. `checking` is a share of the time; times are seconds."""
+    """Limits on commands, from a `[[control]]` table. `checking` is a share; times are seconds."""
 
     minimum: float
     maximum: float
@@ -70,8 +71,8 @@ class Policy(NamedTuple):
 class Need(NamedTuple):
     """What one field's advice asks of its device."""
 
-    interval: float  # infinite for a constant, which has no say
-    spacing: float  # the mean at the full rate, which lost messages lengthen
+    interval: float  # infinite for a constant, which sets no limit
+    spacing: float  # the mean seconds between readings at the full rate, lost messages included
     period: float
     doubt: str | None  # why the advice is not settled
     final: bool  # a longer record would not bring a much longer interval
@@ -96,7 +97,8 @@ class Need(NamedTuple):
 def _period_just_ended(advice: Advice) -> bool:
     """Whether the latest period ended within the last `GROUP` of readings.
 
-    A command now could make that group count as paced, and so take a period from the advice.
+    Readings are classed as paced or not a group at a time. If the device were slowed now, the group
+    that ends the period could count as paced, and the advice would lose that whole period.
     """
     if not (advice.interval and advice.period and (spacing := advice.mean_spacing)):
         return False
@@ -121,7 +123,7 @@ def timer_of(silences: list[float]) -> float | None:
     if max(seconds.max(), lengths @ (twins >= 2 * _TIMER_SILENCES)) < _TIMER_SHARE * filled[-1]:
         return None
     timer = float(lengths[seconds.argmax()])
-    # Jitter makes the longest silence a little long, and a burst in every interval a little short.
+    # Snap to a round interval: jitter makes the estimate a little long, and bursts a little short.
     return next((each for each in ROUND_INTERVALS if 0.99 <= each / timer <= 1.05), timer)
 
 
@@ -132,9 +134,9 @@ class Field(msgspec.Struct):
     silences: list[float] = []  # the latest; only one, once the device's own interval is known
     readings: int = 0  # in this phase
     need: Need | None = None
-    full_spacing: float | None = None  # between its readings in a check, once it has been paced
-    knee: Knee | None = None  # δ*, if a check has found another than the first
-    check: StreamKDE | None = None  # of this check's readings alone
+    full_spacing: float | None = None  # its spacing at the full rate; set when first paced
+    knee: Knee | None = None  # δ* and its range, if a later check has revised them
+    check: StreamKDE | None = None  # an estimator of the present check's readings alone
 
     def mark(self, estimator: StreamKDE) -> None:
         """Tell the field's estimator which readings are paced, and the latest δ*."""
@@ -172,13 +174,13 @@ class Pacer(msgspec.Struct):
     fields: dict[str, Field] = {}
     estimators: dict[str, StreamKDE] = {}  # of the fields that come through `add`
     checking: bool = True
-    due: float = 0.0  # the readings after which this phase may end
+    due: float = 0.0  # this phase may end once a field has had this many readings
     full: float | None = None  # the interval of checks, known from the first command on
-    paced: float | None = None  # the interval that the last check led to, unless now in doubt
-    wanted: float | None = None
+    paced: float | None = None  # the interval chosen at the last check; None if now in doubt
+    wanted: float | None = None  # the interval that the device should be told
     reason: str = ""
     held_back: tuple[str, str] | None = None  # the field that keeps it at its full rate, and why
-    sent: float | None = None
+    sent: float | None = None  # the interval that it was last told
     sent_at: float = -math.inf
     disobeyed: int = 0  # readings in a row at another rate than the one sent
     repeats: int = 0  # of the last command
@@ -233,7 +235,7 @@ class Pacer(msgspec.Struct):
             field.check = StreamKDE(**msgspec.structs.asdict(estimate.settings))
         if self._most_readings() < self.due or _period_just_ended(estimate.advice):
             return
-        # A new δ* changes only the next estimate, so the conclusion waits for that one.
+        # A revised δ* reaches the advice only in the next estimate, so wait for that one.
         if not field.finds_new_knee(estimate):
             field.need = Need.of(estimate)
             self._conclude()
@@ -255,7 +257,7 @@ class Pacer(msgspec.Struct):
         return self.sent
 
     def parting(self) -> float | None:
-        """The interval to send before stopping, if a routine check is under way."""
+        """The interval to send on shutdown, so that no device is left in a check, at full rate."""
         if self.asleep or self.paced in (None, self.sent):
             return None
         self.sent, self.repeats = self.paced, 0
@@ -298,11 +300,11 @@ class Pacer(msgspec.Struct):
         timers = [self.full or timer_of(self.fields[each].silences) for each in regular]
         own = min(filter(None, timers), default=0.0)
         spacing = min(each.spacing for each in needs.values() if each.spacing)
-        # A timer far quicker than the record's mean rate is only a long burst.
+        # A "timer" far quicker than the record's mean spacing was only a long burst of messages.
         if own < _TIMER_SHARE * spacing:
             self._hold_back(name, "It does not report at a regular interval.")
             return
-        # Messages that are lost at the full rate will be lost at the slow one too.
+        # Shorten the interval by the share of messages lost, since as many will be lost when slow.
         delivered = min(own / spacing, 1.0)
         interval = self._chosen(need.interval * delivered, any(n.cyclic for n in needs.values()))
         if interval < PACED * own or not need.interval:

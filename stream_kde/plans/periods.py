@@ -1,9 +1,10 @@
 """Cuts a stream into periods of one length, and grades each period when it ends.
 
-A period's *trace* is the value that held at each of about a thousand even moments, its *ticks*.
-At most `MOST_PERIODS` are graded, evenly spread over the record, and the others are passed over,
-so the cost grows with the logarithm of the record's length. Periods are cut on the observed clock,
-which leaves out outages. Nothing here changes in place, so copies of an estimator share it.
+A period's *trace* is the value that held at each of about a thousand evenly spaced moments, its
+*ticks*. `grading` finds from it how much error each slower interval would cause. At most
+`MOST_PERIODS` are graded, evenly spread over the record, so the cost grows with the logarithm of
+the record's length. Periods are cut on the observed clock, which leaves out outages. Nothing here
+changes in place, so copies of an estimator can share it.
 """
 
 import math
@@ -22,20 +23,20 @@ from stream_kde.sums.points import count_below
 DAY = 86_400.0
 ENOUGH_PERIODS, MOST_PERIODS = 3, 32
 _LEAST_READINGS = 4  # in a period that is graded
-# An irrational phase keeps ticks off the readings' own times, where rounding would decide.
+# Ticks are offset by this share of a step, so that none ties with a reading's own time.
 _OFF_BEAT = math.sqrt(0.2)
 _MOST_INDEX = 2**52
 
 
 class Periods(msgspec.Struct, frozen=True, array_like=True):
-    """Period i starts i lengths after `origin`. Those below 0 came from a merged record."""
+    """Period i starts at `origin + i * length`. Those with i < 0 came from a merged record."""
 
     length: float
     ticks: int
     origin: float
     first: int  # the index of the oldest period that is remembered
-    # The open period's trace so far is kept in single precision, by (axis, tick), as the signed
-    # fourth roots of its offsets from `centres`. That keeps values of any size in their order.
+    # The unfinished period's trace, by (axis, tick). So that values of any size fit float32 and
+    # keep their order, each is the signed fourth root of its offset from the axis's centre.
     centres: np.ndarray
     trace: np.ndarray
     indices: np.ndarray  # of the graded periods, oldest first
@@ -52,7 +53,7 @@ class Periods(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def needed(self) -> int:
-        """How many must have ended before the advice uses this length. One day is enough."""
+        """How many periods of this length must end before the advice uses it. One day is enough."""
         return 1 if self.length == DAY else ENOUGH_PERIODS
 
     def after(self, held: Held, rule: Rule, window: float) -> Self:
@@ -64,10 +65,10 @@ class Periods(msgspec.Struct, frozen=True, array_like=True):
         rule = rule if self.length >= DAY else Rule(rule.error, rule.averaged, totals=False)
 
         def noted(index: int) -> tuple[Floats, Singles, int]:
-            """A period that is passed over gets no ticks."""
+            """A period's centres, trace and count. One that will not be graded gets no trace."""
             start, ticks = self.origin + index * self.length, self.ticks * (index % stride == 0)
             so_far = index == self.open and ticks > 0, self.centres, self.trace, self.begun
-            return _continued(*so_far, held.values, held.clocks, start, step, ticks)
+            return _extended_trace(*so_far, held.values, held.clocks, start, step, ticks)
 
         indices, readings, grades = self.indices, self.readings, self.grades
         if now > self.open:
@@ -96,12 +97,12 @@ class Periods(msgspec.Struct, frozen=True, array_like=True):
 
 
 def _stride(periods: int) -> int:
-    """Of so many periods, those are graded whose index is a multiple of this power of two."""
+    """The power of two k such that grading every k-th period grades at most `MOST_PERIODS`."""
     return 1 << (max(periods - 1, 0) // MOST_PERIODS).bit_length()
 
 
 @compiled
-def _continued(
+def _extended_trace(
     is_open: bool,
     centres: Floats,
     earlier: Singles,
@@ -133,10 +134,10 @@ def _continued(
 
 @compiled
 def _rows_at(clocks: Floats, start: float, step: float, first: int, count: int) -> Integers:
-    """The reading that held at each of so many ticks, from the `first` on.
+    """The index of the reading that held at each of `count` ticks, from tick `first` on.
 
-    A guess from the mean rate is right for even readings. Wrong guesses are then bisected side by
-    side, without a branch, so that the processor looks for many at once.
+    A guess from the mean rate is right for evenly spaced readings. The wrong guesses are then found
+    by binary searches that run in lockstep, without branches, which is quicker than one by one.
     """
     size, moments = clocks.size - 1, np.empty(count)
     rate = size / max(clocks[-1] - clocks[0], 1e-290)

@@ -13,7 +13,7 @@ from stream_kde.clock.held import Held
 
 
 class Table(NamedTuple):
-    """There is a row wherever a field has a reading, a field's outage begins, or a period does.
+    """A device's fields on one time axis, with a row at each reading, outage and start of a period.
 
     Row i holds from `times[i]` to `times[i + 1]`. A value is NaN during an outage.
     """
@@ -43,7 +43,7 @@ def tables(records: Sequence[Iterable[Held]], period: float, reach: float) -> It
         values = np.vstack([part[1:] for part in table])
         is_new = np.array([part[0] == times[:-1] for part in table for _ in part[1:]])
         is_message = (is_new & ~np.isnan(values)).any(axis=0)
-        is_new[:, 0] |= ~np.isnan(values[:, 0])  # every way starts afresh with each table
+        is_new[:, 0] |= ~np.isnan(values[:, 0])  # a table's first row is always sent
         bounds = times.searchsorted([start, *starts, times[-1]])
         ranked = np.hstack([a + values[:, a:b].argsort() for a, b in pairwise(bounds)]).astype(
             np.uint32
@@ -62,10 +62,11 @@ class _Source:
 
     @property
     def next_time(self) -> float:
-        """Of the value that still holds, or else of the next."""
+        """The time of the last reading taken if its value still holds, or else of the next one."""
         return float(self._rows[0, int(math.isnan(self._rows[1, 0]))])
 
     def take(self, end: float) -> Floats:
+        """The rows before `end`, led by the last one of the call before. Later rows are kept."""
         pieces = [self._rows]
         while pieces[-1][0, -1] < end:
             pieces.append(next(self._pieces))

@@ -49,7 +49,7 @@ def signal_of(record: Iterable[Held], settings: Settings) -> Iterator[Held]:
 
 
 def try_plan_on(record: Iterable[Held], plan: Plan, settings: Settings) -> Trial | None:
-    """As `try_plan`, in flat memory: the stretches come from the first two million readings."""
+    """As `try_plan`, for batches. To bound memory, it tries the first two million readings."""
     if not (plan.interval and plan.duration and plan.error):
         return None
     parts, readings, observed = [], 0, 0.0
@@ -104,7 +104,7 @@ def _gap(cdf: tuple[Floats, Floats], taken: Floats) -> float:
 def _averaged(
     rates: Floats, clocks: Floats, taken: Floats, moments: Floats, interval: float
 ) -> Floats:
-    """A counter that is read less often gives the mean rates around those that were `taken`."""
+    """What a counter read once an `interval` would give: its mean rate around each moment."""
     counts = np.vstack((0 * rates[0], rates * np.diff(clocks)[:, None])).cumsum(axis=0)
     ends = np.add.outer([-interval / 2, interval / 2], moments).clip(0, clocks[-1])
     before, after = np.stack([np.interp(ends, clocks, axis) for axis in counts.T], axis=-1)

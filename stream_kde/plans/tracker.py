@@ -1,8 +1,9 @@
 """Gathers the advice's evidence from a stream, and chooses the length of the period.
 
-The period is the longest of `_LENGTHS` that the record holds three times, or a day as soon as it
-holds one. It goes past a day only if a day has too few readings. Every length that may yet be
-needed is followed from the record's start, and each is dropped once the next can take its place.
+The period is the longest of `_LENGTHS` that fits into the record three times, or a day once the
+record is a day long. It grows past a day only if a day has too few readings. A stream cannot be
+read again, so every length that may yet be needed is graded from the start (the *ladder*), and each
+is dropped once the next has enough periods to take its place.
 """
 
 import math
@@ -20,18 +21,20 @@ from stream_kde.settings import Settings
 
 _LENGTHS = 1e-3, 1e-2, 0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, DAY, 7 * DAY, 30 * DAY
 _ENOUGH_READINGS = 100  # in a day or a week, or else the period grows
-# Ticks and rungs; a user's own period or error gets more. A prime count fits no round cycle.
+# (Ticks per period, candidate intervals). A user who sets `period` or `error` gets the finer pair.
+# The ticks are prime, so that they cannot fall in step with a round cycle.
 _USUAL, _FINE = (1021, 48), (5003, READINGS.size)
-# A GROUP of readings counts as paced if it is this many times slower than the full rate.
+# Each GROUP of readings counts as paced (slowed by the closed loop) if its mean spacing is over
+# PACED times that of the full rate.
 PACED, GROUP = 1.25, 16
-# Paced periods are graded against this many times the error, since they are thinned twice over.
+# Paced periods are allowed this many times the error, since grading thins them a second time.
 PACED_ERRORS = 2.0
 
 Knee = tuple[float, float, float]  # δ* and its range
 
 
 class ThinningTracker(msgspec.Struct):
-    ladder: tuple[Periods, ...] = ()  # of the length in use, and then of longer ones
+    ladder: tuple[Periods, ...] = ()  # the period length in use, then the longer candidates
     holding: Holding | None = None
     readings: int = 0  # that the periods have seen
     full_spacing: float = math.inf  # between readings at the full rate, once a device is paced
@@ -86,7 +89,7 @@ class ThinningTracker(msgspec.Struct):
             self.paced = watched.after(held, rule._replace(error=PACED_ERRORS * rule.error), 0)
 
     def _ladder_for(self, held: Held, settings: Settings) -> list[Periods]:
-        """The lengths that are to take these readings, without those that they make needless."""
+        """The ladder for these readings, less each length that a longer one can now replace."""
         if settings.period:
             return [*self.ladder] or [_begin(settings.period, held, settings)]
         longest = (settings.window or math.inf) / ENOUGH_PERIODS

@@ -23,7 +23,7 @@ class Column(NamedTuple):
     """What is known of one column of a table."""
 
     allowed: float  # the seconds by which a period's time below any level may be off
-    turn: float = math.inf  # of a circular value, which has no total and no peak
+    turn: float = math.inf  # a full turn, such as 360, if the value is circular
     spec: tuple[float, float] | None = None
 
 
@@ -34,7 +34,7 @@ class Sent(NamedTuple):
 
 
 class Losses(NamedTuple):
-    """Of one column, over the periods that were observed at least half as long as the fullest."""
+    """One column's errors. Periods observed for under half as long as the fullest are left out."""
 
     total_error: float  # in the worst period, as a share of the integral of |x|
     peak_error: float  # in the worst period, as a share of its range or that of the one before
@@ -45,7 +45,7 @@ class Losses(NamedTuple):
     periods: int
     periods_held: int  # in which the distribution stayed within its error
     crossings: int  # how often x left the spec
-    crossings_missed: int  # and came back with no reading sent from outside
+    crossings_missed: int  # how many of those excursions had no reading sent
 
 
 def by_interval(table: Table, interval: float, phase: float = 0.0) -> Sent:
@@ -67,7 +67,7 @@ def by_deadband(table: Table, tolerances: Floats, turns: Floats, heartbeat: floa
     """A message goes once a value in it is further than its tolerance from the last one sent."""
     # A move of exactly the tolerance must not pass it through rounding: 20.1 - 20.0 > 0.1.
     limits = (1 + 1e-9) * tolerances, turns, float(heartbeat)
-    return _marked(table, _moved(*table[:4], *limits))
+    return _marked(table, _sent_by_deadband(*table[:4], *limits))
 
 
 def by_relay(table: Table, promises: Sequence[dict[str, Any]]) -> Sent:
@@ -87,7 +87,7 @@ def try_way(
         for index, (_, turn, spec) in enumerate(columns):
             values, carried = table.values[index], sent.carried[index]
             periods = table.times, table.bounds, table.ranked[index]
-            accounts[index].append(_account(values, sent.waits, carried, turn, *periods))
+            accounts[index].append(_period_figures(values, sent.waits, carried, turn, *periods))
             if spec:
                 crossings[index] += _crossings(values, carried & (sent.waits < math.inf), *spec)
     return messages, list(map(_losses, map(np.vstack, accounts), columns, crossings.tolist()))
@@ -142,7 +142,7 @@ def _shares(errors: Floats, scales: Floats) -> Floats:
 
 
 @compiled
-def _moved(
+def _sent_by_deadband(
     times: Floats,
     values: Floats,
     is_new: Flags,
@@ -153,7 +153,7 @@ def _moved(
 ) -> Flags:
     sent, last = np.zeros(is_message.size, np.bool_), np.zeros(turns.size, np.int64)
     for row in range(sent.size):
-        due = row == 0 or not is_message[row]  # the receiver learns of an outage, for free
+        due = row == 0 or not is_message[row]  # an outage's row is passed on, but is no message
         for column in range(turns.size):
             x, y = values[column, row], values[column, last[column]]
             moved = min(abs(x - y), turns[column] - abs(x - y)) > tolerances[column]
@@ -166,7 +166,7 @@ def _moved(
 
 
 @compiled
-def _account(
+def _period_figures(
     values: Floats,
     waits: Floats,
     carried: Flags,
@@ -175,9 +175,13 @@ def _account(
     bounds: Integers,
     ranked: NDArray[np.uint32],
 ) -> Floats:
-    """For each period, the figures that `_losses` unpacks. The first four are integrals."""
+    """One column's figures in each period, where the sensor is at x and the receiver holds y.
+
+    They are: the seconds observed; the integrals of x - y, |x| and |x - y|; the largest |x - y|;
+    the lowest and highest x; the highest y; and the largest gap between the two cdfs, in seconds.
+    """
     accounts = np.empty((bounds.size - 1, 9))
-    # For each row, the seconds for which the sensor was at its value, less the receiver's.
+    # For each row: the seconds that x spent at that row's value, minus the seconds that y did.
     balances, y, sent_row = np.zeros(values.size + 1), math.nan, values.size
     for period in range(len(accounts)):
         seconds = excess = magnitude = distance = furthest = 0.0
@@ -196,8 +200,8 @@ def _account(
             if not math.isnan(x - y):
                 seconds, magnitude = seconds + hold, magnitude + abs(x) * hold
                 low, high = min(low, x), max(high, x)
-        # The gap in the distribution is the largest sum of the balances up to any level. The
-        # `stale` value, sent in an earlier period, has no place among this one's ranked rows.
+        # Summing the balances in order of value gives the gap between the cdfs. The `stale` value,
+        # sent in an earlier period, is not among this period's rows, so it is added at its level.
         gap, below, level, owed = 0.0, 0.0, -math.inf, balances[stale_row]
         for row in ranked[bounds[period] : bounds[period + 1]]:
             if values[row] > level:

@@ -58,7 +58,11 @@ def sent_of(accounts: Floats, values: Floats, times: Floats, carried: Flags | No
 
 @compiled
 def _sent_of(accounts: Floats, values: Floats, times: Floats, carried: Flags) -> Flags:
-    """A message is dropped only if the next with any of its fields has all, and comes in time."""
+    """Whether to send each message.
+
+    It is dropped only if the next message with any of its fields has all of them, and comes before
+    holding the last one sent would break a promise.
+    """
     fields, rows = values.shape
     sent = np.zeros(rows, np.bool_)
     for row in range(rows):
@@ -79,7 +83,7 @@ def _sent_of(accounts: Floats, values: Floats, times: Floats, carried: Flags) ->
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _pointer(_: Any, table: Any, row: Any) -> Any:
-    """A row's address. As an array, its reference counts and index checks would double the time."""
+    """A raw pointer to one account. An array view's reference counts would double the time."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = cgutils.create_struct_proxy(table)(context, builder, value=arguments[0]).data

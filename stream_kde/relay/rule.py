@@ -8,12 +8,12 @@ period or the one before, whichever is wider. In every period:
     peaks         the highest and the lowest y are within `peaks` × R of those of x
     lag           y is within `lag` × R of x, and within `tolerance`
 
-An account keeps what holding has cost so far. From it, `read` works out the moment at which a
-promise would break. It counts on nothing that is still to come, so it needs no model of the signal.
+A field's *account* records the errors that holding has caused so far. From it, `read` works out
+when a promise would break. That assumes nothing about later readings, so it needs no signal model.
 
-The distribution's error at a level is the time that x has spent at or below it, less that of y.
-The account bounds this error from both sides on each of a few cells of levels. Joining cells only
-loosens the bounds, so the promise is kept exactly in fixed memory.
+The distribution's error at a level is the time that x has spent at or below it, less that of y. The
+axis of values is cut into about a hundred *cells*, each with an upper and a lower bound on the
+error within it. Joining cells only loosens the bounds, so the promise holds in fixed memory.
 
 This file stands alone and uses no numpy: numba compiles it, and MicroPython runs it as it is.
 """
@@ -32,10 +32,12 @@ except ImportError:
 
 INF, NAN = float("inf"), float("nan")
 
-# An account is one array of numbers. These are its places, with the settings first.
+# An account is one array of numbers, and these are its indices. The settings come first.
 PERIOD, DISTRIBUTION, TOTAL, PEAKS, LAG, TOLERANCE, HEARTBEAT, SPEC_LOW, SPEC_HIGH = range(9)
+# Errors are counted up to the time BOOKED_TO. IN_STEP is false if the next reading must be sent.
 X, Y, READ_AT, SENT_AT, BOOKED_TO, SPACING, IN_STEP = range(9, 16)
-# Of the open period:
+# Of the open period. FURTHEST is the largest |x - y|, EXCESS is ∫(x - y) and MAGNITUDE is ∫|x|.
+# GRAIN is the seconds by which a cell's bounds may be loosened to save room.
 END, LENGTH, RANGE_BEFORE, X_LOW, X_HIGH, Y_LOW, Y_HIGH, FURTHEST = range(16, 24)
 EXCESS, MAGNITUDE, GRAIN, CELLS_END = range(24, 28)
 WORST = 28  # four places: each promise's worst error in the periods that have closed
@@ -161,16 +163,17 @@ def _first_break(account: "Any") -> float:
         seconds = min(seconds, (account[TOTAL] * account[MAGNITUDE] - spent) / (distance - allowed))
     if now + seconds < account[END]:
         return float(now + seconds)
-    # The next period starts with empty accounts, and y as its only peak.
+    # No promise breaks in this period. The next starts with no allowance saved up, and with y as
+    # its only peak, so a large enough distance breaks one at once.
     if distance > min(min(account[PEAKS], account[LAG]) * (high - low), allowed):
         return float(account[END])
-    # Half, since daylight saving can make that period shorter than this one.
+    # Else only the distribution can break. Allow half, since daylight saving may shorten a day.
     return float(account[END] + min(account[DISTRIBUTION], 1) * account[LENGTH] / 2)
 
 
 @compiled
 def hold_until(account: "Any", time: float) -> None:
-    """Book x and y as holding up to this time."""
+    """Add the errors of holding x and y up to this time, and close the periods that end by then."""
     if not time < INF:
         return
     period = account[PERIOD]
@@ -222,7 +225,7 @@ def _worse(worst: float, error: float, scale: float) -> float:
 
 @compiled
 def _book(account: "Any", time: float) -> None:
-    """Enter a hold that lies within the open period."""
+    """Add the errors of holding x and y from BOOKED_TO up to `time`, within the open period."""
     x, y, seconds = account[X], account[Y], time - account[BOOKED_TO]
     if not seconds > 0:
         return
@@ -240,7 +243,7 @@ def _book(account: "Any", time: float) -> None:
 
 @compiled
 def _error_between(account: "Any", x: float, y: float) -> float:
-    """The largest error, of the sign that holding y adds to, at the levels between x and y."""
+    """The worst distribution error at levels between x and y, on the side that holding worsens."""
     bound = OVER if x < y else UNDER
     cell, most = _cell_of(account, min(x, y)), -INF
     while cell < account[CELLS_END] and account[cell] < max(x, y):
@@ -251,7 +254,7 @@ def _error_between(account: "Any", x: float, y: float) -> float:
 
 @compiled
 def _add_error(account: "Any", x: float, y: float, seconds: float) -> None:
-    """At each level between x and y, one of them is below it for these seconds and one is not."""
+    """Add `seconds` of distribution error at every level between x and y."""
     low, high = min(x, y), max(x, y)
     first = _visit(account, low, seconds, high - low)
     last = _visit(account, high, seconds, high - low)
@@ -279,10 +282,10 @@ def _cell_of(account: "Any", level: float) -> int:
 
 @compiled
 def _visit(account: "Any", level: float, seconds: float, distance: float) -> int:
-    """The cell of a level, which is split there unless that would gain little.
+    """The cell that contains `level`, after splitting it there unless that would gain little.
 
-    Time spent inside a cell loosens its bounds. That is cheap only if the hold is brief, and the
-    cell is seldom visited and not much wider than the `distance` between x and y.
+    If x or y lies inside a cell, and not on its edge, the cell's bounds loosen. That is accepted if
+    the hold is brief, and the cell is seldom visited and under four times the `distance` |x - y|.
     """
     cell = _cell_of(account, level)
     if account[cell] == level:

@@ -1,4 +1,4 @@
-"""Finds each way's setting for one device, by thinning its recorded rows again and again."""
+"""Tunes each *way* of sending less (interval, deadband, relay) by trying it on a device's rows."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,10 +16,12 @@ from stream_kde.plans.recorded import Table, tables
 from stream_kde.plans.ways import Column, Losses, Sent
 from stream_kde.wording import counted, duration, percent, rounded
 
+# A way is sound within these errors, and if this share of periods keep their distribution.
 _TOTAL_ERROR, _PEAK_ERROR, _HELD = 0.05, 0.1, 0.9
 # An interval must keep the totals wherever its timer starts, and not only by luck.
 _PHASES = 0.25, 0.5, 0.75
-# The tolerance suggested is this share of a period's usual range, or one of the next smaller.
+# A deadband starts at this share of a period's usual range. While it loses a total, it is lowered
+# to the next round number, at most so many times.
 _TOLERANCE, _TIGHTENINGS = 0.05, 8
 _TABLE_CELLS = 1 << 20
 
@@ -29,7 +31,8 @@ class Field(NamedTuple):
 
     advice: Advice
     spacing: float  # the present seconds between readings
-    promises: Mapping[str, Any]  # the user's, for the relay. Every way must keep the `tolerance`
+    # the relay's, from the user's settings; `tolerance` binds every way
+    promises: Mapping[str, Any]
     record: Iterable[Held] = ()
     axes: int = 1
     turn: float = math.inf
@@ -40,7 +43,7 @@ class Field(NamedTuple):
 class Way(NamedTuple):
     kept: int  # messages
     losses: Mapping[str, Losses] = {}  # by field, or by axis of a joint series
-    fault: str = ""  # the gravest reason why it is not sound
+    fault: str = ""  # its most serious loss, in words; empty if it is sound
 
     @property
     def keeps_totals(self) -> bool:
@@ -48,7 +51,7 @@ class Way(NamedTuple):
 
 
 class Bench:
-    """The device sent `messages`, of which its most frequent field was in `readings`."""
+    """Tries the ways on a device that sent `messages`. Its busiest field has `readings`."""
 
     def __init__(
         self, fields: Mapping[str, Field], period: float, messages: int, readings: int, spool: Spool
@@ -69,11 +72,11 @@ class Bench:
         self.seconds = float(table.times[-1] - start)
         self.is_long = len(self._places) > 1  # so that a process for each way is worth starting
         self._period, self._messages = period, messages
-        # Fields that are sent apart make several messages for each tick, or shared stamp.
+        # If fields come in separate messages, one timer tick or one row stands for several.
         self._per_tick, self._per_row = messages / readings, messages / rows
 
     def interval(self, candidates: list[float]) -> tuple[float | None, Way]:
-        """The longest that keeps the totals and the distribution, or else why none does."""
+        """The longest interval that keeps the totals and distribution, or else why none does."""
         refusal = ""
         for interval in reversed(candidates):
             timer = partial(ways.by_interval, interval=interval)
@@ -115,7 +118,7 @@ class Bench:
         return tolerances, way
 
     def relay(self, heartbeat: float) -> Way:
-        """It has no fault: its promises hold whatever the readings."""
+        """Try the relay. It is always sound, since it keeps its promises whatever the readings."""
         shared = {"period": self._period, "heartbeat": heartbeat}
         promises = [{**field.promises, **shared} for field in self._fields.values()]
         return self._try(partial(ways.by_relay, promises=promises), self._per_row)._replace(
@@ -128,7 +131,7 @@ class Bench:
         return Way(max(round(sent * messages_each), 1), by_field, next(self._faults(by_field), ""))
 
     def _faults(self, losses: Mapping[str, Losses]) -> Iterator[str]:
-        """The gravest kind first, each for the field that fares worst."""
+        """Each kind of excessive loss in words, the most serious first, and for which field."""
         yield from _lost_total(losses)
         of, lost = _worst(losses, lambda each: each.crossings_missed)
         if lost.crossings_missed:

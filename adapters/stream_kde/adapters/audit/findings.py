@@ -1,4 +1,4 @@
-"""Puts a question to each series and device of a recording, or of the service's saved state."""
+"""Works out `plan`'s answer for each series and device, from a recording or from saved state."""
 
 import math
 import re
@@ -33,7 +33,7 @@ from stream_kde.plans.advice import Advice, Plan
 from stream_kde.plans.thinning import try_plan_on
 from stream_kde.state import StateError
 
-_ENOUGH_MESSAGES = 60  # for each device, to tell whether the relay can thin it
+_ENOUGH_MESSAGES = 60  # to sample per device, to learn whether the relay can thin its topic
 
 
 class Finding(NamedTuple):
@@ -51,7 +51,7 @@ class Finding(NamedTuple):
 
 
 class _Rows(NamedTuple):
-    """What a recording has that saved state does not."""
+    """What only a recording provides. For saved state, all of it is empty."""
 
     tracks: Mapping[str, Track] = {}
     traffic: Traffic | None = None  # of the whole file

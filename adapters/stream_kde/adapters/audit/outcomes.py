@@ -1,4 +1,4 @@
-"""What a way comes to, for one device or for many: messages, bytes, the bill and what is lost."""
+"""The result of one way of sending less, for one device or many: messages, bytes, bill, losses."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,7 +11,7 @@ _MONTH = 30 * 86_400
 
 
 class Outcome(NamedTuple):
-    """A figure is None if it is not known. Errors, and periods, are those of the worst field."""
+    """A way's totals, with the errors and periods of the worst field. Unknown figures are None."""
 
     messages: int
     saving: float
@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
 
 
 def outcome(decisions: Iterable[Decision], way: str, question: Question) -> Outcome:
-    """`way` may also be "now", or "best" for the one that is recommended to each device."""
+    """Totals over these devices. `way` may also be "now", or "best" for each one's recommended."""
     now, messages, bill, sizes, losses = 0, 0, 0.0, [], list[Losses]()
     for decision in decisions:
         name, device = decision.best() if way == "best" else way, decision.device

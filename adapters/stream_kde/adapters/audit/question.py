@@ -1,4 +1,4 @@
-"""What `plan` was asked. This loads no estimator, so that files can be read while that loads."""
+"""The flags of `plan`. It imports no estimator, so files can be read while numba is loading."""
 
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from stream_kde.adapters.names import fields_of
 
 
 class Question(NamedTuple):
-    """With `n`, a budget. With `error` but no `period`, an accuracy. Otherwise the audit."""
+    """Asks for a budget plan if `n` is set, an accuracy plan if only `error` is, else the audit."""
 
     n: int | None = None
     period: float | None = None
@@ -31,7 +31,7 @@ class Question(NamedTuple):
         return bool(self.price_per_million or self.price_per_mb)
 
     def tolerance(self, series: str) -> float | None:
-        """That of the last glob to match."""
+        """The series' tolerance, from the last `--tolerance` glob that matches its field."""
         field = unquote(fields_of(series) or series)
         matching = [units for glob, units in self.tolerances if fnmatchcase(field, glob)]
         return matching[-1] if matching else None

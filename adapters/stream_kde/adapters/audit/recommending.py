@@ -44,7 +44,7 @@ class Decision(NamedTuple):
         return self.saving(way) >= LEAST_SAVING
 
     def best(self, among: Sequence[str] = WAYS) -> str | None:
-        """None if the device should stay as it is."""
+        """The way to recommend, or None if the device should stay as it is."""
         if self.chosen:
             return self.chosen if self.saves(self.chosen) else None
         sound = [way for way in among if self.saves(way) and not self.ways[way].fault]
@@ -80,11 +80,11 @@ class Decision(NamedTuple):
 
 
 def decide(device: Device, fields: Mapping[str, Field], unthinned: str | None) -> Decision:
-    """`unthinned` is the reason why the relay would pass on all its messages, if it would."""
+    """Try the three ways on a device. `unthinned` says why the relay cannot thin it, if so."""
     busiest = max(fields.values(), key=lambda field: field.advice.readings)
     readings, mean = busiest.advice.readings, busiest.advice.mean_spacing
     fields = {name: each for name, each in fields.items() if each.advice.readings}
-    # Constants cost time and lose nothing, so they are tried only if they have a tolerance.
+    # Constant fields lose nothing, so for speed they are tried only if they have a tolerance.
     moving = {
         name: each
         for name, each in fields.items()

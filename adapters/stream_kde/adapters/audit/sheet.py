@@ -47,7 +47,7 @@ def to_csv(findings: Mapping[str, Finding], question: Question) -> bytes:
     writer.writeheader()
     for each in rows:
         writer.writerow({k: f"{v:.10g}" if isinstance(v, float) else v for k, v in each.items()})
-    # Excel takes a file for UTF-8 only if it has the mark.
+    # Excel reads a file as UTF-8 only if it starts with a byte order mark.
     return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")
 
 
@@ -79,7 +79,7 @@ def _device(decision: Decision, question: Question) -> _Row:
 
 
 def _figures(decisions: Sequence[Decision], question: Question) -> _Row:
-    """The interval's figures go by their plain names, and the other ways' by longer ones."""
+    """A row's figures. The interval's columns have no prefix (`saving`, but `relay_saving`)."""
     by_way = {way: outcome(decisions, way, question) for way in ("now", "best", *WAYS)}
     now, best, interval, deadband, _ = by_way.values()
     row = {f"{way}_{key}": x for way in WAYS for key, x in by_way[way]._asdict().items()}

@@ -26,7 +26,7 @@ class Advised(Protocol):
 
 
 class Device(NamedTuple):
-    """`limited_by` names the series that sets the interval. `size` is the messages' bytes."""
+    """A device's messages and bytes (`size`), now and if slowed to `limited_by`'s interval."""
 
     messages: int
     kept: int
@@ -48,7 +48,7 @@ def by_device(by_series: Mapping[str, Each]) -> dict[str, dict[str, Each]]:
 
 
 def total(devices: Collection[Device]) -> Device:
-    """Bytes are given only if every device's are known."""
+    """The sum over devices. It has bytes only if every device's are known."""
     messages, kept = sum(each.messages for each in devices), sum(each.kept for each in devices)
     if any(each.size is None for each in devices):
         return Device(messages, kept)
@@ -57,7 +57,7 @@ def total(devices: Collection[Device]) -> Device:
 
 
 def device_of(fields: Mapping[str, Advised], traffic: Traffic | None) -> Device:
-    """From the advice for each of its series and, if it is known, the traffic of their topic."""
+    """A device's totals, from its series' advice and, if known, the traffic on their topic."""
     messages = kept = max(each.readings for each in fields.values())
     says = [(each.interval, series) for series, each in fields.items() if each.interval]
     interval, limited_by = min(says, default=(None, None))
@@ -72,7 +72,8 @@ def device_of(fields: Mapping[str, Advised], traffic: Traffic | None) -> Device:
     # The device gets its topic's messages and bytes in proportion to its readings.
     share = sum(each.readings for each in fields.values()) / max(traffic.readings, 1)
     sent, size, left = round(share * traffic.messages), share * traffic.size, kept / messages
-    # Count the topic's messages if fields come apart, or if a message holds a batch of readings.
+    # One reading is not one message if fields are sent separately, or readings in batches. Then
+    # count the topic's messages instead.
     if sent > messages or 0 < sent <= messages / 2:
         messages, kept = sent, max(round(left * sent), 1)
     return Device(messages, kept, size, size * left, interval, limited_by)

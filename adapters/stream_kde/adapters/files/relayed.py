@@ -1,4 +1,4 @@
-"""A recording through the relay, on recorded time. What would have been sent is written out."""
+"""Runs a recording through the relay, at its recorded times, and writes what would be sent."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -35,7 +35,7 @@ class _RowContents:
 
 
 def relay_recording(recording: Recording, write: Write) -> Relay:
-    """Rows are written as they stand. A log's messages get the times at which they would go."""
+    """Write what would be sent: a table's rows unchanged, or a log's messages, retimed."""
     settings, now = recording.settings, -math.inf
     if table := recording.table:
         write(table.sheet.header())

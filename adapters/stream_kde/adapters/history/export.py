@@ -55,7 +55,7 @@ def write_csv(file: IO[bytes], histories: Iterable[Rows]) -> None:
             plain &= (name := as_text(series)).isascii()
             times = np.datetime_as_string(np.array([start, end], "M8[ms]"), timezone="UTC")
             writer.writerow([name, *times, *(f"{figure:.12g}" for figure in figures)])
-        # Excel takes a file for UTF-8 only if it has the mark.
+        # Excel reads a file as UTF-8 only if it starts with a byte order mark.
         file.write(b"" if plain else codecs.BOM_UTF8)
         spool.seek(0)
         file.writelines(spool)

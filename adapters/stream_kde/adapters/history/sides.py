@@ -38,7 +38,7 @@ Record = tuple[str, Distribution]  # a series, by name
 
 @dataclass
 class Side:
-    """`name` is a series, a topic, a filter or a column, and `only` narrows them by name."""
+    """A or B of `compare`. `name` is a series, topic, filter or column; `only` is `--series`."""
 
     title: str
     name: str
@@ -50,7 +50,7 @@ class Side:
         return _is_named(series, [self.name]) and _is_named(series, self.only or ["#"])
 
     def add(self, series: str, distribution: Distribution) -> None:
-        """Series pair up by their names less the side's: `/.flow` for `pump1/.flow` in `pump1`."""
+        """Key a series by its name less the side's, so `pump1/.flow` pairs with `pump2/.flow`."""
         prefix = _WILDCARD.sub("", unquote(self.name))
         self.records[unquote(series).removeprefix(prefix)] = series, distribution
 
@@ -62,7 +62,7 @@ class Side:
 
 
 def read_recording(recording: Recording, sides: Sequence[Side]) -> None:
-    """The file is read once, for all the sides."""
+    """Fill each side with its series' distributions, reading the file only once."""
     pipeline, ranged = Pipeline(recording.settings), [s for s in sides if s.range != Range()]
     with tracking(pipeline, lambda name: any(side.includes(name) for side in ranged)) as tracks:
         feed_into(pipeline, recording)

@@ -44,7 +44,7 @@ class ClosedLoop(Listener):
             for rule in settings.control
         ]
         self._pacers: dict[str, Pacer] = {}
-        # Each saved pacer with its key, by a series that it knew and whether it was a dry run.
+        # Pacers from saved state, each with its key in `_pacers`, by (series, is a dry run).
         self._saved: dict[tuple[str, bool], tuple[str, Pacer]] = {}
         self._devices: dict[str, _Device] = {}
         self._by_series: dict[str, _Device | None] = {}
@@ -121,7 +121,7 @@ class ClosedLoop(Listener):
 
     def _device(self, rule: ControlSettings, series: str) -> _Device:
         name = rule.device_of(series)
-        # What a dry run believes that it sent must not pass for the device's real interval.
+        # `dry_run` is part of the key, since a dry run's pacer records commands that never went.
         key = msgspec.json.encode((*rule.command(name, 1.0), rule.dry_run)).decode()
         if key not in self._devices:
             policy = Policy(*(getattr(rule, field) for field in Policy._fields))
@@ -150,7 +150,7 @@ class ClosedLoop(Listener):
         return pacer
 
     def _with_sleep_noted(self, devices: Iterable[_Device]) -> Iterable[_Device]:
-        """Tell the pacers of Tasmota devices in deep sleep: TelePeriod is how long they stay up."""
+        """Flag Tasmota devices in deep sleep, where TelePeriod would set their time awake."""
         sleeping = self._pipeline.decoder.memory.sleeping
         for device in devices:
             asleep = bool(device.rule.preset) and device.name in sleeping

@@ -34,12 +34,12 @@ _Rest = Sequence[tuple[str, object]]  # a message's fields other than readings, 
 
 
 class Contents(Protocol):
-    """What was found in a message. The decoder is one, for the message that it last took."""
+    """What the relay needs to know of a message. The decoder provides it, for its latest."""
 
-    carried: list[tuple[str, Any, float | None]]
+    carried: list[tuple[str, Any, float | None]]  # each reading's series, value and own time
     batched: bool
     partly_read: bool
-    gone: tuple[str, ...]
+    gone: tuple[str, ...]  # the devices that it reports as offline, as in a last will
 
     @property
     def rest(self) -> _Rest: ...
@@ -82,7 +82,7 @@ class _SavedTopic(msgspec.Struct, array_like=True):
 
 
 class Relay:
-    """`now` is seconds on the clock of arrivals. The caller sends and removes what is `going`."""
+    """Decides on all topics. `now` is arrival time. The caller sends and clears `going`."""
 
     def __init__(self, settings: Settings) -> None:
         self.going: list[Delivery] = []
@@ -124,14 +124,14 @@ class Relay:
             self._release(withheld, now)
 
     def take(self, message: Delivery, contents: Contents, now: float) -> None:
-        """Call `advance` first. A topic over the limit on names is not passed on."""
+        """Decide on a message; call `advance` first. It is dropped if its topic is too long."""
         if len(message.topic) > self._settings.limits.name_length:
             return
         topic = self._topics.get(message.topic) or self._new_topic(message.topic, contents)
         for flow in self.total, topic.flow:
             flow.messages_in += 1
             flow.bytes_in += len(message.topic) + len(message.payload or b"")
-        if contents.revision:  # its series have new names, so no message would replace these
+        if contents.revision:  # the decoder renamed its series, so flush those under the old names
             self._interrupt(self._series_of(topic.name), now)
         if contents.carried:
             self.unsaved.add(topic.name)
@@ -139,8 +139,9 @@ class Relay:
             self._judge(topic, message, contents, now)
             return
         topic.note_forced(obstacle)
-        # The receiver may take this message for the latest of the topic's fields. Where several
-        # senders share the topic, those are only the ones that it names.
+        # This message goes unjudged, and the receiver may take it for the fields' latest values. So
+        # first release what they withhold, and have their next readings sent. Where senders share
+        # the topic, that applies only to the fields that the message names.
         named = [series for series, _, _ in contents.carried if series in self._accounts]
         self._interrupt(named + self._under(source_name(topic.name), "/."), now)
         for device in contents.gone:  # its last readings must not arrive after its will
@@ -152,7 +153,7 @@ class Relay:
         self._interrupt(self._names, now)
 
     def relayed(self, series: str) -> Relayed | None:
-        """For a series' report."""
+        """The counts and worst errors for a series' report, or None if it is not relayed."""
         if not (topic := self._topics.get(unquote(topic_of(series)))):
             return None
         account = self._accounts.get(series)
@@ -179,7 +180,7 @@ class Relay:
                 del self._topics[name]
 
     def export_topic(self, name: str) -> bytes:
-        """Empty if the topic has been forgotten."""
+        """A topic's state and withheld messages, for saving. Empty if it has been forgotten."""
         if not (topic := self._topics.get(name)):
             return b""
         names = self._series_of(name)
@@ -229,7 +230,7 @@ class Relay:
                 self._release(before, now)
         rest = contents.rest
         changed = (rest or topic.states) and topic.state_changed(source_of(names[0]), rest)
-        if changed:  # the sender's messages with other fields must not bring the old state back
+        if changed:  # release the sender's older messages first, or they would undo the change
             others = set(self._under(source_of(names[0]), "/.")).difference(names)
             for before in self._withheld_in(others):
                 self._release(before, now)
@@ -269,12 +270,12 @@ class Relay:
             self.unsaved.add(unquote(topic_of(series)))
 
     def _withheld_in(self, names: Iterable[str]) -> list[Withheld]:
-        """The messages that these series wait in, in order of arrival."""
+        """The withheld messages that hold readings of these series, in order of arrival."""
         found = (self._accounts[series].withheld for series in names)
         return sorted({id(each): each for each in found if each}.values(), key=attrgetter("number"))
 
     def _new_topic(self, name: str, contents: Contents) -> _Topic:
-        """Past the limits, a topic is not remembered."""
+        """A record for a new topic. It is not kept once there are too many topics."""
         self._unread += not contents.carried
         has_room = len(self._topics) < self._settings.limits.series + _MOST_UNREAD
         if has_room and (contents.carried or self._unread <= _MOST_UNREAD):
@@ -289,7 +290,7 @@ class Relay:
         return self._under(source_name(topic), "/.", "/@")
 
     def _under(self, source: str, *marks: str) -> list[str]:
-        """The series of this name, and those whose names go on from it with one of the marks."""
+        """The series named `source`, or `source` + a mark + anything, such as `pump/.flow`."""
         found = [source] * (source in self._accounts)
         for mark in marks:
             first, stop = (bisect_left(self._names, source + mark + end) for end in ("", _LAST))

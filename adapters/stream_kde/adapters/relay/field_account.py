@@ -1,4 +1,4 @@
-"""One field as the relay sees it: its promises, its clock, and the message that it waits in."""
+"""The relay's state for one field: its promises, its clock, and its withheld message."""
 
 import math
 from array import array
@@ -91,7 +91,7 @@ class FieldAccount:
         return self.due - stamp
 
     def sent(self, now: float) -> None:
-        """A receiver holds a reading from its own stamp if it has one, or else from now."""
+        """Note that the latest reading went. It holds from its own stamp, or from now if none."""
         since, self.withheld = self.newest if self._timed else self._arrival.stamp_at(now), None
         if self._zone and since >= self.account[rule.END]:
             self._open_local_period(since)

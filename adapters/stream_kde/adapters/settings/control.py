@@ -75,7 +75,7 @@ class ControlSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_
         return _as_filter(self.topic)
 
     def device_of(self, series: str) -> str:
-        """The level $device of the topic, or else the identifier in the payload, or else ''."""
+        """A device's name: its topic's `$device` level, else its payload's identifier, else ''."""
         if "$device" in (levels := self.sensors.split("/")):
             return unquote(topic_of(series).split("/")[levels.index("$device")])
         label = _LABEL.search(series)

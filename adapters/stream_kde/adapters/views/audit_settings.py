@@ -69,7 +69,7 @@ def _way_on_device(decision: Decision) -> str | None:
     """The best sound way, or else one that at least keeps the totals and the crossings."""
     if (best := decision.best(_ON_THE_DEVICE)) or decision.chosen:
         return best
-    # A deadband goes first, since it may lose the distribution but an interval the peaks.
+    # Prefer the deadband: at worst it distorts the distribution, while an interval misses peaks.
     for name in filter(decision.saves, reversed(_ON_THE_DEVICE)):
         way = decision.ways[name]
         if way.keeps_totals and not any(each.crossings_missed for each in way.losses.values()):
