@@ -38,7 +38,7 @@ class Losses(NamedTuple):
 
     total_error: float  # in the worst period, as a share of the integral of |x|
     peak_error: float  # in the worst period, as a share of its range or that of the one before
-    peak: float  # that period's highest value
+    peak: float  # that period's highest value; NaN on a circle
     peak_kept: float  # and the highest that the receiver held
     typical: float  # the mean of |x - y|
     worst: float
@@ -123,16 +123,9 @@ def _losses(accounts: Floats, column: Column, crossings: list[int]) -> Losses:
     totals = _shares(excess[judged], magnitude[judged]) * linear
     peaks = _shares(high[judged] - high_sent[judged], scales[judged]) * linear
     worst, held = judged[peaks.argmax()], np.sum(gap[judged] <= column.allowed * (1 + 1e-5))
-    errors = (
-        totals.max(),
-        peaks.max(),
-        high[worst],
-        high_sent[worst],
-        distance.sum() / seconds.sum(),
-    )
-    return Losses._make(
-        (*map(float, (*errors, furthest.max())), judged.size, int(held), *crossings)
-    )
+    peak = (high[worst], high_sent[worst]) if linear else (math.nan, math.nan)
+    errors = totals.max(), peaks.max(), *peak, distance.sum() / seconds.sum(), furthest.max()
+    return Losses._make((*map(float, errors), judged.size, int(held), *crossings))
 
 
 def _shares(errors: Floats, scales: Floats) -> Floats:

@@ -509,3 +509,11 @@ def test_a_chosen_way_that_saves_nothing_is_named_as_the_reason():
     assert decision.why() == "Keep it as it is: the interval, which you chose, saves nothing."
     short = decision._replace(ways={"interval": Way(50)}, chosen="relay")
     assert short.why().endswith("the relay, which you chose, needs more readings.")
+
+
+def test_a_direction_has_no_peak_in_the_sheet(tmp_path):
+    degrees = 30 * np.sin(TIMES / 13_751) % 360
+    rows = sheet(write(tmp_path / "mast.csv", wind_direction=degrees))
+    row = rows["series", "mast/.wind_direction"]
+    assert 0 < float(row["worst"]) < 30
+    assert (row["peak"], row["peak_kept"]) == ("", "")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -64,7 +65,7 @@ def _series(series: str, finding: Finding) -> _Row:
         row |= _device(alone, Question()) | {"bytes": None, "bytes_kept": None}
         row["deadband"] = min(alone.tolerances.values(), default=None)
         if alone.interval and (losses := [*alone.ways["interval"].losses.values()]):
-            row |= {key: getattr(losses[0], key) for key in _IN_UNITS}
+            row |= {key: x for key in _IN_UNITS if not math.isnan(x := getattr(losses[0], key))}
     return row | {"row": "series", "series": as_text(series), "device": as_text(source_of(series))}
 
 
