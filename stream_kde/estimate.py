@@ -240,7 +240,7 @@ class Estimate:
 
     @cached_property
     def inflation(self) -> tuple[tuple[float, float], ...]:
-        """Pairs of an interval and the density's variance there, relative to independent readings."""
+        """Pairs of an interval and its variance, relative to that of independent readings."""
         if not self._measured:
             return ()
         knee = self._measured.knee

@@ -100,7 +100,9 @@ def loss_at(tally: Record, saving: float) -> Loss:
 
     def at(level: int) -> tuple[float, float, float]:
         weight = float(tally["examined" if level < _WITHIN_A_BATCH else "batches"])
-        _, median, highest = sorted(peaks[level])
+        # A slow level may have sent nothing within the window. The next faster one stands in.
+        sent = (each for each in peaks[level::-1] if max(each) > -math.inf)
+        _, median, highest = sorted(next(sent, peaks[0]))
         peak = median if median > -math.inf else highest
         return errors[level] / max(weight, 1), max(worst[: level + 1]), peak
 

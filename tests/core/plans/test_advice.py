@@ -8,7 +8,9 @@ from support.paced import room
 
 from stream_kde import StreamKDE
 from stream_kde.plans.advice import Plan
-from stream_kde.plans.thinning import try_plan
+from stream_kde.plans.hold_errors import Holding, loss_at
+from stream_kde.plans.thinning import held_in, try_plan
+from stream_kde.settings import Settings
 from stream_kde.simulators import ornstein_uhlenbeck
 
 HOUR, DAY = 3_600, 86_400
@@ -328,3 +330,12 @@ def test_the_evidence_of_state_version_2_carries_on():
     advice, fresh = old.estimate().advice, advised(values, period=1_000)
     assert (advice.interval, advice.tried) == (fresh.interval, fresh.tried)
     assert advice.loss.typical == pytest.approx(fresh.loss.typical, rel=0.05)
+
+
+def test_the_kept_peak_is_a_reading_even_if_the_interval_spans_more_than_the_window():
+    holding = Holding.new(0.0)
+    for held in held_in(OU[:20_000], np.arange(20_000), Settings()):
+        holding.absorb(held, window=2_000)
+    for saving in 1.5 * 2.0 ** np.arange(18):
+        loss = loss_at(holding.total[0], saving)
+        assert OU.min() <= loss.peak_kept <= loss.peak
