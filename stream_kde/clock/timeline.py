@@ -19,7 +19,7 @@ from stream_kde.clock.rows import HUGE, MISSING, Rows
 from stream_kde.state import duplicate
 
 # Large enough to hide Python's overhead, small enough for the processor's cache.
-_CHUNK = 1 << 17
+_CHUNK = 1 << 18
 
 
 class Timeline(msgspec.Struct):

@@ -16,7 +16,7 @@ from stream_kde.history.recorder import Recorder
 from stream_kde.state import encode
 from stream_kde.sums.bank import Bank
 
-VALUES, TIMES = np.random.default_rng(0).normal(size=200_000), np.arange(200_000.0)
+VALUES, TIMES = np.random.default_rng(0).normal(size=400_000), np.arange(400_000.0)
 
 
 def interrupted(after):
