@@ -93,7 +93,7 @@ def test_a_short_even_record_is_not_said_to_have_sped_up():
 
 @pytest.mark.parametrize("back", [0, 3, 5000])
 def test_the_callers_arrays_are_neither_changed_nor_kept(back):
-    values, times = VALUES.copy(), TIMES - back * (TIMES > 140_000)
+    values, times = VALUES.copy(), TIMES - back * (TIMES > 280_000)
     kde, stamps = StreamKDE(), times.copy()
     kde.recorder = Recorder(archived=False)
     kde.update_many(values, times)
