@@ -21,6 +21,7 @@ from support.tables import Reader
 
 from stream_kde.adapters.cli import main
 from stream_kde.adapters.files.log import log_line
+from stream_kde.adapters.files.recording import open_recording
 from stream_kde.adapters.files.replay import replay
 from stream_kde.adapters.readings import Message
 from stream_kde.adapters.settings import load_settings
@@ -194,6 +195,13 @@ def test_numbers_with_a_unit_are_readings_once_they_vary(tmp_path, form):
 
     found = readings(tmp_path, one(record)[0], form)
     assert [[x for x, _ in own] for own in found] == [A, C]
+
+
+def test_a_file_of_numbers_with_a_unit_reports_none_as_skipped(tmp_path):
+    path = saved(tmp_path, one(lambda n: {"x": f"{C[n]} °C"})[0], "lines")
+    with open_recording(path) as recording:
+        assert sum(len(column.times) for batch in recording.batches() for column in batch) == SIZE
+    assert not [text for text in recording.summary.sentences() if "Skipped" in text]
 
 
 def test_dotnets_dates_time_a_nested_value(tmp_path):

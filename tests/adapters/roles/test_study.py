@@ -250,6 +250,59 @@ def test_a_name_and_one_more_sign_make_a_flag(record, expected):
     assert list(counts(fed(map(record, range(100)))).values()) == expected
 
 
+@pytest.mark.parametrize(
+    ("key", "good", "bad", "kept"),
+    [
+        ("temperature", {"error": False}, {"error": True}, 70),
+        ("humidity", {"status": 0}, {"status": 4}, 70),
+        ("ph", {}, {"fault": 1}, 70),
+        ("x", {"error": ""}, {"error": "timeout"}, 70),
+        ("x", {}, {"error": "CRC mismatch"}, 70),
+        ("x", {"sensorError": 0}, {"sensorError": 1}, 70),
+        ("x", {"status": "ok"}, {"status": "E01"}, 70),
+        ("x", {"status": "ok"}, {"status": "standby"}, 100),
+        ("x", {}, {"error": "belt jammed"}, 100),
+        ("temperature", {"heating": 1}, {"heating": 0}, 100),
+    ],
+)
+def test_a_run_of_zeros_is_a_gap_unless_a_machine_may_have_stopped(key, good, bad, kept):
+    probe = fed({key: spoilt(n), **(good if spoilt(n) else bad)} for n in range(100))
+    assert counts(probe)[f"t/.{key}"] == kept
+
+
+def test_a_stopped_machine_keeps_its_true_zeros_and_loses_its_false_readings():
+    def record(n):
+        x = spoilt(n)
+        return {"power": x, "temp": x, "distance": x or -1, "status": int(x > 0)}
+
+    assert counts(fed(map(record, range(100)))) == {
+        "t/.distance": 70,
+        "t/.power": 100,
+        "t/.temp": 70,
+    }
+
+
+def test_numbers_with_a_unit_are_not_left_counted_as_skipped():
+    probe = fed(f"{20 + x:.1f} °C".replace(".", ",") for x in NOISE[:50])
+    assert (counts(probe), probe.skipped, probe.report("t").skipped) == ({"t": 50}, {}, {})
+
+
+def test_numbers_with_a_unit_are_read_though_a_gap_is_the_commonest_value():
+    probe = fed({"x": f"{20 + NOISE[n]:.1f} °C" if n % 4 else "unavailable"} for n in range(100))
+    assert counts(probe) == {"t/.x": 75}
+
+
+def test_an_error_among_plain_numbers_is_no_number_with_a_unit():
+    probe = fed({"x": "503 Error" if n % 10 == 4 else NOISE[n]} for n in range(100))
+    assert counts(probe) == {"t/.x": 90}
+
+
+@pytest.mark.parametrize("first", [[], [{"a": ""}]])
+@pytest.mark.parametrize("form", ["{:.3f}°E", "{:.5f} N", "{:.4f}W"])
+def test_a_coordinate_is_no_number_with_a_unit(form, first):
+    assert not fed([*first, *({"a": form.format(48 + x / 99)} for x in NOISE[:50])]).series
+
+
 def test_two_numbers_may_name_a_device_only_together():
     probe = Probe()
     for n in range(300):

@@ -64,7 +64,7 @@ class Decoder:
         self._settings, self._limits, self._count = settings, settings.limits, count
         self._known, self._labels = known, labels
         self.reader = Reader(settings.limits, memory.units, self._note)
-        self._study = Study(settings.limits, memory.topics, sample)
+        self._study = Study(settings.limits, memory.topics, sample, count)
         self.sessions = sparkplug.Sessions(memory.nodes, settings.limits, self._note)
         self._paces_tasmota = any(rule.preset for rule in settings.control)
         self._topics: dict[str, Topic] = {}

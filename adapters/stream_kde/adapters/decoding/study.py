@@ -8,7 +8,7 @@ When the sample is closed, the fields that varied in it are settled. One that wa
 shown nothing, so its first change starts another sample, whose findings hold from then on.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -16,14 +16,14 @@ import numpy as np
 from msgspec import structs
 
 from stream_kde.adapters.decoding.payload import RefusedError, parse
-from stream_kde.adapters.decoding.reader import Reader
+from stream_kde.adapters.decoding.reader import Count, Reader
 from stream_kde.adapters.decoding.roles import fault_codes
 from stream_kde.adapters.decoding.roles.angles import circle_of
 from stream_kde.adapters.decoding.roles.classifier import classify
-from stream_kde.adapters.decoding.roles.first_guess import is_plain
+from stream_kde.adapters.decoding.roles.first_guess import is_plain, may_be_shown
 from stream_kde.adapters.decoding.roles.identity import needs_more_rows
 from stream_kde.adapters.decoding.roles.sampled import Column, Field, Path, Role, Rows, Verdict, Why
-from stream_kde.adapters.decoding.scalars import numbers_with_unit, split_unit
+from stream_kde.adapters.decoding.scalars import numbers_with_unit, split_unit, to_number
 from stream_kde.adapters.decoding.topic_fields import Learnt, Topic
 from stream_kde.adapters.decoding.vocabulary import Hint
 from stream_kde.adapters.readings import Message
@@ -32,6 +32,7 @@ from stream_kde.arrays import Floats
 
 Revision = dict[str, Floats]
 """The series to discard, each with the values that it will have once the sample is read again."""
+_Series = dict[str, Floats]  # By name. A row is a reading's value, time and message number.
 
 MESSAGES_A_SAMPLE = 512
 # A first review comes after so many rows if a field is in doubt, or else so many messages.
@@ -45,8 +46,10 @@ _FINAL = (Role.IDENTITY, Role.PRIVATE, Role.IGNORED, Role.CLOCK)  # More rows wi
 class Study:
     """A sample has up to so many `messages`. `saved` has the topics that outlive a restart."""
 
-    def __init__(self, limits: Limits, saved: dict[str, Learnt], messages: int) -> None:
-        self._limits, self._saved, self._messages = limits, saved, messages
+    def __init__(
+        self, limits: Limits, saved: dict[str, Learnt], messages: int, count: Count
+    ) -> None:
+        self._limits, self._saved, self._messages, self._count = limits, saved, messages, count
         self._bytes = sum(map(_size, saved.values()))
 
     def begin(self, topic: Topic, *, is_new: bool) -> None:
@@ -78,7 +81,7 @@ class Study:
 
     def review(self, topic: Topic) -> Revision:
         """Classify the sample, and decide when to do so again."""
-        learnt, (before, columns, rows) = topic.learnt, self._read_sample(topic)
+        learnt, (before, unread, columns, rows) = topic.learnt, self._read_sample(topic)
         classify(columns, rows, topic.settings, topic.labels)
         judged, changed = [column for column in columns if column.is_free], False
         for column in judged:
@@ -90,7 +93,11 @@ class Study:
         topic.layouts.clear()
         revision: Revision = {}
         if learnt.whole and (changed or learnt.reviewed < _ENOUGH_IF_PLAIN):
-            after = self._read_sample(topic)[0] if changed else before
+            after, still_unread = self._read_sample(topic)[:2] if changed else (before, unread)
+            # Text such as `19,8 °C` was counted as skipped, and may now have been read.
+            for series in sorted(unread.keys() | still_unread.keys()):
+                if change := still_unread[series] - unread[series]:
+                    self._count("not_a_number", series, change)
             revision = _revision(before, after, learnt.reviewed)
         learnt.reviewed, topic.surprised = len(topic.sample), False
         self._plan(topic, [c for c in judged if not is_plain(c.verdict, c.field, whole=c.whole)])
@@ -133,9 +140,17 @@ class Study:
         topic.layouts.clear()
         self.drop(topic)
 
-    def _read_sample(self, topic: Topic) -> tuple[dict[str, Floats], list[Column], Rows]:
-        """The sample as series, whose rows are a value, a time and a message; and as a table."""
-        reader, series = Reader(self._limits, {}), defaultdict(list)
+    def _read_sample(self, topic: Topic) -> tuple[_Series, Counter[str], list[Column], Rows]:
+        """Decode the sample by the present roles.
+
+        Returns its series, how often each held text that is no number, and the classifier's input.
+        """
+
+        def note(reason: str, where: str, number: int) -> None:
+            if reason == "not_a_number":
+                unread[where] += number
+
+        reader, series, unread = Reader(self._limits, {}, note), defaultdict(list), Counter[str]()
         by_layout, arrivals, parents = defaultdict(list), list[float](), list[int]()
         for message, (payload, received) in enumerate(topic.sample):
             with suppress(RefusedError):
@@ -158,7 +173,8 @@ class Study:
         # Where keys are ever new, the fields that came once are not worth judging again.
         least = 1 if len(fields) < _MANY_FIELDS else 2
         columns = [_column(topic, *each) for each in fields.values() if len(each[1]) >= least]
-        return {name: np.array(rows, float) for name, rows in series.items()}, columns, table
+        readings = {name: np.array(rows, float) for name, rows in series.items()}
+        return readings, unread, columns, table
 
 
 def _size(learnt: Learnt) -> int:
@@ -171,7 +187,8 @@ def _column(topic: Topic, field: Field, rows: list[int], raws: list[Any]) -> Col
     codes = np.array([levels.setdefault(raw, len(levels)) for raw in raws], np.intp)[order]
     numbers = np.array([raw if type(raw) is float else topic.number(raw) for raw in levels])
     may_measure = field.hint in (Hint.NONE, Hint.QUANTITY) and topic.settings.units is None
-    if may_measure and np.isnan(numbers).all():
+    # In `2.351°E`, the letter is no unit.
+    if may_measure and np.isnan(numbers).all() and all(map(may_be_shown, levels)):
         numbers = np.array(numbers_with_unit(levels))
     column = Column(field, np.array(rows)[order], numbers[codes], lambda: (list(levels), codes))
     old = topic.verdict_on(field)
@@ -192,13 +209,19 @@ def _revised(old: Verdict, column: Column, is_whole: bool) -> Verdict:
     # A flag's numbering is known from its first good value, unless that is 0.
     is_known = found.role in _FINAL or (found.role is Role.QUALITY and found.codes and only)
     is_open = is_constant and not (is_known or is_plain(found, column.field, whole=column.whole))
-    if column.is_numeric and split_unit(column.usual[0], None)[1] and found.role is Role.READING:
+    if found.role is Role.READING and column.is_numeric and _is_written_with_unit(column):
         found = Verdict(Role.READING, "numbers with a unit", with_unit=True)
     return structs.replace(found, constant=(only,) * is_open, first=old.first)
 
 
+def _is_written_with_unit(column: Column) -> bool:
+    """Among plain numbers, text such as `503 Error` is no reading with a unit."""
+    is_text = all(np.isnan(to_number(raw)) for raw in column.usual)
+    return is_text and any(split_unit(raw, None)[1] for raw in column.usual)
+
+
 @np.errstate(all="ignore")
-def _revision(before: dict[str, Floats], after: dict[str, Floats], reviewed: int) -> Revision:
+def _revision(before: _Series, after: _Series, reviewed: int) -> Revision:
     """The series whose readings have changed, or that now show a circle or early fault codes."""
 
     def screened(seen: Floats) -> tuple[Any, list[float]]:

@@ -36,6 +36,8 @@ def decoded(
             unused[next(iter(unused), where)] += number
         elif reason not in NOTES:
             summary.skip(f"fields because {REASONS.get(reason, reason)}", number, where)
+            if number < 0:  # They were read after all, which may leave a count of 0.
+                summary.skipped = +summary.skipped
             if reason in IN_REPORTS:
                 summary.cells[where, reason] += number
 

@@ -19,6 +19,7 @@ _LONGEST_LABEL = 200
 # A bare `id` as often numbers the message. Those are counters, hashes, UUIDs and long tokens.
 _MESSAGE_ID = re.compile(r"[0-9a-f-]*|[^.]{20,}|(?:m|msg|message|evt|event|req)[-_]?\d+", re.I)
 _COORDINATES = re.compile(r"\D*\d{1,3}\.\d{2,}[^\d.]{1,8}\d{1,3}\.\d{2,}(?![.\d])")
+_ONE_COORDINATE = re.compile(r"\d{1,5}[.,](?:\d\d+ ?° ?[NSEW]|\d{4,}(?: ?[NSE]|W))")
 
 
 def guess(field: Field, values: Sequence[Any], number: float, labels: Collection[str]) -> Verdict:
@@ -35,7 +36,9 @@ def guess(field: Field, values: Sequence[Any], number: float, labels: Collection
         return Verdict(Role.IGNORED, "the network's report on the radio link")
     if values and _is_named_label(field, usual, number, labels):
         return Verdict(Role.IDENTITY, Why.NAME)
-    if hint is Hint.PRIVATE or (type(usual) is str and _COORDINATES.match(usual[:_LONGEST_LABEL])):
+    text = usual[:_LONGEST_LABEL] if type(usual) is str else ""
+    is_place = _COORDINATES.match(text) or (number != number and _ONE_COORDINATE.fullmatch(text))
+    if hint is Hint.PRIVATE or is_place:
         return Verdict(Role.PRIVATE, "it is named as a secret or a place, or holds coordinates")
     if hint is Hint.PRIVATE_IF_WHOLE and is_whole:
         return Verdict(Role.PRIVATE, Why.NO_FRACTION)
@@ -67,7 +70,9 @@ def is_plain(verdict: Verdict, field: Field, *, whole: bool) -> bool:
 
 def may_be_shown(label: object) -> bool:
     """Whether a value can go in a series' name, which coordinates may not."""
-    return len(str(label)) <= _LONGEST_LABEL and not _COORDINATES.match(str(label))
+    text = str(label)
+    is_short = len(text) <= _LONGEST_LABEL
+    return is_short and not (_COORDINATES.match(text) or _ONE_COORDINATE.fullmatch(text))
 
 
 def _as_time(field: Field, usual: Any, number: float) -> Verdict | None:

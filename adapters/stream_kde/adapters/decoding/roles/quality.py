@@ -6,7 +6,7 @@ is not enough: `quality` may be that of the air, and a pump's power also rests a
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import Any
 
@@ -25,7 +25,15 @@ _NAME = re.compile(
 _TRUE_IF_BAD = ("questionable", "invalid", "uncertain")
 _OWN_CODES = ("qa", "qc", "qf", "flag")  # Each data centre numbers these in its own way.
 _OF_THE_SENSOR = re.compile(r"\b(?:ok|exception|flags?|stale|qual|sts|online|connected|comms?)\b")
-_OF_SENSOR_OR_MACHINE = re.compile(r"\b(?:err|error|fault)\b")
+_ERROR = re.compile(r"\b(?:err|error|fault)\b")
+# Fields with these names may report on a sensor, or on the machine that it measures.
+_REPORT = re.compile(r"\b(?:err|error|fault|status|state|success|result|health|diag|bad)\b")
+_FAILED_READ = re.compile(
+    r"\b(?:sensor|read|comms?|modbus|crc|checksum|timed? ?out|bad|invalid|stale)\b"
+)
+_AT_REST = re.compile(r"\b(?:stand ?by|idle|off|stop\w*|sleep\w*|night|paused?|waiting)\b")
+# Quantities that do not drop to zero when a machine stops.
+_AMBIENT = re.compile(r"\b(?:temp(?:erature)?|hum(?:idity)?|rh|ph|co 2)\b")
 _INNER_KEYS = ("value", "code", "symbol", "name")  # as in `{"statusCode": {"value": 0}}`
 # An OPC UA value that is bad may be left out, and then only these show where it would be.
 _BESIDE_A_VALUE = (*VALUE_KEYS, "sourcetimestamp", "datasetwriterid")
@@ -85,27 +93,54 @@ def behaving_flag(column: Column, readings: Sequence[Column], rows: Rows) -> Ver
     # `salinity_qc` is a flag even while it shows no fault.
     is_of_a_reading = kind in _OWN_CODES and of != (column.field.parent,)
     by_name = Verdict(Role.QUALITY, "its name", of) if is_of_a_reading else None
-    if column.hint is Hint.QUANTITY or not 1 < len(column.levels) <= _MOST_VALUES:
+    words = words_of(column.field.path[-1]) if column.field.path else ""
+    is_report = bool(_REPORT.search(words))
+    # A field such as `error` may be sent only when something is wrong. Its absence is a value too.
+    is_occasional = is_report and len(column.rows) < len(rows.times)
+    if column.hint is Hint.QUANTITY or not 1 < len(column.levels) + is_occasional <= _MOST_VALUES:
         return None if column.levels[1:] else by_name
     codes = _convention(column.usual, kind, trusted=False).replace("truth", "")
     is_sure = is_named and kind not in ("status", "q", "flag")
-    words = words_of(column.field.path[-1]) if column.field.path else ""
-    is_backed = bool(is_sure or codes or _OF_THE_SENSOR.search(words))
-    if _OF_SENSOR_OR_MACHINE.search(words):
-        # A machine that stops on an error really is at 0 for a while. Failed reads come singly.
-        unusual = column.codes != np.bincount(column.codes).argmax()
-        before, after = (unusual[places] for places in rows.neighbours(column.rows))
-        is_backed |= bool(np.sum(before & after) < 0.2 * np.sum(after))
-    own = rows.spread(column, column.codes)
-    spoilt = {
-        reading.field.path: _spoiling(column, own[reading.rows], reading, rows, is_backed, is_sure)
-        for reading in readings
-        if (is_backed or reading.is_fine) and reading.field.path[: len(of[0])] == of[0]
+    is_backed = is_sure or _blames_the_sensor(column, words, rows)
+    suspects = {  # the flag's values under which a fixed reading is taken for a failure
+        code
+        for code, said in enumerate(words_of(str(raw)) for raw in column.levels)
+        if is_backed
+        or (codes and not _AT_REST.search(said))
+        or (is_report and _FAILED_READ.search(said))
     }
+    own, spoilt = np.nan_to_num(rows.spread(column, column.codes), nan=-1), {}
+    for reading in (each for each in readings if each.field.path[: len(of[0])] == of[0]):
+        backed = range(len(column.levels)) if is_report and _has_placeholder(reading) else suspects
+        if backed or reading.is_fine:
+            marks = own[reading.rows]
+            spoilt[reading.field.path] = _spoiling(column, marks, reading, rows, backed, is_sure)
     if bad := sorted({str(column.levels[code]) for some in spoilt.values() for code in some}):
         why = f"readings freeze or lie far off under {', '.join(map(repr, bad))}"
         return Verdict(Role.QUALITY, why, tuple(filter(spoilt.get, spoilt)), codes, tuple(bad))
     return by_name
+
+
+def _blames_the_sensor(flag: Column, words: str, rows: Rows) -> bool:
+    """Whether a field whose name has these `words` reports failed reads, not a machine's faults."""
+    if _OF_THE_SENSOR.search(words):
+        return True
+    if not _ERROR.search(words):
+        return False
+    # A machine that stops on an error stays stopped for a while, but failed reads come singly.
+    unusual = flag.codes != np.bincount(flag.codes).argmax()
+    before, after = (unusual[places] for places in rows.neighbours(flag.rows))
+    return bool(_FAILED_READ.search(words) or np.sum(before & after) < 0.2 * np.sum(after))
+
+
+def _has_placeholder(reading: Column) -> bool:
+    """Whether a reading jumps to a value that no stopped machine explains: -1, or 0 for a pH."""
+    is_ambient = _AMBIENT.search(words_of(" ".join(reading.field.path[-1:])))
+    for value in (-1, 0) if is_ambient else (-1,):
+        others = reading.finite[reading.finite != value]
+        if 0 < len(others) < len(reading.finite) and np.abs(others - value).min() > 1:
+            return True
+    return False
 
 
 def _read_name(field: Field) -> tuple[str, tuple[Path], bool, bool]:
@@ -167,13 +202,15 @@ def _convention(values: Sequence[Any], kind: str, trusted: bool) -> str:
 
 
 def _spoiling(
-    flag: Column, codes: Floats, reading: Column, rows: Rows, backed: bool, is_sure: bool
+    flag: Column, codes: Floats, reading: Column, rows: Rows, backed: Collection[int], is_sure: bool
 ) -> list[int]:
-    """The flag's values under which a reading that otherwise moves has failed.
+    """The flag's values, as indices of its `levels`, under which a varying reading has failed.
 
-    A noisy reading that stays exactly where it last was has failed, since no machine does that.
-    One that drops to a fixed value may be a machine that stopped, so the flag must be `backed` by
-    other evidence. One that lies far off may be an emergency, so the flag's name must be sure.
+    `codes` has the flag's value for each row of the reading. There are three signs of failure:
+    - A noisy reading stays exactly where it last was. No machine does that, so this is enough.
+    - It drops to a fixed value. A machine may have stopped, so this counts only under the values
+      that other evidence has `backed`.
+    - It lies far off. That may be an emergency, so this counts only if the flag's name `is_sure`.
     """
     (before, after), values = rows.neighbours(reading.rows), reading.numbers
     steps, entered = values[after] - values[before], codes[before] != codes[after]
@@ -186,15 +223,16 @@ def _spoiling(
         is_held = (under & entered).any() and not moved[under].any()
         # A value that is usual under the other codes too is no sign of a fault.
         is_rare = np.mean((codes != code) & (values == own[0])) < 0.2
-        is_fixed = backed and is_rare and not np.ptp(own)
+        is_fixed = code in backed and is_rare and not np.ptp(own)
         if is_held or is_fixed or (is_sure and _lie_apart(codes == code, reading)):
             failed.append(code)
             lively &= ~under
     moves = np.sign(steps[lively & moved]) if failed else ()
-    if len(moves) < 2 * _FEWEST_ROWS or len(moves) < (0.3 if backed else 0.8) * lively.sum():
+    is_backed = all(code in backed for code in failed)
+    if len(moves) < 2 * _FEWEST_ROWS or len(moves) < (0.3 if is_backed else 0.8) * lively.sum():
         return []
     # A total also stays where it was while its machine is off, but it only ever rises.
-    return failed if backed or np.mean(np.diff(moves) != 0) > 0.25 else []
+    return failed if is_backed or np.mean(np.diff(moves) != 0) > 0.25 else []
 
 
 def _lie_apart(marked: Flags, reading: Column) -> bool:
