@@ -1,7 +1,8 @@
 """How long each reading held, which is its weight in every distribution.
 
-A reading holds until the next one, or until a mark says that the sensor was gone. Readings that
-share a stamp share that time. Before an outage a reading holds as long as the one before it did.
+A reading holds until the next one, or until a mark (see `rows`) says that the sensor was gone.
+Readings that share a stamp divide their time equally. The last reading before an outage is given
+the same hold as the reading before it.
 """
 
 import math
@@ -26,7 +27,7 @@ _HOLDS = [
     ("spacing", "f8"),  # present seconds per reading; 0 while unknown
     ("hold", "f8"),  # the hold of the last stamp, once the stream is finished
     ("whole", "f8"),  # the latest hold that lasted until the next reading
-    ("guess", "f8"),  # for a hold of unknown length: `whole`, unless that was suddenly long
+    ("guess", "f8"),  # used for an unknown hold: `whole`, or the one before if that jumped 4-fold
 ]
 # The numbers that are remembered from one batch to the next, in one record.
 RHYTHM = np.dtype([*_HOLDS, *bursts.QUEUE, *ordinary.LENGTHS])
@@ -34,7 +35,7 @@ RHYTHM = np.dtype([*_HOLDS, *bursts.QUEUE, *ordinary.LENGTHS])
 _UNKNOWN = -1.0  # stands for a hold of which nothing tells the length
 _RECENT = 256  # the fewest readings over which the spacing is averaged
 _EVEN = 15  # so many equal holds in a row show a new sampling rate
-_STALE = 8  # the limit for ordinary silences is learnt again if none reaches an eighth of it
+_STALE = 8  # the limit (see `ordinary`) is relearnt if no silence in a batch reaches 1/8 of it
 _END = 1e-4  # the share of a rest that its second row takes; see `_as_rows`
 # The hold of each reading while all share one stamp: equal, and too short to matter later on.
 _INSTANT = 1e-12
@@ -54,8 +55,9 @@ class Weigher(NamedTuple):
     def weigh(self, rows: Rows, marks: Floats, final: bool) -> tuple[Held, list[Floats]]:
         """Weigh every whole batch, or with `final` every reading.
 
-        A mark is the index of the reading that it follows, its kind and its time. Also returns the
-        earlier silences that have now proved to be rests, as `Held.with_rests` takes them.
+        Each row of `marks` has the index of the reading before the mark, its kind and its time.
+        Returns the weighed readings, and rows for `Held.with_rests`: earlier silences that were
+        left out as outages and have now proved to be rests.
         """
         clocks, marked = np.empty(rows.size + 1), marks[:, 0].astype(np.int64)
         clocks[0], stop, mark = self.rhythms[0]["clock"], 0, 0
@@ -93,8 +95,8 @@ class Weigher(NamedTuple):
         _end_at(marks, MISSING, holds, batch.times, 0.0)
         if self.untimed:
             bursts.spread(batch.times, holds, self.rhythms)
-        limit = ordinary.learn(holds, self.rhythms)
-        _end_at(marks, UNHEARD, holds, batch.times, max(limit, self.judge.longest_rest))
+        limit, upper_limit = ordinary.learn(holds, self.rhythms)
+        _end_at(marks, UNHEARD, holds, batch.times, max(upper_limit, self.judge.longest_rest))
         if self.max_hold:
             holds[holds > self.max_hold] = _UNKNOWN
             return False, None
@@ -106,15 +108,20 @@ class Weigher(NamedTuple):
         if pace := bursts.gateway_pace(batch.values, holds, limit, self.rhythms[0]):
             holds[:] = pace
             return True, None
-        rests, overturned = self.judge.decide(batch, holds, long, limit, self.window)
+        on_change = self.judge.reports_on_change(batch, holds, limit)
+        if not any(on_change):
+            long = long[holds[long] > upper_limit]
+        if not long.size:
+            return False, None
+        rests, overturned = self.judge.decide(batch, holds, long, limit, on_change, self.window)
         holds[long[~rests]] = _UNKNOWN
         return False, overturned
 
     def _follow_pace(self, holds: Floats) -> None:
         """If the last holds are equal, take them as the spacing, so that a new rate shows at once.
 
-        Together they must be longer than any single hold. A scale that sends 30 readings in 30 s
-        and then rests for an hour has not sped up.
+        The equal holds must add up to more than any single recent hold: a scale that sends 30
+        readings in 30 s and then rests for an hour has not sped up.
         """
         if holds.size >= _EVEN and (pace := holds[-_EVEN:].sum() / _EVEN) > 10 * _INSTANT:
             uneven = (abs(holds - pace) > pace / 4).nonzero()[0]
@@ -124,7 +131,7 @@ class Weigher(NamedTuple):
 
 
 def _end_at(marks: Floats, kind: float, holds: Floats, times: Floats, beyond: float) -> None:
-    """End the holds that are longer than `beyond` at the marks of one kind."""
+    """Cut each hold that is longer than `beyond` short at its mark of this kind, if it has one."""
     if marks.size:
         marks = marks[marks[:, 1] == kind]
         rows = marks[:, 0].astype(np.int64)
@@ -135,7 +142,10 @@ def _end_at(marks: Floats, kind: float, holds: Floats, times: Floats, beyond: fl
 
 
 def _as_rows(rests: Floats, row: int, clock: float) -> Floats:
-    """Rests as rows. Each value comes twice, since a counter's rate is taken from the next row."""
+    """Turn rests into rows for `Held.with_rests`, two for each: its start and its very end.
+
+    A counter's rate is taken from one row to the next, so the pair gives the rest a rate of 0.
+    """
     lengths = np.outer(rests[:, LENGTH], (1 - _END, _END)).ravel()
     stamps = (rests[:, START, None] + np.outer(rests[:, LENGTH], (0, 1 - _END))).ravel()
     clocks, levels = clock + lengths.cumsum() - lengths, rests[:, LEVELS:].repeat(2, axis=0)
@@ -152,9 +162,10 @@ def _weigh_plainly(
     max_hold: float,
     final: bool,
 ) -> tuple[Integers, Floats]:
-    """Weigh the batches before row `until`, stopping at one that has an unusual silence.
+    """The fast path: weigh batches in which each hold is simply the time to the next reading.
 
-    Returns their edges, and the silences of the next batch, or none if that is not complete yet.
+    It stops before row `until`, or at a batch with an unusual silence. Returns the edges of the
+    batches done, and the silences of the next batch, or none if that is not complete yet.
     """
     # A batch can be short, but any two in a row have more than BATCH readings.
     limit, edges, count = rhythms[0]["limit"], np.empty(2 * times.size // BATCH + 2, np.int64), 0
@@ -181,7 +192,7 @@ def _weigh_plainly(
 
 @compiled
 def _batch_end(times: Floats, start: int) -> int:
-    """Readings that share a stamp stay together, so the batch may end earlier or later."""
+    """The row after a batch: BATCH on from `start`, but moved so as not to split a shared stamp."""
     stop = min(start + BATCH, times.size)
     step = -1 if stop < times.size and times[stop] != times[start] else 1
     while start + 1 < stop < min(times.size, start + MOST) and times[stop - 1] == times[stop]:
@@ -193,7 +204,7 @@ def _batch_end(times: Floats, start: int) -> int:
 def _add_up(
     holds: Floats, times: Floats, clocks: Floats, rhythms: Records, max_hold: float
 ) -> Integers:
-    """Move the clock on by each hold, and guess the unknown ones. Returns where outages begin."""
+    """Sum the holds into `clocks`, guessing the unknown ones. Returns the rows before outages."""
     rhythm, ended, count = rhythms[0], np.empty(holds.size, np.int64), 0
     guess, whole, clock, shortest = rhythm["guess"], rhythm["whole"], clocks[0], math.inf
     for hold in holds[: 0 if guess else holds.size]:

@@ -1,8 +1,13 @@
 """Which silences are ordinary for a sensor, and so count as holds without any judging.
 
-The silences are counted by their length, in octaves (doublings). The usual lengths reach up from
-the shortest three quarters until two octaves in a row are nearly empty. A silence is *long* if it
-is well beyond those, unless it is one of several in a row, as when the sensor has slowed down.
+A silence is the time from one reading to the next. Their lengths go into a histogram with a bin for
+each octave (doubling). The *usual* bins hold the shortest three quarters of the silences, and go on
+upwards until two bins in a row are nearly empty. A silence is *long* if it is over four times the
+top of the usual bins, unless it is one of six in a row, as when the sensor has slowed down.
+
+If the usual bins include such a tail, a sensor that reports on change gets half that limit, because
+its values can tell a rest from an outage. Any other sensor's long silences count as outages, so
+the lower limit would cut off the tail of a sensor that is merely irregular.
 """
 
 import math
@@ -15,22 +20,21 @@ from stream_kde.jit import compiled
 
 LENGTHS = [
     ("unit", "f8"),  # the silence at which the middle octave begins
-    ("limit", "f8"),  # the longest silence that is ordinary
+    ("limit", "f8"),  # the lower of the two limits
     ("octaves", "f8", (OCTAVES,)),
 ]
 
 # Shares of the silences: an octave with fewer is nearly empty, and one with more is always usual.
 _RARE, _COMMON = 0.003, 0.1
-# The limit, over the top of the usual octaves. It is half that where they include a tail.
-_MARGIN = 4.0
+_MARGIN = 4.0  # the limit, as a multiple of the top of the usual octaves
 _FADE = 0.9  # of the counts, with each batch
-# A sensor has slowed down if so many silences in a row have this share of the length.
+# A long silence is a slower rate if it lies among 6 in a row that are at least 0.4 as long.
 _RUN, _ALIKE = 6, 0.4
 
 
 @compiled
-def learn(silences: Floats, rhythms: Records) -> float:
-    """Count a batch's silences, and return the new limit."""
+def learn(silences: Floats, rhythms: Records) -> tuple[float, float]:
+    """Count a batch's silences. Returns the limits for a sensor on change, and for any other."""
     counts, unit = rhythms[0]["octaves"], rhythms[0]["unit"]
     total = 0.0
     for k in range(OCTAVES):
@@ -47,9 +51,10 @@ def learn(silences: Floats, rhythms: Records) -> float:
         common = counts[k] >= max(3, _COMMON * total)
         adjoining = k <= top + 2 and counts[k] >= max(2, _RARE * total)
         top, below = k if k == bulk or common or adjoining else top, below + counts[k]
-    longest, margin = math.ldexp(unit, top + 1 - OCTAVES // 2), _MARGIN / (2 if top > bulk else 1)
-    rhythms[0]["unit"], rhythms[0]["limit"] = unit, margin * longest
-    return margin * longest
+    upper = _MARGIN * math.ldexp(unit, top + 1 - OCTAVES // 2)
+    lower = upper / 2 if top > bulk else upper
+    rhythms[0]["unit"], rhythms[0]["limit"] = unit, lower
+    return lower, upper
 
 
 @compiled

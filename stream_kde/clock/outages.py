@@ -2,19 +2,19 @@
 
 The model has two levels.
 
-1. **The sensor** may have any of four habits of resting, each with its own sign (see `signs`).
-   If it has one, nine in ten of its long silences are rests that show that sign. So each silence
-   multiplies the habit's odds by 0.1 + 0.9 × the sign's likelihood ratio. Each axis is weighed on
-   its own, and the likeliest habit of any axis counts.
+1. **The sensor** may have any of four *habits* of resting, such as going quiet when switched off.
+   Each leaves its own *sign* in the values around a silence (see `signs`). With a habit, nine in
+   ten long silences are rests that show its sign. So, by Bayes' rule, each silence multiplies the
+   habit's odds by 0.1 + 0.9 × the sign's likelihood ratio. The likeliest habit of any axis counts.
 2. **A silence** of such a sensor is a rest if it shows the sign and is not too long. Once three
-   rests are known, its odds fall with its length over theirs, and no sign can make up for that,
-   because an outage that begins during a rest shows the sign too. Until then they fall with its
-   length over that of ordinary silences, and a strong sign can make up for it.
+   rests are known, the odds of a rest are even at six times the third longest of them, and fall
+   beyond that. No sign can outweigh this, because an outage that begins during a rest shows the
+   sign too. Until then the yardstick is the longest ordinary silence, and a sign can outweigh it.
 
 A silence counts as a rest if that is more likely than not. Silences are remembered, and judged
 again as the evidence grows. For example, a tank's first stop is left out as an outage, and is added
 to the sums once the tank has stopped at that level a few more times. A silence is *doubtful* while
-the way in which it was counted may well be wrong.
+there is over one chance in five that it was counted wrongly.
 """
 
 import math
@@ -25,7 +25,7 @@ import numpy as np
 
 from stream_kde.arrays import Flags, Floats, Integers
 from stream_kde.clock.rows import Rows
-from stream_kde.clock.signs import ON_CHANGE, SIGNS, ratios_of
+from stream_kde.clock.signs import ON_CHANGE, SIGNS, ratios_of, shows_deadband
 from stream_kde.jit import compiled
 
 # The columns of a remembered silence. From LEVELS on, they are the value at which it began.
@@ -34,11 +34,11 @@ START, LENGTH, COUNTED, DOUBTFUL, LEVELS = range(5)
 # The next three constants have a number for each habit, in the order of `signs`.
 # The habit's odds before any silence. A single silence can prove either of the first two.
 _PRIOR_ODDS = 1 / 16, 1 / 16, 1 / 100, 1 / 100
-# A sensor with a deadband falls silent this much more often if it rests. That decides where the
-# values cannot, as for a switch with three positions.
+# A factor on the evidence of every long silence, since a sensor with a deadband has more of them if
+# it rests. This decides where the values tell nothing, as for a switch with three positions.
 _MORE_OFTEN = 1.5, 1.0, 1.0, 1.0
 # The signs assume that an outage begins at a random moment. A logger's nightly sleep does not, so
-# the evidence from a silence that repeats an earlier day's is divided by this.
+# the evidence from a silence at the same hour as an earlier day's is divided by this.
 _IF_DAILY = 1.0, 20.0, math.inf, math.inf
 _RESTS = 0.9  # the share of rests among the long silences of a sensor with a habit
 _MOST_EVIDENCE = 16.0  # a cap on the log odds either way, so that a sensor can change its habits
@@ -59,7 +59,7 @@ class Doubt(NamedTuple):
     left_out: float = 0.0
 
     def share(self, observed: float) -> float:
-        """Their share of the time that may belong in the distribution, or 0 if small."""
+        """The doubtful seconds over the observed and left-out ones, or 0 if under a tenth."""
         whole = observed + self.left_out
         return min(self.seconds / whole, 1.0) if self.seconds > _MATTERS * whole > 0 else 0.0
 
@@ -69,8 +69,8 @@ class Judge(msgspec.Struct):
 
     evidence: np.ndarray  # the log of each habit's Bayes factor, by axis and sign
     silences: np.ndarray
-    ratios: np.ndarray  # by silence, axis and sign
-    longest_rest: float = 0.0  # the longest silence that would pass for a rest; 0 until three have
+    ratios: np.ndarray  # likelihood ratios, by silence, axis and sign
+    longest_rest: float = 0.0  # the longest silence that would count as a rest; 0 until three did
     old_doubt: float = 0.0  # the seconds of doubtful silences that are no longer remembered,
     old_doubt_time: float = 0.0  # and when that was last added to
 
@@ -80,8 +80,22 @@ class Judge(msgspec.Struct):
             np.zeros((axes, SIGNS)), np.empty((0, LEVELS + axes)), np.empty((0, axes, SIGNS))
         )
 
+    def reports_on_change(self, batch: Rows, holds: Floats, limit: float) -> list[bool]:
+        """For each axis, whether earlier silences or this batch's values show a deadband."""
+        return [
+            bool(evidence[ON_CHANGE] > 0)
+            or shows_deadband(np.ascontiguousarray(levels), holds, limit)
+            for evidence, levels in zip(self.evidence, batch.values.T, strict=True)
+        ]
+
     def decide(
-        self, batch: Rows, holds: Floats, rows: Integers, limit: float, window: float
+        self,
+        batch: Rows,
+        holds: Floats,
+        rows: Integers,
+        limit: float,
+        on_change: list[bool],
+        window: float,
     ) -> tuple[Flags, Floats]:
         """Returns which silences after these `rows` are rests, and earlier ones that now are."""
         old, now = len(self.silences), float(batch.times[holds.size - 1])
@@ -90,8 +104,8 @@ class Judge(msgspec.Struct):
         silences[old:, START], silences[old:, LENGTH] = batch.times[rows], holds[rows]
         silences[old:, LEVELS:] = batch.values[rows]
         for axis, levels in enumerate(batch.values.T):
-            known, places = self.evidence[axis, ON_CHANGE] > 0, silences[:, LEVELS + axis].copy()
-            ratios[old:, axis] = ratios_of(levels.copy(), holds, limit, rows, places, known)
+            levels, places = np.ascontiguousarray(levels), silences[:, LEVELS + axis].copy()
+            ratios[old:, axis] = ratios_of(levels, holds, limit, rows, places, on_change[axis])
         self.evidence = _with_evidence(self.evidence, silences, ratios, old)
         turned, self.longest_rest = _count_rests(silences, ratios, self.evidence, limit)
         self.silences, self.ratios = silences, ratios
@@ -101,7 +115,7 @@ class Judge(msgspec.Struct):
         return turned[old:], overturned[overturned[:, START] > now - window]
 
     def _forget_some(self, now: float, window: float) -> None:
-        """Keep the silences that are longest for their age. Of the others, only the doubt stays."""
+        """Keep the silences with the most length per age. Add doubtful others to `old_doubt`."""
         silences, lengths = self.silences, self.silences[:, LENGTH]
         ranked = (abs(now - silences[:, START]) / lengths).argsort(kind="stable")
         kept, dropped = np.sort(ranked[:_REMEMBERED]), ranked[_REMEMBERED:]
@@ -118,8 +132,8 @@ class Judge(msgspec.Struct):
             outages += [] if counted else [length]
             if doubtful and start >= since:
                 seconds, left_out = seconds + length, left_out + length * (not counted)
-        # A sensor that is hardly ever heard may be woken by events, whatever its values show. On a
-        # duty cycle its silences would all be alike, and would not matter to the distribution.
+        # A sensor that sends only rare, irregular bursts may be woken by events, so that they are
+        # not typical, and all is in doubt. Regular bursts are a duty cycle, which samples fairly.
         if len(outages) >= _BURSTS and observed < _HARDLY_HEARD * span:
             shorter, longer = np.quantile(outages, (0.25, 0.75))
             if longer > _IRREGULAR * shorter:
@@ -129,7 +143,7 @@ class Judge(msgspec.Struct):
 
 @compiled
 def _with_evidence(evidence: Floats, silences: Floats, ratios: Floats, first: int) -> Floats:
-    """Add the evidence from the silences from index `first` on."""
+    """Each habit's log Bayes factor, updated with the silences from index `first` on."""
     evidence = evidence.copy()
     for new in range(first, len(silences)):
         daily = False
@@ -152,7 +166,7 @@ def _count_rests(
 ) -> tuple[Flags, float]:
     """Mark the silences that count as rests, and the doubtful ones.
 
-    Returns those that did not count before, and the length at which the odds of a rest are even.
+    Returns which have newly become rests, and the length at which the odds of a rest are even.
     """
     beliefs = np.empty_like(evidence)
     for axis, sign in np.ndindex(evidence.shape):
@@ -162,7 +176,7 @@ def _count_rests(
         if _chance(ratios[index], beliefs, _RESTS / (1 - _RESTS), 1.0) > 0.5:
             third = max(third, min(second, length))
             first, second = max(first, length), max(second, min(first, length))
-    # The third longest rest is the measure, so that two outages cannot vouch for each other.
+    # Lengths are compared with the third longest rest, so two outages cannot excuse each other.
     turned = np.empty(len(silences), np.bool_)
     for index, silence in enumerate(silences):
         shortness = _LONGER * (third or limit) / silence[LENGTH]
@@ -176,7 +190,11 @@ def _count_rests(
 
 @compiled
 def _chance(ratios: Floats, beliefs: Floats, odds: float, strongest: float) -> float:
-    """The probability of a rest, from its `odds` by length. No sign counts above `strongest`."""
+    """The probability that a silence is a rest, under whichever habit makes that highest.
+
+    `beliefs` are the habits' probabilities, and `odds` are those of a rest by its length alone.
+    Each sign's likelihood ratio is capped at `strongest`.
+    """
     most = 0.0
     for axis, sign in np.ndindex(beliefs.shape):
         by_sign = odds * min(float(ratios[axis, sign]), strongest)

@@ -1,8 +1,8 @@
-"""The four signs that a long silence was a rest, as one axis of a batch shows them.
+"""Four patterns in a sensor's values, or *signs*, that suggest that a long silence was a rest.
 
 A sign's strength is a likelihood ratio. A rest shows the sign, while an outage, which begins at a
 random moment, shows it only by chance. That chance is measured on the batch's *ordinary* readings,
-which are those that no long silence followed.
+which are those that no long silence followed. A *step* is the change from one value to the next.
 
 - `ON_CHANGE`: the sensor never sends small changes, and the step across the silence is like its
   other steps, although the signal usually moves further in such a time. A valve does this.
@@ -35,10 +35,11 @@ _EARLIER = 32  # the silences whose values are compared
 def ratios_of(
     levels: Floats, holds: Floats, limit: float, rows: Integers, places: Floats, on_change: bool
 ) -> Floats:
-    """Each sign's ratio for the silences after these `rows`. `levels` may go on past the batch.
+    """Each sign's likelihood ratio for the silences after these `rows`.
 
-    `places` are the values at which silences have begun, ending with these.
-    `on_change` says that the sensor is already known to report on change.
+    `levels` are one axis' values, and may go on past the batch.
+    `places` are the values at which all remembered silences began, with these silences last.
+    `on_change` says that the sensor reports on change.
     """
     steps, wakes = np.zeros(levels.size + _BESIDE), np.zeros(holds.size)
     low = high = levels[0]
@@ -52,7 +53,6 @@ def ratios_of(
             ordinary[k], count = True, count + 1
             seconds, travel = seconds + holds[k], travel + steps[k]
     step, spacing = travel / max(count, 1), seconds / count if count else limit
-    on_change = on_change or _reports_on_change(levels, ordinary, high - low)
     waking, ratios = _share(wakes, ordinary, 1.0, 1.0), np.zeros((rows.size, SIGNS))
 
     for new, k in enumerate(rows):
@@ -63,7 +63,7 @@ def ratios_of(
         ratios[new, SWITCHED_OFF] = _switched_off(levels, steps, ordinary, k, step)
         if k < 2 or k + 2 >= levels.size:
             ratios[new, SETTLED] = 1.0  # the readings that would tell are not at hand
-        elif steps[k] < _FAR**2 * steps[k + 1]:  # unlike the jump back from a fault code
+        elif steps[k] < _FAR**2 * steps[k + 1]:  # a far larger step is a fault code ending
             ratios[new, SETTLED] = wakes[k] / waking
         if steps[k] <= _FAR * max(step, steps[k + 1]):
             earlier = places[: places.size - rows.size + new][-_EARLIER:]
@@ -72,14 +72,20 @@ def ratios_of(
 
 
 @compiled
-def _reports_on_change(levels: Floats, ordinary: Flags, spread: float) -> bool:
-    """Whether the sensor has a deadband, or is a counter, which cannot move and come back."""
+def shows_deadband(levels: Floats, holds: Floats, limit: float) -> bool:
+    """Whether the steps between values all but stop below some size.
+
+    A counter passes too, because it cannot have moved away and come back during a silence.
+    """
     sizes, rises, falls = np.zeros(OCTAVES + 1), 0, 0
-    for k in range(ordinary.size - 1):
+    low = high = levels[0]
+    for level in levels:
+        low, high = min(low, level), max(high, level)
+    for k in range(holds.size - 1):
         # The step into a rest is left out: a drive may stop part of the way through one.
-        if ordinary[k] and ordinary[k + 1]:
+        if 0 < holds[k] <= limit and 0 < holds[k + 1] <= limit:
             step = levels[k + 1] - levels[k]
-            sizes[octave(abs(step) / spread) if step else 0] += 1
+            sizes[octave(abs(step) / (high - low)) if step else 0] += 1
             rises, falls = rises + (step > 0), falls + (step < 0)
     smaller = sizes[0]
     for k in range(1, OCTAVES):
@@ -93,7 +99,11 @@ def _reports_on_change(levels: Floats, ordinary: Flags, spread: float) -> bool:
 def _on_change(
     levels: Floats, steps: Floats, ordinary: Flags, k: int, usual: float, missed: float
 ) -> float:
-    """How much more common step k's size is between neighbours than across `missed` readings."""
+    """The ratio for ON_CHANGE at step k, across a silence as long as `missed` readings.
+
+    It is how often neighbouring readings differ by about this step, over how often readings that
+    are `missed` apart do. The latter mimics an outage.
+    """
     across = max(steps[k], usual)
     low, high = across / _ALIKE if across > _ALIKE * usual else 0.0, across * _ALIKE
     chance, moved = 0.0, np.empty(ordinary.size)
@@ -108,6 +118,7 @@ def _on_change(
 
 @compiled
 def _switched_off(levels: Floats, steps: Floats, ordinary: Flags, k: int, usual: float) -> float:
+    """The ratio for SWITCHED_OFF: 1 over the share of readings under half the running value."""
     running = jump = 0.0
     for i in range(max(k - _BESIDE, 0), min(k + _BESIDE, levels.size)):
         running, jump = levels[i] if abs(levels[i]) > abs(running) else running, max(jump, steps[i])
@@ -118,9 +129,10 @@ def _switched_off(levels: Floats, steps: Floats, ordinary: Flags, k: int, usual:
 
 @compiled
 def _same_place(levels: Floats, ordinary: Flags, k: int, earlier: Floats, spread: float) -> float:
-    """A rest is expected near the value of any `earlier` silence, or at a new value.
+    """The ratio for SAME_PLACE: high if `earlier` silences began near this otherwise rare value.
 
-    The new value counts as one more of them: after three silences its probability is a quarter.
+    A rest is taken to begin at any one of their values, or at a new one, with equal probability.
+    So after three silences elsewhere, the ratio is a quarter.
     """
     low, high, near = levels[k] - _NEAR * spread, levels[k] + _NEAR * spread, 0
     for place in earlier:

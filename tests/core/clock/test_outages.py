@@ -174,13 +174,26 @@ def test_a_fault_code_that_is_repeated_before_each_outage_has_not_settled():
     assert found.sum() == pytest.approx(9000)
 
 
-def test_where_silences_vary_widely_an_outage_of_four_times_the_longest_is_found():
-    steps, holds = (
-        rng(0).choice([-1.0, 1], 1000),
-        rng(1).choice([1.0, 2, 4], 1000, p=[0.8, 0.15, 0.05]),
-    )
+@pytest.mark.parametrize("deadband", [True, False])
+def test_a_sensor_with_a_deadband_has_shorter_silences_judged(deadband):
+    steps = rng(0).choice([-1.0, 1], 1000) if deadband else rng(0).normal(size=1000)
+    holds = rng(1).choice([1.0, 2, 4], 1000, p=[0.8, 0.15, 0.05])
     holds[0], holds[500], steps[501] = 1, 17, 6
-    assert weighed(100 + steps.cumsum(), holds.cumsum() - holds)[1][3][500]
+    assert weighed(100 + steps.cumsum(), holds.cumsum() - holds)[1][3][500] == deadband
+
+
+@pytest.mark.parametrize("sender", ["poisson", "lossy", "lossy in bursts", "lognormal"])
+def test_an_irregular_sender_hardly_ever_has_an_outage(sender):
+    with_outage = 0
+    for random in map(rng, range(40)):
+        holds = {
+            "poisson": random.exponential(1, 5000),
+            "lossy": random.geometric(0.4, 5000),
+            "lossy in bursts": 1 + (random.random(5000) < 0.05) * random.geometric(0.3, 5000),
+            "lognormal": random.lognormal(0, 1, 5000),
+        }[sender]
+        with_outage += weighed(random.normal(size=5000), 10.0 * holds.cumsum())[1][3].any()
+    assert with_outage <= 4
 
 
 def test_a_restart_of_ours_does_not_cut_a_usual_rest_short():
