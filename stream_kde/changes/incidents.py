@@ -4,8 +4,9 @@
 readings' own times, so it does not matter how they were divided among calls.
 
 What keeps happening is a *habit*, such as a machine that switches on or a weekend's rest. An
-incident is no longer told once it has come three times in four weeks, or two days running at the
-same hour, unless it is larger or lasts longer.
+incident is no longer raised once its like has come three times in four weeks, or two days running
+at the same hour, unless it is larger or lasts longer. An *excursion* is a stretch outside the usual
+range of values. It is raised as an anomaly, and becomes a change if it lasts.
 """
 
 import math
@@ -31,10 +32,10 @@ _HABIT_COUNT = 3
 # over 3 times as long to be noticed.
 _HABIT_SIZE, _HABIT_TIME = 0.8, 3
 _REMEMBERED = 8  # of each kind
-# A setpoint has this many readings for each move. A young series that moves more often, but seldom,
-# is taken for a coarse sensor, whose moves are no changes.
+# A setpoint's value changes at most once in so many readings, and each step is raised. A young
+# series that steps more often, but under 100 times so far, is a coarse sensor, and raises none.
 _SETPOINT_READINGS = 1000
-_NEW_NORMAL = DAY  # after which a change is cleared
+_NEW_NORMAL = DAY  # a change that has lasted so long is cleared
 _REVIEWS = 8  # an open change is looked at again each time its age has grown by an eighth
 _BACK = 1 / 3  # a level has returned once it is within this share of the change's size
 _LARGE = 2.0  # standard deviations: a smaller change is only for information
@@ -110,6 +111,11 @@ class Incidents(msgspec.Struct, dict=True):
         self.spells["since"] -= seconds
         self.spells["back"] -= seconds
         self.blocks["number"] -= np.ceil(seconds / charts.WIDTHS)
+        # An open incident that now lies in the future would not age until the clock caught up.
+        for kind, event in self.open.items():
+            if event.noticed > time:
+                began, noticed = event.time - seconds, event.noticed - seconds
+                self.open[kind] = replace(event, time=began, noticed=noticed)
 
     def _act_on(self, news: int) -> Iterator[Event]:
         track, (limit, excursion), now = self.tracks[0], self.spells, self.now
@@ -125,7 +131,8 @@ class Incidents(msgspec.Struct, dict=True):
         if news & tracking.CHANGE:
             yield from self._on_change(self._charted_change(*track["alarm"]))
         if news & tracking.EXCURSION and excursion["open"]:
-            # A setpoint has too few values for a range, and the return from a change is no news.
+            # No anomaly for a setpoint, which has too few values to have a range, or for a value
+            # that is only returning to its level before the open change.
             varied = self.timed and track["moves"] >= ENOUGH
             excursion["told"] = varied and not self._undoes_change(excursion["mean"])
             if excursion["told"]:
@@ -148,7 +155,7 @@ class Incidents(msgspec.Struct, dict=True):
         return event
 
     def _clear(self, kind: str, end: float) -> Iterator[Event]:
-        """A standstill or an excursion that has become a habit is usual from now on."""
+        """Clear the open incident of this kind. If it is now a habit, widen what is usual."""
         if event := self.open.pop(kind, None):
             event = replace(self._measured(event), time=float(end), noticed=self.now, active=False)
             if kind in ("stuck", "anomaly"):
@@ -175,7 +182,7 @@ class Incidents(msgspec.Struct, dict=True):
         return event
 
     def _on_change(self, change: Change) -> Iterator[Event]:
-        """A change that undoes the open one only clears it. One that is a habit is not told."""
+        """Raise a change, unless it is a habit or undoes the open one, which it then clears."""
         track = self.tracks[0]
         returned = change.kind == "level" and self._undoes_change(change.after)
         coarse = track["readings"] / _SETPOINT_READINGS < track["moves"] < ENOUGH
@@ -217,7 +224,7 @@ class Incidents(msgspec.Struct, dict=True):
         return bool(abs(short_way(value - change.before, self.circle)) < _BACK * abs(change.shift))
 
     def _level_over(self, seconds: float) -> float:
-        """The median of the last four blocks that cover so long. NaN if one was unobserved."""
+        """The median of four chart blocks that span about the last `seconds`. NaN after a gap."""
         length = max(charts.WIDTHS[:-1].searchsorted(seconds / TESTED), self.tracks["length"][0])
         return float(np.median(self.blocks["means"][length, LEVEL, -TESTED:]))
 
@@ -225,7 +232,7 @@ class Incidents(msgspec.Struct, dict=True):
         since, after, (low, high) = excursion["since"], excursion["mean"], self.tracks["usual"][0]
         before = self._level_over(self.now - since)
         before = self.tracks["centre"][0] if math.isnan(before) else before
-        if low < after < high:  # it strayed to both sides
+        if low < after < high:  # the excursion went out on both sides, so the spread has changed
             wider = (np.ptp(excursion["extremes"]) - (high - low)) / 2
             return self._change(SPREAD, since, before, after, wider)
         return self._change(LEVEL, since, before, after, after - before)
@@ -268,7 +275,7 @@ class Incidents(msgspec.Struct, dict=True):
         lows[0], highs[0], self.tracks["fenced"] = min(lows[0], low), max(highs[0], high), -math.inf
 
     def _begin_fortnight(self) -> None:
-        """Extremes from before the last fortnight are forgotten, and sums count half."""
+        """Age what was learnt: drop extremes over two weeks old, and halve the charts' sums."""
         track, self.fortnight_end = self.tracks[0], self.now + FORTNIGHT
         track["lows"][1:] = math.inf, track["lows"][1]
         track["highs"][1:] = -math.inf, track["highs"][1]
@@ -299,7 +306,7 @@ class Incidents(msgspec.Struct, dict=True):
 
 
 def _furthest(spell: Any, bounds: Floats) -> tuple[int, float, float]:
-    """The side on which a spell went furthest, its value there, and that less the bound."""
+    """A spell's worst point: its side (0 low, 1 high), its value, and that less the bound."""
     beyond = spell["extremes"] - bounds
     side = int(beyond[1] > -beyond[0])
     return side, float(spell["extremes"][side]), float(beyond[side])

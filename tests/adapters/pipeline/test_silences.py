@@ -170,6 +170,14 @@ def test_a_nightly_rest_is_a_habit_and_one_outage_is_not():
     assert 120 < pipeline.silences.pulses["interrupted"].patience < 600
 
 
+@pytest.mark.parametrize("names", [["pump"], ["pump/.in", "pump/.out"]])
+def test_a_table_s_silence_ends_at_its_next_row_although_the_clock_is_later_set_back(names):
+    times = START + np.r_[0:300, 900:1_000, -5_000:-3_000]
+    pipeline, events = watched()
+    pipeline.extend_together([(name, np.ones(times.size), times) for name in names])
+    assert [(each.time - START, each.active) for each in events] == [(299, True), (900, False)]
+
+
 def test_rows_in_bulk_are_silent_when_they_would_be_one_by_one():
     times = START + np.cumsum(np.random.default_rng(1).pareto(0.7, 3_000) * 100).round()
     (single, events), (bulk, found) = watched(), watched()

@@ -159,6 +159,19 @@ def test_a_change_is_cleared_by_its_return_or_after_a_day():
     assert (ended.noticed - begun.noticed, ended.size) == (DAY, begun.size)
 
 
+@pytest.mark.parametrize("kind", [Change, Stuck])
+def test_an_open_incident_ages_on_after_the_clock_is_set_back_a_year(kind):
+    values, times = noise(12_000), 60.0 * np.arange(12_000)
+    values[8_000:] += 4 * (kind is Change)
+    values[8_000 : 9_000 * (kind is Stuck)] = 0.3
+    incidents, year = watcher(), 365 * DAY
+    (begun,) = incidents.update_many(values[:8_300], times[:8_300])
+    incidents.set_back(incidents.now - year)
+    (ended,) = incidents.update_many(values[8_300:], times[8_300:] - year)
+    expected = events(values)[1]
+    assert (type(begun), ended.time + year, ended.size) == (kind, expected.time, expected.size)
+
+
 def test_a_setpoint_s_steps_are_changes_of_level_with_both_values():
     found = raised(np.repeat([20, 22, 21, 30], 3_000))
     assert [(each.kind, each.before, each.after) for each in found] == [

@@ -4,8 +4,8 @@ When a series falls overdue, the incident is raised for the widest *branch* of i
 nothing has been heard since, and other series are late too. For `site/boiler/.flow` that may be the
 series, `site/boiler`, `site` or the link. Series that fall overdue later in that branch join it.
 
-The incident is cleared by the first reading from its branch. The other series then have their full
-patience again, so that one that stays silent gets an incident of its own.
+The incident is cleared by the first reading from its branch. The other series' timeouts (their
+*patience*, see `Pulse`) then restart, so that one that stays silent gets an incident of its own.
 """
 
 import math
@@ -28,7 +28,7 @@ _GLANCE = 4096  # rows that are searched for a silence at a time
 class SilenceState(msgspec.Struct):
     pulses: dict[str, Pulse] = {}
     open: dict[str, Silence] = {}  # by branch
-    ended: dict[str, float] = {}  # when each branch's last incident did
+    ended: dict[str, float] = {}  # when each branch's last incident ended
     listening: float = -math.inf  # since when the connection has been up
     deaf: float | None = None  # since when it has been down, if it is
 
@@ -36,8 +36,8 @@ class SilenceState(msgspec.Struct):
 class Silences:
     """Knows when every series was heard, even while it is on disk. Times are those of arrival.
 
-    `under(branch)` gives the names in a branch. Without `telling`, silences are found only by
-    `advance`, which is enough for reports.
+    `under(branch)` gives the names in a branch. `telling` says that events are wanted. Without it,
+    silences are looked for only in `advance`, which is enough for reports.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class Silences:
         self.news: set[str] = set()
         """Series that have fallen overdue or come back. The caller removes these."""
         self._under, self._tell, self._telling = under, tell, telling
-        # A heap of the times at which to look whether a series is overdue, with one for each.
+        # A heap of when to check each series for being overdue, and the names that are in it.
         self._looks: list[tuple[float, str]] = []
         self._awaited: set[str] = set()
         self._raised = max((each.noticed for each in self.open.values()), default=-math.inf)
@@ -72,12 +72,12 @@ class Silences:
         self._await(name)
 
     def reopen(self, incident: Silence) -> None:
-        """Take up an incident that has been told, so that it will be cleared."""
+        """Record an incident as open without sending its event, so that it is cleared later."""
         self.open[incident.series] = incident
         self._raised = max(self._raised, incident.noticed)
 
     def expect(self, name: str, interval: float) -> None:
-        """Take an interval as a sensor's habit at once, because it has been told to keep it."""
+        """Allow for a new interval at once, since the sensor was commanded to send at it."""
         if (pulse := self.pulses.get(name)) and math.isfinite(pulse.heard):
             pulse.learn(interval)
             pulse.learn(interval)  # the habit is the second longest silence
@@ -100,8 +100,8 @@ class Silences:
     def hear(self, name: str, time: float, spacing: float, by_exception: bool) -> None:
         """Note a reading's arrival.
 
-        `spacing` is the time between its stamp and the last, since a backlog arrives far faster
-        than the sensor sends. A sensor that reports by exception may say nothing for ever.
+        `spacing` is the time between its stamp and the last. It is learnt if it exceeds the time
+        between the arrivals, as in a backlog. A sensor that reports by exception is never overdue.
         """
         pulse = self.pulses.get(name) or self.pulses.setdefault(name, Pulse())
         heard, routine = pulse.heard, pulse.routine
@@ -125,7 +125,7 @@ class Silences:
         self._columns[name] = np.append(self._columns.get(name, self.pulses[name].heard), times)
 
     def settle(self) -> None:
-        """Note the columns' arrivals, and tell their silences. They cover one stretch of time."""
+        """Process what `hear_column` kept, all together, so that shared silences are grouped."""
         overdue = []
         for name, times in self._columns.items():
             pulse, row = self.pulses[name], 1
@@ -141,22 +141,25 @@ class Silences:
                 row += 1 + (routine.size if routine.all() else int(routine.argmin()))
                 pulse.heard = float(times[row - 1])
             self._await(name)
+        for times in self._columns.values() if overdue else ():
+            times.sort()  # for `_around`, since a table's clock may go back
         for due, name, heard, back in sorted(overdue):
             self._examine(name, heard, due - heard, back)
             self.pulses[name].silent = False
             for incident in self.covering(name):
-                ends = (self._around(each, incident.noticed)[1] for each in self._members(incident))
-                self._clear(incident.series, min(ends, default=back))
+                others = (each for each in self._members(incident) if each != name)
+                ends = (self._around(each, incident.noticed)[1] for each in others)
+                self._clear(incident.series, min((back, *ends)))
         self._columns.clear()
 
     def interrupt(self, time: float) -> None:
-        """Nobody is listening from now on."""
+        """Note that the connection is down from now on, so silences are not the sensors' fault."""
         if self.state.deaf is None:
             self.advance(time, -math.inf)
             self.state.deaf = time
 
     def arrive(self, time: float) -> None:
-        """A message has come, which shows that somebody is listening."""
+        """Note a message's arrival, which shows that the connection is up."""
         if self.state.deaf is not None:
             if time >= self.state.deaf:
                 self.advance(time, time)
@@ -164,7 +167,7 @@ class Silences:
             self.advance(time, -math.inf)
 
     def advance(self, now: float, listening_since: float) -> None:
-        """Let time pass. `listening_since` is infinite while the link is down."""
+        """Raise the silences due by `now`. `listening_since` is infinite while the link is down."""
         state = self.state
         if listening_since == math.inf:
             self._down, state.deaf = min(self._down or now, now), state.deaf or now
@@ -208,7 +211,7 @@ class Silences:
             others = {n: self._around(n, due)[0] for n in self._under(branch) if n not in members}
             if any(time > quiet_from for time in others.values()):
                 break
-            # Another series must have missed a message too, with no incident to say so yet.
+            # Widen only if another series there is late too, and is not in an incident already.
             late = (n for n, time in others.items() if self._has_missed(n, due - time))
             whole = branch == LINK and not others and len(set(map(source_of, members))) > 1
             if branch not in self.open and (whole or any(not self.covering(n) for n in late)):
