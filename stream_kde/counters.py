@@ -12,7 +12,7 @@ from stream_kde.jit import compiled
 
 
 class Differencer(msgspec.Struct):
-    """The rate during a reading's hold is known once the next has come, so it runs one behind."""
+    """Turns counts into rates. Each rate needs the next count, so the output is one row behind."""
 
     values: np.ndarray  # the reading that waits for the next, if there is one
     times: np.ndarray

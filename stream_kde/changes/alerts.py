@@ -1,8 +1,9 @@
 """The incidents of one series, whose readings it takes just after the estimator does.
 
 The estimator sums a reading only after a thousand more have come, which for a slow sensor is days.
-An alert cannot wait, so it follows the newest readings and passes over older ones. When many old
-ones come in a row, it asks the estimator whether they are sent again or the clock was set back.
+An alert cannot wait, so it takes each reading at once, and ignores those older than the newest.
+After many old ones in a row, it asks the estimator's timeline whether the sensor's clock was set
+back, and if so carries on from the earlier time.
 """
 
 import math
@@ -24,7 +25,7 @@ from stream_kde.migrations.alert_state import migrate_alerts
 from stream_kde.state import decode, encode
 
 _REPORTED_CHANGES = 8
-_FIRST_QUESTION = 32  # old readings in a row; it is asked again after 64, 128 and so on
+_FIRST_QUESTION = 32  # old readings in a row before the timeline is asked; again at 64, 128, ...
 
 
 class _State(msgspec.Struct):
@@ -56,7 +57,7 @@ class Alerts:
 
     @property
     def incidents(self) -> list[Event]:
-        """Those that are open."""
+        """The incidents that have been raised and not yet cleared."""
         found = ((axis, event) for axis, each in enumerate(self._axes) for event in each.current())
         return [replace(event, series=self._series, axis=axis) for axis, event in found]
 
@@ -87,7 +88,10 @@ class Alerts:
             self._ask_clock()
 
     def room(self, xs: Floats, ts: Floats) -> int:
-        """How many of these rows to give next to the estimator, and then to `update_many`."""
+        """How many of these rows to give to the estimator, and then to `update_many`, in one go.
+
+        The count stops where the timeline is to be asked, so it sees what it would row by row.
+        """
         first = _plain(xs.reshape(ts.size, -1)[:, 0])
         rows, self._newest, self._behind = _count_old(first, _plain(ts), self._newest, self._behind)
         return rows
@@ -132,7 +136,7 @@ class Alerts:
 
 @compiled
 def _count_old(values: Floats, times: Floats, newest: float, behind: int) -> tuple[int, float, int]:
-    """Go as far as the next row at which to ask. Returns the rows, and `newest` and `behind`."""
+    """Count the rows until the timeline is next asked. Also returns `newest` and `behind`."""
     for row in range(times.size):
         if abs(values[row]) <= HUGE:
             behind, newest = behind + 1 if times[row] < newest else 0, max(newest, times[row])
@@ -142,5 +146,5 @@ def _count_old(values: Floats, times: Floats, newest: float, behind: int) -> tup
 
 
 def _plain(numbers: Floats) -> Floats:
-    """Compiled code would be compiled again for any other kind of array."""
+    """As a contiguous, writable float array: numba would compile again for any other kind."""
     return np.require(numbers, np.float64, ["C", "A", "W"])

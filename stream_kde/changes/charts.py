@@ -9,9 +9,9 @@ series that drifts, the four blocks before. A contrast shows a change if it is
 - large enough to matter, beside the series' standard deviation; and
 - present in each of the four blocks, so that it has lasted.
 
-A cycle or a drift shows in the earlier contrasts too, and so widens the limits. So does noise: a
-skewed signal, such as a dust count, is noisier when it is high and then swings further by chance.
-The margin for its level therefore grows with the size of its latest moves between readings.
+A cycle or a drift shows in the earlier contrasts too, and so widens the limits. A skewed signal,
+such as a dust count, is noisier when it is high, and then swings further by chance. So the margin
+for a change of level grows with the recent differences between consecutive readings.
 """
 
 import math
@@ -25,7 +25,8 @@ from stream_kde.jit import compiled
 LENGTHS = 15
 WIDTHS = DAY / 2.0 ** np.arange(LENGTHS)[::-1]  # seconds in a block
 TESTED = 4  # blocks
-# A contrast is learnt once its blocks have left the test, so that a change cannot hide itself.
+# Blocks kept. Limits are learnt only from those before the tested four, or a change would widen
+# the very limits that it is tested against.
 _KEPT = 3 * TESTED
 
 # A block holds the means of four scores: the value, its distance from the centre, whether it is
@@ -42,7 +43,7 @@ CHART = np.dtype(
         ("means", "f8", (SCORES, _KEPT)),  # of the closed blocks, oldest first; NaN if unobserved
         ("baselines", "f8", SCORES),  # the long mean of each score,
         ("based", "f8", SCORES),  # and the number of blocks in it
-        ("learnt", "f8", CONTRASTS),  # how many of each contrast are in the next two sums
+        ("learnt", "f8", CONTRASTS),  # how many past contrasts are summed in `squares` and `steps`
         ("squares", "f8", CONTRASTS),
         ("steps", "f8", CONTRASTS),  # the squared differences between neighbouring blocks
         ("peaks", "f8", (2, CONTRASTS)),  # the largest of this fortnight and of the last
@@ -58,7 +59,7 @@ _IF_STEADY, _IF_UNSTEADY = (0.75, 0.3), (2.0, 0.5)
 _UNSTEADY_EVIDENCE = 3.2  # a z-score
 # Spread and shape have longer tails than the level, and they move whenever the level does.
 _MORE_EVIDENCE, _SAME_LEVEL = 1.0, 0.5
-_MOST_NOISE = 3.0  # the most by which noise widens the margin
+_MOST_NOISE = 3.0  # the largest factor by which noise widens the margin
 _MOST_DEPENDENCE = 6.0  # at most so many neighbouring contrasts count as a single one
 
 
@@ -78,8 +79,9 @@ def add(chart: Record, number: float, seconds: float, sums: Floats) -> None:
 def test(chart: Record, evidence: float, doubt: float) -> int:
     """Close the open block, and return the contrast that shows a change, or -1.
 
-    In a steady series, a change needs the z-score `evidence`. Any series is also tested for a
-    larger change of level, with `doubt` added to the margin, unless that is infinite.
+    A steady series is tested for level, spread and shape, and a change needs the z-score
+    `evidence`. Any series is also tested for a large change of level, which must exceed past
+    contrasts by the usual margin plus `doubt`. An infinite `doubt` turns that test off.
     """
     _close(chart)
     _learn(chart)
@@ -101,7 +103,7 @@ def change_in(chart: Record, which: int) -> tuple[int, Floats, Floats]:
     """How many blocks ago a contrast's change began, and each score before and after it."""
     means, score = chart["means"][:, -2 * TESTED :], which % SCORES
     before = np.median(means[:, :TESTED], axis=1) if which == STEP else chart["baselines"]
-    # It began with the block from which the sum of the differences is largest for its length.
+    # The likeliest start of a step: where (the sum of the differences since)² / blocks is largest.
     sums = np.nancumsum(means[score, ::-1] - before[score])
     blocks = 1 + int((sums**2 / np.arange(1, sums.size + 1)).argmax())
     return blocks, before, np.nanmedian(means[:, -blocks:], axis=1)
@@ -147,7 +149,7 @@ def _learn(chart: Record) -> None:
 
 @compiled
 def _contrast(chart: Record, which: int, end: int) -> float:
-    """Of the four blocks before `end`. NaN if one was unobserved, or there is no baseline yet."""
+    """The mean of the four blocks before `end`, less its baseline. NaN if either is unknown."""
     if which == STEP:
         return _mean(chart, LEVEL, end) - _mean(chart, LEVEL, end - TESTED)
     baseline = chart["baselines"][which] if chart["based"][which] >= TESTED else math.nan
@@ -183,8 +185,8 @@ def _has_changed(
     for block in range(_KEPT - TESTED, _KEPT):
         if (chart["means"][score, block] - baseline) / contrast < share:
             return False
-    # The contrast's variance is at least what independent blocks would give. The further the
-    # measured one exceeds that, the more the contrasts repeat each other, and the fewer count.
+    # The contrast's variance is at least what independent blocks would give. Any excess shows
+    # autocorrelation, so the degrees of freedom are divided by the ratio of the two.
     independent = max(chart["steps"][which] / learnt / (2 * TESTED), 1e-300)
     variance = max(chart["squares"][which] / learnt, independent)
     freedom = learnt / min(variance / independent, _MOST_DEPENDENCE)

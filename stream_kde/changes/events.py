@@ -1,4 +1,4 @@
-"""Incidents. Each is told twice: when it is raised, and when it is cleared."""
+"""The events that users get: one when an incident is raised, and one when it is cleared."""
 
 from collections.abc import Iterable
 from typing import Literal, get_args
@@ -9,11 +9,11 @@ Kind = Literal["level", "spread", "shape"]
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 LINK = "$link"
-"""Stands for the series in a silence of all sensors. MQTT keeps `$` from users' topics."""
+"""The `series` of a silence of all sensors. MQTT reserves `$`, so no user's topic clashes."""
 
 
 class _Event(msgspec.Struct, tag_field="event", tag=str.lower, kw_only=True):
-    """It began at `time`, or ended then if it is no longer `active`. Times are in seconds.
+    """An incident began at `time`, or ended then if it is not `active`. Times are in seconds.
 
     `size` is in the sensor's unit, or in seconds for `Stuck` and `Silence`.
     """
@@ -64,7 +64,7 @@ class Limit(_Event, kw_only=True):
 
 
 class Stuck(_Event, kw_only=True):
-    """The series has stood at `value` for far longer than is its habit."""
+    """The series has stood at `value` for far longer than it usually stands still."""
 
     value: float
 

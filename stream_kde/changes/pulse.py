@@ -1,7 +1,7 @@
-"""When a sensor is overdue by its own habits.
+"""How long a sensor may be silent before it is overdue: four times its *habit*.
 
-Its habit is the second longest of its recent silences, so one outage does not become a habit, and
-a nightly rest does. Times are those of arrival: a sensor that sends in batches is not overdue
+The habit is the second longest of its recent silences, so a nightly rest sets it and a single
+outage does not. Times are those of arrival, so a sensor that sends in batches is not overdue
 between them.
 """
 
@@ -22,13 +22,14 @@ _WEEKS = 4
 
 class Pulse(msgspec.Struct, array_like=True, gc=False):
     heard: float = -math.inf
-    arrivals: int = 0  # counted as far as they matter
+    arrivals: int = 0  # counted only up to _ENOUGH_ARRIVALS
     habit: float = 0.0
     silent: bool = False
-    # For each of the last few weeks in which it spoke: its number and its two longest silences.
+    # For each of the last four weeks with a notable silence: the week's number and its two longest.
     weeks: tuple[tuple[float, float, float], ...] = ()
-    max_hold: float | None = None  # the user's own patience
-    # An arrival before `until`, after a silence no longer than `routine`, changes only `heard`.
+    max_hold: float | None = None  # the user's setting, which replaces the learnt patience
+    # For speed: an arrival before `until`, after a silence of at most `routine`, teaches nothing,
+    # so the caller may just set `heard` and skip `hear`.
     until: float = -math.inf
     routine: float = 0.0
 

@@ -22,15 +22,15 @@ _VISITS = 3  # independent readings that a mode must hold
 _FEW = 10  # a record worth fewer independent readings cannot show its modes
 _QUARTILES = np.array([0.25, 0.75])
 _NODES = {1: 256, 2: 64, 3: 24}  # along each axis, by the number of axes
-# An atom is ranked as a bump this many times narrower than the density beside it. Ranked above all
-# else, a fault code would pass for normal as soon as it had come a few times.
+# An atom (one exact value with a share of the time) is ranked as if spread over a tenth of the
+# density's width. With its true, infinite density, even a rare fault code would rank as normal.
 _ATOM_SHARPNESS = 10
 
 
 class Rarity(NamedTuple):
     """A table of scores from 0 to 1. It is small, and keeps no hold on the estimate."""
 
-    doubt: float  # 1/(N + 1)
+    doubt: float  # 1/(N + 1), for a record worth N independent readings
     axes: list[list[float]]
     shares: Any  # of the time spent at likelier values, for each point of the axes' grid
     atoms: dict[float, float]  # the same for each atom
@@ -40,7 +40,7 @@ class Rarity(NamedTuple):
     fences: Floats
 
     def score(self, value: Any) -> float:
-        """Of a number, or of a tuple with one for each axis."""
+        """The score of a number, or of a tuple with a number for each axis."""
         share = self.atoms[value] if value in self.atoms else self._interpolated(value)
         score = share * (1 - self.doubt)
         if share < 1 - _VISITS * self.doubt or share < _USUAL[0]:
@@ -67,7 +67,7 @@ def rarity_of(estimate: Estimate) -> Rarity:
         return _of_one_axis(estimate, doubt)
     axes, heights = estimate.grid(_NODES[estimate.dimensions])
     shares = _likelier(heights.ravel(), heights.ravel()).reshape(heights.shape)
-    # Each usual point is a box, and the fence lies half as far beyond them as they reach.
+    # Each usual grid point is a box. On each axis, the fence is half their extent beyond them.
     usual = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)[shares <= _USUAL[1]]
     steps = [np.ptp(axis[:2]) or 1.0 for axis in axes]
     fences = np.array([np.unique(along).size for along in usual.T]) * steps / 2
@@ -77,7 +77,7 @@ def rarity_of(estimate: Estimate) -> Rarity:
 def _of_one_axis(estimate: Estimate, doubt: float) -> Rarity:
     xs, heights = estimate.marginal(0).curve(_NODES[1])
     if xs.size:
-        # A straight stretch of the curve needs few points, but its scores do not lie straight.
+        # The curve has few points where it is straight, too few to interpolate scores between.
         more = np.union1d(xs, estimate.quantile(np.linspace(0, 1, _NODES[1])).clip(xs[0], xs[-1]))
         xs, heights = more, np.interp(more, xs, heights)
     places, weights = np.array(estimate.atoms).reshape(-1, 2).T
@@ -94,7 +94,7 @@ def _of_one_axis(estimate: Estimate, doubt: float) -> Rarity:
     for first, last in runs.reshape(-1, 2):
         below = masses[first:last].cumsum()
         modes.append((*np.interp(below[-1] * _QUARTILES, below, xs[first:last]), below[-1]))
-    # A short record has a bump wherever it lingered, so it is judged by its own quartiles.
+    # A short record has a false mode wherever it lingered, so its overall quartiles stand in.
     lower, upper = estimate.quantile(_QUARTILES)
     quartiles = [mode[:2] for mode in modes if mode[2] > _VISITS * doubt] or [(lower, upper)]
     lows, highs = np.hsplit(np.array(quartiles), 2)

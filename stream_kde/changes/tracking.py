@@ -2,7 +2,8 @@
 
 It learns what is usual for the series: the range of its values, the longest time for which it stood
 still, and the limits of the control charts. Each covers this fortnight and the last. Nothing is
-learnt during an excursion or a standstill, so that a second fault is found as readily as the first.
+learnt during an *excursion*, when the value is far outside that range, or while it is stuck, so a
+second fault is found as readily as the first. All of this is kept in one record, the *track*.
 """
 
 import math
@@ -18,7 +19,7 @@ from stream_kde.jit import compiled
 
 FORTNIGHT = 2 * WEEK
 YOUTH = 3 * DAY  # until then, a series may not have shown its daily cycle
-ENOUGH = 100  # readings, or moves of the value, to know a series by
+ENOUGH = 100  # readings before the range is trusted; changes of value before `stuck` or `anomaly`
 
 # Why `follow` stopped, as bits.
 LIMIT, EXCURSION, LASTING, STILLNESS, CHANGE, DUE = (1 << bit for bit in range(6))
@@ -27,27 +28,27 @@ _SETTINGS = [
     ("counter", "?"),
     ("timed", "?"),  # whether times are seconds; if not, nothing is stuck
     ("turn", "f8"),  # of a circular value, or 0
-    ("bounds", "f8", 2),  # other values are passed over
+    ("bounds", "f8", 2),  # values outside these are ignored
     ("spec", "f8", 2),
     ("reach", "f8"),  # how many margins beyond the usual range an excursion begins
     ("quiet", "f8"),  # seconds back in bounds that end a spell
-    ("due", "f8"),  # a time at which to stop
+    ("due", "f8"),  # when `follow` is to stop anyway, for the caller's periodic work
 ]
 _PRESENT = [
     ("start", "f8"),
     ("time", "f8"),  # of the newest row
     ("count", "f8", 2),  # a counter's latest reading, and its time
     ("value", "f8"),  # the latest; on a circle, at the turn that is nearest to the centre
-    ("holding", "?"),  # whether it counts towards the charts
-    ("spacing", "f8"),  # a running mean
+    ("holding", "?"),  # whether that value's hold is to be added to the charts
+    ("spacing", "f8"),  # a running mean of the seconds between readings
     ("readings", "f8"),
     ("moves", "f8"),  # readings that differed from the one before
     ("step", "f8"),  # the size of the latest reading's move,
     ("travel", "f8"),  # and the sum of the squares of all
     ("still", "f8"),  # seconds observed at the latest value,
     ("repeats", "f8"),  # the readings since it came,
-    ("stuck", "?"),  # and whether that is long enough to tell
-    ("moved", "f8"),  # when it came
+    ("stuck", "?"),  # and whether that is long enough to raise `stuck`
+    ("moved", "f8"),  # when the value last changed
     # Readings are summed in a *slice*: the open block of the shortest chart that suits their
     # spacing. When the slice ends, it is added to that chart and to all longer ones.
     ("length", "i8"),
@@ -60,12 +61,13 @@ _USUAL = [
     ("centre", "f8"),  # the mean since the last change,
     ("centred", "f8"),  # and the seconds that it covers
     ("distance", "f8"),  # the mean distance from it
-    # The extremes of the values that are too recent to count, of this fortnight and of the last.
+    # Extremes over three spans: since `fenced`, this fortnight, and the last. The first is not yet
+    # in the usual range, so that a gradual excursion cannot widen the range as it goes.
     ("lows", "f8", 3),
     ("highs", "f8", 3),
-    ("fenced", "f8"),  # when the next two were set
-    ("usual", "f8", 2),
-    ("margins", "f8", 2),
+    ("fenced", "f8"),  # when `usual` and `margins` were last set
+    ("usual", "f8", 2),  # the usual range,
+    ("margins", "f8", 2),  # and how far below and above it an excursion begins by default
     ("stills", "f8", 2),  # the longest standstill of this fortnight and of the last
 ]
 TRACK = np.dtype([*_SETTINGS, *_PRESENT, *_USUAL])
@@ -81,10 +83,10 @@ SPELL = np.dtype(
         ("mean", "f8"),
         ("extremes", "f8", 2),
         ("open", "?"),
-        ("told", "?"),
+        ("told", "?"),  # whether it was raised as an anomaly
     ]
 )
-_SPELLS, _CHARTS = TRACK.itemsize, TRACK.itemsize + 2 * SPELL.itemsize  # where they begin
+_SPELLS, _CHARTS = TRACK.itemsize, TRACK.itemsize + 2 * SPELL.itemsize  # byte offsets
 BYTES = _CHARTS + LENGTHS * CHART.itemsize
 
 # The z-scores that show a change in a steady series: for an alert, and for river's detector.
@@ -92,8 +94,8 @@ _ALERT_EVIDENCE, _MODEL_EVIDENCE = 5.5, 4.2
 # A value holds through a silence for at most 8 usual spacings, or a minute if that is longer.
 _OUTAGE_SPACINGS, _OUTAGE_SECONDS = 8, 60.0
 _SPACING_MEMORY = 16  # readings
-# A block takes eight readings, or twenty minutes if that is less. Only blocks that long are
-# tested on a series that is not steady, since it often strays far for an hour.
+# The shortest block used spans eight readings, or twenty minutes if that is less. A series that is
+# not steady is tested only on blocks of twenty minutes or more: it often strays far for an hour.
 _BLOCK_READINGS, _SLOW_BLOCK = 8, 1200.0
 _DOUBT_AT_FIRST = 1.6  # added to the charts' margin on day three; it falls as 1/age
 _NEAR = 0.75  # mean distances: about half of the values are this near to the centre
@@ -119,7 +121,7 @@ _parts_of = compiled(parts_of)
 
 @compiled
 def follow(values: Floats, times: Floats, memory: np.ndarray) -> tuple[int, int]:
-    """Take rows until there is news. Returns the number taken, and the news.
+    """Take rows until one needs the caller's action. Returns how many, and why, as the bits above.
 
     A row that is older than the newest is passed over: it is a repeat, or too late to act on.
     """
@@ -187,7 +189,7 @@ def _score(track: Record, seconds: float) -> None:
 
 @compiled
 def _pass_slices(track: Record, blocks: Records, start: float, end: float) -> int:
-    """Score a hold that outlasts its slice, unless a chart finds a change on the way."""
+    """Divide a hold among the slices that it spans, closing each. Stops if one shows a change."""
     while track["slice_end"] <= end:
         if start < track["slice_end"]:
             _score(track, track["slice_end"] - start)
@@ -244,8 +246,8 @@ def _watch_stillness(track: Record, value: float, time: float, hold: float) -> i
         return STILLNESS if stuck else 0
     habit, known = max(stills[0], stills[1]), track["timed"] and track["moves"] >= ENOUGH
     if known and track["repeats"] >= _LEAST_REPEATS and track["still"] > habit:
-        # A young series has not shown its longest standstills, so the margin is wider. If it
-        # stands at an end of its range, as a lamp does, it may do so every night.
+        # A series under three days old has not shown its longest standstills, so it gets longer.
+        # Nor is it stuck at an end of its range, since it may rest there nightly, as a lamp does.
         youth = max(YOUTH / max(track["moved"] - track["start"], 1.0), 1.0)
         long = track["still"] > max(_STILL_MARGIN * habit * youth, _LEAST_STILL)
         track["stuck"] |= long and (youth == 1 or track["usual"][0] < value < track["usual"][1])
@@ -293,11 +295,12 @@ def _fence(track: Record, time: float) -> None:
     lows[0], lows[1] = math.inf, min(lows[0], lows[1])
     highs[0], highs[1] = -math.inf, max(highs[0], highs[1])
     usual[0], usual[1], track["fenced"] = min(lows[1], lows[2]), max(highs[1], highs[2]), time
-    # The record is worth more independent readings the further its value has travelled.
+    # Margins are wider while the record is worth few independent readings. Their number is judged
+    # from its age, and from its squared steps relative to its range.
     half = max((usual[1] - usual[0]) / 2, 1e-150)
     doubt = 1 + _FEW / math.sqrt(1 + 3 * track["travel"] / half**2 + (age / HOUR) ** 2)
     for side in range(2):
-        # As far again as the range reaches from the centre, and further on the side of a long tail.
+        # The margin is half the range's width, and up to four times that on a long tail's side.
         tail = min(max(abs(usual[side] - track["centre"]) / half, 1.0), 2.0)
         known = track["readings"] >= ENOUGH or age >= YOUTH
         track["margins"][side] = doubt * half * tail**2 if known else math.inf

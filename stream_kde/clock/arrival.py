@@ -18,10 +18,10 @@ class Arrival(msgspec.Struct, gc=False):
 
     stamp: float = -math.inf  # of the latest reading
     received: float = -math.inf  # when that stamp first arrived
-    timed: bool = True  # whether it was the device's own
+    timed: bool = True  # whether that stamp was the device's own, rather than an arrival time
     skew: float = 0.0  # stamp minus arrival time, for untimed readings
     stuck: float | None = None  # the stamp at which its clock was found to stand still
-    value: Value = 0.0  # the latest that had a stamp of its own
+    value: Value = 0.0  # of the latest reading that had a stamp of its own
     by_exception: bool = False  # whether its source says that it reports only changes
     spells: Spells = msgspec.field(default_factory=Spells)
 
@@ -30,7 +30,7 @@ class Arrival(msgspec.Struct, gc=False):
         if time == self.stamp and received > self.received + _STUCK and value != self.value:
             self.stuck = time
         if time is None or time == self.stuck or received + future < time > self.stamp + future:
-            # The arrival time is moved onto the device's clock, if there was one.
+            # If the device gave times before, `skew` makes the arrival times carry on from those.
             if self.timed:
                 self.skew = self.stamp - self.received if self.stamp > -math.inf else 0.0
             time, self.received, self.timed = received + self.skew, received, False

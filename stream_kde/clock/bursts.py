@@ -19,7 +19,7 @@ QUEUE = [
     ("jumps", "f8"),  # a fading sum of how far the value moved between them, in its usual steps
 ]
 
-# A burst is this many times as fast as the pace, after a silence this many times as long.
+# A burst comes 10 times as fast as the sensor's usual pace, after a silence of 1.5 usual steps.
 _BURST, _SILENCE = 10, 1.5
 _PATIENCE = 3
 _RECENT = 16  # the holds that give the pace
@@ -47,7 +47,7 @@ def spread(times: Floats, holds: Floats, rhythms: Records) -> None:
         if step * _BURST * _SILENCE < silence:
             recent = holds[max(k - _RECENT, 0) : k]
             pace = recent.sum() / recent.size if k >= 3 else queue["spacing"]
-            # An irregular sensor may send bursts itself, so it must have been interrupted.
+            # The sensor must be regular, or known to have been cut off. Others may burst by nature.
             queued = holds[k] < silence or count_outside(recent, pace / 2, 2 * pace) <= 2
             if queued and step * _BURST < pace < min(silence / _SILENCE, silence - queue["owed"]):
                 queue["pace"], queue["owed"], queue["patience"] = pace, silence - pace, _PATIENCE
@@ -57,7 +57,8 @@ def spread(times: Floats, holds: Floats, rhythms: Records) -> None:
 def gateway_pace(values: Floats, silences: Floats, limit: float, queue: Record) -> float:
     """The sensor's true pace, if a gateway forwards its readings in regular bursts, and else 0.
 
-    Behind a gateway the signal carries on across each pause. On a duty cycle it does not.
+    A sensor that sleeps between bursts has the same stamps, but its value jumps across each pause.
+    Behind a gateway it moves no more there than within a burst.
     """
     if count_outside(silences, -np.inf, 2 * _IN_TRANSIT) > silences.size / 2:
         return 0.0

@@ -3,9 +3,9 @@
 If a plug's `power` is silent for an hour while its `voltage` keeps coming, the power has held. The
 device *went on* through a field's silence if it was never itself silent for a quarter of it.
 
-That is evidence only for a field that reports on change: one that is in every message is missing
-only when its sensor is gone. So the field must often have quiet *spells*, which are silences that
-the device went on through and that are far longer than the field's previous one.
+This holds only for a field that reports on change. If a field is normally in every message, its
+absence means that its sensor has failed. So the field must first show frequent quiet *spells*:
+silences that the device went on through, and that are over four times the field's previous one.
 """
 
 import math
@@ -26,7 +26,7 @@ _REMEMBERED = 64  # of a device's silences
 class Spells(msgspec.Struct, gc=False, array_like=True):
     """How many readings one field has had, and how many quiet spells."""
 
-    silence: float = math.inf  # the length of its latest
+    silence: float = math.inf  # the length of the field's latest silence
     readings: int = 0
     count: int = 0
 
@@ -60,7 +60,7 @@ class Device(msgspec.Struct, gc=False, array_like=True):
         return bool(_is_habit(field.count, field.readings))
 
     def hear(self, columns: list[Floats]) -> "Heard":
-        """Note a stretch of rows, given as the times of each field's readings."""
+        """Note the device's silences in part of a table, given the times of each field's rows."""
         stamps, last = columns[0], self.ends[-1]
         alike = all(np.array_equal(stamps, other) for other in columns[1:])
         if not (alike and (stamps[1:] >= stamps[:-1]).all()):

@@ -13,7 +13,7 @@ class Held(msgspec.Struct, frozen=True, dict=True):
     """Reading i held from `clocks[i]` to `clocks[i + 1]`. Batch b starts at row `edges[b]`.
 
     `clocks` is the *observed clock*, which starts at 0 and stands still during outages.
-    `outages` lists the rows that an outage followed, so that the next row does not continue them.
+    `outages` lists the rows that an outage followed, so the next row is no neighbour in time.
 
     `times` never go back, and are ahead of the device's own stamps by `offsets`. For example, the
     offset is 3,600 after its clock was set back an hour. A late backlog has offsets too.
@@ -65,8 +65,9 @@ class Held(msgspec.Struct, frozen=True, dict=True):
     def with_rests(self, rests: Floats) -> Self:
         """Put in rows for earlier silences that were left out, and have since proved to be rests.
 
-        Each is given as the row that it goes before, its clock, its stamp and its values. They are
-        batches of their own, so that no batch grows, and no other row continues them.
+        Each row of `rests` has the index at which to insert it, its clock, stamp and values. They
+        form batches of their own, so that no batch grows. They are also listed in `outages`, with
+        the row before them, since their neighbours here were not their neighbours in time.
         """
         rows = rests[:, 0].astype(np.int64)
         offsets = np.zeros(self.times.size) if self.offsets is None else self.offsets

@@ -51,7 +51,7 @@ def without_leap(holes: Floats, stamps: Floats, newest: float, spacing: float) -
 
 @compiled
 def _find(values: Floats, times: Floats, previous: float) -> Floats:
-    """The usual step is the mean of each `ROUND` rows, leaving out their longest step."""
+    """Find the holes. In each `ROUND` rows, the usual step is the mean of all but the longest."""
     holes, count = np.empty((times.size // _WIDE + 1, 2)), 0
     for start in range(0, times.size, ROUND):
         stop = min(start + ROUND, times.size)

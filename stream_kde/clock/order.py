@@ -7,7 +7,7 @@ newest is explained by what the record already has at that time:
 | the record has | so the reading is | and |
 |---|---|---|
 | the same reading | a *repeat* | counts once |
-| other readings, all along a run | after a *setback* of the clock | the run follows the newest |
+| other readings, all along a run | after a *setback* of the clock | is shifted past the newest |
 | nothing | *delayed* | takes its place |
 
 Readings wait, sorted, before they are *placed* for good. The *floor* is the stamp of the last one
@@ -30,12 +30,13 @@ from stream_kde.clock.setbacks import RUN, Round, Turn
 from stream_kde.clock.steps import extreme_steps, latest_steps, usual_step
 from stream_kde.jit import compiled
 
-# How many rows wait: at least, and just after a *pause*, which is a step as long as the rest of its
-# round. A backlog may follow one, unless the sensor often pauses: 3 times in about 50 rounds.
+# DEPTH rows are kept waiting for late ones. More wait after a *pause*, a silence that takes over
+# half of its round's time, since the sensor may then send a backlog. That is not done for a sensor
+# that pauses often: 3 times in about 50 rounds.
 DEPTH, _AFTER_PAUSE = 500, 8192
 _OFTEN, _PAUSE_FADE = 3, 0.98
 _FADE = 7 / 8  # the depth falls back by this factor with each round
-# A leap forward is 8 usual steps. Up to 8 stamps beyond a leap can be strays.
+# Stamps *leap* if they jump ahead by 8 usual steps. Up to 8 stamps after a leap can be strays.
 _LEAP, _FEW = 8, 8
 
 # Rows in their final order, and the offset that is to be added to their stamps.
@@ -52,7 +53,7 @@ class Order(msgspec.Struct):
     waiting: int = 0  # the rows that are sorted; those after them have only arrived
     due: int = ROUND  # the arrivals that make up the next round
     depth: float = float(DEPTH)  # how many rows are kept waiting; it grows while they come late
-    pauses: float = 0.0  # a fading count of the rounds that had one
+    pauses: float = 0.0  # a fading count of the rounds that had a pause
     last: float = -math.inf  # the stamp of the latest new reading that was no backlog
     overtaken: int = 0  # how many readings have come since the one with the newest stamp
     shuffled: bool = False  # whether the latest round's stamps went back too often to form runs
@@ -63,9 +64,10 @@ class Order(msgspec.Struct):
     steps: int = 0  # how many setbacks there were,
     step_row: int = 0  # the rows that were placed before the latest,
     step_spacing: float = 0.0  # and the usual step between stamps then
-    # A run of readings before the floor is being sent again if it has met a landmark.
-    resending: bool = False
-    unproven: int = 0  # the run's other readings: repeats if `resending`, and otherwise late
+    # Arrivals before the floor can be compared only with landmarks. If one of a run matches, the
+    # whole run counts as repeats, and otherwise as late.
+    resending: bool = False  # whether one has matched
+    unproven: int = 0  # the run's readings that are not counted either way yet
     duplicate: int = 0
     late: int = 0
     stray: int = 0
@@ -95,7 +97,7 @@ class Order(msgspec.Struct):
         return placed, rows, copied or shifted or final
 
     def _accept_in_order(self, rows: Rows, most: int) -> int | None:
-        """Accept the next rounds that are simply in order, if any. Returns the rows to place."""
+        """Accept any next rounds that need no sorting, and return how many rows to place."""
         start = self.waiting
         if self.before_step.size or self.due > ROUND or rows.times[0] < self.floor:
             return None
@@ -156,8 +158,9 @@ class Order(msgspec.Struct):
         if self.coarse and self.shuffled and repeats.shares_stamps(rows.times[recent][:DEPTH]):
             known[:] = False  # equal readings at one stamp cannot be told from repeats
         if self.before_step.size:
-            # After a setback the clock passes through the same stamps again, so a steady value
-            # matches its earlier readings. They were sent again only if the stamps jumped to them.
+            # After a setback the clock passes through the same stamps again, so new readings of a
+            # steady value match old ones. A matching run is a repeat only if it begins with a jump
+            # in the stamps, rather than one usual step after the reading before.
             match = np.isin(arrivals.keys, self.before_step)
             starts, steps = match & np.append(True, ~match[:-1]), np.diff(arrivals.times)
             steps = np.append(
@@ -178,8 +181,8 @@ class Order(msgspec.Struct):
             since = stamps.size - 1 - int(stamps.argmax())
             self.overtaken = since if is_newest else self.overtaken + stamps.size
             self.last = float(np.append(self.last, stamps[stamps >= self.floor])[-1])
-            # Rows wait for twice as long as the latest were delayed. While a backlog is coming,
-            # nothing is placed, since it may come in any order.
+            # If an arrival was 100 rows late, 200 more rows are kept waiting. While a backlog is
+            # coming, nothing is placed, since it may come in any order.
             reach = start - int(rows.times[:start].searchsorted(stamps.min(), "right"))
             reach = self.waiting if stamps.min() < self.floor else reach
         self.depth = float(min(max(self.depth * _FADE, DEPTH + 2 * reach), MOST))
@@ -197,7 +200,7 @@ class Order(msgspec.Struct):
         waiting = rows.only(slice(self.waiting))
         stamps = waiting.times[waiting.readings]
         now = int(stamps.searchsorted(self.last, "right"))
-        # A last stamp that would alone empty the window is suspect too.
+        # The very last stamp may be a stray too, if it is over a whole window past the others.
         now -= bool(final and 1 < now == stamps.size and stamps[-1] - stamps[-2] > self.window)
         if now == stamps.size or not (steps := latest_steps(stamps[:now])).size:
             return rows
@@ -211,7 +214,7 @@ class Order(msgspec.Struct):
             self.stray, self.waiting = self.stray + ahead.size, cut
             return rows.only(slice(cut)).followed_by(rows.only(slice(waiting.size, None)))
         if final and self.overtaken > ahead.size and not self.shuffled:
-            # The clock was ahead for a while. Its readings count, but the leap does not.
+            # Too many for strays: the clock was ahead for a while. Keep them, but close the leap.
             rows, leap = rows.copy(), ahead[0] - waiting.times[cut - 1] - steps[steps.size // 2]
             rows.times[cut : waiting.size] -= leap
         return rows
@@ -229,7 +232,7 @@ class Order(msgspec.Struct):
         return rows
 
     def _place(self, rows: Rows, count: int, placed: Placed) -> Rows:
-        """Place the first so many waiting rows, and return the others. A backlog goes whole."""
+        """Place the first `count` waiting rows, and all of any backlog. Returns the other rows."""
         if count > 0 and rows.times[0] < self.floor:
             backlog = int(rows.times[: self.waiting].searchsorted(self.floor))
             self._place_backlog(rows, backlog, placed)
@@ -241,7 +244,8 @@ class Order(msgspec.Struct):
         self.holes = holes.with_holes_in(self.holes, part, previous)
         self.floor, self.before_step = float(part.times[-1]), self.before_step[:0]
         self._count_placed(part)
-        # The offset ends at a silence that is about as long, as when the clock is put right.
+        # A clock that was set back an hour and later jumps an hour ahead has been put right. So a
+        # silence about as long as the offset cancels it, and is no outage.
         while self.offset:
             silences = np.diff(part.times, prepend=previous)
             row = int(np.argmax(long := silences > 0.9 * self.offset + self.step_spacing))
@@ -255,14 +259,14 @@ class Order(msgspec.Struct):
         return rows.only(slice(count, None))
 
     def _place_backlog(self, rows: Rows, count: int, placed: Placed) -> None:
-        """Place the first so many rows, with gap marks around each hole's readings."""
+        """Place the first `count` rows, with marks so that no hold runs on beyond its own hole."""
         backlog, live = rows.only(slice(count)), rows.times[count : self.waiting]
         holes_before = self.holes[:, 0].searchsorted(backlog.times)
         spacing = usual_step(rows.times[: self.waiting])
         self.holes = holes.filled(self.holes, backlog.times[backlog.readings], spacing)
         self._count_placed(backlog)
-        # What the window has passed is left out. But if no live reading has come since, the clock
-        # may have been set back into the hole, and these are then the live readings.
+        # Readings older than the window are left out, but only if live readings are still coming.
+        # Otherwise the clock may have been set back into the hole, and these are the live ones.
         passed = backlog.times < (self.last - self.window if self.overtaken < count else -math.inf)
         self.forgotten += int(np.sum(passed & backlog.readings))
         if (backlog := backlog.only(~passed)).readings.any():

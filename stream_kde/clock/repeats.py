@@ -1,7 +1,7 @@
 """Finds the readings that have the time and the value of an earlier one.
 
-Readings that still wait are compared exactly. Of those that were placed, only *landmarks* are kept:
-a sample that thins out with age. A long run that is sent again is sure to meet some of them.
+The recent readings that `order` still holds are all compared. Of older ones, only *landmarks* are
+kept: a sample that thins out with age. A long run that is sent again is sure to include some.
 """
 
 import numpy as np
@@ -46,8 +46,8 @@ def is_coarse(rows: Rows) -> bool:
         return True
     if not (recurring and twins.any()):
         return False
-    # The value hardly changes, so only the stamps can tell: they often come in threes, or steps of
-    # one tick and of two are both common, as they are on a clock that rounds.
+    # The value hardly changes, so only the stamps can tell. The clock is coarse if one stamp often
+    # comes three times, or if steps of one tick and of two are both common, as rounding makes them.
     steps = np.diff(np.unique(rows.times))
     ticks = steps / steps.min()
     rounds = min(np.mean(ticks < 1.01), np.mean(abs(ticks - 2) < 0.01)) > 0.1
@@ -56,7 +56,7 @@ def is_coarse(rows: Rows) -> bool:
 
 @compiled
 def with_landmarks(landmarks: Floats, values: Floats, times: Floats, count: int) -> Floats:
-    """The landmarks after these rows, which follow `count` others.
+    """Add landmarks from new rows, which follow `count` earlier ones, and thin out the old.
 
     A landmark is a row's number, its stamp and its values. The higher the power of two that divides
     its number, the longer it is kept. Rows 0, 16, 32, 64 and so on are kept for ever, since a

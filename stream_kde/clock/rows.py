@@ -11,7 +11,7 @@ from stream_kde.arrays import Flags, Floats
 
 # Beyond this a square overflows, so the number counts as infinite.
 HUGE = 1e150
-# The rows whose order is judged together, and the most that may wait for their place.
+# `order` sorts arrivals ROUND at a time, and keeps at most MOST rows waiting for late ones.
 ROUND, MOST = 256, 1 << 16
 
 # A mark is a row that has one of these numbers in place of a value.

@@ -1,7 +1,8 @@
 """Finds where a device's clock was set back, among the readings that have just arrived.
 
 Stamps also go back when readings are delayed or sent again. What marks a clock that was set back is
-a *run* of readings over time that the record already covers with other readings.
+a *run* of rising stamps over time that the record already covers with other readings. `order`
+defines the floor and placed rows, and `repeats` the landmarks.
 """
 
 from typing import NamedTuple
@@ -20,9 +21,10 @@ _HOUR = 3600
 
 
 class Turn(NamedTuple):
-    """The arrivals before `row` can be judged now. The clock was set back there if `set_back`.
+    """A search's result: the arrivals before `row` are free of setbacks, and can be sorted in.
 
-    Otherwise a run begins at that row which is still too short to judge, or the arrivals end.
+    With `set_back`, the clock was set back at that row. Otherwise the arrivals end there, or a run
+    begins there that is still too short to judge.
     """
 
     row: int
@@ -42,7 +44,7 @@ class Round(NamedTuple):
     def among_placed(self, old: Flags, landmarks: Floats, placed: int, since: int) -> Turn:
         """Look for a setback to before the floor, which is where the `old` arrivals lie.
 
-        So many rows were `placed` in all, and `since` of them before the previous setback.
+        `placed` counts all placed rows, and `since` those placed before the previous setback.
         """
         numbers, stamps = landmarks[:, 0], landmarks[:, 1]
         # The stretch from each landmark to the next, and the rows in it.
@@ -54,8 +56,9 @@ class Round(NamedTuple):
             run = self.arrivals.only(slice(start, stop))
             matches = start + np.flatnonzero(self.known[start:stop])
             can_wait = not (self.final and stop == old.size) and run.size <= MOST
-            # A run that is sent again brings the landmarks that it crosses, unless one was lost or
-            # lies at its ragged ends. Nor can it have more rows than the record has there.
+            # A run that is merely sent again would contain the landmarks within its span, and no
+            # more rows than the record has there. So it is new if it fails either test. One missing
+            # landmark may have been lost, and the outer tenths of the span are not checked.
             low, early, late, high = np.quantile(run.times, (0, 0.1, 0.9, 1))
             crossed = numbers[(numbers >= since) & (early <= stamps) & (stamps <= late)]
             missed = crossed.size > can_wait and run.size >= _AS_DENSE * np.ptp(crossed)
@@ -103,7 +106,7 @@ class Round(NamedTuple):
         return Turn(self.known.size)
 
     def _covers_again(self, start: int, stop: int, until: float) -> bool:
-        """Whether these arrivals, as far as a stamp, cover time that has other readings."""
+        """Whether these arrivals, up to the stamp `until`, cover time that has other readings."""
         run, known = self.arrivals.only(slice(start, stop)), self.known[start:stop]
         overlap = run.readings & (self.floor <= run.times) & (run.times <= until)
         if (run := run.only(overlap & ~known)).size < 3:
@@ -128,7 +131,7 @@ def interleaved(first: Floats, again: Floats) -> bool:
 
 
 def _contradictions(first: Rows, again: Rows) -> int:
-    """How many stamps come again with another value. On a coarse clock that means nothing: 0."""
+    """How many stamps recur with another value. 0 if readings often share stamps anyway."""
     if shares_stamps(first.times) or shares_stamps(again.times):
         return 0
     return int(np.sum(np.isin(first.times, again.times) & ~np.isin(first.keys, again.keys)))

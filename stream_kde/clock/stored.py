@@ -15,7 +15,7 @@ from stream_kde.clock.rows import MOST, Rows
 
 SHORTEST_RUN = 8  # after a clock is set back, at least this many rows follow in order
 _MOST_RUNS = 1_000
-_GLANCE = 127  # rows between those that are looked at for any sign of shuffling
+_GLANCE = 127  # a quick first check for shuffling looks at one step in so many
 
 
 class Runs:
@@ -55,7 +55,7 @@ def need_sorting(series: Collection[Runs]) -> bool:
 
 
 def presorted(values: Floats, times: Floats) -> Rows:
-    """Sorted, if they need it and are too many to wait in `order` for their places."""
+    """The rows, sorted here if they are shuffled and too many for `order` to sort by itself."""
     rows, runs = Rows(values, times), Runs()
     if rows.size <= MOST or not (times[1::_GLANCE] < times[:-1:_GLANCE]).any():
         return rows

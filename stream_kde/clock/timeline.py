@@ -25,8 +25,9 @@ _CHUNK = 1 << 18
 class Timeline(msgspec.Struct):
     """Screens readings, and keeps those that wait for their place or for their batch.
 
-    Readings that still wait are in its counts and times only after `settle`. It replaces its arrays
-    and never writes to them, or to those that it is given, so `copy` need not copy them.
+    `values` and `times` hold first the *placed* readings, whose order is final but which do not yet
+    fill a batch, and then those that `order` may still move. The latter are counted only after
+    `settle`. Arrays are replaced and never written to, so `copy` need not copy them.
     """
 
     values: np.ndarray
@@ -40,7 +41,7 @@ class Timeline(msgspec.Struct):
     max_hold: float
     low: float
     high: float
-    placed: int = 0  # how many rows are readings at their final times; the rest wait in `order`
+    placed: int = 0  # how many of the rows are placed
     untimed: bool = False  # whether the stamps are times of arrival
     latest: float = -math.inf  # the stamp that came last
     readings: int = 0
@@ -160,7 +161,7 @@ class Timeline(msgspec.Struct):
             self.readings, self.oldest = self.readings + earlier.readings, earlier.oldest
 
     def followed_by(self, later: Self) -> Self:
-        """Join a later timeline that has no whole batch yet. Both are settled, and get changed."""
+        """Append a later timeline with no whole batch yet. Call `settle` on both; both change."""
         later.count_too(self)
         later.rhythm, later.judge, rows = self.rhythm, self.judge, self.placed
         gap = np.array([rows - 1, MISSING, self.newest])
@@ -212,7 +213,7 @@ class Timeline(msgspec.Struct):
         return rows
 
     def _admit(self, rows: Rows, offset: float) -> Rows:
-        """The readings among rows that have just been placed. Marks move to their own table."""
+        """Offset newly placed rows, move their marks to `self.marks`, and return the readings."""
         rows, readings = Rows(rows.values, rows.times + offset), rows.readings
         if offset != self.offsets[-1, 1]:
             self.offsets = np.vstack((self.offsets, (self.placed, offset)))
@@ -243,7 +244,10 @@ class Timeline(msgspec.Struct):
         return held
 
     def _with_offsets(self, held: Held) -> Held:
-        """Add how far each time is ahead of its stamp. During a backlog, the times stand still."""
+        """Fill in `offsets`: how far each reading's time is ahead of its own stamp.
+
+        Times must never go back, so a late backlog's readings all get the latest time so far.
+        """
         times, offsets = held.times, None
         if len(self.offsets) > 1 or self.offsets[0, 1]:
             firsts, shifts = self.offsets.T

@@ -1,4 +1,4 @@
-"""A series' alerts. Version 2 had other charts, so its changes stay and its habits do not."""
+"""A series' alerts in version 2. Its past changes are kept; its limits are learnt afresh."""
 
 from typing import Any
 

@@ -49,7 +49,7 @@ def _fields(packed: Any) -> Plain:
 
 
 def _from_version_1(saved: Plain) -> Plain:
-    """Its readings that waited for a batch now wait for their place too."""
+    """Version 1 sorted nothing, so its unweighed readings become the waiting rows of `Order`."""
     rhythm = saved["rhythm"] | _fields(saved["habits"]) | {"octaves": array_of(saved["octaves"])}
     votes = int(rhythm["rest_votes"]) * (rhythm["rest_votes"] >= 3)
     rhythm |= {"rests": votes, "silences": votes, "evidence": 2 * votes + 1, "deadband": 0}
@@ -79,7 +79,7 @@ def _from_version_1(saved: Plain) -> Plain:
 
 
 def _from_version_2(saved: Plain) -> Plain:
-    """Its backlog was kept apart, and now arrives again. Its offsets were marks of kind 0."""
+    """Version 2's separate backlog becomes new arrivals, and its marks of kind 0 offsets."""
     order, axes, marks = saved["order"], saved["values"].shape[1], array_of(saved["marks"])
     holes, values, times = (array_of(order["backlog"][key]) for key in ("holes", "values", "times"))
     order["holes"] = holes[holes[:, 1] <= order["floor"], :2]
@@ -93,7 +93,7 @@ def _from_version_2(saved: Plain) -> Plain:
 
 
 def _judge(old: Plain, axes: int, now: float) -> Plain:
-    """A sensor that was known to rest still is, at the same values and for as long, on axis 0."""
+    """Make up a `Judge` whose remembered rests, on axis 0, have the saved values and length."""
     places = old["places"][: int(old["silences"]) if old["rests"] else 0]
     count = max(places.size, min(int(old["rests"]), 3))
     silences, ratios = np.zeros((count, LEVELS + axes)), np.ones((count, axes, SIGNS))

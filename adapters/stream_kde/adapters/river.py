@@ -79,7 +79,7 @@ class DensityDetector(base.AnomalyDetector):
             feature = self._features.get(name)
             if feature and feature.rarity:
                 highest, scored = max(highest, feature.rarity.score(value)), scored + 1
-        # The chance that so many independent features would all score less.
+        # Allow for their number: the chance that as many independent features all score less.
         return highest**scored if scored else 0.0
 
     def estimate(self, feature: Hashable) -> Estimate:

@@ -42,7 +42,10 @@ class Surroundings(NamedTuple):
 
 
 class Feed:
-    """The part of a `Series` that takes readings. It believes stamps up to `future` s ahead."""
+    """The part of a `Series` that takes readings.
+
+    A stamp that is over `future` seconds ahead of its arrival is replaced by the arrival time.
+    """
 
     __slots__ = (
         *("_arrival", "_count", "_device", "_disordered", "_estimators", "_future", "_newest"),
@@ -89,7 +92,7 @@ class Feed:
         stamp = arrival.take(value, time, received, self._future)
         if time is not None and not arrival.timed:
             self._count("clock_stuck" if time == arrival.stuck else "clock_ahead", self.name, 0)
-        # A series is untimed if it begins so, until its device gives a time.
+        # A series is untimed (stamped on arrival) from its start until its device gives a time.
         if arrival.timed != timed and (arrival.timed or before == -math.inf):
             self._set_untimed(timed)
         arrival.by_exception = by_exception
@@ -120,7 +123,7 @@ class Feed:
             self.add(value, time + shift, received, by_exception)
 
     def extend(self, values: Floats, times: Floats, heard: Heard | None = None) -> None:
-        """Take rows whose times are known to be right. `heard` is when their device had rows."""
+        """Take rows whose times are known to be right. `heard` has their device's silences."""
         missing, codes = self._screen.gaps(values)
         if (gaps := missing | codes).any():
             self._skip("missing", int(missing.sum()))
@@ -146,7 +149,7 @@ class Feed:
     def interrupt(self, time: float, certain: bool) -> None:
         """Say that readings stopped at this arrival time.
 
-        It is `certain` after a last will. If only we were away, a backlog may yet fill the gap.
+        It is `certain` after a last will. If the service was offline, a backlog may yet fill in.
         """
         if self._arrival.stamp > -math.inf:
             stamp = self._arrival.stamp_at(time)

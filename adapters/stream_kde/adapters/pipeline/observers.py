@@ -1,4 +1,4 @@
-"""The pipeline's one hook: whatever is to be fed beside a series' estimator."""
+"""Observers let other code receive a series' readings, just as its estimator does."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -9,7 +9,7 @@ from stream_kde.clock.stamps import Value
 
 
 class Sink(Protocol):
-    """Takes what a series' estimator does, in order of arrival, late and repeated readings too.
+    """Gets the same input as a series' estimator: in order of arrival, even if late or repeated.
 
     A mark is evidence about a silence: see `clock.rows`. The rows of `update_many` may hold marks,
     and NaN for a gap.

@@ -52,7 +52,7 @@ class Pipeline(Registry):
             self._revise(decoder.revision)
 
     def _add_found(self, found: list[Found], received: float) -> bool:
-        """False if none of a message's readings has a series."""
+        """Give a message's readings to their series. Returns whether any series took one."""
         declared, batched, used = self.decoder.by_exception, self.decoder.batched, False
         batches: dict[str, list[tuple[Value, float]]] = {}
         for name, value, time in found:
@@ -70,7 +70,7 @@ class Pipeline(Registry):
         return used
 
     def _revise(self, revision: Revision) -> None:
-        """Make again the series whose fields have turned out to have other roles."""
+        """Rebuild series from their first messages, if a field's role was guessed wrongly."""
         for name in self.paused.intersection(revision):  # Their saved state is already revised.
             del revision[name]
         known = {name for name in revision if name in self._resident or name in self._evicted}
@@ -85,7 +85,7 @@ class Pipeline(Registry):
     def _hear_paused(
         self, found: Iterable[tuple[str, Value, float | None]], received: float, by_exception: bool
     ) -> None:
-        """Note arrivals for paused series. Their saved state has the readings, but not these."""
+        """Note arrival times for paused series, whose saved state has only the readings."""
         for name, value, _ in found:
             if name in self.paused and value == value:
                 self.silences.hear(name, received, 0.0, by_exception)
@@ -107,7 +107,7 @@ class Pipeline(Registry):
     ) -> None:
         """Add rows, as `add` would one by one. `values` is (m,), or (m, d) for a joint series.
 
-        `heard` is when its device's fields, this one among them, had rows meanwhile.
+        `heard` has the silences of its whole device over the same time; see `clock.devices`.
         """
         values, times = np.asarray(values, dtype=float), np.asarray(times, dtype=float)
         if times.ndim != 1 or values.ndim > 2 or values.shape[:1] != times.shape:

@@ -74,7 +74,7 @@ class Series(Feed):
             kept = kept.with_settings_of(new)
         self.estimator, self._paper = kept or new, _paper_of(settings, saved.paper)
         switch_history(self.estimator, Recorder(around.archived) if around.history else None)
-        # The estimator's counts, as the pipeline last heard them.
+        # The estimator's counts of skipped readings that were already passed on to the pipeline.
         self._told = self.stub.told if self.stub else self._counts() if kept else {}
         if around.silences:
             around.silences.enrol(name, settings.max_hold, saved.pulse)
@@ -84,7 +84,7 @@ class Series(Feed):
 
             limits = settings.spec, around.alerts.threshold, around.alerts.quiet
             alerts = Alerts(name, self.estimator, around.tell, saved.alerts, *limits)
-        self._saved_alerts = None if alerts else saved.alerts  # until they are on again
+        self._saved_alerts = None if alerts else saved.alerts  # kept while alerts are off
         estimators: list[Any] = [*filter(None, (self.estimator, self._paper))]
         future = math.inf if settings.clock == "device" else FUTURE
         super().__init__(name, screen, saved.arrival, future, estimators, alerts, around)
@@ -164,5 +164,5 @@ def _paper_of(settings: TopicSettings, saved: bytes | None) -> "PaperKDE | None"
 
     new = PaperKDE(settings.paper, max_hold=settings.max_hold)
     kept = new.from_bytes(saved) if saved else new
-    # Under other constants, the paper's learning period begins again.
+    # If its settings have changed, the paper's estimator starts afresh.
     return kept if kept.settings == new.settings else new

@@ -47,7 +47,7 @@ def reports(
         )
     if idle:
         # Spark's own timeouts by processing time would keep a query under `availableNow` running
-        # for ever. So each micro-batch's start serves as an event time, which moves only with news.
+        # for ever. So each micro-batch's start is the event time, which moves only with new rows.
         rows = rows.withColumn("seen", sql.current_timestamp())
         rows = rows.withWatermark("seen", f"{worker_tasks.WATERMARK_DELAY} seconds")
     return rows.groupBy("source").applyInPandasWithState(

@@ -1,8 +1,8 @@
 """Undoes Spark's sorting where a clock was set back, since it mixes the rows before and after.
 
 As in `clock.setbacks`, the sign is a run of rows that covers the same time as the run stored before
-it. A table whose rows were dealt out among files has such runs too, but they have longer steps than
-the rows before them, and stay sorted.
+it. Such runs also arise where a table's rows were spread over files in turn. But those runs are
+sparser than the rows before them, and are left sorted.
 """
 
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from stream_kde.clock.stored import SHORTEST_RUN
 
 Columns = dict[str, np.ndarray]
 
-_BLOCK = 1 << 20  # rows in memory; a step may repeat a quarter as many
+_BLOCK = 1 << 20  # rows in memory; a clock's step is found if it repeats up to a quarter as many
 _APART = 64  # a block is cut at least this many rows away from a step
 _SPARSER = 1.5  # rows that were dealt out between two files have steps twice as long
 
@@ -39,7 +39,7 @@ def with_steps_restored(parts: Iterable[Columns]) -> Iterator[Columns]:
 
 
 def in_order(columns: Columns, newest: float) -> Columns:
-    """Sort a micro-batch, but for a clock's steps. Earlier ones reached the time `newest`."""
+    """Sort a micro-batch, except across a clock's step. The previous one ended at `newest`."""
     times = columns["time"]
     back = np.flatnonzero(times[1:] < times[:-1])
     if back.size == 1 and times[back[0] + 1] < newest <= times[0]:
@@ -56,7 +56,7 @@ def _order(times: Floats, rows: Integers) -> Integers:
     keys = times[stored]
     edges = np.r_[0, np.flatnonzero(np.diff(keys) < 0) + 1, keys.size]
     turns = edges[1:-1]
-    # For speed, leave out the turns that are undone within three rows, as jitter's are.
+    # For speed, skip places where the time goes back for under three rows, as jitter does.
     deep = keys[np.minimum(turns + 2, keys.size - 1)] <= keys[turns - 1]
     for run in np.flatnonzero(deep & (np.diff(edges[:-1]) > SHORTEST_RUN)):
         before, after = np.split(keys[edges[run] : edges[run + 2]], [edges[run + 1] - edges[run]])

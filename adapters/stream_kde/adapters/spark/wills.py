@@ -1,4 +1,7 @@
-"""Copies each last will, or other word of a device's availability, to its topics' groups."""
+"""Copies each last will, or other availability message, to all of its device's topics.
+
+Spark handles each topic apart, so they would not otherwise learn that the device went offline.
+"""
 
 from urllib.parse import unquote
 
@@ -8,7 +11,7 @@ from pyspark.sql import functions as sql
 
 from stream_kde.adapters.decoding.availability import LONGEST, availability_of
 
-# "a/b/c" is under "a" and "a/b", and is itself.
+# The devices that a topic may belong to: "a/b/c" gives "a", "a/b" and "a/b/c".
 _DEVICES = "transform(split(source, '/'), (_, level) -> substring_index(source, '/', level + 1))"
 
 
