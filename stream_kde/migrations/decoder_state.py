@@ -7,8 +7,8 @@ from urllib.parse import unquote
 def migrate_decoder(saved: dict[str, Any], version: int) -> dict[str, Any]:
     """Versions 1 and 2 kept no roles. The decoder reads most of them from the series' names.
 
-    Two things are not in those names, and become verdicts here: a numbered device that goes
-    without a label, and a flag that has shown 0 to be its bad value.
+    Two things are not in those names, and become verdicts here: the id of a topic's first device,
+    whose series have no `@id=` label, and a quality flag for which 0 was found to mean bad.
     """
     memory = saved.setdefault("decoder", {})
     topics: dict[str, Any] = memory.setdefault("topics", {})
@@ -24,7 +24,7 @@ def migrate_decoder(saved: dict[str, Any], version: int) -> dict[str, Any]:
     for name in set(memory.pop("proven", ())).difference(saved["series"]):
         source, _, field = name.partition("/.")
         path = [unquote(key) for key in field.split(".")]
-        # Other flags show their kind in each message, or belong to one reading.
+        # Other flags need no verdict: their convention is found again from the next messages.
         if path[-1].lower() in ("quality", "q", "status", "statuscode"):
             add(source.partition("/@")[0], path, role="quality", codes="classic", of=[path[:-1]])
     return saved

@@ -45,7 +45,7 @@ def field_name(path: tuple[str, ...]) -> str:
 
 
 def labels_of(series: str) -> list[tuple[str, str]]:
-    """The keys and values in a name that say which device it is of."""
+    """The device labels in a series' name, as pairs: `t/@id=7/.x` gives `[("id", "7")]`."""
     pairs = (label.partition("=") for label in source_of(series).partition("/@")[2].split(","))
     return [(unquote(key), unquote(text)) for key, mark, text in pairs if mark]
 

@@ -1,4 +1,4 @@
-"""Topics on which a device, or the broker on its behalf, says whether it is there."""
+"""Topics on which a device, or the broker on its behalf, says whether it is online."""
 
 import re
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Availability(NamedTuple):
     relayed: bool  # A gateway reports it, and may go on sending the device's last readings.
 
     def is_there(self, payload: bytes) -> bool | None:
-        """Whether the payload says that the device is there; None if it says neither."""
+        """Whether the payload says that the device is online; None if it says neither."""
         if len(payload) > LONGEST:
             return None
         if _GONE.fullmatch(payload):

@@ -22,7 +22,7 @@ from stream_kde.adapters.names import OUTPUT_PREFIX, topic_of
 from stream_kde.adapters.readings import Found, Message
 from stream_kde.adapters.settings import Settings
 
-# The layouts are a cache, emptied when it holds this many entries for each series allowed.
+# The cache of row layouts is emptied when it holds this many entries for each series allowed.
 _CACHED_PER_SERIES = 8
 _MOST_BARREN, _MOST_BREAKS = 5_000, 100
 # Zigbee2MQTT has most devices report an unchanged value once an hour.
@@ -39,15 +39,15 @@ class Memory(msgspec.Struct):
     nodes: dict[str, sparkplug.Node] = {}
     sleeping: set[str] = set()  # Tasmota devices that have announced deep sleep
     topics: dict[str, Learnt] = {}
-    # The latest times at which readings stopped, each with the start of the names that it is for.
+    # The latest outages: a time, and the prefix of the series' names that it affects ("" for all).
     breaks: list[tuple[float, str]] = []
 
 
 class Decoder:
-    """Finds readings, and tells `count(reason, where, number)` what it left out or assumed.
+    """Turns messages into readings, and tells `count` what it left out or assumed.
 
-    `known(topic)` gives the names of the series that a topic has already. A file has more keys
-    that are `labels` than a message has, and can keep a longer `sample` of messages.
+    `known(topic)` gives the names of the series that a topic has already. `labels` are the keys
+    that name a device, and `sample` is how many of a topic's messages are kept to judge its fields.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class Decoder:
         self.sessions = sparkplug.Sessions(memory.nodes, settings.limits, self._note)
         self._paces_tasmota = any(rule.preset for rule in settings.control)
         self._topics: dict[str, Topic] = {}
-        # Those that have given no reading may each be used once, so only the latest are kept.
+        # Topics with no reading so far. They may be one-off reply topics, so the oldest go.
         self._barren: OrderedDict[str, Topic] = OrderedDict()
         self._most_cached = max(_CACHED_PER_SERIES * settings.limits.series, 10_000)
         self._latest: dict[str, tuple[object, float]] = {}  # by series, for `_news`
@@ -76,19 +76,19 @@ class Decoder:
         self.carried: list[Found] = []
         """Every reading in the last message, before any are joined or dropped as repeats."""
         self.batched = False
-        """Whether it may have held several readings of one series."""
+        """Whether the last message may have held several readings of one series."""
         self.faulty = False
-        """Whether part of it was counted as a fault."""
+        """Whether part of the last message was counted as a fault."""
         self.partly_read = False
-        """Whether part of it could not be read at all."""
+        """Whether part of the last message could not be read at all."""
         self.by_exception = False
-        """Whether its sender is silent for as long as its values hold."""
+        """Whether the last message's sender reports only on change, so silence means no change."""
         self.gone: tuple[str, ...] = ()
-        """The devices that it said have gone, as the starts of their series' names."""
+        """The devices that the last message declared offline, as prefixes of series' names."""
         self.gone_since = 0.0
-        """When they were last known to be there."""
+        """When the devices in `gone` were last known to be online."""
         self.revision: Revision | None = None
-        """The series that it showed to be wrong. Discard them, then take what `revised` gives."""
+        """Series that proved misread. The caller discards them and refills them from `revised`."""
 
     @property
     def rest(self) -> list[tuple[str, object]]:
@@ -103,14 +103,14 @@ class Decoder:
 
     @property
     def undecided(self) -> bool:
-        """Whether any series so far may yet be revised."""
+        """Whether a later review of some topic's sample may still rebuild one of its series."""
         return any(topic.learnt.whole for topic in self._topics.values())
 
     def decode(self, message: Message) -> list[Found]:
         """A message's readings. RefusedError says why a message is left out whole."""
         self.batched = self.faulty = self.partly_read = self.by_exception = False
         self.carried, self.gone, self.revision = [], (), None
-        # The announcement may be retained, or come on a topic that is ignored.
+        # Checked first, since Tasmota's deep sleep notice may be retained or on an ignored topic.
         if self._paces_tasmota and message.payload.startswith(b'{"DeepSleep":'):
             self.memory.sleeping.update(message.topic.split("/")[1:2])
         if self.reader.cached > self._most_cached:
@@ -137,7 +137,7 @@ class Decoder:
         if self.memory.unreachable and not self.memory.unreachable.isdisjoint(topic.devices):
             found = [(series, math.nan, time) for series, _, time in found]
         elif (topic.learnt.due or topic.surprised) and not topic.address:
-            sample = topic.sample  # A review may close it.
+            sample = topic.sample  # A review may end the sample, which a revision still needs.
             if revision := self._study.keep(topic, message, self.reader.rows):
                 self._announce_revision(topic, sample, revision)
         self.carried = found
@@ -148,7 +148,7 @@ class Decoder:
         return found
 
     def revised(self) -> Iterator[tuple[list[Found], float]]:
-        """The readings of the `revision`'s series, and the arrival time, message by message."""
+        """Decode the sample again: each message's readings for the `revision`, and its arrival."""
         if not (revision := self.revision):
             return
         (topic, sample), reader = self._revised, Reader(self._limits, self.memory.units)
@@ -165,7 +165,7 @@ class Decoder:
         self.revision = None
 
     def conclude(self, *, review: bool) -> Iterator[Revision]:
-        """Revise no series from now on. A last `review` yields revisions, to handle one by one."""
+        """Make all series final. With `review`, first judge each sample and yield its revision."""
         for topic in [*self._topics.values(), *self._barren.values()]:
             sample, learnt = topic.sample, topic.learnt
             is_due = review and learnt.whole and len(sample) > learnt.reviewed
@@ -175,17 +175,17 @@ class Decoder:
             learnt.whole = False
 
     def interrupt(self, time: float) -> None:
-        """Messages stopped coming at this time."""
+        """Note that all messages stopped at this time, as when the connection is lost."""
         self._break(time, "")
         self.sessions.cut(time)
 
     def forget(self, series: str) -> None:
-        """A series starts afresh, with its next reading and in that reading's unit."""
+        """Drop a series' unit and last value, so that its next reading starts it afresh."""
         self.memory.units.pop(series, None)
         self._latest.pop(series, None)
         learnt = self.memory.topics.get(unquote(topic_of(series)))
         if learnt and series not in (self.revision or ()):
-            learnt.whole = False  # A later revision must not undo a reset.
+            learnt.whole = False  # Rebuilding from the sample would bring back the old readings.
 
     def _note(self, reason: str, where: str, number: int = 1) -> None:
         self.faulty |= reason not in _NO_FAULT
@@ -193,7 +193,7 @@ class Decoder:
         self._count(reason, where, number)
 
     def _break(self, time: float, source: str) -> None:
-        """After a gap, a value that comes again is news, and a revision has to repeat the gap."""
+        """Record an outage for `revised` to replay. After it, a repeated value counts as new."""
         self._latest.clear()
         self.memory.breaks = [*self.memory.breaks[-_MOST_BREAKS:], (time, source)]
 
@@ -219,19 +219,19 @@ class Decoder:
         self._count("read_again", topic.name, 1)
 
     def _sparkplug(self, address: sparkplug.Address, message: Message) -> tuple[Topic, object]:
-        """Births and data make the same series, named for the topic of the data."""
+        """A Sparkplug message's records, and its DATA topic, which also names a birth's series."""
         name = address.topic("DATA")
         topic = self._topics.get(name) or self._open(name)
         records, self.gone, self.gone_since = self.sessions.take(address, message)
         if topic.settings.ignore:
             raise RefusedError("ignored")
-        if message.retain and address.kind != "DEATH":  # Its aliases are good all the same.
+        if message.retain and address.kind != "DEATH":  # A retained birth still gives aliases.
             raise RefusedError("retained")
         self.by_exception = True
         return topic, records
 
     def _announces(self, availability: Availability, message: Message) -> bool:
-        """Whether the message only says if a device is there."""
+        """Apply a message such as `offline` on `…/LWT`. False if it is no such message."""
         there, unreachable = availability.is_there(message.payload), self.memory.unreachable
         if there:
             unreachable.discard(availability.source)
@@ -247,11 +247,11 @@ class Decoder:
         return there is not None
 
     def _news(self, topic: Topic, found: list[Found], now: float) -> list[Found]:
-        """Without the cached fields that Zigbee2MQTT sends along with whichever one changed."""
+        """Drop the unchanged values that Zigbee2MQTT resends from its cache with each change."""
         if self.batched:
             return found
         news, latest = [], self._latest
-        if now != now:  # In a file, only the reading may have a time.
+        if now != now:  # A message from a file may have no arrival time, so use a reading's.
             now = next((time for _, _, time in found if time is not None), now)
         self.by_exception, topic.heard = now - topic.heard < _LONGEST_REPEAT, now
         for reading in found:

@@ -13,7 +13,7 @@ Groups = tuple[tuple[str, ...], ...]  # as in the setting `joint`
 
 @lru_cache(maxsize=65_536)
 def axes_of(groups: Groups, field: str) -> list[tuple[str, int, int]]:
-    """The joint series that a field's series is part of, each with its axis and dimensions."""
+    """For each joint series that has this field: its name, the field's axis, its dimensions."""
     source, paths = source_of(field), [[tuple(m.split(".")) for m in group] for group in groups]
     return [
         (series_name(source, *own), axis, len(own))

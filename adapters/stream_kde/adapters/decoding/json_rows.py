@@ -40,7 +40,7 @@ class Block(NamedTuple):
 
 
 def row_of(record: Any, settings: TopicSettings, depth: int) -> Row:
-    """`depth` is how many more levels of nesting are allowed. A tuple is a row already."""
+    """Flatten a JSON value, of at most `depth` levels, into a row. A tuple is a row already."""
     if type(record) is not dict:
         if type(record) is not list:
             return record if type(record) is tuple else ((_NO_KEY,), [record])
@@ -73,7 +73,7 @@ def row_of(record: Any, settings: TopicSettings, depth: int) -> Row:
 
 
 def metric(path: Path, value: Any, time: float | None, unit: str) -> Row | dict[str, Any]:
-    """An item for a value whose format states its name, time and unit."""
+    """A SenML or Sparkplug value, with its stated time and unit, in a form that `row_of` takes."""
     if len(path) == 1 and type(value) is not list:
         return (UNIT, TIME, path[0]), [unit, time, value]
     for key in reversed(path):
@@ -83,7 +83,7 @@ def metric(path: Path, value: Any, time: float | None, unit: str) -> Row | dict[
 
 @lru_cache(maxsize=32)
 def fields_of_row(shape: Shape, array: Path, longest: int) -> list[Field]:
-    """The field of each cell. `array` is that of the array which holds the row, if there is one."""
+    """A `Field` for each cell of a row. `array` is the path of the array that holds it, or ()."""
     above, cells = vocabulary.without_positions(array), list(_paths(shape))
     objects: dict[Path, dict[str, str]] = defaultdict(dict)
     for within, _ in cells:
@@ -108,7 +108,7 @@ def fields_of_row(shape: Shape, array: Path, longest: int) -> list[Field]:
 
 
 def _paths(shape: Shape, above: Path = ()) -> Iterator[tuple[Path, bool]]:
-    """The keys that lead to each cell of a row, and whether it holds an array."""
+    """For each cell of a row: the keys that lead to it, and whether it holds an array."""
     for part in shape:
         key, inner = part if type(part) is tuple else (part, None)
         path = above if key == _NO_KEY else (*above, key)
@@ -116,7 +116,11 @@ def _paths(shape: Shape, above: Path = ()) -> Iterator[tuple[Path, bool]]:
 
 
 def _with_arrays_read(record: dict[str, Any], settings: TopicSettings) -> dict[str, Any]:
-    """With channels as a row, samples as a `Block`, and columns as items with a `TIME`."""
+    """A copy of an object, with each array replaced according to what it holds.
+
+    A few plain values become a row of channels, and samples of one field a `Block`. Parallel
+    arrays, as in `{"ts": [...], "flow": [...]}`, become one list of rows that each have a `TIME`.
+    """
     step, record = _step(record, settings), dict(record)
     if step and "t0" in record:
         record.pop("dt", None)
@@ -129,7 +133,7 @@ def _with_arrays_read(record: dict[str, Any], settings: TopicSettings) -> dict[s
             continue
         kinds = set(map(type, items))
         if plain(key) in unread:
-            record[key] = len(items)  # It would be left out, so it is not worth taking apart.
+            record[key] = len(items)  # LoRaWAN gateway reports are left out, so skip parsing them.
         elif kinds <= _PLAIN and step and items:
             record[key] = Block(tuple(items), step)
         elif kinds <= _PLAIN and len(items) <= MOST_CHANNELS:
@@ -137,13 +141,13 @@ def _with_arrays_read(record: dict[str, Any], settings: TopicSettings) -> dict[s
         elif kinds == {list} and set(map(len, items)) == {2} and _is_time(items[0][0], settings):
             record[key] = _timed(*zip(*items, strict=True))
         elif kinds == {list} and step and _NESTED.isdisjoint(map(type, chain(*items))):
-            channels = enumerate(zip(*items, strict=False))  # Each sample has several.
+            channels = enumerate(zip(*items, strict=False))  # as in [[x, y, z], [x, y, z]]
             record[key] = {str(number): Block(values, step) for number, values in channels}
     return record
 
 
 def _timed(stamps: tuple[Any, ...], values: tuple[Any, ...]) -> Block | list[dict[str, Any]]:
-    """Plain values as a block, and others as items with a `TIME`."""
+    """Pair values with their times: as a `Block` if all are scalars, or else as an object each."""
     if _NESTED.isdisjoint(map(type, stamps + values)):
         return Block(values, 0, stamps)
     pairs = zip(stamps, values, strict=True)
@@ -151,11 +155,11 @@ def _timed(stamps: tuple[Any, ...], values: tuple[Any, ...]) -> Block | list[dic
 
 
 def _timed_columns(record: dict[str, Any], settings: TopicSettings) -> tuple[str, ...]:
-    """The key of an array of times, then those of the arrays of values that go with it."""
+    """The keys of an object's parallel arrays, that of the times first; () if none holds times."""
     arrays = {key: raw for key, raw in record.items() if type(raw) is list and raw}
     for key, stamps in arrays.items() if len(arrays) > 1 else ():
         if _is_time(stamps[0], settings):
-            # Without a clock's name, they might be the totals of three phases.
+            # Large meter totals look like epochs, so an unnamed array must span under 30 days.
             span = to_time(stamps[-1])[0] - to_time(stamps[0])[0]
             unnamed = len(stamps) > 2 and 0 < abs(span) < 30 * DAY and settings.clock != "device"
             is_clock = key == settings.time or vocabulary.clock_rank(key) is not None or unnamed
@@ -172,7 +176,7 @@ def _is_time(raw: Any, settings: TopicSettings) -> bool:
 
 
 def _are_times(keys: tuple[str, ...]) -> bool:
-    """Fewer than three epochs could be serial numbers."""
+    """Whether an object's keys are all times. One or two epochs could be serial numbers instead."""
     if not (":" in keys[0] or (len(keys) > 2 and len(keys[0]) > 9)):
         return False
     return all(EARLIEST_SET_CLOCK < to_time(key)[0] < YEAR_2100 for key in keys)

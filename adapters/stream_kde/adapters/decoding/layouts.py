@@ -16,11 +16,12 @@ from stream_kde.adapters.decoding.vocabulary import HEADERS, TAGS, TIME, UNIT, V
 from stream_kde.adapters.names import MAIN_FIELD, series_name, source_name
 from stream_kde.adapters.settings import TopicSettings
 
-# The keys and values that say whose row it is. Where an item's position in its array says so, the
-# key is a number: how many keys come before that position in the names of the item's fields.
+# The (key, value) pairs that identify a row's device, such as ("id", "7"). If an array's items
+# are told apart by position, the key is where that goes in a path: (1, "0") gives `probes.0.x`.
 Labels = tuple[tuple[Any, str], ...]
-# For one device: each value's number, series, clocks, qualifiers and cell; and what to
-# count as left out. The cell is None if a number there can be taken as it stands.
+# How to read one device's rows. First, for each reading: its index in the row, its series, the
+# indices of its clocks, its unit and flag cells, and its own cell (None if a plain number needs no
+# more work). Second, the (reason, where, number) to count as skipped for each row.
 Named = tuple[list[tuple[int, str, Any, Any, "Cell | None"]], list[tuple[str, str, int]]]
 
 _STATES = (Role.IDENTITY, Role.QUALITY, Role.UNIT, Role.IDENTIFIER, Role.TEXT, Role.PRIVATE)
@@ -28,16 +29,19 @@ _LEFT_OUT = (Role.IDENTIFIER, Role.COUNTER, Role.TIME)
 
 
 class Cell(msgspec.Struct, gc=False):
-    number: int  # in its row; -1 for a reading that a bad row leaves out, as in OPC UA
+    number: int  # its index in the row; -1 if absent, as OPC UA omits a value that is bad
     field: Field
     verdict: Verdict
     layouts: "dict[Shape, Layout] | None" = None  # of its items, if it holds an array
-    clocks: tuple[int, ...] = ()  # the numbers of the cells that may time it, best first
-    qualifiers: "tuple[Cell, ...]" = ()  # its units and flags
+    clocks: tuple[int, ...] = ()  # the indices of the cells that may give its time, best first
+    qualifiers: "tuple[Cell, ...]" = ()  # the cells that hold its unit or its quality
 
 
 class Layout:
-    """`row` is the first of its shape, and `array` the field that holds such rows, if any."""
+    """The cells of one shape of row, sorted by role, with each reading tied to its clock and flags.
+
+    `row` is the first row of that shape, and `array` the field that holds such rows, if any.
+    """
 
     def __init__(
         self, cells: list[Cell], row: list[Any], array: Field | None, settings: TopicSettings
@@ -45,7 +49,7 @@ class Layout:
         self.array = array
         self.named: dict[Labels, Named] = {}
         self.cells: list[Cell] = []  # those that hold a plain value
-        self.hopeful: list[Cell] = []  # A number would show these to be readings after all.
+        self.hopeful: list[Cell] = []  # text or a `pin`, which a later value may prove a reading
         self.left_out: list[Cell] = []
         by_role, constants = defaultdict(list), {}
         for cell in cells:
@@ -61,14 +65,14 @@ class Layout:
                 self.hopeful.append(cell)
             if role is Role.IGNORED or (role in _LEFT_OUT and type(row[cell.number]) is not str):
                 self.left_out.append(cell)
-        # `watched` picks out the cells that have been constant so far, and `usual` is what it gave.
+        # `watched(row)` gives the cells that have never changed, and `usual` their values so far.
         self.watched = itemgetter(*constants) if constants else None
         self.usual = self.watched(constants) if self.watched else None
         self.is_record = not by_role.keys().isdisjoint(OF_A_RECORD)
         self._private = Role.PRIVATE in by_role
         is_filtered = bool(cells) and cells[0].field.within[:1] in ((TAGS,), (UNIT,))
         self.has_secrets = self._private or Role.IGNORED in by_role or is_filtered
-        """Whether its message may hold something that reports leave out on purpose."""
+        """Whether such a row may hold private or excluded values, and so must not be saved."""
         self._values, labels = by_role[Role.READING], by_role[Role.IDENTITY]
         labels.sort(key=lambda c: vocabulary.label_order(c.field.within, settings.identity or ()))
         self.labels = [(cell.number, _label_key(cell.field), cell.verdict.first) for cell in labels]
@@ -78,17 +82,18 @@ class Layout:
             self._attach_qualifiers(qualifiers)
 
     def for_another_topic(self) -> "Layout":
-        """A copy that has named no series. It costs far less than a new layout."""
+        """A copy without this topic's series names. It costs far less than a new layout."""
         layout = Layout.__new__(Layout)
         layout.__dict__ = self.__dict__ | {"named": {}}
         return layout
 
     @cached_property
     def states(self) -> list[Cell]:
-        """The cells that may hold a state, such as an alarm. A field that began as null may."""
+        """The cells that may hold a state such as an alarm, and those that were null so far."""
         return [c for c in self.cells if c.verdict.role in _STATES or c.verdict.why == Why.NO_VALUE]
 
     def name(self, topic: str, labels: Labels, settings: TopicSettings) -> Named:
+        """Name the series of the device with these labels, and list what its rows leave out."""
         source = source_name(topic, [label for label in labels if type(label[0]) is str])
         is_secret = labels and any(vocabulary.labels_private(text) for _, text in labels)
         slots, private = [], self._private
@@ -113,7 +118,7 @@ class Layout:
         return slots, notes
 
     def _attach_clocks(self, clocks: list[Cell], settings: TopicSettings) -> None:
-        """A clock times all that is in its object, and an inner one comes before an outer one."""
+        """Give each reading the clocks of the objects around it, the innermost object's first."""
         filled = {scope for cell in self._values for scope in _scopes(cell.field.path)}
         timed = defaultdict(list)
         clocks.sort(key=lambda c: (c.verdict.why == Why.NAME, vocabulary.clock_order(c.field.path)))
@@ -122,8 +127,8 @@ class Layout:
                 cell.field.parent if cell.verdict.why != Why.SETTING else (),
                 cell.verdict.why,
             )
-            # A header's clock times the object around it, and so does one that is seen to advance
-            # with no value beside it. A name is not enough: `wifi.time` may be when it connected.
+            # A clock also times its parent object if it is in a header, or if it advances and has
+            # no reading beside it. A name is not enough: `wifi.time` may be a connection's start.
             while scope and (
                 plain(scope[-1]) in HEADERS or (why != Why.NAME and scope not in filled)
             ):
@@ -134,7 +139,7 @@ class Layout:
             cell.clocks = tuple([n for scope in _scopes(cell.field.path) for n in timed[scope]])
 
     def _attach_qualifiers(self, qualifiers: list[Cell]) -> None:
-        """A unit that does not say what it is for needs a row with a single value."""
+        """Give each reading its units and flags. A bare `unit` applies only to a lone reading."""
         qualified, only = defaultdict(list), self._values if len(self._values) == 1 else ()
         for cell in qualifiers:
             for scope in cell.verdict.of or [each.field.path for each in only]:
@@ -145,7 +150,7 @@ class Layout:
 
 
 def _scopes(path: Path) -> list[Path]:
-    """A field, and then each object that it is in, from the inside out."""
+    """A field's path, and then that of each object around it, from the inside out."""
     return [path[:depth] for depth in range(len(path), -1, -1)]
 
 

@@ -11,7 +11,7 @@ from stream_kde.adapters.decoding.vocabulary import SECRETS, TAGS, TIME, hint_of
 
 
 def point_of(line: str, kept: Collection[str] | None = None) -> dict[str, Any] | None:
-    """A line as a record with all its tags, or those that are `kept`. None if it is no point."""
+    """Parse a line into a record, or None if it is invalid. `kept`, if given, selects the tags."""
     try:
         point = parse_line(line)
     except LineFormatError:

@@ -27,7 +27,7 @@ def parse(payload: bytes) -> Any:
             return text
         repaired = _NOT_FINITE.sub(lambda match: match[1] or "null", text)
         document = json.loads(repaired, parse_float=_finite_or_none)
-        # An escape may give half a character, which could be neither saved nor published.
+        # Replace lone surrogates such as `\ud800`, which could be neither saved nor published.
         return json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
     except ValueError:
         raise RefusedError("malformed") from None

@@ -21,17 +21,17 @@ from stream_kde.adapters.readings import Found
 from stream_kde.adapters.settings import Limits
 
 Count = Callable[[str, str, int], None]
-"""Hears of what was left out or assumed: the reason, the topic or series, and how many."""
+"""A callback for what was left out or assumed: the reason, the topic or series, and how many."""
 
 _CHARACTERS_PER_ENTRY = 50
 _NO_CLOCKS: tuple[int, ...] = ()
 
 
 class Reader:
-    """`units` holds each series' first unit, to which its later readings are converted."""
+    """Reads one message at a time, and converts readings to their series' unit in `units`."""
 
     topic: Topic
-    """That of the last message."""
+    """The topic of the last message."""
 
     def __init__(
         self, limits: Limits, units: dict[str, str], note: Count = lambda *_: None
@@ -40,11 +40,11 @@ class Reader:
         self._found: list[Found] = []
         self._received = 0.0
         self.rows: list[tuple[Layout, list[Any], int, int]] = []
-        """The last message's rows, each with the row whose array it is in and its position."""
+        """The last message's rows: layout, cells, parent row's index (or -1), position in array."""
         self.batched = False
         """Whether the last message may have held several readings of one series."""
         self.cached = 0
-        """A measure of the memory taken by the layouts that it has made."""
+        """The rough size of the layouts and names cached so far, so the decoder can limit it."""
 
     def read(
         self, topic: Topic, document: Any, received: float, again: bool = False
@@ -58,7 +58,7 @@ class Reader:
         self._row(topic.layouts.get(row[0]) or self._lay_out(topic.layouts, row, None), row[1])
         if len(found) > self._limits.fields and len({r[0] for r in found}) > self._limits.fields:
             raise RefusedError("too_many_fields")
-        # If it has shown a field to be a reading, its layouts are gone and it is read once more.
+        # `_try_as_reading` clears the layouts if a field's role changes. Then read once more.
         return found if topic.layouts or again else self.read(topic, document, received, True)
 
     def _translated(self, topic: Topic, document: Any, received: float) -> Any:
@@ -128,7 +128,7 @@ class Reader:
             self._note(*note)
 
     def _items(self, cell: Cell, items: list[Row], labels: Labels, time: Any, parent: int) -> None:
-        """Read an array's items as a batch of records or, if they say too little, by position."""
+        """Read an array's items: as a batch if they have a time or label, or else as channels."""
         array, known, topic = cell.field, cast("dict[Shape, Layout]", cell.layouts), self.topic
         layouts = [known.get(item[0]) or self._lay_out(known, item, array) for item in items]
         if array.path not in topic.learnt.verdicts:
@@ -143,13 +143,13 @@ class Reader:
             self._note("long_array", series_name(source_name(topic.name), array.path[:depth]), 1)
         for position, (layout, (_, cells)) in enumerate(zip(layouts, items, strict=True)):
             if is_too_long:
-                self.rows.append((layout, cells, parent, position))  # They may yet show a clock.
+                self.rows.append((layout, cells, parent, position))  # A review may find a clock.
             else:
                 own = (*labels, (depth, str(position))) if by_position else labels
                 self._row(layout, cells, own, time, parent, position)
 
     def _value(self, series: str, raw: Any, time: float | None, with_unit: bool) -> None:
-        """Whatever is no number starts a gap, so that the reading before it is not held on."""
+        """Add a cell's reading. If it is no number, add NaN, which ends the last value's hold."""
         settings, unit = self.topic.settings, None
         if type(raw) is Block:
             self._block(series, raw, time, with_unit)
@@ -163,7 +163,7 @@ class Reader:
         self._found.append(reading if unit is None else self._in_unit(*reading, unit))
 
     def _block(self, series: str, block: Block, time: float | None, with_unit: bool) -> None:
-        """A block that has neither stamps nor a time to start at ends on arrival."""
+        """Add a block's samples. If it has no times at all, its last sample is at the arrival."""
         (values, step, stamps), settings, self.batched = block, self.topic.settings, True
         start = self._received - step * (len(values) - 1) if time is None else time
         earliest = math.inf if settings.clock == "arrival" else EARLIEST_SET_CLOCK
@@ -198,9 +198,9 @@ class Reader:
         return outer
 
     def _try_as_reading(self, cell: Cell, raw: Any) -> None:
-        """Any number shows that text is a reading after all, and a fraction shows it of `Pin`."""
+        """Make a field a reading if text turns to a number, or a suspected PIN has a fraction."""
         topic, value, is_text = self.topic, self.topic.number(raw), cell.verdict.role is Role.TEXT
-        # Among hexadecimal codes, a long one is now and then all digits.
+        # A string of over six digits proves nothing: a hexadecimal code may have no letter.
         if value % 1 > 0 or (is_text and value == value and not (type(raw) is str and raw[6:])):
             topic.learnt.verdicts[cell.field.path] = Verdict(Role.READING)
             topic.layouts.clear()

@@ -54,7 +54,7 @@ def split_unit(raw: object, comma: bool | None) -> tuple[object, str]:
 
 
 def numbers_with_unit(values: Collection[object]) -> list[float]:
-    """The numbers in different texts such as `19,8 °C`, if most have one unit. Otherwise NaN."""
+    """The numbers in distinct texts such as `19,8 °C`. All NaN unless most share a unit."""
     texts, units = zip(*(split_unit(raw, None) for raw in values), strict=True)
     numbers, ((unit, count),) = list(map(to_number, texts)), Counter(units).most_common(1)
     # A few whole numbers with a letter, such as `1A` and `2A`, are more likely names.

@@ -16,7 +16,7 @@ _VALUES = frozenset({"v", "vs", "vb", "vd", "s"})
 
 
 def is_pack(items: list[Any]) -> bool:
-    """A record may hold base fields alone, so the first need have neither a name nor a value."""
+    """Whether an array is SenML: its first value has a name, perhaps from an earlier record."""
     if not items or not all(isinstance(record, dict) and "ts" not in record for record in items):
         return False
     named = False
@@ -30,7 +30,7 @@ def is_pack(items: list[Any]) -> bool:
 def resolve(
     pack: list[dict[str, Any]], now: float
 ) -> Iterator[tuple[tuple[str, ...], Any, float | None, str]]:
-    """The path, value, time and unit of each measurement. A pack may give no time at all."""
+    """Each measurement's path, value, time (None if the pack has none) and unit, bases applied."""
     base: dict[str, Any] = {"bn": "", "bt": 0, "bv": 0, "bs": 0, "bu": "", "bver": 10}
     timed = any("t" in record or "bt" in record for record in pack)
     for record in pack:

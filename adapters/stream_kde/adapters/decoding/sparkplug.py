@@ -56,12 +56,12 @@ class Address(NamedTuple):
 
     @property
     def command_topic(self) -> str:
-        """That of its edge node, by which the node is known."""
+        """The edge node's command topic, which also serves as the node's key."""
         return f"spBv1.0/{self.group}/NCMD/{self.node}"
 
     @property
     def sources(self) -> tuple[str, ...]:
-        """The starts of the names of a device's series, or of a node's and all its devices'."""
+        """The name prefixes of a device's series, or of those of a node and all its devices."""
         devices = () if self.device else (f"spBv1.0/{self.group}/DDATA/{self.node}",)
         return tuple(map(source_name, (self.topic("DATA"), *devices)))
 
@@ -73,7 +73,7 @@ class Birth(msgspec.Struct):
 
 
 class Node(msgspec.Struct):
-    """The births of an edge node's current session. Its own is under the empty name."""
+    """An edge node's current session. `births` is by device, with the node's own under `""`."""
 
     session: int | None = None
     births: dict[str, Birth] = {}
@@ -89,7 +89,7 @@ def address_of(topic: str) -> Address | None:
 
 
 class Sessions:
-    """Follows births and deaths in `nodes`. `count(reason, topic)` hears of unread metrics."""
+    """Tracks births and deaths in `nodes`, and calls `count(reason, topic)` for unread metrics."""
 
     def __init__(
         self, nodes: dict[str, Node], limits: Limits, count: Callable[[str, str], None]
@@ -100,7 +100,7 @@ class Sessions:
         """The command topics of nodes whose birth was missed. The caller removes them."""
 
     def take(self, address: Address, message: Message) -> tuple[list[Any], tuple[str, ...], float]:
-        """A record for each metric, the devices that a death or a hole ends, and when it did."""
+        """A record for each metric; the devices ended by a death or a hole in `seq`; and when."""
         node = self._nodes.get(address.command_topic) or Node()
         gone: tuple[str, ...] = ()
         since = node.heard if node.is_cut else message.received
@@ -128,13 +128,13 @@ class Sessions:
         return list(self._records(address, birth, metrics, (), payload.timestamp)), gone, since
 
     def cut(self, time: float) -> None:
-        """Messages stopped coming. Each node's next one will show whether any was missed."""
+        """Note a lost connection. Each node's next `seq` will show whether a message was missed."""
         for node in self._nodes.values():
             if node.seq is not None and not node.is_cut:
                 node.heard, node.is_cut = time, True
 
     def follows(self, series: str) -> bool:
-        """Whether `seq` will tell if a series missed anything during a cut."""
+        """Whether a series needs no gap at a lost connection, since `seq` will show any loss."""
         address = address_of(unquote(topic_of(series))) if series.startswith("spBv1") else None
         node = address and self._nodes.get(address.command_topic)
         return bool(node and node.is_cut)
@@ -144,7 +144,7 @@ class Sessions:
             return node.is_cut
         if (payload.seq - node.seq) % 256 == 1 or (payload.seq == node.seq and not node.is_cut):
             return False
-        # A subscription to some of a node's topics sees holes all the time. They mean nothing new.
+        # A subscription to some of a node's topics always sees holes, so count only the first.
         if not node.is_cut and (node.is_stale or "" not in node.births):
             return False
         # The aliases may have changed if a birth was missed, and a birth starts `seq` again.

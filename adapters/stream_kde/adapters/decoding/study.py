@@ -1,11 +1,11 @@
 """How the roles of a topic's fields are learnt while its messages are being read.
 
 A field gets a role from the first message that has it, so nothing waits. The topic's first
-messages are kept as a sample, which is reviewed as it grows. If a review changes the readings of a
-series, the series is made again from the sample: a `Revision`.
+messages are kept as a sample, which is reviewed (classified again) as it grows. If a review changes
+the readings of a series, the series is rebuilt from the sample: a `Revision`.
 
-When the sample is closed, the fields that varied in it are settled. One that was constant has
-shown nothing, so its first change starts another sample, whose findings hold from then on.
+When the sample is closed, the roles of the fields that varied in it are final. A constant field has
+given no evidence, so its first change starts another sample, which affects only later readings.
 """
 
 from collections import Counter, defaultdict
@@ -44,7 +44,10 @@ _FINAL = (Role.IDENTITY, Role.PRIVATE, Role.IGNORED, Role.CLOCK)  # More rows wi
 
 
 class Study:
-    """A sample has up to so many `messages`. `saved` has the topics that outlive a restart."""
+    """Keeps and reviews each topic's sample, which normally ends after `messages` messages.
+
+    What is learnt about a topic goes into `saved`, which is part of the pipeline's saved state.
+    """
 
     def __init__(
         self, limits: Limits, saved: dict[str, Learnt], messages: int, count: Count
@@ -66,7 +69,7 @@ class Study:
         if not topic.is_barren:
             self._saved[topic.name] = learnt
         for row in rows:
-            if row[0].has_secrets:  # What reports leave out must not last in the saved state.
+            if row[0].has_secrets:  # Keep private and excluded values out of the saved state.
                 learnt.sample = []
         if topic.surprised:
             soon = size + max(_FEW_ROWS // len(rows), size // 4, 1)
@@ -74,7 +77,8 @@ class Study:
         topic.sample.append((message.payload, message.received))
         topic.sample_bytes += cost
         self._bytes += cost
-        # When memory is short the largest samples give way first, and a small one tries again.
+        # Near the memory limit, end any sample that is larger than the room left. One that is too
+        # short to have been judged is dropped, and starts again.
         if topic.sample_bytes > _BYTES_OF_ALL_SAMPLES - self._bytes:
             (self._close if learnt.reviewed >= _FEW_MESSAGES else self.drop)(topic)
         return self.review(topic) if len(topic.sample) >= learnt.due > 0 else {}
@@ -104,13 +108,13 @@ class Study:
         return revision
 
     def drop(self, topic: Topic) -> None:
-        """Let go of a sample. The topic's series can no longer be made again."""
+        """Free a topic's sample. Its series can no longer be rebuilt."""
         self._bytes -= topic.sample_bytes
         topic.sample = topic.learnt.sample = []
         topic.sample_bytes, topic.learnt.whole, topic.learnt.reviewed = 0, False, 0
 
     def _plan(self, topic: Topic, unsure: list[Column]) -> None:
-        """Reviews come often while a fleet or a flag may show, and otherwise seldom."""
+        """Set the next review, or close the sample. A possible device id or flag hastens it."""
         learnt, size = topic.learnt, len(topic.sample)
         doubtful = [column for column in unsure if column.verdict.role not in _FINAL]
         is_large = topic.sample_bytes > self._messages * _BYTES_A_MESSAGE
@@ -123,11 +127,11 @@ class Study:
             learnt.due = min(size + max(size // 2, 4) if is_soon else 4 * size, limit)
         else:
             self._close(topic)
-            # A device's number that never changed stays out of the name, but labels any other.
+            # If `id` was always 7, that device keeps its plain name, and a later 8 gets `@id=8`.
             for verdict in (c.verdict for c in doubtful if c.hint is Hint.DEVICE_NUMBER):
                 if verdict.constant and topic.labels:
                     verdict.role, verdict.why, verdict.constant = Role.IDENTITY, Why.NAME, ()
-            # One message would show as much again, so a large fleet's saved state can stay small.
+            # Roles that one message gives away need no saving, which keeps a fleet's state small.
             if not unsure and all(v.why in ("", Why.NAME) for v in learnt.verdicts.values()):
                 self._saved.pop(topic.name, None)
 
@@ -170,7 +174,7 @@ class Study:
                 fields.setdefault(field.path, (field, [], []))[1].extend(numbers)
                 fields[field.path][2].extend(raws)
         table = Rows(np.array(arrivals), np.zeros(len(parents), np.intp), np.array(parents))
-        # Where keys are ever new, the fields that came once are not worth judging again.
+        # Among very many fields, as when keys are ids, those seen only once are not judged.
         least = 1 if len(fields) < _MANY_FIELDS else 2
         columns = [_column(topic, *each) for each in fields.values() if len(each[1]) >= least]
         readings = {name: np.array(rows, float) for name, rows in series.items()}
@@ -182,7 +186,7 @@ def _size(learnt: Learnt) -> int:
 
 
 def _column(topic: Topic, field: Field, rows: list[int], raws: list[Any]) -> Column:
-    """A field's values in order of their rows, with its verdict if that may no longer change."""
+    """A field's values as a column for the classifier. A final verdict is locked in place."""
     levels, order = dict[Any, int](), np.argsort(rows)
     codes = np.array([levels.setdefault(raw, len(levels)) for raw in raws], np.intp)[order]
     numbers = np.array([raw if type(raw) is float else topic.number(raw) for raw in levels])
@@ -192,21 +196,25 @@ def _column(topic: Topic, field: Field, rows: list[int], raws: list[Any]) -> Col
         numbers = np.array(numbers_with_unit(levels))
     column = Column(field, np.array(rows)[order], numbers[codes], lambda: (list(levels), codes))
     old = topic.verdict_on(field)
-    # Series that cannot be made again keep their labels.
+    # An identity stays one if the series that are named by it can no longer be rebuilt.
     if old.settled or (old.role is Role.IDENTITY and not topic.learnt.whole):
         column.verdict, column.is_free = old, False
     return column
 
 
 def _revised(old: Verdict, column: Column, is_whole: bool) -> Verdict:
-    """The verdict to keep. A series that cannot be made again ends only for a good cause."""
+    """The verdict to store after a review, with the field's value if that has been constant.
+
+    If the sample lacks earlier messages (not `is_whole`), a reading's series cannot be rebuilt. The
+    field then stays a reading, unless it proves to be an identity, a quality flag or a time.
+    """
     found, (only, *others) = column.verdict, column.levels
     may_end_a_series = (Role.IDENTITY, Role.QUALITY, Role.CLOCK, Role.TIME)
     if old.role is Role.READING and not is_whole and found.role not in may_end_a_series:
         found = old
     fits = len(str(only)) < (200 if type(only) is str else 19) and not isinstance(only, tuple)
     is_constant = fits and not others and old.first in (None, str(only))
-    # A flag's numbering is known from its first good value, unless that is 0.
+    # A constant flag such as 192 shows its convention. 0 does not: it is good or bad by protocol.
     is_known = found.role in _FINAL or (found.role is Role.QUALITY and found.codes and only)
     is_open = is_constant and not (is_known or is_plain(found, column.field, whole=column.whole))
     if found.role is Role.READING and column.is_numeric and _is_written_with_unit(column):
@@ -215,17 +223,17 @@ def _revised(old: Verdict, column: Column, is_whole: bool) -> Verdict:
 
 
 def _is_written_with_unit(column: Column) -> bool:
-    """Among plain numbers, text such as `503 Error` is no reading with a unit."""
+    """Whether values are like `19,8 °C`. None may be a plain number, or `503 Error` would pass."""
     is_text = all(np.isnan(to_number(raw)) for raw in column.usual)
     return is_text and any(split_unit(raw, None)[1] for raw in column.usual)
 
 
 @np.errstate(all="ignore")
 def _revision(before: _Series, after: _Series, reviewed: int) -> Revision:
-    """The series whose readings have changed, or that now show a circle or early fault codes."""
+    """The series to rebuild: their readings changed, or their circle or fault codes did."""
 
     def screened(seen: Floats) -> tuple[Any, list[float]]:
-        """The series' circle and its fault codes, if it began by looking at these values."""
+        """The circle and the fault codes that the series gets if it is judged by `seen` alone."""
         codes = values[fault_codes.codes_in(fault_codes.foreseen(seen), values)]
         return circle_of(name, seen[~np.isin(seen, codes)] if len(codes) else seen), codes.tolist()
 

@@ -1,6 +1,6 @@
 """Times as devices and files write them, in seconds since 1970. NaN is a time that is unreadable.
 
-The patterns suit both Python and Arrow, so that a column is read by the rules for one text.
+The regular expressions work in both Python and Arrow, so messages and table columns parse alike.
 """
 
 import math
@@ -26,7 +26,7 @@ PARTS = re.compile(
 )
 COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)"
 USUAL_SPELLING = re.compile(r":(?!.* \d{4}$)")
-# `20240131T120000`, `2024-01-31_12-00-00` and `Wed Jan 31 12:00:00 2024`, in the usual form.
+# Rewrite `20240131T120000`, `2024-01-31_12-00-00` and `Wed Jan 31 12:00:00 2024` to fit `PARTS`.
 RESPELLINGS = (
     (COMPACT + r"[T_ -]?(\d\d)(\d\d)(\d\d)", r"\1-\2-\3 \4:\5:\6"),
     (COMPACT + r"[T_ -]?(\d\d)(\d\d)$", r"\1-\2-\3 \4:\5"),
@@ -67,13 +67,13 @@ def to_time(raw: object, zone: tzinfo | None = None, now: float = math.nan) -> t
 
 
 def is_written_time(text: str) -> bool:
-    """Whether a text has a time of day in it, as a bare date or a number has not."""
+    """Whether a text includes a time of day. A bare date or a number does not."""
     has_hour = len(text) > 7 and (":" in text or text[8:9] == "T") and split(text).get("hour")
     return bool(has_hour or _DOTNET.fullmatch(text))
 
 
 def from_local(time: float, zone: tzinfo, fold: int) -> float:
-    """A time that was read as UTC, moved to the zone it was written in."""
+    """Correct a local time that was parsed as UTC. `fold` is 1 for an hour's second occurrence."""
     try:
         return datetime.fromtimestamp(time, UTC).replace(tzinfo=zone, fold=fold).timestamp()
     except (ValueError, OverflowError, OSError):
@@ -90,7 +90,7 @@ def split(text: str) -> dict[str, str]:
 
 
 def hour_start(date: str, hour: str, half: str, zone: str, order: DateOrder | None) -> float:
-    """When an hour began. With no date it counts from midnight, and may pass 24."""
+    """The epoch at which an hour began. With no date: seconds since midnight, even past 24 h."""
     hours = int(hour or 0) % 12 + 12 * (half.lower() == "pm") if half else int(hour or 0)
     if date and hours > 24:
         return math.nan

@@ -28,17 +28,17 @@ _shared: dict[Any, Layout] = {}
 
 
 class Learnt(msgspec.Struct, omit_defaults=True):
-    """What a topic's messages have shown, and where its study stands. It is saved."""
+    """A topic's field roles, and the sample that they are being learnt from. It is saved."""
 
     verdicts: dict[Path, Verdict] = {}
     sample: list[tuple[bytes, float]] = []  # payloads and arrival times
     whole: bool = False  # The sample holds every message that the topic's series were made from.
-    reviewed: int = 0  # The size of the sample at its last review,
-    due: int = 0  # and at its next. 0 if no sample is being kept.
+    reviewed: int = 0  # How many messages the sample had at its last review.
+    due: int = 0  # How many it will have at its next review. 0 if no sample is being kept.
 
 
 class Topic:
-    """`series` are those that it has already, and `labels` the keys that name a device."""
+    """One topic's decoding state. `series` are its existing series; `labels`, device keys."""
 
     def __init__(
         self,
@@ -55,9 +55,9 @@ class Topic:
         self.resends, self.heard = name.startswith("zigbee2mqtt"), -math.inf
         # The same list as `learnt.sample`, until a message holds something that must not be saved.
         self.sample, self.sample_bytes = learnt.sample, 0
-        self.surprised = False  # A field whose role is in doubt has come or changed since a review.
+        self.surprised = False  # A doubtful field has appeared or changed, so review soon.
         self.is_barren = not learnt.verdicts  # It has given no reading so far.
-        # The `@labels` and `.fields` in its series' names, which show roles that were not saved.
+        # The `@labels` and `.fields` in existing series' names. They restore unsaved roles.
         self._named: Collection[str] = ()
         if series:
             self._named = {f"@{key}" for each in series for key, _ in labels_of(each)}
@@ -65,7 +65,7 @@ class Topic:
 
     @cached_property
     def devices(self) -> tuple[str, ...]:
-        """The starts of its name, any of which may stand for its device."""
+        """The topic's prefixes (`a`, `a/b`, `a/b/c`), any of which may be declared offline."""
         return tuple(accumulate(source_name(self.name).split("/"), "{}/{}".format))
 
     def number(self, raw: Any) -> float:
@@ -82,7 +82,7 @@ class Topic:
         (shape, values), verdicts, cells = row, self.learnt.verdicts, []
         if len(values) > limits.fields:
             raise RefusedError("too_many_fields")
-        if len(verdicts) > 2 * limits.fields:  # Its keys are ever new.
+        if len(verdicts) > 2 * limits.fields:  # Keys such as ids never repeat, so bound the memory.
             verdicts = {path: v for path, v in verdicts.items() if v.role is Role.IDENTITY}
             self.learnt.verdicts = verdicts
         fields = fields_of_row(
@@ -101,7 +101,7 @@ class Topic:
         return self._layout_of([*cells, *self._absent(cells)], row, array)
 
     def _layout_of(self, cells: list[Cell], row: Row, array: Field | None) -> Layout:
-        """A fleet's topics are alike, so they share a layout that has no array and no constant."""
+        """Make a layout, or copy a like topic's, unless the row has an array or a constant."""
         shape, values = row
         if len(cells) > _MOST_SHARED or any(c.layouts == {} or c.verdict.constant for c in cells):
             return Layout(cells, values, array, self.settings)
@@ -115,7 +115,7 @@ class Topic:
         return layout.for_another_topic()
 
     def _absent(self, cells: list[Cell]) -> Iterator[Cell]:
-        """The readings that a row's flags are for, if the topic has them but this row has not."""
+        """Cells for known readings that this row flags but omits, so a bad flag starts a gap."""
         flags = [cell for cell in cells if cell.verdict.role is Role.QUALITY]
         here = {cell.field.path for cell in cells} if flags else ()
         for flag in flags:
@@ -125,7 +125,11 @@ class Topic:
                     yield Cell(-1, structs.replace(flag.field, path=path), known)
 
     def _with_own_hint(self, field: Field) -> Field:
-        """A bare value goes by its topic's name. The name of an object in `include` is no hint."""
+        """The field, with its hint corrected for this topic.
+
+        A bare value takes its hint from the topic, so `car/latitude` is private. An object that
+        `include` names passes no hint to its fields, so `location.floor` can be a reading.
+        """
         path, hint = field.path, field.hint
         if path in ((), (MAIN_FIELD,)):
             hint = hint_of(path_of_topic(self.name), field.beside)

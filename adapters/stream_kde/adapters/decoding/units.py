@@ -12,7 +12,7 @@ from stream_kde.adapters.names import MAIN_FIELD, series_name
 _PREFIXES = {"": 1.0, "n": 1e-9, "μ": 1e-6, "u": 1e-6, "m": 1e-3, "c": 1e-2, "h": 1e2, "k": 1e3}
 _PREFIXES |= {"K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _PREFIXES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
-# Spellings and their size, in families that prefixes alone do not relate.
+# Families of units that SI prefixes do not relate. Each maps a unit's spellings to its size.
 _SIZES = (
     {"": 1, "K k": 1e3, "M Mil": 1e6, "Bil": 1e9, "Tri": 1e12},  # as dashboards shorten a count
     {"ns": 1e-9, "μs us": 1e-6, "ms": 1e-3, "s sec": 1, "min mins": 60, "h hour hours": 3600}
@@ -22,7 +22,7 @@ _SIZES = (
     {"m/s": 1, "km/h kph": 1 / 3.6, "mph": 0.44704, "kn kt knots": 1852 / 3600},
     {"B": 1, "kB KB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30},
 )
-# The size of a degree, and the zero, in degrees Celsius.
+# For each temperature scale: the size of its degree and its zero point, both in Celsius.
 _DEGREES = {"°C C Cel degC celsius": (1, 0), "°F F degF fahrenheit": (5 / 9, -160 / 9)}
 _DEGREES |= {"K kelvin": (1, -273.15)}
 _FAMILIES = [
@@ -50,9 +50,10 @@ def shared_unit(key: str) -> tuple[str]:
 def measured_in(
     key: str, beside: Mapping[str, str], values: Iterable[object]
 ) -> tuple[str, ...] | None:
-    """If a field holds units, the keys that it is for. A bare `unit` may not say which.
+    """The keys whose unit a field gives, such as `flow` for `flow_unit`; None if it is no unit.
 
     `key` has no case or separators, and `beside` maps such keys of its object to their spellings.
+    The result is empty for a bare `unit` that has no key like `value` beside it.
     """
     if not ((match := _UNIT_KEY.fullmatch(key)) and all(_UNIT.fullmatch(str(x)) for x in values)):
         return None
@@ -88,7 +89,7 @@ def converted(value: float, factor: float, shift: float) -> float:
 
 
 def in_first_unit(units: dict[str, str], series: str, unit: str) -> tuple[str, float, float]:
-    """The series of a reading in this unit, and the conversion to the unit that `units` keeps.
+    """The series for a reading in `unit`, and the factor and shift into that series' first unit.
 
     A unit of another kind measures something else, and so gets a series of its own.
     """

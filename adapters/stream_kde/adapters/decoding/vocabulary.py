@@ -13,7 +13,7 @@ from functools import lru_cache
 class Hint(Enum):
     NONE = auto()
     QUANTITY = auto()  # `power`, `value`: never taken for a label or a counter of messages
-    STATE = auto()  # `mode`: readings may follow it, and it is still no device
+    STATE = auto()  # `mode`: readings may change with it, but it does not name a device
     DEVICE_NUMBER = auto()  # `meter_id`, `sn`: a device, if its values recur
     MAYBE_DEVICE = auto()  # `sensor`, `probe`: as often a reading
     IDENTIFIER = auto()  # `batch_id`, `port`
@@ -25,7 +25,7 @@ class Hint(Enum):
     RADIO = auto()  # a LoRaWAN server's report on its gateways
     PRIVATE = auto()
     PRIVATE_IF_WHOLE = auto()  # `Pin` with a fraction is the power in
-    STATED = auto()  # `TIME`, `UNIT` or `TAGS`, below
+    STATED = auto()  # The message's format gives the role: see `TIME`, `UNIT` and `TAGS` below.
     POSITION = auto()  # stands for an item's place in its array
 
 
@@ -34,21 +34,21 @@ SECRETS = (Hint.PRIVATE, Hint.PRIVATE_IF_WHOLE)
 TIME, UNIT, TAGS = "<time>", "<unit>", "<tags>"
 POSITION = "<position>"  # ends an array's path; as an identity, items are named by position
 
-# Best first. These are compared in lower case, without separators.
+# Keys that name a clock, best first. They are compared in lower case, without separators.
 _CLOCKS = (
     *("ts", "timestamp", "time", "datetime", "t0", "measuredat", "epoch", "unixtime"),
     *("tsms", "timestampms", "timems", "timestampns", "timeutc", "timestamputc"),
     *("sourcetimestamp", "eventtime", "sampletime", "measurementtime", "recordedat", "observedat"),
     *("lastseen", "lastupdated", "lastchanged", "receivedat", "createdat", "reportedat"),
 )
-# Often a temperature or a bare date, so a clock only if it holds a full time.
+# These keys often hold a temperature or a bare date, so they are clocks only with a full time.
 DOUBTFUL_CLOCKS = ("t", "T", "Ts", "date", "Date", "tst", "dt")
-# Keys that hold the reading and leave it to their neighbours to say what of.
+# Generic keys for a reading, where another field names the quantity: `{"name": "rpm", "v": 9}`.
 VALUE_KEYS = frozenset({"value", "v", "val", "state", "payload", "varvalue", "body"})
 HEADERS = frozenset({"header", "meta", "metadata"})
 
-# Keys that label a series from its first message, the first kind only if they hold text. Their
-# order is that of the labels in a series' name.
+# Keys that label a series from its first message: `_NAME_KEYS` if they hold text, `DEVICE_KEYS`
+# also with a whole number. Their order is that of the labels in a series' name.
 _NAME_KEYS = (
     *("model", "name", "device", "sensor", "node", "host", "station", "metric", "devicename"),
     *("sensorname", "machine", "site", "location", "room", "serial", "type"),
@@ -63,7 +63,7 @@ LABEL_KEYS = frozenset(_LABEL_ORDER)
 _IN_FILES = ("tag", "series", "signal", "quantity", "field", "key", "statisticid")
 FILE_LABEL_KEYS = LABEL_KEYS.union(_IN_FILES)
 
-# Each is searched for in a key's words, where `devAddr` is `dev addr`. The first match wins.
+# Each pattern is searched for in a key's words (`devAddr` is `dev addr`). The first match wins.
 _PATTERNS = {
     Hint.DEVICE_NUMBER: r"^(?:id|idx|sn|serial|(?:meter|machine|asset|probe|tag|unit|slave) ?id)$",
     Hint.MAYBE_DEVICE: r"^(?:sensor|device|node|station|probe|unit|kind|type|tag|series|signal)$",
@@ -80,13 +80,13 @@ _PATTERNS = {
     r"|speed|total|count|parts|pieces|cycles|pulses|strokes|k?wh|rain|soc|battery)(?: \d+)?$",
 }
 _NAMES = {hint: re.compile(pattern) for hint, pattern in _PATTERNS.items()}
-# A whole number in such an object describes the message, and is seldom a measurement.
+# A whole number inside one of these objects describes the message, and is seldom a measurement.
 _DESCRIPTIONS = HEADERS | {"tags", "settings", "config", "deviceinfo", "timestamp", "stamp"}
 RADIO = frozenset(
     {"rxinfo", "txinfo", "rxmetadata", "hotspots", "gateways", "gws", "lrrs", "rawpacket"}
     | {"consumedairtime"}
 )
-# Domoticz's `unit` and OPC UA's `Type` are no readings. These keys beside them give them away.
+# `unit` beside `nvalue` (Domoticz) and `Type` beside `Body` (OPC UA) are codes, not readings.
 _BESIDE = {"unit": "nvalue", "Type": "body"}
 
 # Secrets and places. `pin4` is a board's pin and `long_term` no longitude, so neither matches.
@@ -105,15 +105,15 @@ _PRIVATE_ABROAD = re.compile(
     r"|密[码碼钥]|パスワード|비밀번호",
     re.I,
 )
-# These also mean length and hardness, so they are a place only beside their latitude.
+# These words for longitude also mean length and hardness, so they need a latitude beside them.
 _LATITUDE_OF = {"longitud": "latitud", "경도": "위도"}
 _PRIVATE_IF_WHOLE = re.compile(r"\b(?:(?:user)?pin|(?<!sd )card|session(?: ?id)?)$")
-# A label is as often a place's or a machine's name, so only the plainest words count there.
+# Labels that make the value beside them private. The list is short: a room may be called `Key`.
 _PRIVATE_LABEL = re.compile(
     r"^(?:gps )?(?:lat|lon|lng)$|^(?:rfid|badge|card)$"
     r"|\b(?:latitude|longitude|password|token|secret|pin ?code)$"
 )
-# Beside these, a private word has another sense: lateral, latency, a converter's count or a tally.
+# Harmless uses of private words: `accel_lat`, `disk_lat`, `adc_code` and `token_count`.
 _MOTION = r"accel\w*|velocity|force|gforce|jerk|slip|vib|vibration"
 _OTHER_SENSE = re.compile(
     rf"\b(?:(?:{_MOTION}|acc|vel|speed) (?:lat|lon|long)|(?:disk|io|read|write|p \d+) lat"
@@ -126,7 +126,7 @@ _QUALIFIERS = re.compile(
     rf"{_MOTION}|[ad][da]c\d*|gps|gnss|geo|loc|status_?(?:code)?|quality", re.I
 )
 _PLACES = frozenset({"gps", "geo", "loc", "pos", "position"})
-# An engineer's symbols for power in and direct-axis current, and those that they come with.
+# Beside these keys, `Pin` is input power and `Id` is direct-axis current: both are readings.
 _SYMBOLS = {"pin": {"pout", "vin", "uin", "iin", "vout", "uout", "iout"}, "id": {"iq", "vds"}}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 
@@ -150,7 +150,7 @@ def clock_rank(key: str) -> int | None:
 
 
 def without_positions(path: tuple[str, ...]) -> tuple[str, ...]:
-    """The keys that lead to an array, from the path of its field."""
+    """A path up to its first `POSITION` mark, which leaves the keys that lead to the array."""
     return path[: path.index(POSITION)] if POSITION in path else path
 
 
@@ -169,7 +169,7 @@ def label_order(path: tuple[str, ...], given: Sequence[str]) -> tuple[int, tuple
 
 
 def hint_of(path: tuple[str, ...], beside: Collection[str] = ()) -> Hint:
-    """What the keys that lead to a field suggest. `beside` has the plain keys of its object."""
+    """The hint for the field at `path`. `beside` has its object's keys, as `plain` gives them."""
     if not path:
         return Hint.QUANTITY
     hints = list(map(_hint_of_key, path, ("", *path)))
@@ -217,11 +217,11 @@ def labels_private(label: str) -> bool:
 
 
 def path_of_topic(topic: str) -> tuple[str, ...]:
-    """The levels that stand for the keys of a value that has a topic to itself."""
+    """The topic levels that act as a bare payload's keys: `car/gps/x/state` gives (gps, x)."""
     levels = topic.split("/")
     levels = levels[:-1] if levels[-1] in VALUE_KEYS else levels
     if len(levels) < 2:
         return ()
     parent = levels[-2:-1] if _QUALIFIERS.fullmatch(levels[-2]) else ()
-    # A topic called `time` may carry a duration, so its name counts no more than `t` does.
+    # A topic called `time` may carry a duration, so it gets the weak hint of `t`.
     return (*parent, levels[-1] if clock_rank(levels[-1]) is None else "t")

@@ -1,4 +1,4 @@
-"""Whose readings a table's cells are: its roles, applied to each block of rows."""
+"""Turns each block of a table's rows into series, by the roles of the table's columns."""
 
 import math
 from collections import defaultdict
@@ -42,7 +42,7 @@ class Converted(NamedTuple):
 
 
 class Columns:
-    """Chooses roles from a sample of rows, whose `times` the columns of `clock` gave."""
+    """A table's columns, with roles chosen from a `sample`. `clock` names its time columns."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class Columns:
         numeric = [(name,) for name in asked if sample.kinds[name] is Kind.NUMBER]
         only, units = numeric * (len(numeric) == 1), self._having(Role.UNIT)
         self._units = {own: name for name in units for own in verdicts[name].of or only}
-        # The first values of columns that are no labels so far. One device may follow another.
+        # Text columns that hardly vary in the sample may yet name a device: see `_check_spare`.
         spare = self._having(Role.TEXT, Role.IDENTIFIER) if by is None else []
         self._spare = {n: sample.cells[n][0] for n in spare if sample.levels[n] <= 2}
         self._direction = -1 if np.sum(np.diff(times) < 0) > np.sum(np.diff(times) > 0) else 1
@@ -150,13 +150,13 @@ class Columns:
         return [name for name, verdict in self._verdicts.items() if verdict.role in roles]
 
     def _is_offered(self, name: str) -> bool:
-        """A sensor may be absent for the whole of the sample, with one word in each cell."""
+        """Whether a column is read by default. One of just `offline` may get numbers later."""
         role, is_one_word = self._verdicts[name].role, len(self._sample.varied[name]) <= 3
         may_start_late = role is Role.TEXT and (is_one_word or plain(name) in VALUE_KEYS)
         return (role is Role.READING or may_start_late) and is_wanted(self._topic, (name,))
 
     def _numbers(self, name: str, missing: Sequence[str]) -> Numbers:
-        """How a column is written, with the words for a gap that `--missing` gives it."""
+        """The parser for a column's numbers, with the words that `--missing` makes gaps."""
         words = set()
         for column, _, word in (text.rpartition("=") for text in missing):
             if column and self._sample.column(column).casefold() != column.casefold():
@@ -167,7 +167,7 @@ class Columns:
         return replace(numbers, missing=frozenset(words), booleans=self._topic.booleans)
 
     def _joint(self, rows: Converted, group: tuple[str, ...]) -> Floats:
-        """A row for each point. If one of its axes is blank or a gap, all of them are."""
+        """A joint series' points, a row each. If an axis is blank (inf) or a gap (NaN), all are."""
         values = np.column_stack([rows.values[name] for name in group])
         blank, some = (values == math.inf).any(axis=1), np.isfinite(values)
         incomplete = int(np.count_nonzero(blank & some.any(axis=1)))
@@ -177,7 +177,7 @@ class Columns:
         return values
 
     def _with_gaps(self, readings: Readings, name: str, block: Block, timed: Flags) -> Readings:
-        """Without blank cells. Text in place of a number starts a gap."""
+        """The readings without blank or untimed cells. Text in place of a number starts a gap."""
         series, values, rows = readings
         rows = np.arange(len(timed)) if isinstance(rows, slice) else rows
         first = values[:, 0] if values.ndim > 1 else values
@@ -194,9 +194,9 @@ class Columns:
         return series, values[kept], rows[kept]
 
     def _in_units(self, readings: Readings, group: Sequence[str], units: Any) -> Iterator[Readings]:
-        """The readings in their series' first unit, and apart from them any of another quantity.
+        """Convert readings to their series' first unit. An unrelated unit makes another series.
 
-        `units` are the texts in the column that holds their unit and each row's text, or None.
+        `units` is the unit column, if any, as its distinct texts and each row's index into them.
         """
         (series, values, rows), below = readings, self._sample.units[group[0]]
         if units is None:
@@ -215,7 +215,7 @@ class Columns:
             yield name, values[where := np.isin(codes, alike)], rows[where]
 
     def _sources(self, block: Block, times: Floats, stops: Flags | None) -> dict[str, Any]:
-        """Each device's rows, by the start of its series' names. A stop is a row of all so far."""
+        """Each device's rows, by its series' prefix. Rows that are `stops` go to every device."""
         sources: dict[str, Any] = {} if self.labels else {source_name(self._name): slice(None)}
         for texts, rows in self._devices.of(block, len(times)).items() if self.labels else ():
             source = source_name(self._name, zip(self.labels, texts, strict=True))

@@ -1,4 +1,4 @@
-"""Messages as batches of readings, by the rules for live ones."""
+"""Decodes a file's messages into batches of readings, with the decoder of live messages."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -36,7 +36,7 @@ def decoded(
             unused[next(iter(unused), where)] += number
         elif reason not in NOTES:
             summary.skip(f"fields because {REASONS.get(reason, reason)}", number, where)
-            if number < 0:  # They were read after all, which may leave a count of 0.
+            if number < 0:  # Skipped text was read after all. Drop a count that is now 0.
                 summary.skipped = +summary.skipped
             if reason in IN_REPORTS:
                 summary.cells[where, reason] += number
@@ -57,7 +57,7 @@ def decoded(
             keep(readings, received)
 
     def handed_on() -> Batch:
-        """Readings that have been handed on cannot be revised."""
+        """The readings so far as a batch. A batch cannot be taken back, so revisions end here."""
         for _ in decoder.conclude(review=not is_log):
             revise()
         columns = [_timed(series, *found.pop(series), summary) for series in list(found)]
@@ -98,7 +98,7 @@ def new_decoder(settings: Settings, count: Count, summary: ReadSummary, *, is_lo
 
 
 def _tell_fields(survey: Callable[..., None], reader: Reader) -> None:
-    """Those of the message that was read last."""
+    """Report each field of the last message to `survey`, the callback of `inspect`."""
     for layout, values, _, _ in reader.rows:
         for cell in (cell for cell in layout.cells if cell.field.hint is not Hint.STATED):
             name, verdict = ".".join(cell.field.path), partial(reader.topic.verdict_on, cell.field)

@@ -19,7 +19,7 @@ class _Addressed(msgspec.Struct):
 
 
 def json_lines(source: Source, name: str, summary: ReadSummary) -> Callable[[], Iterator[Line]]:
-    """A record is on the topic that it names, as other loggers of MQTT write, or else on `name`."""
+    """A function that lists a file's records. Each one's topic is its `topic` key, or `name`."""
 
     def line_of(record: bytes) -> Line:
         record = record.removesuffix(b",")
@@ -34,7 +34,7 @@ def json_lines(source: Source, name: str, summary: ReadSummary) -> Callable[[], 
 
 
 def stripped_lines(source: Source) -> Iterator[bytes]:
-    """Those that are neither blank nor comments."""
+    """A file's lines, stripped, without blank lines and comments."""
     lines = (line.strip() for block in source.blocks() for line in block.splitlines())
     return (line for line in lines if not is_comment(line))
 
@@ -44,7 +44,7 @@ def is_comment(line: bytes) -> bool:
 
 
 def _rows_of_frame(document: dict[str, Any]) -> Any:
-    """A record for each row, if it is one of the forms in which pandas writes a table."""
+    """A table from pandas' `to_json` as a record for each row. Any other document is unchanged."""
     names, index, rows = (document.get(key) for key in ("columns", "index", "data"))
     inner = list(document.values())
     if "schema" in document and _is_list_of(rows, dict):

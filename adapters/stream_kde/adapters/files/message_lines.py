@@ -1,7 +1,7 @@
 """A file with a message on each line: JSON Lines, line protocol, or a serial or text log.
 
 A message's time is the stamp on its line, or else the time in its payload. Where the decoder finds
-none there, the values at the top of each payload are read as a table's row, by that table's clock.
+none there, the payloads' top-level values are treated as a table, whose time column is detected.
 """
 
 import glob
@@ -40,7 +40,10 @@ class Line(NamedTuple):
 
 
 class MessageLines:
-    """`lines` starts again at each call. A text log of MQTT also gives when it was `saved`."""
+    """Reads a file of messages. Each call of `lines` starts again from the first line.
+
+    `saved` is when a text log of MQTT was written, which dates stamps that are only a time of day.
+    """
 
     labelled = True
     decimal: str | None = "."
@@ -63,7 +66,7 @@ class MessageLines:
         self.names = tuple({key: None for line in head for key in self._cells(line)})
         self.units = ("",) * len(self.names)
         file, topic = settings.file, settings.for_topic(name)
-        if self.is_stamped:  # The other settings are for its payloads.
+        if self.is_stamped:  # Only these settings apply to stamps; the rest are for payloads.
             file = FileSettings(date_order=file.date_order)
             topic = TopicSettings(timezone=topic.timezone)
         for field in (*file.value, *file.by):
@@ -98,7 +101,7 @@ class MessageLines:
         return decoded(self.messages(), self.settings, self._summary)
 
     def messages(self) -> Iterator[Message]:
-        """Each with the time of its line or row as that of its arrival, or else NaN."""
+        """The file's messages. Each arrives at the time of its line, or at NaN if that has none."""
         clock, summary = self._clock, self._summary
         row_times = RowTimes(clock, self._rate, self._saved and self._saved // DAY * DAY)
         for piece in self.pieces():

@@ -1,4 +1,4 @@
-"""Puts a table's columns before the classifier, and tells its rows' devices by their labels."""
+"""Classifies a table's columns, and groups its rows into devices by their label columns."""
 
 import math
 import re
@@ -76,7 +76,7 @@ def _levels(cells: Cells) -> tuple[list[str], Codes]:
 
 
 def _given(name: str, column: Column, sample: Sample, topic: TopicSettings) -> Verdict | None:
-    """The role of a column that shows in a way that no message's field does."""
+    """A column's role by the rules for tables only, such as `year` being a time; else None."""
     key, kind, rows = column.field.key, sample.kinds[name], len(column.rows)
     if name in (topic.identity or ()):
         return Verdict(Role.IDENTITY, Why.SETTING)

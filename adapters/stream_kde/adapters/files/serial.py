@@ -42,7 +42,7 @@ def as_record(line: bytes) -> bytes:
 
 
 def _split(line: bytes) -> tuple[str, bool, list[tuple[str, str]]]:
-    """A line's time, whether that is marked as a monitor marks it, and its names and values.
+    """A line's time, whether it is written `[time]` or `time ->`, and its names and values.
 
     There are no values if the line holds anything else.
     """

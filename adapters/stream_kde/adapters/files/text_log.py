@@ -8,7 +8,7 @@ from stream_kde.adapters.decoding.scalars import is_gap, to_number
 from stream_kde.adapters.files.message_lines import Line
 from stream_kde.adapters.files.source import Source
 
-# An epoch, or a time of day with or without a date, and whatever parts it from the topic.
+# An epoch, or a time of day with or without a date, and the separator before the topic.
 _STAMP = re.compile(
     r"(?:\[?(?:[A-Z][a-z]{2},? )?(\d{10,19}(?:\.\d+)?"
     r"|(?:(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|[A-Z][a-z]{2} +\d\d?)[T_ ])?"
@@ -21,14 +21,14 @@ _MOST_LINES_OF_A_PAYLOAD = 10_000
 
 
 def is_text_log(lines: Sequence[bytes]) -> bool:
-    """Whether the first line is a message, where a table would have a header, and most others."""
+    """Whether most lines are messages, including the first, which in a table would be a header."""
     found = [_line(text, "?") for text in _joined(lines)]
     fits = [bool(line.topic) and _is_one_payload(line.payload) for line in found]
     return bool(found and found[0].topic) and 2 * sum(fits) > len(fits)
 
 
 def log_lines_of(source: Source, name: str) -> Iterator[Line]:
-    """A line of JSON that has a time and no topic is on the topic `name`."""
+    """A text log's messages. A line with a time and JSON but no topic gets the topic `name`."""
     lines = (line for block in source.blocks() for line in block.splitlines())
     return (_line(text, name) for text in _joined(lines))
 
@@ -60,7 +60,7 @@ def _joined(lines: Iterable[bytes]) -> Iterator[str]:
 
 
 def _topic_and_payload(text: str, name: str) -> tuple[str, str]:
-    """The topic is empty if the text is no message. It may hold spaces, but not end in a number."""
+    """A line's topic, which may hold spaces, and payload. The topic is empty if none is found."""
     if split := _BEFORE_JSON.match(text):
         is_one_word = " " not in split[1] and "," not in split[1] and split[2][0] == "{"
         if is_one_word or _LOOKS_LIKE_TOPIC.match(split[1]):
@@ -75,5 +75,5 @@ def _topic_and_payload(text: str, name: str) -> tuple[str, str]:
 
 
 def _is_one_payload(text: bytes) -> bool:
-    """`21.5,40` is more likely the rest of a table's row."""
+    """Whether text looks like one payload. `21.5,40` is more likely the rest of a table's row."""
     return text[:1] in b'{["' or b"=" in text or not re.search(rb"[\s;,|][-+\d]", text)

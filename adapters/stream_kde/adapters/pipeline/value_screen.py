@@ -1,4 +1,4 @@
-"""What a series makes of its own values, from files and messages alike: gaps, and its circle."""
+"""Checks a series' values before its estimator gets them: for gaps, fault codes and angles."""
 
 import math
 import re
@@ -24,7 +24,7 @@ _PERCENTAGE = re.compile(
 )
 _BUT_SMALL = fault_codes.CUSTOMARY - fault_codes.SMALL
 _BUT_PERCENTAGES = frozenset(code for code in fault_codes.CUSTOMARY if not 0 <= code <= 100)
-_MOST_OFF_CIRCLE = 4  # different values in a row; fewer may be garbled readings
+_MOST_OFF_CIRCLE = 4  # More distinct values in a row than this beyond a turn: it is no angle.
 
 
 class OutgrownError(Exception):
@@ -49,16 +49,16 @@ def unusable(values: Floats, codes: tuple[float, ...]) -> Flags:
 
 
 class Screen:
-    """Tells gaps from readings. `ranges` is its state: what `fault_codes` keeps for each axis."""
+    """Tells gaps from readings. `ranges` is its state: a `seen` of `fault_codes` per axis."""
 
     __slots__ = ("_codes", "_largest", "_named", "_off", "_series", "_settings", "circle", "ranges")
 
     def __init__(self, series: str, settings: TopicSettings, ranges: list[list[float]]) -> None:
         self._named, self.ranges = named_codes(series, settings), ranges
         self._series, self._settings = series, settings
-        self.circle: Circle | None = None  # if its values or its name have shown one
-        self._largest = math.inf  # that a reading on that circle can be
-        self._off: tuple[float, ...] = ()  # the latest values, while they are beyond it
+        self.circle: Circle | None = None  # set if the series was found to be an angle
+        self._largest = math.inf  # the largest size of a reading on that circle
+        self._off: tuple[float, ...] = ()  # the current run of distinct values beyond the circle
         self._codes = _possible_codes(series, settings)
 
     def foresee(self, values: Floats) -> Circle | None:
@@ -73,7 +73,7 @@ class Screen:
         return self.keep_to(circle_of(self._series, readings if len(readings) else np.zeros(1)))
 
     def keep_to(self, circle: Circle | None) -> Circle | None:
-        """The series' circle: this one, unless a setting gives another or rules it out."""
+        """Adopt a detected circle, unless the settings overrule it. Returns the circle to use."""
         given = self._settings
         if circle is None or given.circular or given.bounds or given.counter or given.at:
             return given.circular
@@ -112,7 +112,7 @@ class Screen:
         return self.ranges[axis]
 
     def _is_off_circle(self, value: float) -> bool:
-        """A value beyond a turn is a fault code, unless different ones keep coming."""
+        """Whether a value is beyond one turn. Raises OutgrownError if such values keep coming."""
         if abs(value) <= self._largest:
             self._off = ()
         elif value not in self._off and value not in fault_codes.CUSTOMARY:

@@ -1,6 +1,6 @@
 """The roles that a topic's table can give its fields, and the topics that are ignored by default.
 
-Those hold numbers but no readings: commands, their results, and devices' descriptions.
+Those topics hold numbers but no readings: commands, their results, and devices' descriptions.
 """
 
 import re

@@ -21,7 +21,7 @@ _UNLESS_SAID = {Role.READING: "numbers", Role.TEXT: "it holds no number"}
 
 @dataclass
 class _Field:
-    verdict: Callable[[], Verdict]  # That on a message's field may change until the end.
+    verdict: Callable[[], Verdict]  # A function, since later messages may change the verdict.
     count: int = 0
     written: dict[str, None] = field(default_factory=dict)  # a few of its values
     # What became of its values, over all the series that it makes.
@@ -33,7 +33,7 @@ class _Field:
 
 
 class Inspection:
-    """Reads a recording to its end."""
+    """Reads a whole recording, and collects each field's role, count and example values."""
 
     def __init__(self, recording: Recording) -> None:
         self._sources: dict[str, dict[str, _Field]] = defaultdict(dict)
@@ -92,7 +92,7 @@ class Inspection:
             yield f"[topic.{_quoted(source)}.roles]"
             for name, own in fields.items():
                 verdict = own.verdict()
-                # A setting would rename a first device, or lose what else the sample has shown.
+                # Commented out where a setting would rename a series, or lose bad codes or a unit.
                 keeps_first = verdict.role is Role.IDENTITY and verdict.first
                 mark = "# " if keeps_first or verdict.bad or verdict.with_unit else ""
                 why = printable(_described(own)[-1])
@@ -109,7 +109,7 @@ def _described(own: _Field) -> tuple[str, str, str, str]:
     said, count, why = str(verdict.role), own.count, [verdict.why or _UNLESS_SAID.get(verdict.role)]
     if verdict.role is Role.QUALITY and any(verdict.of):
         why.append(f"for {', '.join(map('.'.join, verdict.of))}")
-    # A reading as it was written may be in a row that a label makes private.
+    # Show a reading's accepted values, not its raw ones: a label may make some rows private.
     is_hidden = verdict.role in (Role.READING, Role.PRIVATE, Role.IGNORED)
     examples = [*(own.examples if own.screens or is_hidden else own.written)][:_EXAMPLES]
     if own.screens:

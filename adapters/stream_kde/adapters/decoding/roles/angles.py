@@ -30,7 +30,7 @@ _FEWEST_LEVELS = 4  # of different values, on each side of north
 
 
 def circle_of(series: str, values: Floats) -> Circle | None:
-    """The circle that a series lies on, by its name and some finite readings in order of time."""
+    """The range of a series' circle, or None if it is no angle. `values` are finite, in order."""
     name = _COMPASS.search(subject_of(series))
     if not len(values) or not (name or len(values) > 2 * _FEWEST_LEVELS):
         return None
@@ -52,7 +52,7 @@ def circle_of(series: str, values: Floats) -> Circle | None:
 
 @lru_cache(maxsize=16)
 def subject_of(series: str) -> str:
-    """The words of a series' field or, if that is only called `value`, of its name's end."""
+    """Words for what a series measures: its field's name or, for `value`, its topic's end."""
     source, path = source_of(series), fields_of(series)
     keys = [key for key in path.split(".") if key and plain(key) not in VALUE_KEYS]
     field = unquote(" ".join(keys or source.split("/")[-2:]))

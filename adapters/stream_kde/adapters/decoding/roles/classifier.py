@@ -22,7 +22,7 @@ from stream_kde.adapters.decoding.vocabulary import Hint, clock_order
 from stream_kde.adapters.settings import TopicSettings
 
 _NEAR = 30 * DAY  # An unnamed number is a time only if it is this near to its row's time.
-_NEAR_COLUMNS = 16  # A flag is tried on so many columns to each side of it.
+_NEAR_COLUMNS = 16  # A possible quality flag is tested on this many columns to each side.
 
 
 @np.errstate(all="ignore")  # Numbers near 1e308 overflow, and show nothing.
@@ -68,7 +68,7 @@ def _guess(column: Column, labels: Collection[str]) -> Verdict:
 
 
 def _find_clocks(columns: Sequence[Column], rows: Rows, settings: TopicSettings) -> Rows:
-    """The rows with their times. Where no named clock runs, a field whose times advance is one."""
+    """Give the rows their times, from a field named as a clock or else one whose times advance."""
     arrivals, timed = rows.times, set()
     for column in sorted(filter(_may_hold_times, columns), key=lambda c: clock_order(c.field.path)):
         field, role, known = column.field, column.verdict.role, rows.times[column.rows]
@@ -120,8 +120,9 @@ def _find_flags(columns: Sequence[Column], rows: Rows) -> None:
 
 
 def _by_steps(column: Column, rows: Rows) -> Verdict | None:
-    """A counter of messages is new in each row, and a measurement goes up and down in small steps.
+    """A new verdict from how a field changes between rows, or None to keep the present one.
 
+    A message counter is new in each row, and a measurement goes up and down in small steps.
     A count that rises by one may also be of parts or pulses, so it needs a counter's name too.
     """
     role, hint = column.verdict.role, column.hint
@@ -135,7 +136,7 @@ def _by_steps(column: Column, rows: Rows) -> Verdict | None:
         for own in () if is_unset_clock else (steps, np.diff(column.finite)):
             if len(own) > 2 and np.mean(own == 1) > 0.6 and np.mean(own > 0) > 0.95:
                 return Verdict(Role.COUNTER, "its name, and whole numbers that rise by one")
-        # The numbers of a fleet may lie close together, so small steps show nothing there.
+        # Device ids such as 101 to 108 also differ by small steps, yet are no measurement.
         is_id = hint is Hint.DEVICE_NUMBER or column.field.key.endswith(("id", "addr", "address"))
         moves = steps[steps != 0]
         if len(np.unique(column.finite)) >= 5 and np.sum(moves < 0) > max(1, 0.25 * len(moves)):

@@ -22,12 +22,12 @@ def _also_in_32_bits(*codes: float) -> frozenset[float]:
 
 _NINES = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99)
 _LONG_NINES = (99999, 99999.9, 999999)
-# Those of the DS18B20's library, well logs, Campbell's and Resol's loggers, and SCPI.
+# The fault codes of the DS18B20's library, well logs, Campbell's and Resol's loggers, and SCPI.
 _UNMISTAKABLE = _also_in_32_bits(
     *(-127, -196.6, -251, -252, -253, -254, -999.25, -6999, -7999, 888.8, -88.8),
     *(9.9e37, -9.9e37, 9.91e37, *_LONG_NINES, *(-code for code in _NINES[3:] + _LONG_NINES)),
 )
-# The ends of 16 and 32 bits, the former also in tenths and hundredths. An output may rest there.
+# The limits of 16-bit (also scaled by 10 and 100) and 32-bit numbers. A real output may rest there.
 _ENDS = _also_in_32_bits(
     *(32767, -32767, -32768, 65535, 3276.7, -3276.8, 6553.5, 327.67, -327.68, 655.35),
     *(2**31 - 1, -(2**31), 2**32 - 1, 3.4028235e38, -3.4028235e38),
@@ -41,12 +41,12 @@ _FEWEST_OTHERS, _FEWEST_TIMES, _RANGES_AWAY = 20, 3, 20
 
 
 def nothing_seen() -> list[float]:
-    """What is kept of a field: the least, greatest and grain of its readings, then its codes."""
+    """A new field's state, `seen`: its least reading, greatest and grain, then any learnt codes."""
     return [math.inf, -math.inf, _GRAINS[0]]
 
 
 def is_code(seen: list[float], x: float, customary: Set[float]) -> bool:
-    """Judge one value. If it is a reading, `seen` takes it in."""
+    """Whether `x` is a fault code. An ordinary value updates the range and grain in `seen`."""
     low, high, grain, *own = seen
     if x in customary or x in own:
         return x in own or bool(_is_foreign(x, low, high, grain))
@@ -80,7 +80,7 @@ def codes_in(seen: list[float], values: Floats, customary: Set[float] = CUSTOMAR
 
 
 def foreseen(values: Floats, customary: Set[float] = CUSTOMARY) -> list[float]:
-    """The state for finite values that are known in advance, so that the first is judged by all."""
+    """The state `seen` after a look ahead at finite values, so even the first can be judged."""
     seen = nothing_seen()
     if len(values) > _FEWEST_OTHERS and customary:
         least, most = values.min().item(), values.max().item()
@@ -91,7 +91,7 @@ def foreseen(values: Floats, customary: Set[float] = CUSTOMARY) -> list[float]:
 
 
 def _own_codes(values: Floats) -> list[float]:
-    """A least or greatest value that keeps coming, very far from all the others.
+    """Fault codes that are on no list: a least or greatest value that recurs, far from the rest.
 
     A round number, such as 0, 100 or -500, is not taken: that is a machine off or flat out.
     """
@@ -112,8 +112,8 @@ def _own_codes(values: Floats) -> list[float]:
 def _is_foreign(code: float, low: _Many, high: _Many, grain: _Many) -> Flags:
     """Whether a customary code is a fault, among readings of this range and grain.
 
-    It must be five times their range away, though never less than a fifth of its own size, and
-    half of that size is always enough.
+    Its distance from the readings must exceed five times their range, clipped to between a fifth
+    and a half of the code's size. So for 999, under 200 away is never enough and 500 always is.
     """
     size, distance = abs(code), np.maximum(low - code, code - high)
     far = distance > np.clip(5 * (high - low), size / 5, size / 2)

@@ -21,7 +21,7 @@ def overruled(found: Verdict, field: Field, settings: TopicSettings) -> Verdict:
         matching = (roles[pattern] for pattern in reversed(roles) if _matches([pattern], dotted))
         role, mark, good = (roles.get(dotted) or next(matching, "")).partition("=")
         if role == found.role and found.of and not mark:
-            return found  # It also knows which readings this flag or unit is for.
+            return found  # It agrees, and also says which readings the flag or unit is for.
         if role == Role.QUALITY:
             return Verdict(Role.QUALITY, Why.SETTING, (field.parent,), mark + good or "any")
         if role:
@@ -30,7 +30,7 @@ def overruled(found: Verdict, field: Field, settings: TopicSettings) -> Verdict:
         return Verdict(Role.IDENTITY, Why.SETTING)
     if settings.time in (within, dotted):
         return Verdict(Role.CLOCK, Why.SETTING)
-    # Labels and clocks go on working where the settings only choose among the readings.
+    # `exclude` removes readings only: an excluded label or clock still names or times the rest.
     blocks, is_needed = settings.step or settings.rate, found.role in (Role.IDENTITY, Role.CLOCK)
     if (not is_needed and _covers(settings.exclude, field.path)) or within == blocks:
         return Verdict(Role.IGNORED, Why.SETTING)
@@ -40,7 +40,7 @@ def overruled(found: Verdict, field: Field, settings: TopicSettings) -> Verdict:
 
 
 def names_outright(settings: TopicSettings, dotted: str) -> bool:
-    """Naming a field in `include` takes it whatever it looks like. A final `*` does not."""
+    """Whether `include` forces a field to be a reading. A pattern that ends in `*` does not."""
     include = settings.include
     return bool(include and _matches((name for name in include if name[-1:] != "*"), dotted))
 

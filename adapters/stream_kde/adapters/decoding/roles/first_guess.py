@@ -16,15 +16,16 @@ from stream_kde.adapters.names import MAIN_FIELD
 NAMED_IDENTIFIERS = (Hint.IDENTIFIER, Hint.DEVICE_NUMBER, Hint.VERSION)
 _STATED = {vocabulary.TIME: Role.CLOCK, vocabulary.UNIT: Role.UNIT, vocabulary.TAGS: Role.IDENTITY}
 _LONGEST_LABEL = 200
-# A bare `id` as often numbers the message. Those are counters, hashes, UUIDs and long tokens.
+# Values of `id` that identify a message, not a device: counters, hashes, UUIDs and long tokens.
 _MESSAGE_ID = re.compile(r"[0-9a-f-]*|[^.]{20,}|(?:m|msg|message|evt|event|req)[-_]?\d+", re.I)
 _COORDINATES = re.compile(r"\D*\d{1,3}\.\d{2,}[^\d.]{1,8}\d{1,3}\.\d{2,}(?![.\d])")
 _ONE_COORDINATE = re.compile(r"\d{1,5}[.,](?:\d\d+ ?° ?[NSEW]|\d{4,}(?: ?[NSE]|W))")
 
 
 def guess(field: Field, values: Sequence[Any], number: float, labels: Collection[str]) -> Verdict:
-    """`values` are the field's usual ones, the commonest first, and `labels` the keys of labels.
+    """A field's likely role, from its name and its usual `values`, the commonest first.
 
+    `labels` are the keys that name a device.
     `number` is NaN unless the field holds numbers, and has a fraction if any of them has.
     """
     hint, usual, is_whole = field.hint, values[0] if values else "", not number % 1 > 0
@@ -61,7 +62,7 @@ def guess(field: Field, values: Sequence[Any], number: float, labels: Collection
 
 
 def is_plain(verdict: Verdict, field: Field, *, whole: bool) -> bool:
-    """Whether a field is so plainly what it seems that its role will hardly change."""
+    """Whether more rows are unlikely to change a role. Whole numbers may yet be ids or flags."""
     if verdict.role is Role.READING:
         return not whole or field.hint is Hint.QUANTITY
     is_unit = verdict.role is Role.UNIT and bool(verdict.of)
@@ -76,7 +77,7 @@ def may_be_shown(label: object) -> bool:
 
 
 def _as_time(field: Field, usual: Any, number: float) -> Verdict | None:
-    """`ts` is a clock whatever it holds, and `t` if it holds a time. Any other time is `TIME`."""
+    """The verdict on a time field: `ts` is always a clock, `t` if it holds times, others `TIME`."""
     if number != number:
         is_time = is_written_time(str(usual))
     else:
@@ -88,7 +89,7 @@ def _as_time(field: Field, usual: Any, number: float) -> Verdict | None:
 
 
 def _is_named_label(field: Field, usual: Any, number: float, labels: Collection[str]) -> bool:
-    """Labels by name stand at the top of a row, or in its `tags`. Most must hold a word."""
+    """Whether a field names a device by its key alone. It must be top-level or inside `tags`."""
     key, beside, top = field.key, field.beside, plain(field.within[0]) if field.within else ""
     if top not in labels or len(field.within) != 1 + (top == "tags") or not may_be_shown(usual):
         return False

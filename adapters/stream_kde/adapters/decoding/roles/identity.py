@@ -1,9 +1,9 @@
 """Which fields say what device, or what quantity, a row is about.
 
 A field is an identity if it has few values, which recur, and the rows make more sense once they
-are split by it: rows no longer share a time, each part keeps a regular beat, or readings that
-jumped about become smooth. A state such as a pump's mode also moves the readings, but it stays a
-while, and splitting by it breaks the beat.
+are split by it: rows no longer share a time, each part comes at regular intervals, or readings that
+jumped about become smooth. A state such as a pump's mode also moves the readings, but it lasts for
+many rows, and splitting by it makes the intervals irregular.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from stream_kde.adapters.decoding.vocabulary import DEVICE_KEYS, Hint
 _OPEN = (Role.READING, Role.TEXT, Role.IDENTIFIER, Role.COUNTER, Role.UNIT)
 _HINTED = (Hint.DEVICE_NUMBER, Hint.MAYBE_DEVICE, Hint.IDENTIFIER)
 _NO_DEVICE = (Hint.QUANTITY, Hint.VERSION, Hint.MAYBE_TIME, Hint.COUNTER)
-_HINTED_ROWS, _UNHINTED_ROWS = 4, 6  # that a typical value needs, with such a name and without
+_HINTED_ROWS, _UNHINTED_ROWS = 4, 6  # rows needed per value, with a device-like name and without
 _REGULAR = 0.15  # see `_timing`
 _SMOOTHER, _ROUGHER = 4, 0.75  # see `_smoothing`
 _MOST_READINGS, _MOST_CANDIDATES, _MOST_PAIRED, _LARGEST_FLEET = 8, 24, 4, 20_000
@@ -30,15 +30,15 @@ def find_identities(
 ) -> dict[Column, str]:
     """Those of the candidates that tell the rows' devices apart, each with the evidence."""
     recurring = [c for c in candidates if _may_be_identity(c) and _recurs(c.codes, [c])]
-    # Of two that split alike, the first wins: the one with fewer values is the one that lasts.
+    # Of two fields that split alike, prefer fewer values: a device's id outlasts a session's.
     recurring.sort(key=lambda c: (_is_bare(c), len(c.levels), c.field.key not in DEVICE_KEYS))
     recurring = [c for c in recurring[:_MOST_CANDIDATES] if all(map(may_be_shown, c.levels))]
     readings = sorted(readings, key=lambda c: (-len(c.finite), c.whole))[:_MOST_CANDIDATES]
-    if not np.isfinite(rows.times).any():  # Then their order has to do.
+    if not np.isfinite(rows.times).any():  # With no times, the row number stands in.
         rows = Rows(np.arange(len(rows.times), dtype=float), rows.devices, rows.parents)
     found: dict[Column, str] = {}
     devices, alone = rows, list(combinations(recurring, 1))
-    # A field may show its worth only with another, or after it, as a slave and a register do.
+    # Try fields alone, in pairs, then alone again: a Modbus register may need its slave's id.
     for turn, group in enumerate([*alone, *combinations(recurring[:_MOST_PAIRED], 2), *alone]):
         if found.keys().isdisjoint(group) and (found or group[1:] or turn < len(alone)):
             others = [column for column in readings if column not in (*found, *group)]
@@ -52,7 +52,7 @@ def find_identities(
 
 
 def find_positions(columns: Sequence[Column], rows: Rows) -> list[Column]:
-    """The arrays whose items say neither when nor what they are, or all say the same."""
+    """The arrays whose items only position tells apart: they have no distinct times or labels."""
     arrays = [column for column in columns if column.hint is Hint.POSITION and column.is_free]
     array_of, is_named, is_mixed = np.full(len(rows.times), -1), set(), set()
     for number, array in enumerate(arrays):
@@ -70,11 +70,11 @@ def find_positions(columns: Sequence[Column], rows: Rows) -> list[Column]:
 
 
 def needs_more_rows(column: Column) -> bool:
-    """Whether a field may be the identity of so many devices that each has come too seldom."""
+    """Whether a field may identify a fleet so large that the sample has too few rows per device."""
     counts = np.bincount(column.codes) if _may_be_identity(column) else np.zeros(0)
     if not 1 < len(counts) < _LARGEST_FLEET or np.median(counts) >= _UNHINTED_ROWS:
         return False
-    is_polled = np.ptp(counts) <= 1 and counts.mean() > 1.1  # Its values come in rounds.
+    is_polled = np.ptp(counts) <= 1 and counts.mean() > 1.1  # as when polled in turn
     comes_back = np.median(counts) > 1 and not _is_bare(column)
     return bool(column.hint is Hint.DEVICE_NUMBER or is_polled or comes_back)
 
@@ -92,7 +92,7 @@ def _may_be_identity(column: Column) -> bool:
 
 
 def _is_bare(column: Column) -> bool:
-    """Whether it holds numbers, and its name does not suggest a device."""
+    """Whether a column holds numbers, and its name does not suggest a device."""
     return column.is_numeric and column.hint not in _HINTED
 
 
@@ -104,7 +104,7 @@ def _recurs(codes: Codes, group: Sequence[Column]) -> bool:
 
 def _evidence(group: Sequence[Column], readings: Sequence[Column], rows: Rows) -> str:
     """Why the rows should be split further by some columns; empty if they should not."""
-    # Only rows that share a reading can be mixed, so messages of different kinds need no label.
+    # Judge on the rows of the commonest reading. Rows with different fields cannot be mixed up.
     labelled = np.isfinite(sum(rows.spread(column, column.codes) for column in group))
     present = (c.rows[labelled[c.rows] & np.isfinite(c.numbers)] for c in readings)
     own, finer = max(present, key=len, default=group[0].rows[:0]), rows.split(*group)
@@ -113,8 +113,8 @@ def _evidence(group: Sequence[Column], readings: Sequence[Column], rows: Rows) -
         return ""
     (shared, irregular), (still_shared, still_irregular) = _timing(rows, own), _timing(finer, own)
     is_bare, keeps_beat = any(map(_is_bare, group)), still_irregular < 2 * _REGULAR
-    # A bare number may be a reading such as a fan's level, which would be lost. Such a level comes
-    # in rows on a steady beat or, if it is sent when it changes, never comes twice in a row.
+    # A number with no device-like name may be a reading, such as a fan's level, and splitting would
+    # lose it. Signs of that: the rows were regular unsplit, or the number changes in every row.
     if is_bare and not keeps_beat and (irregular < _REGULAR or changes.mean() > 0.9):
         return ""
     gain = max(_smoothing(reading, rows, finer) for reading in readings[:_MOST_READINGS])
@@ -145,7 +145,7 @@ def _evidence(group: Sequence[Column], readings: Sequence[Column], rows: Rows) -
 
 
 def _counts_messages(column: Column, gain: float) -> bool:
-    """Whether it rises steadily and comes round again, as a counter does, not as a polled fleet."""
+    """Whether a column that cycles is a message counter that wraps, not devices polled in turn."""
     size, steps = len(column.levels), np.diff(column.finite)
     if size < 16 or not len(steps) or np.mean(steps == np.median(steps)) < 0.9:
         return False
@@ -156,9 +156,9 @@ def _counts_messages(column: Column, gain: float) -> bool:
 
 
 def _timing(rows: Rows, own: Codes) -> tuple[float, float]:
-    """The share of rows that have the time of their device's last row, and their irregularity.
+    """The share of rows with the same time as their device's previous row, and the irregularity.
 
-    That is how much each wait differs from the next: 0 for a steady beat, 0.5 for random times.
+    Irregularity is how much successive intervals differ: 0 for a fixed period, 0.5 if random.
     Each device counts alike, so a rare one that comes at random is not hidden by a usual one.
     """
     before, after = (own[places] for places in rows.neighbours(own))
@@ -179,9 +179,9 @@ def _smoothing(reading: Column, rows: Rows, finer: Rows) -> float:
     """How many times smaller a reading's steps are in the finer split; 0 if it has none there."""
     mixed, sizes = rows.steps(reading), []
     for steps in (np.abs(mixed), np.abs(finer.steps(reading))):
-        # The largest tenth are cut down, so that a few fault codes do not decide.
+        # The largest tenth of the steps are capped, so that a few fault codes do not decide.
         largest = np.sort(steps)[int(0.9 * len(steps))] if len(steps) else 0.0
         sizes.append(np.minimum(steps, largest).mean() if largest else 0.0)
-    # A reading that mostly keeps its direction is one signal, such as a daily cycle by the hour.
+    # Mixed devices zigzag. A reading that mostly keeps rising or falling is one signal.
     most = 1 if np.count_nonzero(mixed[1:] * mixed[:-1] > 0) > 0.7 * len(mixed) else np.inf
     return float(min(sizes[0] / sizes[1], most)) if sizes[1] else 0.0

@@ -17,7 +17,7 @@ from stream_kde.adapters.decoding.scalars import GAP_WORDS, to_number
 from stream_kde.adapters.decoding.vocabulary import VALUE_KEYS, Hint, plain, words_of
 from stream_kde.arrays import Flags, Floats
 
-# A flag's key: the reading that it is for, if it says, and then its kind.
+# A flag's key is an optional reading's name and then the kind of flag, as in `flow_quality`.
 _NAME = re.compile(
     r"(.*?)\.?(reachable|(?:is)?(?:valid|good)|validity|(?:opc)?quality(?:code)?|integrity"
     r"|statuscode|status|q|q[acf]|flag|questionable|invalid|uncertain)\d*"
@@ -35,7 +35,7 @@ _AT_REST = re.compile(r"\b(?:stand ?by|idle|off|stop\w*|sleep\w*|night|paused?|w
 # Quantities that do not drop to zero when a machine stops.
 _AMBIENT = re.compile(r"\b(?:temp(?:erature)?|hum(?:idity)?|rh|ph|co 2)\b")
 _INNER_KEYS = ("value", "code", "symbol", "name")  # as in `{"statusCode": {"value": 0}}`
-# An OPC UA value that is bad may be left out, and then only these show where it would be.
+# Keys of an object that wraps one value. OPC UA may omit a bad value, leaving its time or writer.
 _BESIDE_A_VALUE = (*VALUE_KEYS, "sourcetimestamp", "datasetwriterid")
 _AIR = re.compile(r"pm\d|co2|voc|aqi|iaq")
 _GOOD_WORD = re.compile(r"\W*(?:good|ok(?![a-z])|valid)", re.I)
@@ -144,7 +144,11 @@ def _has_placeholder(reading: Column) -> bool:
 
 
 def _read_name(field: Field) -> tuple[str, tuple[Path], bool, bool]:
-    """Its kind of flag, what it is for, whether the name says so, and if a value is beside it."""
+    """Parse a field's name as that of a flag, such as `flow_quality`.
+
+    Returns its kind (`quality`), the field or object that it is for (`flow`), whether the name
+    clearly means a flag, and whether a key such as `value` stands beside it.
+    """
     key, parent = field.key if field.hint is not Hint.QUANTITY else "", field.parent
     is_inner = field.key in _INNER_KEYS and field.within[1:] and _NAME.fullmatch(plain(parent[-1]))
     if is_inner:
@@ -177,7 +181,7 @@ def _code(raw: object) -> int | None:
 
 
 def _convention(values: Sequence[Any], kind: str, trusted: bool) -> str:
-    """The numbering that a flag's values follow, if any. Only if `trusted` do zeros prove one."""
+    """The numbering (see `is_bad`) that a flag's values fit, if any. Zeros alone need `trusted`."""
     usual = [raw for raw in values if str(raw).strip().lower() not in _NO_VERDICT]
     words = [str(raw) for raw in usual if _code(raw) is None]
     codes = {code for raw in usual if (code := _code(raw)) is not None}
@@ -236,7 +240,7 @@ def _spoiling(
 
 
 def _lie_apart(marked: Flags, reading: Column) -> bool:
-    """Whether a minority of rows are mostly many times further from the median than is usual."""
+    """Whether the `marked` rows are a minority, and most of their readings are far outliers."""
     distances = np.abs(reading.numbers - np.median(reading.finite))
     far = distances[marked] > 8 * np.nanmedian(distances)
     return bool(marked.mean() < 0.5 < far.mean())

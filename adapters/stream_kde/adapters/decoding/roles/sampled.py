@@ -1,4 +1,4 @@
-"""What the classifier is given, a sample of each field's values, and what it answers."""
+"""The classifier's input (`Column`, `Rows`) and its output (a `Verdict` for each field)."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -18,7 +18,7 @@ Codes = npt.NDArray[np.intp]
 
 
 class Why:
-    """The kinds of evidence that other code asks about."""
+    """The values of `Verdict.why` that other code tests for."""
 
     NAME, SETTING, NO_VALUE = "its name", "the settings", "no value so far"
     NO_FRACTION = "it is named as a secret, and has had no fraction"
@@ -39,7 +39,7 @@ class Role(StrEnum):
 
 
 OF_A_RECORD = (Role.CLOCK, Role.TIME, Role.IDENTITY)
-"""With one of these, an array's item says when or what it is, so that its position need not."""
+"""An array's item with a field of such a role is a record of a batch, not a numbered channel."""
 
 
 class Verdict(msgspec.Struct, omit_defaults=True, gc=False):
@@ -51,9 +51,9 @@ class Verdict(msgspec.Struct, omit_defaults=True, gc=False):
     codes: str = ""  # How a flag's values are numbered: see `quality.is_bad`.
     bad: tuple[str, ...] = ()  # Values of a flag that the sample has shown to be bad.
     with_unit: bool = False  # A reading that is written with its unit, as in `19,8 °C`.
-    constant: tuple[Any, ...] = ()  # The only value so far. Another has the role judged again.
-    first: str | None = None  # The only value of a whole sample. That device needs no label.
-    settled: bool = False
+    constant: tuple[Any, ...] = ()  # Its only value so far, if any. A change prompts a review.
+    first: str | None = None  # Its only value in the first sample. That device gets no label.
+    settled: bool = False  # The role is final.
 
 
 class Field(msgspec.Struct, gc=False):
@@ -63,7 +63,7 @@ class Field(msgspec.Struct, gc=False):
     within: Path  # those from the start of its row: `("air", "Temp")`
     key: str  # the last of them, without case or separators: `temp`
     hint: Hint
-    beside: Mapping[str, str]  # its object's keys as they are written, by such plain keys
+    beside: Mapping[str, str]  # the keys of its object, from plain to written: `{"temp": "Temp"}`
 
     @property
     def parent(self) -> Path:
@@ -71,7 +71,7 @@ class Field(msgspec.Struct, gc=False):
 
 
 class Column:
-    """One field's values in a sample, and its verdict, which stands unless the column `is_free`.
+    """One field's values in a sample, and its verdict, which may change only if `is_free`.
 
     `rows` are the rows that have the field, and `numbers` has NaN where it holds no number.
     `encode` is slow, and is called only if `levels` or `codes` are needed.
@@ -93,17 +93,17 @@ class Column:
 
     @property
     def levels(self) -> list[Any]:
-        """Its different values."""
+        """The column's distinct values."""
         return self._encoded[0]
 
     @property
     def codes(self) -> Codes:
-        """Which of the `levels` each of its rows holds."""
+        """For each of the column's rows, the index of its value in `levels`."""
         return self._encoded[1]
 
     @cached_property
     def usual(self) -> list[Any]:
-        """Its commonest values, without nulls. Of many, the rarest 2% of rows do not count."""
+        """Up to 40 non-null values, commonest first. Stray ones (2% of rows) are left out."""
         counts = np.bincount(self.codes)
         order = np.argsort(-counts, kind="stable")[:40]
         if len(order) > 3:
@@ -144,7 +144,7 @@ class Rows:
         return Rows(self.times, devices, self.parents) if columns else self
 
     def neighbours(self, rows: Codes) -> tuple[Codes, Codes]:
-        """The places in `rows` of each row and of the same device's next row in time."""
+        """Pairs of a device's consecutive rows, as indices into `rows`: (earlier, later)."""
         if (key := rows.tobytes()) not in self._neighbours:
             order = np.lexsort((self.times[rows], self.devices[rows]))
             same = np.diff(self.devices[rows][order]) == 0
