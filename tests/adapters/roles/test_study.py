@@ -303,6 +303,39 @@ def test_a_coordinate_is_no_number_with_a_unit(form, first):
     assert not fed([*first, *({"a": form.format(48 + x / 99)} for x in NOISE[:50])]).series
 
 
+ROOM = [round(20 + x, 1) for x in NOISE[:400]]
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "lost"),
+    [
+        ("temperature", [85.0 if n % 70 == 0 else x for n, x in enumerate(ROOM)], 6),
+        ("flow", [85.0 if n % 70 == 0 else x for n, x in enumerate(ROOM)], 0),
+        ("temperature", [min(round(x + n / 4, 1), 85.0) for n, x in enumerate(ROOM)], 0),
+        ("temperature", [85.0 if n % 100 >= 60 else x for n, x in enumerate(ROOM)], 0),
+    ],
+)
+def test_a_thermometers_lone_85_is_a_fault_code_but_no_ramp_or_level_is(key, values, lost):
+    assert counts(fed({key: value} for value in values)) == {f"t/.{key}": 400 - lost}
+    (table := Probe()).extend(f"t/.{key}", values, NOW + np.arange(400))
+    assert table.skipped["fault_code"] == lost
+
+
+@pytest.mark.parametrize("size", [1, 7, 100])
+def test_a_level_of_85_that_comes_late_loses_only_its_first_reading(size):
+    probe, rest = fed({"temp": x} for x in ROOM), [85.0] * 50 + ROOM[:49] + [85.0]
+    for start in range(0, 100, size):
+        part = rest[start : start + size]
+        probe.extend("t/.temp", part, NOW + 4000 + 10 * (start + np.arange(len(part))))
+    assert probe.skipped == fed({"temp": x} for x in ROOM + rest).skipped == {"fault_code": 1}
+
+
+def test_a_level_of_85_is_kept_across_a_restart():
+    later = restarted(fed({"temp": x} for x in [*ROOM, 85.0]))
+    later.take(message({"temp": 85.0}, NOW + 4010))
+    assert later.report("t/.temp").skipped == {"fault_code": 1}
+
+
 def test_two_numbers_may_name_a_device_only_together():
     probe = Probe()
     for n in range(300):

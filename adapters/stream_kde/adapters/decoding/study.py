@@ -234,7 +234,8 @@ def _revision(before: _Series, after: _Series, reviewed: int) -> Revision:
 
     def screened(seen: Floats) -> tuple[Any, list[float]]:
         """The circle and the fault codes that the series gets if it is judged by `seen` alone."""
-        codes = values[fault_codes.codes_in(fault_codes.foreseen(seen), values)]
+        possible = fault_codes.OF_THERMOMETERS
+        codes = values[fault_codes.codes_in(fault_codes.foreseen(seen, possible), values, possible)]
         return circle_of(name, seen[~np.isin(seen, codes)] if len(codes) else seen), codes.tolist()
 
     revision, nothing = {}, np.empty((0, 3))

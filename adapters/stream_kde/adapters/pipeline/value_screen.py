@@ -22,6 +22,7 @@ _PERCENTAGE = re.compile(
     r"|eff|efficiency|purity|yield|progress|\w*quality|position|valve|damper|opening|blinds?|shutter"
     r"|brightness|dimmer|(?:current|target) value)\b"  # the last are Z-Wave's levels, 0 to 99
 )
+_TEMPERATURE = re.compile(r"\b(?:temp|temperatur[ae]?|ds 18)\b")
 _BUT_SMALL = fault_codes.CUSTOMARY - fault_codes.SMALL
 _BUT_PERCENTAGES = frozenset(code for code in fault_codes.CUSTOMARY if not 0 <= code <= 100)
 _MOST_OFF_CIRCLE = 4  # More distinct values in a row than this beyond a turn: it is no angle.
@@ -51,7 +52,17 @@ def unusable(values: Floats, codes: tuple[float, ...]) -> Flags:
 class Screen:
     """Tells gaps from readings. `ranges` is its state: a `seen` of `fault_codes` per axis."""
 
-    __slots__ = ("_codes", "_largest", "_named", "_off", "_series", "_settings", "circle", "ranges")
+    __slots__ = (
+        "_codes",
+        "_largest",
+        "_last",
+        "_named",
+        "_off",
+        "_series",
+        "_settings",
+        "circle",
+        "ranges",
+    )
 
     def __init__(self, series: str, settings: TopicSettings, ranges: list[list[float]]) -> None:
         self._named, self.ranges = named_codes(series, settings), ranges
@@ -59,6 +70,8 @@ class Screen:
         self.circle: Circle | None = None  # set if the series was found to be an angle
         self._largest = math.inf  # the largest size of a reading on that circle
         self._off: tuple[float, ...] = ()  # the current run of distinct values beyond the circle
+        # The previous number. It is not saved, so after a load assume that an 85 is being held.
+        self._last = fault_codes.POWER_ON if ranges else math.nan
         self._codes = _possible_codes(series, settings)
 
     def foresee(self, values: Floats) -> Circle | None:
@@ -86,14 +99,15 @@ class Screen:
         if type(value) is float and self.ranges and not (self._named or self._off):
             seen = self.ranges[0]
             if seen[0] <= value <= seen[1] and not (seen[2] and value % seen[2]):
+                self._last = value
                 return "fault_code" if self.circle and self._is_off_circle(value) else None
         point = value if isinstance(value, tuple) else (value,)
         if not all(math.isfinite(x) and x not in self._named for x in point):
             return "missing"
         if self._is_off_circle(point[0]):
             return "fault_code"
-        axes = enumerate(point)
-        codes = [fault_codes.is_code(self._range(axis), x, self._codes) for axis, x in axes]
+        axes, last, self._last = enumerate(point), self._last, point[-1]
+        codes = [fault_codes.is_code(self._range(axis), x, self._codes, last) for axis, x in axes]
         return "fault_code" if any(codes) else None
 
     def gaps(self, values: Floats) -> tuple[Flags, Flags]:
@@ -103,7 +117,8 @@ class Screen:
             codes[~missing] = list(map(self._is_off_circle, values[~missing].tolist()))
         rows = np.flatnonzero(~gaps) if (gaps := missing | codes).any() else slice(None)
         for axis, column in enumerate(values[rows].T if values.ndim > 1 else [values[rows]]):
-            codes[rows] |= fault_codes.codes_in(self._range(axis), column, self._codes)
+            codes[rows] |= fault_codes.codes_in(self._range(axis), column, self._codes, self._last)
+            self._last = float(column[-1]) if len(column) else self._last
         return missing, codes
 
     def _range(self, axis: int) -> list[float]:
@@ -130,4 +145,7 @@ def _possible_codes(series: str, settings: TopicSettings) -> Set[float]:
         return frozenset(code for code in fault_codes.CUSTOMARY if not low <= code <= high)
     if _CHOSEN.search(words := subject_of(series)):
         return _BUT_SMALL
-    return _BUT_PERCENTAGES if _PERCENTAGE.search(words) else fault_codes.CUSTOMARY
+    if _PERCENTAGE.search(words):
+        return _BUT_PERCENTAGES
+    is_thermometer = _TEMPERATURE.search(words) and "," not in fields_of(series)
+    return fault_codes.OF_THERMOMETERS if is_thermometer else fault_codes.CUSTOMARY

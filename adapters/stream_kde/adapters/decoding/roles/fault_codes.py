@@ -34,6 +34,9 @@ _ENDS = _also_in_32_bits(
 )
 SMALL = _also_in_32_bits(-200, -250, *_NINES, *(-code for code in _NINES[:3]))
 CUSTOMARY = _UNMISTAKABLE | _ENDS | SMALL
+# A DS18B20 reads 85 °C once after it loses power. Twice in a row, 85 is taken for a real level.
+POWER_ON = 85.0
+OF_THERMOMETERS = CUSTOMARY | {POWER_ON}
 # The grain of some readings is the first of these that they are all multiples of: 0.5 for 20 and
 # 21, and 0 for 20.3. The finer it is, the less likely a reading is to be exactly 999.
 _GRAINS = (50.0, 5.0, 0.5, 0.0)
@@ -45,18 +48,20 @@ def nothing_seen() -> list[float]:
     return [math.inf, -math.inf, _GRAINS[0]]
 
 
-def is_code(seen: list[float], x: float, customary: Set[float]) -> bool:
+def is_code(seen: list[float], x: float, customary: Set[float], last: float = math.nan) -> bool:
     """Whether `x` is a fault code. An ordinary value updates the range and grain in `seen`."""
     low, high, grain, *own = seen
-    if x in customary or x in own:
+    if (x in customary and not x == last == POWER_ON) or x in own:
         return x in own or bool(_is_foreign(x, low, high, grain))
     grain = next(size for size in _GRAINS if size <= grain and not (size and x % size))
     seen[:3] = min(low, x), max(high, x), grain
     return False
 
 
-def codes_in(seen: list[float], values: Floats, customary: Set[float] = CUSTOMARY) -> Flags:
-    """Which of some finite values are codes, as `is_code` would say of each in turn."""
+def codes_in(
+    seen: list[float], values: Floats, customary: Set[float] = CUSTOMARY, last: float = math.nan
+) -> Flags:
+    """Which finite values are codes, as `is_code` would say in turn. `last` came before them."""
     if not len(values):
         return np.zeros(0, bool)
     least, most = float(values.min()), float(values.max())
@@ -65,6 +70,8 @@ def codes_in(seen: list[float], values: Floats, customary: Set[float] = CUSTOMAR
         grain = min(_refinements(values, seen[2]), default=seen[2])
         seen[:3] = min(seen[0], least), max(seen[1], most), grain
         return np.zeros(len(values), bool)
+    if POWER_ON in possible:
+        suspect &= (values != POWER_ON) | (np.append(last, values[:-1]) != POWER_ON)
     ordinary = np.where(suspect, math.nan, values)
     low = np.fmin(np.fmin.accumulate(ordinary), seen[0])
     high = np.fmax(np.fmax.accumulate(ordinary), seen[1])
@@ -123,7 +130,8 @@ def _is_foreign(code: float, low: _Many, high: _Many, grain: _Many) -> Flags:
         varied = (low < high) & (grain < _GRAINS[0]) & (distance > 2 * (high - low))
         return np.asarray(far & (varied | (low > high)))
     # Whole numbers may well reach 99, but hardly 99.9, or -99 from above zero.
-    coarsest = np.where((code < 0) & (low >= 0) | (size > 1000), 50, 0.5 if size == 99 else 5)
+    usual = 0.5 if size in (99, POWER_ON) else 5
+    coarsest = np.where((code < 0) & (low >= 0) | (size > 1000), 50, usual)
     return np.asarray(far & (low < high) & (grain < coarsest))
 
 
