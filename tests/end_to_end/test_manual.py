@@ -37,7 +37,9 @@ def test_the_guide_runs_from_top_to_bottom(mosquitto, tmp_path, monkeypatch):
             service.send_signal(signal.SIGINT)
         exits = [service.wait(90) for service in services]
     assert exits == [0, 0]
-    assert "Sample every 2" in printed
+    # The knee of Wong's process is at 1.28 correlation times, and the boiler's is 30 s.
+    advised = int(re.search(r"^boiler\nSample every (\d+) s", printed, re.MULTILINE)[1])
+    assert 1 / 1.5 < advised / (1.28 * 30) < 1.5
     assert "plant/boiler" in printed
     assert (tmp_path / "boiler.html").stat().st_size
     for snippet in blocks(guide, "python"):

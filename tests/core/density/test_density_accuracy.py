@@ -172,7 +172,7 @@ def test_a_streams_uneven_knots_leave_no_ripples(law):
     assert np.count_nonzero(np.diff(slopes)) == 1
 
 
-UNLUCKY = pytest.mark.xfail(reason="3.03% off, where a gamma law fitted to the readings is 2.83%")
+UNLUCKY = pytest.mark.xfail(reason="on the edge: 2.98% off, where a fitted gamma law is 2.83%")
 
 
 @pytest.mark.parametrize("law", [stats.norm(), pytest.param(stats.gamma(4), marks=UNLUCKY)])
