@@ -1,6 +1,5 @@
 """The one way that this package compiles a function, and keeps numba's cache of it sound."""
 
-import gc
 import hashlib
 import re
 import shutil
@@ -55,9 +54,6 @@ def _load_or_compile(numbas_own: Any, folder: Path, files: str, signature: Any) 
         for path in _PRECOMPILED.glob(files):
             if not (folder / path.name).exists():
                 shutil.copyfile(path, folder / path.name)
-    # Compiling and loading make many objects that last, so collecting meanwhile only costs time.
-    collecting = gc.isenabled()
-    gc.disable()
     try:
         return numbas_own(signature)
     except numba.NumbaError:
@@ -67,9 +63,6 @@ def _load_or_compile(numbas_own: Any, folder: Path, files: str, signature: Any) 
         for path in folder.glob(files):
             path.unlink(missing_ok=True)
         return numbas_own(signature)
-    finally:
-        if collecting:
-            gc.enable()
 
 
 @cache

@@ -47,9 +47,12 @@ class Correlator(msgspec.Struct):
         noted = np.zeros((_LEVELS, dimensions, _LAGS), np.float32)
         return cls(levels, noted, np.zeros(noted.shape[:2]), np.zeros((_LEVELS, _LAGS), np.float32))
 
-    def suits(self, spacing: float) -> bool:
-        """Whether the shortest lags are short enough for readings at this spacing."""
-        return bool(self.levels["step"][0] < _FACTOR * spacing)
+    def suits(self, recent: float, mean: float) -> bool:
+        """Whether the lags suit readings with this recent spacing, and this mean over the record.
+
+        Lags that were scaled to an opening burst of readings would all be shorter than a cycle.
+        """
+        return bool(min(recent, mean) / _FACTOR**3 < self.levels["step"][0] < _FACTOR * recent)
 
     def absorb(self, held: Held, window: float | None) -> None:
         arrays = self.levels, self.noted, self.newest, self.differences

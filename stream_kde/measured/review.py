@@ -54,8 +54,9 @@ def carry_out(bank: Bank, review: Review, settings: Settings) -> None:
     review.due = min(_GROWTH * bank.clock, bank.clock + longest)
     # The clock alone would wait too long for a sensor that has sped up.
     review.batches_due = (_GROWTH + 1) * review.batches
-    if not review.correlator.suits(spacing := calibration.blocks.spacings[-2:].max()):
-        review.correlator = Correlator.new(len(review.increments), spacing, bank.clock)
+    recent = calibration.blocks.spacings[-2:].max()
+    if not review.correlator.suits(recent, calibration.spacing):
+        review.correlator = Correlator.new(len(review.increments), recent, bank.clock)
 
 
 def _is_brief(calibration: Calibration, review: Review) -> bool:

@@ -24,9 +24,9 @@ def toy(tmp_path):
     return tmp_path / "toy"
 
 
-def run(toy):
-    """The result, and how many times it came from the cache."""
-    script = """
+def run(toy, script=None):
+    """The numbers that a script prints: by default the result, and how often it was cached."""
+    usual = """
 import pathlib, stream_kde.jit
 stream_kde.jit._PRECOMPILED = pathlib.Path("toy/precompiled")
 import toy.unrelated, toy.outer
@@ -34,9 +34,22 @@ print(toy.outer.total(5), len(toy.outer.total.stats.cache_hits))
 """
     environment = os.environ | {"NUMBA_CACHE_DIR": str(toy / "cache"), "NUMBA_DISABLE_JIT": "0"}
     printed = subprocess.check_output(
-        [sys.executable, "-B", "-c", script], cwd=toy.parent, env=environment
+        [sys.executable, "-B", "-c", script or usual], cwd=toy.parent, env=environment
     )
     return tuple(map(int, printed.split()))
+
+
+def test_the_garbage_collector_keeps_running_while_code_is_compiled(toy):
+    script = """
+import gc, toy.inner
+from numba.core import event
+class Watch(event.Listener):
+    on_start = on_end = lambda self, _: print(int(gc.isenabled()))
+event.register("numba:compile", Watch())
+toy.inner.scaled(5)
+
+"""
+    assert set(run(toy, script)) == {1}
 
 
 def test_the_cache_follows_what_a_function_depends_on_and_heals_itself(toy):

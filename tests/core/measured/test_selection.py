@@ -151,6 +151,13 @@ def test_a_cycle_of_any_length_shows_through_faults_and_drift(period):
     assert fitted(values).estimate().cycle == pytest.approx(period, rel=0.03)
 
 
+@pytest.mark.parametrize("burst", [1500, 6000])
+def test_a_cycle_is_found_after_a_backlog_that_was_stamped_on_arrival(burst):
+    times = np.concatenate((1e-5 * np.arange(burst), 1 + np.arange(100_000)))
+    values = np.sin(2 * np.pi * times / 60.3) + 0.3 * rng(0).normal(size=times.size)
+    assert fitted(values, times).estimate().cycle == pytest.approx(60.3, rel=0.01)
+
+
 def test_no_cycle_is_found_where_there_is_none():
     for seed in range(5):
         smooth, steps = wong(20_000, STEP, seed=seed), rng(seed).normal(size=20_000)
