@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Integers = NDArray[np.int64]
-# Compiled code need not check an unsigned index for counting from the end.
+# Unsigned, so that compiled code skips the test for a negative index.
 Indices = NDArray[np.uint32]
 Flags = NDArray[np.bool_]
 # Structured arrays give compiled code named fields that it can change in place.

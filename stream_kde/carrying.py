@@ -16,7 +16,7 @@ def carry_over(state: State, settings: Settings) -> State:
     """Change the state in place, or raise a `StateError` that names the setting in the way."""
     old, timeline, window = state.settings, state.timeline, settings.window or math.inf
     changed = [key for key in old.__struct_fields__ if getattr(old, key) != getattr(settings, key)]
-    # Old blocks are long, so what a shorter window would have forgotten cannot be taken out.
+    # A window shorter than the record is refused: the sums are in blocks too long to trim to it.
     span = (timeline.newest or 0.0) - (timeline.oldest or 0.0)
     too_short = state.sums and window < min(span, old.window or math.inf)
     for key in changed:

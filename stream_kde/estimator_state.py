@@ -77,7 +77,7 @@ class State(msgspec.Struct, tag="measured"):
         self._add(sums, held)
 
     def follow(self, held: Held) -> None:
-        """Hand readings to all that is kept beside the sums."""
+        """Hand readings to the sampling advice and the hourly history, which keep sums apart."""
         self.thinning.absorb(held, self.settings)
         if self.recorder:
             self.recorder.absorb(held)
@@ -91,8 +91,8 @@ class State(msgspec.Struct, tag="measured"):
     def milestone(self) -> "State | None":
         """The state of a stream with less than one batch, as it was a few readings ago.
 
-        Such a stream is summed afresh for each estimate, so δ* and the status would change with
-        every reading. They are taken from this state, which moves on with each 19% of growth.
+        Such a stream is summed afresh for each estimate, so δ* and the status would flicker. They
+        are taken from this state, which changes only at 64, 77, 91, ... readings: 19% apart.
         """
         rows = self.timeline.times.size
         if self.sums or rows < _FIRST_MILESTONE:

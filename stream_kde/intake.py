@@ -51,8 +51,8 @@ class Intake(Generic[State]):
         self._state, self._lock = whole, threading.RLock()
         # Rows of values and time. Any thread may append to them without the lock.
         self._rows = bytearray()
-        # Yields once for each further number that fits in them. `update` finds that quicker than
-        # checking their length.
+        # A countdown: it yields once for each one-axis reading that the buffer still has room for.
+        # Stepping it in `update` is quicker than checking the buffer's length.
         self._room = repeat(None, 0)
 
     def update(self, x: ArrayLike, t: Time) -> None:
@@ -63,7 +63,7 @@ class Intake(Generic[State]):
         rows = self._rows
         for _ in self._room:
             try:
-                # The sum refuses a datetime64, which would otherwise pass as nanoseconds.
+                # Adding 0.0 raises for a datetime64, which would otherwise pass as nanoseconds.
                 rows += _pack_row(x, t + 0.0)  # type: ignore[operator]
                 return
             except (TypeError, OverflowError, struct.error):
@@ -106,7 +106,7 @@ class Intake(Generic[State]):
 
     @property
     def _timeline(self) -> Timeline:
-        """For the adapters. It is replaced as readings come, so do not keep it."""
+        """The up-to-date timeline, for the adapters. New readings replace it, so do not keep it."""
         return self._flush().timeline
 
     @property
@@ -137,7 +137,7 @@ class Intake(Generic[State]):
         return estimator
 
     def _copy(self) -> State:
-        """A copy of the state with every reading in its place, as if no more would come."""
+        """A copy of the state that also has the readings held back in case earlier ones arrive."""
         whole = state.duplicate(self._flush())
         if held := whole.timeline.settle():
             whole.absorb(held)

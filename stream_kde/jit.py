@@ -48,7 +48,7 @@ def _jit(function: Callable[Arguments, Result], liberties: set[str]) -> Callable
 def _load_or_compile(numbas_own: Any, folder: Path, files: str, signature: Any) -> Any:
     """Stands in for a dispatcher's `compile`. It first copies in what a wheel has precompiled."""
     if isinstance(signature, tuple):
-        # A constant among the arguments would otherwise get a copy of the function to itself.
+        # Otherwise numba compiles the function again for each constant that a caller passes.
         signature = tuple(map(numba.types.unliteral, signature))
     with suppress(OSError):
         for path in _PRECOMPILED.glob(files):

@@ -5,7 +5,7 @@ Here n is the number of readings, r the order of smoothness of the density, γ t
 design. The formulas have no units: they suppose a spread and a correlation time near 1.
 
 They are asymptotic too. A logarithm in them that is not positive (ln ln n for n ≤ e, ln 1/h for
-h ≥ 1) is replaced by 1, so every cadence is positive, and as printed wherever that one is.
+h ≥ 1) is replaced by 1. That makes every cadence positive, and changes none that already was.
 """
 
 import math

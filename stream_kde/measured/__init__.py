@@ -8,4 +8,6 @@ Words that these modules share, besides those of `sums`:
 - The *inflation* of a cadence is its density's variance over that of independent readings.
 - δ*, the *knee*, is the shortest cadence whose inflation is within the limit.
 - A *rung* numbers a cadence: rung k is 2^(k/4) seconds.
+- The *time unit* τ is the rung at which a smooth curve of the inflation meets the limit.
+- A *review* is a pause between batches, at which the lanes are moved to the present δ*.
 """

@@ -1,6 +1,6 @@
-"""The measured calibration: its decisions in order, each taken by a module of its own.
+"""Draws the default calibration's answers from a bank of sums, each by a module of its own.
 
-They are the kernel, the correlation time under that kernel, δ* and the status.
+In order, they are the kernel, the correlation time under that kernel, δ* and the status.
 """
 
 import math
@@ -29,9 +29,9 @@ _LEAST_READINGS = 16
 _FIRST_REVIEW = 4  # batches
 # The last review's δ* stands until its inflation is over the limit by so many standard errors of S.
 _SLACK, _SLACK_IN_A_WINDOW = 0.45, 1.0
-# S is measured under the pilot, and converted to the chosen kernel with about this error.
+# S is measured with the pilot's coarse kernels. Converting it to the chosen kernel adds this error.
 _PILOT_ERROR = 0.03
-# The range of δ* reaches this many standard errors of S: over 2, as the kernel is uncertain too.
+# `delta_range` reaches this many standard errors of S each way: over 2, as the kernel may be off.
 _DOUBT = 2.8
 
 
@@ -91,7 +91,7 @@ class Calibration:
 
     @property
     def pilot(self) -> Floats:
-        """The pilot that is like the chosen kernel."""
+        """The pilot whose terms are as wide as the chosen kernel: their spacing and middle."""
         pitches = self.choice.bandwidth(self.choice.order) * kernels.pitch(self.choice.order)
         return np.array([pitches, self.bank.basis.middle])
 
@@ -123,7 +123,8 @@ class Calibration:
                 lanes[rung_above(cadence)] = Lane(excess, blocks, freedom**-0.5)
         errors = _SLACK_IN_A_WINDOW if self.settings.window else _SLACK
         slack = math.exp(errors * min(error, 0.15)) if self._review.due < math.inf else 1.0
-        # With a cycle, S is hard to measure and a low one is costly, so take it 2 errors higher.
+        # A cycle makes S hard to measure. Too low an S gives too short a δ*, which is the worse
+        # mistake, so S is then raised by two standard errors.
         time *= math.exp(2 * error if self.cycle else 0)
         return Knee(
             time, spacing, self.settings.inflation, lanes, self._review.rung, slack, self.cycle
@@ -131,7 +132,7 @@ class Calibration:
 
     @property
     def gamma_star(self) -> float:
-        """γ̂ on the grid, or the fixed design's ∞ where every pair takes every reading."""
+        """γ̂ rounded to the grid of γ. It is ∞ if the readings are nearly independent already."""
         if self.knee.rung is None:
             return math.inf
         axes = len(self._review.increments)
@@ -143,7 +144,7 @@ class Calibration:
         knee, doubt = self.knee, math.exp(_DOUBT * self.long_run.error)
         if knee.time_unit is None:
             return 0.0, knee.cadence
-        # The time unit was rounded up to a rung.
+        # The knee was rounded up to the next cadence of the ladder, so it may be one step lower.
         return cadence_of(knee.time_unit - 1) / doubt, knee.cadence * doubt * self.shortfall
 
     @cached_property

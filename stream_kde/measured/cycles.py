@@ -18,16 +18,16 @@ from stream_kde.jit import compiled, vectorised
 from stream_kde.sums.points import holding
 
 _LEVELS, _FACTOR, _LAGS = 9, 4, 32
-# A level notes this many values in a row. To save time, it then pauses until the record has grown
-# by half.
+# Each level of lags samples this many values in a row (a *run*). To save time, it then rests until
+# the record has grown by half.
 _RUN, _REST = 288, 0.5
-_LEAST_REST = 4096  # readings, however short the window is
+_LEAST_REST = 4096  # a window shortens that rest, but not to fewer readings than this
 _KEPT = 0.85  # of the sums after each run, so that a cycle that has stopped is forgotten
 _LEVEL = np.dtype(
     [("step", "f8"), ("due", "f8"), ("taken", "i8"), ("weight", "f8"), ("usual", "f8")]
 )
-# The logarithm of the differences must dip by this much. It must also dip by more than chance would
-# give, which is more when few periods have been seen, or few values noted.
+# At a cycle's lag, ln(difference / mean difference at shorter lags) must be below -_DEPTH, less an
+# allowance for chance. The other two size that allowance, for few periods seen and for few values.
 _DEPTH, _BY_PERIODS, _BY_TICKS = 0.15, 0.7, 2.4
 # A cycle that the last review found needs only this share of that dip.
 _ONCE_SEEN = 0.75
@@ -35,7 +35,7 @@ _ONCE_SEEN = 0.75
 
 class Correlator(msgspec.Struct):
     levels: np.ndarray
-    noted: np.ndarray  # by (level, axis, lag), less the newest so that single precision will do
+    noted: np.ndarray  # past values minus the newest, so that float32 will do: (level, axis, lag)
     newest: np.ndarray  # by (level, axis)
     differences: np.ndarray  # by (level, lag)
 
@@ -81,7 +81,8 @@ def _first_dip(levels: Record, differences: Singles, strictness: float) -> tuple
         found, ticks, total, deepest = differences[index], levels[index]["weight"] + 1e-9, 0.0, 0.0
         for lag in range(_LAGS - 1):
             total += found[lag] + 1e-20
-            # The level below covers the short lags. Here a dip at one is a faster cycle's alias.
+            # Skip the short lags, which the finer level below covers. At this level's coarse step,
+            # a dip there could be the alias of a faster cycle.
             if lag < (_LAGS // _FACTOR - 2 if index else 1) or ticks <= lag + 1:
                 continue
             share = (found[lag] + 1e-20) * (lag + 1) / total
@@ -122,7 +123,7 @@ def _absorb(
                 for lag in range(_LAGS):
                     total += abs(noted[index, axis, lag])
                 if level["taken"] >= _LAGS and total > 1e-30:
-                    # `usual` follows the ninth decile of the totals.
+                    # `usual` tracks the 90th percentile of `total`, and caps what an outlier adds.
                     usual = level["usual"] or total
                     level["usual"] = usual * (1.09 if total > usual else 0.99)
                     scale, squares = np.float32(_LAGS / max(total, usual)), np.float32(1e-30)

@@ -21,7 +21,7 @@ class Evidence(NamedTuple):
 
 
 def gather(blocks: Blocks, closed: Blocks, choose: Callable[[Blocks], KernelChoice]) -> Evidence:
-    """All closed blocks, unless much of the record was sampled far more slowly than now.
+    """Pick the blocks to select δ* from: all closed ones, unless the sensor has sped up greatly.
 
     If a sensor went from a reading a minute to one a second, its early values each held for a
     minute. The signal would seem that slow too, so those blocks are left out.

@@ -45,11 +45,16 @@ class KernelChoice(NamedTuple):
 
 
 def choose(candidates: Candidates, blocks: Blocks, settings: Settings) -> KernelChoice:
-    """With no budget, n is the count at δ*. That depends on the kernel, so the two are iterated."""
+    """The kernel with the least risk for n readings, preferring a lower order that is near it.
+
+    Unless the user gave n, it is the number of readings δ* apart that fit in the record. δ* depends
+    on the kernel in turn, so the two are found by iteration.
+    """
     bandwidths, bias, variance, long_run = candidates
     observed = float(blocks.seconds.sum())
     times = np.minimum(long_run / variance, observed)
-    # Start from the fewest readings, because at a large n noise passes for detail.
+    # Start from the longest correlation time, and so the least n. A large n would pick a narrow
+    # kernel that fits noise, and the iteration could stay there.
     time, n = float(times.max()), float(settings.n or 0)
     for _ in range(1 if settings.n else 4):
         n = settings.n or max(observed / max(time / (0.9 * settings.inflation), blocks.spacing), 2)

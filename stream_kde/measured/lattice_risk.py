@@ -41,7 +41,10 @@ class _Axis(NamedTuple):
 
 
 def candidates(basis: Lattice, blocks: Blocks, totals: Floats, circle: Circle | None) -> Candidates:
-    """Atoms add to the variances but not to the bias, since no kernel should try to show them."""
+    """The bias and variances of every order and bandwidth.
+
+    Point masses add to the variances but not to the bias, as no kernel should narrow to show them.
+    """
     dimensions, observed = len(basis.shape), blocks.seconds.sum()
     atoms = basis.atoms(totals, 0) if dimensions == 1 else np.zeros(basis.size, np.bool_)
     sums = blocks.sums * ~atoms if atoms.any() else blocks.sums
@@ -70,7 +73,10 @@ def candidates(basis: Lattice, blocks: Blocks, totals: Floats, circle: Circle | 
 
 
 def _lay_out(basis: Lattice, masses: Floats, a: int, circle: Circle | None) -> _Axis:
-    """An axis's waves. Wide gaps are closed up, since so few frequencies would alias far modes."""
+    """The cosines and sines at each knot of axis `a`, with which its sums are Fourier transformed.
+
+    Wide gaps between knots are narrowed first, since so few frequencies would alias distant modes.
+    """
     frequencies, step = _frequencies(len(basis.shape))[0], basis.steps[a]
     marginal = basis.marginal(masses, a)
     used = marginal.nonzero()[0] if marginal.any() else np.zeros(1, np.intp)
@@ -96,16 +102,17 @@ def _lay_out(basis: Lattice, masses: Floats, a: int, circle: Circle | None) -> _
 
 @compiled
 def _comb(places: Floats, masses: Floats, step: float, frequencies: Floats) -> Floats:
-    """By frequency, the mean power that comes only from the mass sitting on knots or levels.
+    """By frequency, the spurious power that comes from the mass sitting on knots or levels.
 
-    A knot's own power shows from the frequency that its gaps resolve. Binning on uneven knots leaks
-    some of it to lower frequencies, in proportion to their fourth power. Unlike noise it does not
-    shrink as the record grows, so it would come to pass for detail.
+    A knot adds its mass squared at frequencies above π over the gap beside it. Binning on uneven
+    knots leaks some of that to lower frequencies, in proportion to their fourth power. Unlike
+    noise, this power does not shrink as the record grows, so it would come to pass for detail.
     """
     size, power, mass = frequencies.size, 0.0, 1e-150
     for share in masses:
         power, mass = power + share * share, mass + share
-    # Values rounded twice, as °C to °F, ripple over a few levels. That counts as comb too.
+    # Values rounded twice, as from °C to °F, make some levels likelier than their neighbours. So
+    # detail finer than about three levels is taken as spurious too.
     finest = max(step, min(3 * power / mass**2, 1 / 4.5), 1e-9)
     comb, leaks = np.zeros(size), np.zeros(size + 1)
     for i in range(places.size):
@@ -128,7 +135,7 @@ def _spectra(sums: Floats, seconds: Floats, axes: list[_Axis]) -> tuple[Floats, 
     Kernels are symmetric, so a frequency stands for its negative too. The mean of their powers is
     the sum of the squares of every product of cosines and sines.
     """
-    # With several axes these are stacks of products, each too small for BLAS to use threads.
+    # With several axes matmul will do: it makes many small products, for which BLAS uses no thread.
     spectra = (np.matmul if len(axes) > 1 else _product)(sums.astype(np.float32), axes[-1].waves)
     for a, axis in enumerate(axes[:-1], 1):
         spectra = (axis.waves.T @ spectra.swapaxes(a, -2)).swapaxes(a, -2)
@@ -173,7 +180,7 @@ def _frequencies(dimensions: int) -> tuple[Floats, Floats]:
 
 @cache
 def _ladder(dimensions: int) -> Floats:
-    """The bandwidths, from one wave of the highest frequency up."""
+    """The candidate bandwidths, in widths of the axis, from the shortest wavelength up."""
     return np.geomspace(math.tau / _frequencies(dimensions)[0][-1], _WIDEST, _BANDWIDTHS)
 
 

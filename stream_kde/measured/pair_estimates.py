@@ -34,8 +34,8 @@ class Cell:
     outages out. The kernel has order r and reaches `bandwidth` to either side, with a number for
     each axis if there are several.
 
-    A fast cadence that was taken up late has missed its first `inferred` readings. The full-rate
-    density of that stretch of time stands in for them.
+    If the cadence's lane started late, it has missed the first `inferred` of those readings. The
+    density of all readings in that stretch of time stands in for them.
     """
 
     cadence: float
@@ -83,7 +83,10 @@ class Cell:
 
 
 def _points_to_draw(knots: Floats, masses: Floats, h: float) -> Floats:
-    """Points in the heaviest stretches of the axis, each a bandwidth long, and in those beside."""
+    """Where to evaluate a curve, so that no points are spent on empty parts of the axis.
+
+    The axis is cut into stretches one bandwidth long. The heaviest get points, as do those beside.
+    """
     centre = knots[masses.argmax()]
     places = np.floor((knots - centre) / h)
     (starts,) = np.concatenate(([True], places[1:] != places[:-1])).nonzero()
@@ -98,8 +101,8 @@ def _points_to_draw(knots: Floats, masses: Floats, h: float) -> Floats:
 def cells_of(calibration: Calibration, selected: Calibration) -> dict[Pair, Cell]:
     """Every pair's estimate. Where δ* is the readings' own spacing, each takes every reading.
 
-    The pairs are laid out around the δ* that was `selected`, which on a young stream is from fewer
-    readings than the estimates are.
+    The sums come from `calibration`, and δ* from `selected`. These differ only within a stream's
+    first batch, when δ* is taken from slightly fewer readings so that it does not flicker.
     """
     choice, knee, cells = selected.choice, selected.knee.rung, {}
     rungs = _paper_rungs(2.0 ** round(math.log2(choice.n)), choice.bandwidths.shape[-1])
@@ -135,7 +138,7 @@ def _paper_rungs(n: float, dimensions: int) -> dict[Pair, int]:
 
 
 def _nearest(calibration: Calibration, rung: int, offered: list[int]) -> int:
-    """The rung itself if the trace has it, or else the nearest that is traced or `offered`."""
+    """The rung nearest to this one among those that the trace holds and those `offered`."""
     if trace := calibration.trace:
         offered.append(max(rung, trace.fastest, fastest_rung(calibration.spacing)))
     return min(offered, key=lambda other: (abs(other - rung), other))
@@ -144,7 +147,10 @@ def _nearest(calibration: Calibration, rung: int, offered: list[int]) -> int:
 def _sample(
     calibration: Calibration, lanes: dict[int, int], rung: int | None
 ) -> tuple[float, int, float, int, Callable[[], Floats]]:
-    """A `Cell`'s first fields, from the rung's lane or the trace: whichever has more."""
+    """The readings at a rung: their cadence, count, offset, number inferred and (lazily) sums.
+
+    They come from its lane or from the trace, whichever has more. The rung None is every reading.
+    """
     bank, trace, readings = calibration.bank, calibration.trace, int(calibration.readings)
     if rung is None:
         sums = calibration.totals * (readings / calibration.blocks.seconds.sum())

@@ -18,19 +18,20 @@ from stream_kde.settings import Settings
 from stream_kde.sums.bank import Bank
 from stream_kde.sums.dependence import measure
 
-# A record is brief if it has at most 32 batches and is worth under 45 independent readings. That is
-# close to the least possible, since 32 blocks always seem worth 32.
+# A *brief* record starts no lanes. It has at most 32 batches, and is worth under 45 independent
+# readings. That is near the least that can be measured, since 32 blocks always seem worth 32.
 _BRIEF_BATCHES, _BRIEF_READINGS = 32, 45
 _LANES = 7
-# Lanes run this many rungs from the time unit (see `selection`): five to measure the inflation
-# around δ*, and two for the slow pairs.
+# The lanes' cadences, in steps of 2^¼ from where the smooth inflation curve meets the limit. Five
+# measure the inflation around δ*, and two serve the pairs (r, γ) that have slower cadences.
 _FROM_THE_TIME_UNIT = (0, 1, -1, 2, -2, 4, 7)
 # A lane starts this share of a cadence late. It is irrational, so that no tick falls exactly on a
 # reading's time, where rounding would decide which reading it takes.
 _OFF_BEAT = math.sqrt(0.2)
 # The pilot is replaced once the chosen kernel's width differs from its own by about this share.
 _PILOT_SLACK = 0.18
-_SAMPLED_IN_A_WINDOW, _LONGEST_STRIDE = 16, 64  # batches, for γ̂
+# γ̂ is measured on a sample of the batches: about 16 in each window, and at least one in 64.
+_SAMPLED_IN_A_WINDOW, _LONGEST_STRIDE = 16, 64
 _GROWTH = 4  # of the record, from one review to the next
 
 
@@ -60,7 +61,7 @@ def carry_out(bank: Bank, review: Review, settings: Settings) -> None:
 
 
 def _is_brief(calibration: Calibration, review: Review) -> bool:
-    """Whether the trace will hold every pair's readings until the next review, without lanes."""
+    """Whether lanes can wait: the record has so few readings δ* apart that `Trace` keeps all."""
     if review.batches > _BRIEF_BATCHES:
         return False
     sums, seconds, _ = calibration.blocks
@@ -69,7 +70,7 @@ def _is_brief(calibration: Calibration, review: Review) -> bool:
 
 
 def _wanted_rungs(knee: Knee) -> list[int]:
-    """δ*'s own rung, and those around the time unit. Clearly independent readings need none."""
+    """The rungs to run lanes at: δ* and those around it, or none for independent readings."""
     fastest, unit = fastest_rung(knee.spacing), knee.time_unit
     if unit is None and knee.time < (1 + knee.limit) / 2 * knee.spacing:
         return []
@@ -79,7 +80,7 @@ def _wanted_rungs(knee: Knee) -> list[int]:
 
 
 def _run_lanes(bank: Bank, rungs: list[int], trace: Trace | None) -> None:
-    """A new lane is given the readings that it has missed, if the trace still has them."""
+    """Run lanes at just these rungs. A new one gets its missed readings, if the trace has them."""
     cadences = np.array([cadence_of(rung) for rung in rungs])
     bank.lanes = lanes = bank.lanes.at(cadences, bank.clock + _OFF_BEAT * cadences)
     for lane, rung, sums in zip(lanes.table, rungs, lanes.sums, strict=True):

@@ -30,7 +30,7 @@ def new_probes(points: Floats, values: Floats) -> Probes:
 def candidates(
     basis: Lattice | Probes, blocks: Blocks, totals: Floats, circle: Circle | None
 ) -> Candidates:
-    """At given points, a kernel's bias is told from how it differs from the next narrower one."""
+    """Each kernel's risk. At given points, its bias is how it differs from the next narrower."""
     if isinstance(basis, Lattice):
         return lattice_risk.candidates(basis, blocks, totals, circle)
     shape, observed = (len(ORDERS), _PROBE_BANDWIDTHS.size), blocks.seconds.sum()

@@ -4,8 +4,8 @@ At short lags u the mean squared increment is V(u) = noise + C·u^(2γ). Differe
 remove the noise: (V(4u) - V(2u)) / (V(2u) - V(u)) = 4^γ. The best u is long enough to rise above
 noise and quantisation, and short beside the correlation time.
 
-Lags are counted in readings, not seconds. Their mean length is in proportion all the same, and
-timestamps that are coarse, or that depend on the value as with report-on-change, do no harm.
+Lags are counted in readings, not seconds. Twice the readings is still twice the time on average,
+and timestamps that are coarse, or that depend on the value as with report-on-change, do no harm.
 """
 
 import math
@@ -21,11 +21,11 @@ _PAIRS, _MOVES, _SQUARES = range(3)
 _WILD = 12.0
 # Rounding errors are independent only at lags over which this share of the readings move.
 _LEAST_MOVING = 0.3
-# V levels off at long lags, which lowers γ by about this times the lags' length in correlation
-# times. It is 0.36 for Ornstein-Uhlenbeck and a little more for Wong, with this error.
+# The mean squared increment V levels off at long lags, which biases γ̂ low by about _BEND times the
+# lag in correlation times (0.36 for Ornstein-Uhlenbeck). _BEND_ERROR is that factor's uncertainty.
 _BEND, _BEND_ERROR = 0.4, 0.28
-_HIGHEST_CLIMB = 0.5  # lags over which V makes more of its whole rise are too long
-_LARGEST_ERROR = 0.13  # of a γ̂ that is given
+_HIGHEST_CLIMB = 0.5  # lags are too long if V rises over them by more than half way to its ceiling
+_LARGEST_ERROR = 0.13  # a γ̂ with a larger standard error is not reported
 
 
 def new_sums(dimensions: int) -> Floats:

@@ -30,7 +30,7 @@ Pair = tuple[int, float]
 # from 1¼ for a noisy path to 2 for a smooth one.
 _POWER = 1.5
 _NEAR = 3  # rungs from the knee, within which lanes shape the smooth curve
-# A lane is beyond the limit only if it stays so with its excess lowered by this many errors.
+# A lane rules its cadence out only if its inflation is over the limit by this many standard errors.
 _STANDARD_ERRORS = 2.0
 # Within about this share of a period, the readings of a cycle repeat each other.
 _OF_A_CYCLE = 0.1
@@ -49,8 +49,8 @@ class Knee:
     """δ* and the inflation around it, for a signal with the correlation time S/C₀ = `time`.
 
     `time_unit` is the rung of τ, and `rung` that of δ*. Both are None if the readings' own spacing
-    is within the limit. So that δ* does not flicker, the time unit that was chosen `before` stands
-    until its inflation exceeds the limit by the factor `slack`, or a faster rung is within it.
+    is within the limit. `before` is the time unit of the last review. So that δ* does not flicker,
+    it stands until its inflation is over `limit` times `slack`, or a faster rung is within `limit`.
     """
 
     time: float
@@ -97,8 +97,9 @@ class Knee:
     def _select(self, unit: int) -> int:
         """The first rung from the time unit up that its own lane does not rule out.
 
-        The smooth curve knows nothing of resonance. So where there is a cycle, a lane that passes
-        is preferred to any rung without one, and such a rung must not keep to a few of its phases.
+        Only a lane can show that a cadence resonates with a cycle. So where there is a cycle, a
+        nearby rung whose lane passes is preferred. Failing that, rungs are skipped if they would
+        sample only a few phases of the cycle, as half its period would.
         """
 
         def passes(rung: int) -> bool:
@@ -127,7 +128,7 @@ class Knee:
         return min(self._scale * (math.pow(1 + repeated**_POWER, 1 / _POWER) - repeated), 1.0)
 
     def _excess(self, rung: int) -> float:
-        """The mean over the lane's blocks, with the smooth curve counted as one more."""
+        """The lane's excess, shrunk towards the smooth curve, which weighs as much as one block."""
         excess, blocks, _ = self.lanes.get(rung, (0.0, 0.0, 0.0))
         return (blocks * excess + self._smooth_excess(rung)) / (blocks + 1)
 
@@ -139,12 +140,18 @@ class Knee:
 
 
 def _out_of_step(period: float) -> int:
-    """A rung at which a cycle's readings stop repeating each other, and fall at ever new phases."""
+    """The fastest rung worth using for a cycle: about a tenth of its period, but no divisor of it.
+
+    Of three rungs, it takes the one whose readings in one period fall midway between the last's.
+    """
     first = rung_above(_OF_A_CYCLE * period)
     return min(range(first, first + 3), key=lambda r: abs(period / cadence_of(r) % 1 - 0.5))
 
 
 def _in_step(rung: int, period: float) -> bool:
-    """Whether up to four cadences come to whole periods, as far as the period can be known."""
+    """Whether readings at this rung return to the same phase of the cycle within four readings.
+
+    For a cadence of over 20 periods, the period is not known well enough to tell.
+    """
     periods = cadence_of(rung) / period
     return periods < 20 and any(abs(math.remainder(k * periods, 1)) < 0.05 for k in range(1, 5))

@@ -38,7 +38,7 @@ class Trace(msgspec.Struct, frozen=True):
     def after(self, held: Held, start: float, window: float | None) -> "Trace":
         """With these readings, and without any from before `start` on the observed clock."""
         since, until = max(start - self.origin, self.since), float(held.clocks[-1]) - self.origin
-        # A float cannot time ticks that are a much smaller share of the clock apart.
+        # The lower limits keep ticks far enough apart for a float of the clock to tell them apart.
         remembered = max(min(until, window or math.inf), 1e-10 * until, 1e-12)
         fastest, readings = max(self.fastest, rung_above(remembered / MOST_TICKS)), []
         for rung in range(fastest, fastest + RUNGS_PER_OCTAVE):
@@ -57,10 +57,11 @@ class Trace(msgspec.Struct, frozen=True):
 
 
 def _thirds(rung: int, since: float, until: float) -> range:
-    """A rung's ticks between these times, in thirds of its cadence.
+    """When a rung takes readings between these times, counted in thirds of its cadence.
 
-    They are 1, 4, 7, ... in one octave and 2, 5, 8, ... in the next. That makes every second tick
-    of a rung a tick of the rung an octave slower, and favours neither end of the record.
+    That is at 1, 4, 7, ... in one octave and 2, 5, 8, ... in the next. So a cadence of 3 s reads at
+    1, 4, 7, 10 s and one of 6 s at 4, 10 s: every second reading. Starting at 0 would nest as well,
+    but would put the record's first reading into every cadence's sample.
     """
     third, late = cadence_of(rung) / 3, 1 + rung // RUNGS_PER_OCTAVE % 2
     first = math.ceil(since / third)

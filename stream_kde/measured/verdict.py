@@ -9,8 +9,8 @@ _ENOUGH_READINGS, _DRIFT_READINGS = 64, 100  # to give any verdict, and to call 
 # However slow a signal is, its 32 blocks seem worth 32 to 50 independent readings. So a settled
 # record must be worth clearly more.
 _ENOUGH_INDEPENDENT = 100
-# A change between earlier and later blocks of the first number of standard errors is drift. One of
-# the second keeps the status from settling.
+# Earlier and later blocks that differ by 4.2 standard errors make the status "drifting". A
+# difference of 3.5 keeps it at "learning".
 _SHIFT, _SHIFT_TO_SETTLE = 4.2, 3.5
 # Neighbouring blocks that are this much correlated are too short to measure S.
 _MEMORY, _MEMORY_ONCE_SETTLED = 0.25, 0.5

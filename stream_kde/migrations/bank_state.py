@@ -1,7 +1,7 @@
 """Banks of sums that versions 1 and 2 saved, in today's layout.
 
 Both kept closed blocks in numbered slots, version 1 as floats and version 2 as parts of each cell's
-total. Version 1 also had lanes at rest, and no pilot, batch means or search for cycles.
+total. Version 1 also had unused lanes, and no pilot, batch means or search for cycles.
 """
 
 from typing import Any
@@ -25,13 +25,13 @@ def migrate_sums(sums: Saved, version: int) -> Saved:
     if version == 1:
         sums["review"] = review = sums.pop("memo")
         review["due"], review["batches_due"] = review.pop("review_due"), 4 * review["batches"]
-        # With no lag short enough for the readings, the next review starts the search afresh.
+        # An infinite spacing suits no readings, so the next review starts the search for cycles.
         review["correlator"] = Correlator.new(len(array_of(review["increments"])), np.inf, 0.0)
     return sums
 
 
 def migrate_bank(old: Saved, version: int, measured: bool = False) -> Saved:
-    """`measured` is for the main bank of that calibration, whose lanes could be at rest."""
+    """One bank. `measured` marks a `StreamKDE`'s main bank, whose unused lanes are dropped."""
     basis, table = old["basis"], table_of(old, version)
     blocks = _converted(array_of(old["blocks"]), BLOCK)
     codes = np.zeros((BLOCKS, table.shape[1]), "u2" if "knots" in basis else "i4")
@@ -79,7 +79,7 @@ def _add_extremes(lattice: Saved, totals: Floats) -> None:
 
 
 def _lanes(bank: Saved, version: int, measured: bool) -> Lanes:
-    """Each lane's readings go to its newer row. Version 1's comparisons are made anew."""
+    """The old lanes, with all their sums in the newer row. Version 1's inflation is not kept."""
     old = array_of(bank["lanes"])
     table, awake = _converted(old, LANE), (old["quota"] > 0) | (not measured)
     table["middle"], table["opened"] = old["first"], np.inf

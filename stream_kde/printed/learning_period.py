@@ -104,7 +104,7 @@ class LearningPeriod(msgspec.Struct):
             yield ticks[rows < held.times.size], rows[rows < held.times.size].clip(0)
 
     def _taken(self, held: Held) -> Held:
-        """Without the readings that no lane takes, whose terms would be most of the work."""
+        """Only the readings that some lane takes. Summing the others would be most of the work."""
         taken = np.zeros(held.clocks.size, np.bool_)
         for _, rows in self._due(held):
             taken[rows] = True

@@ -51,7 +51,7 @@ def estimate_and_threshold(
 
 
 def select_order(estimates: Floats, thresholds: Floats, rates: Floats) -> Integers:
-    """The row of the largest r₁ within η̂(r₂) of every r₂ ≤ r₁. Rows are the orders, rising."""
+    """The row of r*: the largest r whose estimate is within η̂·rate of each lower order's."""
     passes = [
         (np.abs(estimates - candidate) / rates[:, None] <= thresholds)[:row].all(axis=0)
         for row, candidate in enumerate(estimates)
@@ -60,7 +60,7 @@ def select_order(estimates: Floats, thresholds: Floats, rates: Floats) -> Intege
 
 
 def select_gamma(estimates: Floats, zeta: float, rates: Floats) -> Integers:
-    """The row of the least γ₁ within ζ of every γ₂ ≥ γ₁. Rows are the γ, rising."""
+    """The row of γ*: the least γ whose estimate is within ζ·rate of each larger γ's."""
     passes = [
         (np.abs(estimates[row:] - candidate) / rates <= zeta).all(axis=0)
         for row, candidate in enumerate(estimates)
@@ -69,10 +69,10 @@ def select_gamma(estimates: Floats, zeta: float, rates: Floats) -> Integers:
 
 
 def select(settings: PaperSettings, d: int, estimates: Floats, thresholds: Floats) -> Selection:
-    """Both steps, from f̂ and η̂ of shape (orders, gammas, points).
+    """Select r* and then γ*, from f̂ and η̂ of shape (orders, gammas, points).
 
-    All four schemes are this one with a known parameter's grid cut down to its value. Step 1 runs
-    on the last γ: the fixed design, or else γ₀.
+    This serves all four schemes, since a known r₀ or γ₀ is a grid of one value. r* is selected on
+    the lanes of the last γ: the fixed design's, or else γ₀'s.
     """
     orders, gammas = settings.orders, settings.gammas(d)
     rates = np.array([schedule.rate(settings.n, r, d) for r in orders])

@@ -3,6 +3,8 @@
 Words that these modules share:
 
 - A reading *holds* until the next one comes, and is weighted by that time.
+- A *batch* is about 1,024 readings, cut the same way however the caller chunks them.
+- The *record* is all that is remembered: the whole stream, or the window.
 - The *observed clock* counts the seconds of readings, and stands still during outages.
 - A *knot* is a value at which sums are kept. A *cell* is one knot from each axis.
 - A *hit* is a reading that fell exactly on a knot.

@@ -29,9 +29,10 @@ def accumulate(
     means: batch_means.Arrays,
     pilot: Placement,
 ) -> None:
-    """Add each batch in steps, each as far as the next end of a block, a batch or a piece.
+    """Add the readings to the open block and the lanes, and close each block that falls due.
 
-    A *piece* is the shortest stretch of time that `batch_means` averages.
+    Each step runs until a block, a batch or a piece ends, whichever is first. A *piece* is the
+    shortest stretch of time that `batch_means` averages.
     """
     open_block, codes, totals, blocks, progress = full_rate
     levels, _, pieces, piece_began = means
@@ -41,7 +42,7 @@ def accumulate(
         spacing = (clocks[stop] - clocks[i]) / (stop - i)
         window = max(state["window"], FINEST * clocks[stop])
         horizon, earliest = _window_start(times, clocks, i, stop, window)
-        # No batch makes more than a full set of blocks. The first makes just that many.
+        # The least length of a block, so that one batch opens no more blocks than are kept.
         shortest = (clocks[stop] - max(clocks[i], earliest)) / BLOCKS
         while i < stop:
             now = state["clock"]
@@ -66,7 +67,8 @@ def accumulate(
             block, last = blocks[state["closed"]], holding(clocks, until, i, stop)
             latest = max(block["time"] + window / 16, horizon)
             if times[min(last, stop - 1)] > latest:
-                # A block that spanned an outage could not leave the window in time, so it ends.
+                # End the block at an outage. A window drops whole blocks, so one that spanned the
+                # outage would take recent readings out along with the old ones.
                 last = holding(times, latest, i, stop - 1)
                 last += times[last] <= latest
                 state["due"] = until = max(clocks[last], now)
@@ -81,7 +83,8 @@ def accumulate(
                 if until > block["clock"]:
                     carry(open_block, pilot, terms)
                     lanes.compare(thinned, pilot, terms, until - block["clock"], window)
-                    for term in range(terms.size):  # the piece carries on in an empty block
+                    # Closing empties the open block, so lower the unfinished piece's baseline too.
+                    for term in range(terms.size):
                         piece_began[term] -= terms[term]
                     close(open_block, codes, totals, blocks, state)
 
@@ -96,7 +99,7 @@ def _add_held(
     since: float,
     until: float,
 ) -> None:
-    """Add each reading's time between `since` and `until`. Reading `last` is cut short there."""
+    """Add readings `first` to `last`, each weighted by how long it held from `since` to `until`."""
     for i in range(np.uint64(first), np.uint64(last)):
         add_item(sums, placed, i, clocks[i + _ONE] - since)
         since = clocks[i + _ONE]

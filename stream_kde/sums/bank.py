@@ -5,9 +5,9 @@ with sums of its own. The spread between blocks shows how uncertain any answer i
 the *lanes*, which each take one reading per cadence, as a slower sensor would.
 
 Sums are kept on a *basis*: a lattice of knots, or the points that the user gave in `at`. Comparing
-lanes and short stretches of time on every cell would cost more than adding the readings. So for
-that the sums are reduced to the *terms* of a *pilot*: a few dozen kernels, about as wide as the
-chosen one, whose meaning does not change when the knots move.
+lanes or short stretches of time on every cell would cost more than adding the readings. So they are
+compared on a coarse density, the *pilot*. Its *terms* are the sums of a few dozen evenly spaced
+kernels, about as wide as the chosen kernel, which stay in place when the knots move.
 """
 
 import math
@@ -80,7 +80,7 @@ class Bank(msgspec.Struct, dict=True):
 
     @cached_property
     def terms(self) -> Placement | None:
-        """From the cells to the pilot's terms."""
+        """The map that reduces sums by cell to the terms of the pilot, if there is a pilot."""
         return None if self.pilot is None else self.basis.terms(self.pilot)
 
     @property
@@ -143,7 +143,7 @@ class Bank(msgspec.Struct, dict=True):
         return float(long_run.sum()), max(float(squares - mean @ mean), 1e-12)
 
     def set_pilot(self, pilot: Floats, blocks: Blocks, old: tuple[float, float]) -> None:
-        """Change the pilot, whose `pilot_variances` in these blocks were `old`.
+        """Replace the pilot. `old` is what `pilot_variances` gave for these blocks before.
 
         The variances that lanes and batch means have measured so far are rescaled to the new one.
         """
@@ -195,8 +195,8 @@ class Bank(msgspec.Struct, dict=True):
             self.set_table(carrying.move_rows(table))
             rows = lanes.sums.reshape(-1, lattice.size)
             rows[:] = carrying.move_rows(rows)
-        # Batch means and lanes measure how much the terms grow. A move changes the terms slightly
-        # too, so their starting values change by as much.
+        # Batch means and lanes measure how far the pilot's terms have grown from a baseline. Moving
+        # the knots changes the terms slightly, which is not growth, so the baselines move as much.
         if self.terms:
             change = self._growing_terms() - before
             self.batch_means.before += change[0]

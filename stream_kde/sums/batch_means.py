@@ -6,8 +6,9 @@ S. For neighbouring means of length L, half their squared difference times L is 
 where θ is the signal's memory. So ln S is the intercept of a line in 1/L, fitted to the blocks and
 to as many of the shorter lengths as lie on it.
 
-The means are those of the pilot's terms. They are taken over *pieces* of 2^k seconds of the
-observed clock, and two neighbouring stretches of one *level* k make one of the next.
+What is averaged is the pilot, a coarse density (see `bank`). Each *level* averages it over
+stretches of 2^k seconds, and two neighbouring stretches make one of the next level. The shortest
+stretches, which are measured directly, are called *pieces*.
 """
 
 import math
@@ -23,22 +24,22 @@ from stream_kde.sums.placement import Placement, carry
 _LEVELS, _LEVEL_OF_A_SECOND = 56, 28
 LEVEL = np.dtype([("newest", "f8"), ("squares", "f4"), ("count", "f4")])
 PIECE = np.dtype([("level", "i8"), ("due", "f8")])  # the level is -1 while no piece is measured
-# The record is cut into at least this many pieces, and stretches double this often from a piece.
+# The record should hold 256 pieces or more. Means are taken over 1, 2, 4, ... pieces: 8 lengths.
 _PIECES, _DOUBLINGS = 256, 8
-# Ending a piece costs about as much as adding one reading for each cell. So a piece holds between
-# these many readings for each cell.
+# Ending a piece costs about as much as adding one reading for each cell of the sums. To balance
+# that cost against detail, a piece holds from 0.1 to 5 readings for each cell.
 _LEAST_READINGS, _MOST_READINGS = 0.1, 5.0
 # Longer stretches than this share of the record say no more than the blocks do.
 _LONGEST = 1 / 48
 _LEAST_COUNT = 16  # differences, before a level is used
-# What a difference is worth in degrees of freedom, since each shares its stretches with others.
+# The degrees of freedom in a difference of neighbouring means: under 1, as each mean is used twice.
 _INDEPENDENT = 0.55
-# The line is off by about this times (θ/L)², which must stay below its standard error.
+# ln S is not quite linear in 1/L. The fit's bias, this times (θ/L)², must be within its error.
 _BEND = 0.04
 _MISFIT = 7.0  # standard deviations of χ², beyond which points do not lie on the line
-# For a diffusion θ is about 2½ correlation times, and the line is right. A signal with several time
-# scales has a longer θ, and S goes on rising beyond the line; a smooth one does the opposite. The
-# intercept moves by this share of the line's rise for each e-fold between the two, within limits.
+# The fitted line is right for a diffusion, whose memory θ is about 2½ correlation times. It gives
+# too low an S where θ is longer (several time scales), and too high where θ is shorter (a smooth
+# signal). So ln S is corrected by 0.13 × the line's rise × ln(θ / a diffusion's θ).
 _MEMORY_OF_A_DIFFUSION, _STILL_TO_RISE = 2.5, 0.13
 
 
@@ -48,26 +49,27 @@ class LongRun(NamedTuple):
 
 
 class BatchMeans(msgspec.Struct):
-    levels: np.ndarray  # when its newest stretch ended, and the squared differences so far
+    levels: np.ndarray  # for each: when its newest stretch ended, and its squared differences
     newest: np.ndarray  # the terms of the newest stretch, by level modulo _DOUBLINGS
     piece: np.ndarray
     before: np.ndarray  # the open block's terms when the open piece began
 
     @classmethod
     def new(cls, terms: int = 0, levels: np.ndarray | None = None) -> Self:
-        """With what these `levels` have measured, but no stretch to compare the next one with."""
+        """Start afresh. Given `levels` keep their squared differences, but not their last means."""
         levels = np.zeros(_LEVELS, LEVEL) if levels is None else levels
         levels["newest"] = -math.inf
         newest = np.zeros((_DOUBLINGS, terms), np.float32)
         return cls(levels, newest, np.array([(-1, 0.0)], PIECE), np.zeros(terms))
 
     def long_run(self, between: float, time: float, seconds: Floats, modes: float) -> LongRun:
-        """The correlation time, where blocks of these `seconds` alone give it as `time`.
+        """Refine the correlation time from the blocks, `time`, with the means of shorter stretches.
 
-        `between` is the S of the pilot's terms that the same blocks give. The terms vary in about
-        `modes` independent ways, and each adds degrees of freedom.
+        `seconds` are the blocks' lengths, and `between` is the pilot's S from the spread between
+        them. The pilot varies in about `modes` independent ways, each adding degrees of freedom.
         """
-        # The blocks' variance about their mean falls short as neighbours' does at 1½ the length.
+        # The blocks are compared with their overall mean, not with neighbours. That understates S
+        # as much as comparing neighbours 1½ times as long would, so they are fitted at that length.
         observed, weight = float(seconds.sum()), modes / 2 * max(seconds.size - 1, 1)
         found = [(1.5 * observed / seconds.size, between, weight)]
         for level, (_, squares, count) in reversed(list(enumerate(self.levels.tolist()))):
@@ -90,7 +92,7 @@ class BatchMeans(msgspec.Struct):
 
 
 def _line(points: list[tuple[float, float, float]]) -> tuple[float, float, float] | None:
-    """Fitted to (x, y, weight): the intercept, the rise from x = 1 to 0, and the former's error.
+    """A least-squares line through (x, y, weight): its intercept, -slope and intercept's error.
 
     None if the line is too steep to trust, or the points do not lie on it.
     """
@@ -120,7 +122,11 @@ def next_piece(
     seconds: float,
     spacing: float,
 ) -> None:
-    """End the open piece and begin another, in a record of so many seconds."""
+    """Record the piece that ends at `clock`, and choose the length of the next.
+
+    `seconds` is the record's length. A piece of 2^k seconds counts only if it begins at a multiple
+    of 2^k, so that pieces pair up into longer stretches.
+    """
     levels, newest, pieces, before = means
     piece, work = pieces[0], pilot.cells.size * len(pilot.offsets) * spacing
     wanted = max(min(_MOST_READINGS * work, seconds / _PIECES), _LEAST_READINGS * work)

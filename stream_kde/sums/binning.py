@@ -17,8 +17,8 @@ from stream_kde.sums.points import holding
 AXIS = np.dtype(
     [
         ("knots", "i8"),
-        ("middle", "f8"),  # the table that finds a reading's cell is finest around this value,
-        ("reach", "f8"),  # and has half of its buckets within this distance of it
+        ("middle", "f8"),  # the median, around which the look-up table of cells is finest
+        ("reach", "f8"),  # half of that table's buckets lie within this distance of the median
         ("stray", "f8"),  # the newest reading that fell in a void cell
         ("chosen", "f8"),  # the observed clock when the knots were chosen
         ("lowest", "f8"),  # of all readings ever, as is the highest
@@ -27,15 +27,15 @@ AXIS = np.dtype(
     ]
 )
 _CREDIT_PER_BATCH = 1 / 1500
-# A stray value that recurs is a code, and needs a knot. That move costs this much credit, by the
-# number of axes, since more axes have more cells to move. Other strays are a tail.
+# The credit that it costs to choose new knots for an outlier. One that recurs exactly, such as the
+# fault code -999, is cheap, though dearer with more axes. Any other is taken for a heavy tail.
 _COST_OF_A_CODE, _COST_OF_A_TAIL = (0.0, 1 / 24, 1 / 6, 1 / 2), 0.5
-# Readings that are sampled while a cell could go from empty to crowded.
+# Crowding is judged from a sample: this many readings in the time that would crowd an empty cell.
 _SAMPLES = 64
-# How many times its even share of the time makes a cell crowded. The second number is for fresh
-# knots, or a trend would have them moved for every cell that it fills.
+# A cell is crowded once it holds 4 times the time of an average cell. For recently chosen knots it
+# is 12 times, or a trending signal would have them chosen again for every cell that it fills.
 _CROWDED = 4.0, 12.0
-# A single axis keeps to closer limits for its first batches, which settle its quantiles.
+# With one axis the limits are stricter for the first batches, whose blur would stay in the sums.
 _FIRST_BATCHES, _CROWDED_AT_FIRST = 300, (2.5, 4.0)
 # Readings that fall exactly on a knot are counted up to this many, to tell values that recur.
 ENOUGH_HITS = 16
@@ -53,9 +53,10 @@ def place(
     memory: float,
     forced: bool,
 ) -> tuple[Indices, Singles, int]:
-    """The cells and shares of the readings, up to the first batch that does not fit, and its index.
+    """Bin the readings, batch by batch, until a batch does not fit the knots.
 
-    With `forced` the knots were just chosen for the first batch, which therefore fits.
+    Returns each reading's cell, its upper knot's share by axis, and how many batches did fit.
+    `memory` is the window. With `forced`, the knots were just chosen for the first batch: it fits.
     """
     knots, axes, voids, hits, blur = lattice
     all_cells, all_shares = np.empty(columns.shape, np.uint32), np.empty(columns.shape, np.float32)
@@ -90,9 +91,10 @@ def place(
 
 @compiled
 def _lookup(knots: Floats, axes: Record, readings: int) -> tuple[np.ndarray, Floats]:
-    """By axis: the cell of the last knot below each bucket, and 1 over each cell's width.
+    """Tables that spare `_locate` a binary search for most readings.
 
-    There are more buckets for more readings, which changes only the speed of `_locate`.
+    By axis, they hold the last knot below each bucket of values, and 1 over each cell's width.
+    There are more buckets for more readings, which changes the speed but not the result.
     """
     size = min(max(readings, 256), 8192)
     below, inverse = np.zeros((len(knots), size), np.uint16), np.empty(knots.shape)
@@ -146,7 +148,10 @@ def _locate(
 
 @compiled
 def _survey(cells: Indices, shares: Singles, voids: Flags, hits: Indices) -> tuple[bool, bool]:
-    """Whether any reading may be a stray, and whether any may be a hit that is still to count."""
+    """Two quick tests that let most batches skip slower loops.
+
+    Does a void lie within the readings' range? May one be on a knot whose hits are still counted?
+    """
     lowest, highest, on_knots = cells[0], cells[0], np.int32(0)
     for i in range(cells.size):
         lowest, highest = min(lowest, cells[i]), max(highest, cells[i])
@@ -162,10 +167,10 @@ def _survey(cells: Indices, shares: Singles, voids: Flags, hits: Indices) -> tup
 def _strays_need_knots(
     values: Floats, cells: Indices, shares: Singles, voids: Flags, axis: Record, dimensions: int
 ) -> bool:
-    """Whether the knots should move for this batch's strays.
+    """Whether to choose new knots for this batch's strays: readings in gaps too wide to bin in.
 
-    They always do for many. Heavy tails give a few all the time, so those moves are rationed: each
-    costs credit, which builds up slowly again.
+    Always, if they are over 1/16 of the batch. Heavy tails give a few all the time, so for fewer it
+    is rationed: each time costs credit, which builds up slowly again.
     """
     strays, cost = 0, _COST_OF_A_TAIL
     for i in range(values.size):
@@ -187,7 +192,11 @@ def _crowded(
     dimensions: int,
     memory: float,
 ) -> bool:
-    """Add a sample of the batch's time between knots to `blur`, and say if a cell is crowded."""
+    """Whether a cell now holds so much of the time that it needs more knots.
+
+    `blur` has each cell's seconds, and a sample of this batch is added to it. Readings exactly on a
+    knot are left out, since binning does not blur them.
+    """
     seconds, remembered = clocks[-1] - clocks[0], min(clocks[-1], memory)
     fresh = clocks[-1] - axis["chosen"] < remembered / 3
     young = dimensions == 1 and clocks[-1] < _FIRST_BATCHES * seconds

@@ -17,7 +17,7 @@ BLOCKS = 32
 BLOCK = np.dtype(
     [
         ("clock", "f8"),  # when it began, on the observed clock
-        ("time", "f8"),  # and on the readings' own
+        ("time", "f8"),  # the same moment as a timestamp, in which outages count too
         ("readings", "f8"),
         ("unit", "f8"),
     ]
@@ -94,7 +94,10 @@ def unpack_table(codes: np.ndarray, blocks: Record, exact: Floats, table: Floats
 
 @vectorised
 def _pack(sums: Floats, codes: np.ndarray) -> float:
-    """Returns the unit. Only 0 gets the code 0, since a window may come to hold just this block."""
+    """Write the sums into `codes` as whole numbers, and return the unit that unpacks them.
+
+    No sum is rounded to 0, since this block may come to be all that a window has of a value.
+    """
     size = 1e-280
     for cell in range(sums.size):
         size += abs(sums[cell])

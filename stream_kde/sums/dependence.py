@@ -12,7 +12,8 @@ import numpy as np
 from stream_kde.arrays import Floats, Singles
 from stream_kde.jit import compiled, vectorised
 
-# A shift of fewer standard deviations is ignored, though a long record can show that it is real.
+# A change between earlier and later blocks that is under this many standard deviations of a reading
+# is too small to call drift, even where a long record makes it significant.
 _LEAST_CHANGE = 0.3
 
 
@@ -34,7 +35,7 @@ class Dependence(NamedTuple):
 def mean_and_long_run(sums: np.ndarray, seconds: Floats) -> tuple[Floats, Floats]:
     """From sums whose first index is the block: their mean per second, and its long-run variance.
 
-    That is the variance of the mean, times the seconds in all.
+    The long-run variance is the variance of that mean, times the blocks' total seconds.
     """
     flat = np.ascontiguousarray(sums, np.float32).reshape(seconds.size, -1)
     mean, long_run = _mean_and_long_run(flat, seconds)
@@ -89,7 +90,10 @@ def _rank_scores(masses: Floats) -> Floats:
 
 
 def measure(signals: Floats, seconds: Floats) -> Dependence:
-    """From each block's time integral of each signal, less the mean, by (block, signal)."""
+    """How far the blocks depend on each other, and whether they drift.
+
+    `signals` is by (block, signal): the block's seconds times its deviation from the overall mean.
+    """
     if seconds.size < 3 or not signals.any():
         return Dependence(float(1 / np.square(seconds / seconds.sum()).sum()))
     return Dependence(*_measure(np.ascontiguousarray(signals), np.ascontiguousarray(seconds)))
@@ -120,8 +124,8 @@ def _measure(signals: Floats, seconds: Floats) -> tuple[float, float, float, flo
             change = abs(so_far) / evidence
             if change > _LEAST_CHANGE:
                 shift = max(shift, change * math.sqrt(evidence / local))
-        # One slow signal could hide among the others, so each is also judged alone, less a margin
-        # for its greater noise.
+        # 1 - local/long_run is the correlation of neighbouring blocks. Pooling the signals could
+        # hide a slow one, so each is also judged alone, less 0.15 for its greater noise.
         memory = max(memory, 1 - local / (long_run + 1e-12 * observed / count) - 0.15)
         total, total_squares = total + long_run, total_squares + (long_run / observed) ** 2
         total_local, largest = total_local + local, max(largest, long_run)

@@ -57,7 +57,7 @@ def choose(
 
 @compiled
 def _voids(knots: Floats) -> Flags:
-    """Whether each gap is wider than the next 16 on one side together, or the middle 80% of all."""
+    """Which gaps are voids: wider than 16 gaps on one side together, or the knots' middle 80%."""
     reach, trimmed = min(_NEIGHBOURS, max(knots.size // 4, 2)), knots.size // 10
     bulk, voids = knots[-1 - trimmed] - knots[trimmed], np.empty(knots.size - 1, np.bool_)
     for i in range(voids.size):
@@ -83,17 +83,21 @@ def _heaviest_cluster(knots: Floats, points: Floats, masses: Floats) -> tuple[fl
 
 
 def _fillers(knots: Floats, low: float, high: float, step: float, room: int) -> Floats:
-    """A cluster's ends, and even knots in its empty parts and for half its width to either side."""
+    """Spare knots, about `room` of them, for values that the signal has not taken yet.
+
+    They are evenly spaced in the empty parts of the cluster from `low` to `high`, and for half its
+    width to either side. The cluster's own ends are returned too.
+    """
     width, ends = high - low, [low, high]
     if not width or room < 3:
         return np.array(ends)
     # Knots close to each end keep a new extreme from smearing a sharp edge.
     for share in (1e-3, 4e-3) if room > 20 and not step else ():
         ends, room = [*ends, low - share * width, high + share * width], room - 2
-    # Inside the cluster most are not needed, so try more than there is room for. The pitch is not
-    # quite a whole share of the width, or its last bit would decide which knots are kept.
+    # Fillers near a real knot are dropped below, so lay out more than there is room for. The extra
+    # 0.000001 keeps the grid off the cluster's end, where rounding would decide what is dropped.
     pitch = 2.000001 * width / max(2 * room - room // 4 - 2, 1)
-    # Knots between the levels of a quantised signal would beat against them.
+    # For a quantised signal, keep the fillers on its levels. Others would ripple the density.
     pitch = step * np.ceil(pitch / step) if step else pitch
     even = low + pitch * np.arange(-round(width / 2 / pitch), int(1.5 * width / pitch) + 1)
     even = even[knots.searchsorted(even - pitch / 2) == knots.searchsorted(even + pitch / 2)]
@@ -102,10 +106,10 @@ def _fillers(knots: Floats, low: float, high: float, step: float, room: int) -> 
 
 @compiled
 def _thin(points: Floats, masses: Floats, most: int) -> Flags:
-    """Which points to keep as knots.
+    """Which points to keep as knots, when there is room for only `most`.
 
-    The knots are shared out as *claims* of up to 1. A point with a whole claim is kept, and of four
-    neighbours with ¼ each, one is.
+    Each point gets a *claim* from 0 to 1, the fraction of a knot that it deserves: half by mass and
+    half by the root of the density. A point with 1 is kept, as is one of four neighbours with ¼.
     """
     size = points.size
     by_mass, by_root, keep = np.empty(size), np.empty(size), np.zeros(size, np.bool_)

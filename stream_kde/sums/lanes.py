@@ -4,8 +4,8 @@ Each time that a lane takes a reading is a *tick*. When a block closes, the lane
 block is compared with the full-rate one. Their squared difference is what thinning has cost.
 
 A lane has a newer and an older row of sums. Under a window, the newer replaces the older every half
-window. Without one, it is added to the older after each block, since a single tick
-would be lost to rounding in a sum of many millions.
+window. Without one, it is added to the older after each block, since a single tick would be lost to
+rounding in a sum of many millions.
 """
 
 import math
@@ -24,13 +24,13 @@ LANE = np.dtype(
         ("cadence", "f8"),
         ("origin", "f8"),
         ("quota", "f8"),  # the number of ticks after which it stops
-        ("first", "f8"),  # the first tick in the older row,
-        ("middle", "f8"),  # in the newer row,
-        ("opened", "f8"),  # and in the open block: infinite if that block cannot be compared
+        ("first", "f8"),  # the number of the first tick in the older row of sums
+        ("middle", "f8"),  # that of the first tick in the newer row
+        ("opened", "f8"),  # that of the first in the open block; inf if the lane lacks part of it
         ("next", "f8"),
-        ("squares", "f8"),  # the squared differences from the full-rate sums,
-        ("ticks", "f8"),  # over so many ticks,
-        ("blocks", "f8"),  # in so many blocks
+        ("squares", "f8"),  # the total squared difference from the full-rate sums, block by block
+        ("ticks", "f8"),  # how many ticks were in those comparisons
+        ("blocks", "f8"),  # and how many blocks
     ]
 )
 # A float cannot measure a stretch of time that is less than this share of the clock.
@@ -72,7 +72,7 @@ class Lanes(msgspec.Struct):
 
 @compiled
 def any_due(table: Record, until: float) -> bool:
-    """Whether `add_ticks` would have any to add, which costs less to ask than to call it."""
+    """Whether any lane has a tick before `until`. This is much cheaper than calling `add_ticks`."""
     due = False
     for index in range(table.size):
         lane = table[index]
@@ -99,7 +99,7 @@ def add_ticks(
         if stop <= tick or cadence <= FINEST * until:
             continue
         lane["next"] = stop
-        if stop - tick > size:  # more ticks than readings, so count each reading's
+        if stop - tick > size:  # the lane outruns the sensor: weight each reading by its ticks
             for i in range(first, last + 1):
                 reached = min(max(np.ceil((clocks[i + 1] - origin) / cadence), tick), stop)
                 add_item(sums, placed, np.uint64(i), (reached if i < last else stop) - tick)
@@ -121,7 +121,10 @@ def add_ticks(
 
 @compiled
 def _unevenness(clocks: Floats, rate: float) -> tuple[float, int]:
-    """How far before the guess from an even `rate` a search must begin, and its length."""
+    """Bound the error of guessing a moment's reading as if readings came at an even `rate`.
+
+    Returns how many readings before the guess a search must begin, and how many it must cover.
+    """
     lowest = highest = np.int32(0)
     for k in range(clocks.size):
         ahead = np.int32(((clocks[k] - clocks[0]) * rate - k) * _PARTS)
@@ -131,7 +134,10 @@ def _unevenness(clocks: Floats, rate: float) -> tuple[float, int]:
 
 @compiled
 def compare(lanes: Arrays, pilot: Placement, full: Floats, seconds: float, window: float) -> None:
-    """Compare each lane with a block that is closing, whose pilot terms are `full`."""
+    """As a block closes, add up how far each lane's density in it is from the full-rate density.
+
+    Both are reduced to the pilot's terms. `full` has the block's, and `seconds` is its length.
+    """
     table, sums, before = lanes
     for index in range(table.size):
         lane, newer, older = table[index], sums[index, _NEWER], sums[index, _OLDER]
@@ -153,7 +159,10 @@ def compare(lanes: Arrays, pilot: Placement, full: Floats, seconds: float, windo
 
 @compiled
 def forget_ticks(lanes: Arrays, start: float, window: float, fade: float) -> None:
-    """Drop each row that has a tick from before `start`, and keep a share of the comparisons."""
+    """Move the lanes' window on, so that their sums hold no tick from before `start`.
+
+    Ticks go a whole row of sums at a time. Past comparisons with blocks are multiplied by `fade`.
+    """
     table, sums, _ = lanes
     for index in range(table.size):
         lane, newer, older = table[index], sums[index, _NEWER], sums[index, _OLDER]

@@ -37,7 +37,7 @@ class Lattice(msgspec.Struct, tag=True):
     axes: np.ndarray
     voids: np.ndarray  # whether the gap above each knot is too wide to bin in
     hits: np.ndarray  # readings exactly on each knot, up to a few
-    blur: np.ndarray  # seconds between knots since they were chosen, fading with a window
+    blur: np.ndarray  # seconds that readings have spent in each gap since the knots were chosen
     steps: np.ndarray  # of quantisation; 0 for none
     limits: np.ndarray  # the lowest and highest that a value can be
 
@@ -161,7 +161,10 @@ class Lattice(msgspec.Struct, tag=True):
         return _product(self._places(old.knots), self.knots.shape[1])
 
     def terms(self, pilot: Floats) -> Placement:
-        """From the cells to the pilot's terms: triangles on an even grid. Far values wrap round."""
+        """The map from the cells to the pilot's terms, which are linear bins on an even grid.
+
+        Values beyond the grid wrap round it, so that a few dozen terms cover any range.
+        """
         count, (pitches, middle) = _TERMS_PER_AXIS[len(self.knots)], pilot[..., None]
         places = (self.knots - middle).clip(-1e15 * pitches, 1e15 * pitches) / pitches + count / 2
         return _product((places - count * np.floor(places / count)) * (1 - 1e-9), count + 1)

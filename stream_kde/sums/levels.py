@@ -9,12 +9,12 @@ from stream_kde.arrays import Flags, Floats, Indices
 from stream_kde.jit import compiled
 from stream_kde.sums.points import count_below, quantiles
 
-# A signal with only 3 recurring values is all atoms, and so is a switch with up to 8 settings.
+# Every value is a point mass if a signal has up to 3 that recur, or is a switch with up to 8.
 _FEW_LEVELS, _FEW_SETTINGS = 3, 8
 _DOZEN = 12
-# Otherwise an atom is *heavy*, with this share of the time and this many hits,
+# Otherwise a point mass must be *heavy*: hold this share of the time, in this many readings.
 _LEAST_SHARE, _LEAST_HITS = 0.015, 4
-# and it has this many times the share of any value beside it.
+# A point mass must also hold this many times the share of any value beside it.
 _PROMINENCE = 5.0
 # More heavy values than this are not the states of a machine, but a sensor repeating its readings.
 _MOST_STATES = 12
@@ -26,7 +26,8 @@ _PERCENTILES = np.arange(0.005, 1, 0.01)
 def quantisation_step(points: Floats, shares: Floats, hits: np.ndarray, plentiful: bool) -> float:
     """The step that sorted distinct values keep to, or 0. `hits` counts the readings on each.
 
-    Blurred levels are looked for only among `plentiful` readings, since a few cluster by chance.
+    Levels may also be blurred into tight clusters, as by temperature compensation. Those are looked
+    for only if readings are `plentiful`, since a few readings cluster by chance.
     """
     exact = _exact_step(_sorted_gaps(points[hits > 0]), bool(hits.max() > 1))
     exact = exact or _exact_step(_sorted_gaps(points[hits >= _LEAST_HITS]), False)

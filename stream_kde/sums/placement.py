@@ -12,7 +12,7 @@ from stream_kde.jit import compiled, vectorised
 
 
 class Placement(NamedTuple):
-    """Item i is shared among the cells `cells[i] + offsets[k]`, of `size` cells in all.
+    """A sparse linear map: item i is shared among the cells `cells[i] + offsets[k]`, out of `size`.
 
     On a lattice the offsets lead to the knots around the item, and are a tuple so that the compiler
     unrolls their loop. `shares` then has the upper knot's share, by (axis, item). At given points

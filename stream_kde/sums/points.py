@@ -18,7 +18,10 @@ def quantiles(points: Floats, masses: Floats, shares: Sequence[float] | Floats) 
 
 
 def width(points: Floats, masses: Floats) -> float:
-    """1/∫f², roughly: 3.5 standard deviations for a normal, whatever lies far away."""
+    """A distribution's width, roughly 1/∫f²: 3.5 standard deviations for a normal.
+
+    It is taken from twelve spans between quantiles, so outliers and gaps between modes add little.
+    """
     marks = quantiles(points, masses, _TWELVE_SPANS)
     spans = sorted(span for span in (marks[1:] - marks[:-1]).tolist() if span > 1e-290)
     if not spans:

@@ -14,11 +14,12 @@ from stream_kde.sums.placement import Placement
 
 # Each reading is a term of every sum. At most this many terms are held in memory.
 _TERMS_AT_ONCE = 1 << 22
-_USUAL_KERNEL = 2  # of the measured calibration: order 2, and a quarter of the readings' width
+# The index of a middling kernel of `measured.risk`: order 2, and a quarter of the readings' width.
+_USUAL_KERNEL = 2
 
 
 class Probes(msgspec.Struct, frozen=True, tag=True):
-    """For each kernel, a sum at each point and then the sum of their terms' squares.
+    """Kernel sums at fixed points. Each kernel has a cell for each point, and one for Σ term².
 
     A term is ∏ K((point - x)/h) over the axes, not yet divided by the bandwidths.
     """
@@ -40,7 +41,7 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
         return np.asarray(self.points[0])
 
     def place(self, held: Held, memory: float, forced: bool) -> tuple[Placement, int]:
-        """The terms of one batch only, because they take much room."""
+        """Each reading's kernel terms, for the first batch only, since they take much memory."""
         terms = self._terms_of(held.values[: held.edges[1]])
         cells, offsets = np.zeros(len(terms), np.uint32), np.arange(self.size, dtype=np.uint32)
         return Placement(cells, terms, offsets, self.size), 1
@@ -74,7 +75,10 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
         return bool(squares.any() and np.allclose((terms**2).sum(axis=1), squares, 1e-5, 0))
 
     def signals(self, sums: Floats, seconds: Floats) -> Floats:
-        """The first two principal components of one kernel's sums, over a reading's deviation."""
+        """The two main ways in which blocks differ, for `dependence.measure`.
+
+        They are the principal components of one kernel's sums, in standard deviations of a reading.
+        """
         terms, squares = (part[:, _USUAL_KERNEL] for part in self.split(sums))
         mean = terms.sum(axis=0) / seconds.sum()
         left, sizes, _ = np.linalg.svd(terms - np.outer(seconds, mean), full_matrices=False)
@@ -82,7 +86,7 @@ class Probes(msgspec.Struct, frozen=True, tag=True):
         return np.asarray((left * sizes)[:, :2] / variance**0.5)
 
     def terms(self, pilot: Floats) -> Placement:
-        """The pilot's terms are the sums of the kernel that is most like it."""
+        """The map to the pilot's terms: it picks out the sums of the kernel nearest in width."""
         pitches = [kernels.pitch(order) for order in self.orders.tolist()] * self.bandwidths[:, 0]
         count, nearest = len(self.points), abs(np.log(pitches / pilot[0, 0])).argmin()
         kernel, point = np.divmod(np.arange(self.size, dtype=np.uint32), count + 1)

@@ -47,7 +47,6 @@ class Watch(event.Listener):
     on_start = on_end = lambda self, _: print(int(gc.isenabled()))
 event.register("numba:compile", Watch())
 toy.inner.scaled(5)
-
 """
     assert set(run(toy, script)) == {1}
 
