@@ -109,7 +109,10 @@ def publish(broker, messages, window=500):
 
 
 class Receiver:
-    """Keeps a session on a broker, and lists each (arrival, topic, payload) in `got`."""
+    """Keeps a session on a broker, and lists each (arrival, topic, payload) in `got`.
+
+    The probe with which a relay looks for a bridge is left out.
+    """
 
     def __init__(self, broker, topic="#"):
         self.got, self.connections = [], 0
@@ -131,6 +134,7 @@ class Receiver:
                 if not (data := line.recv(1 << 16)):
                     return
                 messages, _ = packets.feed(data)
+                messages = [each for each in messages if each.topic != "stream_kde/roll-call"]
                 self.got += [(time.time(), each.topic, each.payload) for each in messages]
                 if packets.unanswered < 0:  # SUBACK has followed CONNACK
                     self.connections += 1

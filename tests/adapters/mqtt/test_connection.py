@@ -1,7 +1,11 @@
 """Reaching a real broker: credentials, TLS, WebSockets, and one that is not up yet."""
 
 import asyncio
+import base64
+import hashlib
 import json
+import re
+import ssl
 import subprocess
 from pathlib import Path
 
@@ -11,7 +15,8 @@ from support.brokers import free_port
 from support.fleet import publish, stream
 
 from stream_kde.adapters.aio import Settings, watch
-from stream_kde.adapters.mqtt.connection import BrokerError, connected
+from stream_kde.adapters.mqtt.connection import BrokerError, connected, connected_by
+from stream_kde.adapters.mqtt.session import Session
 from stream_kde.adapters.settings.broker import BrokerSettings
 
 
@@ -88,6 +93,28 @@ async def test_websockets():
         assert await follows(60, url=f"ws://{address}")
     finally:
         await broker.shutdown()
+
+
+async def test_a_packet_behind_a_control_frame_in_one_tls_record_is_read(keys):
+    async def answer(reader, writer):
+        key = re.search(rb"(?i)sec-websocket-key: (\S+)", await reader.readuntil(b"\r\n\r\n"))[1]
+        digest = hashlib.sha1(key + b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11").digest()
+        writer.write(
+            b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\n"
+            b"Sec-WebSocket-Accept: %b\r\n\r\n" % base64.b64encode(digest)
+        )
+        await reader.read(1)
+        writer.write(b"\x8a\0" + b"\x82\4\x20\2\0\0")  # a pong, and CONNACK
+        await reader.read()
+        writer.close()
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(keys / "broker.crt", keys / "broker.key")
+    async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=context) as server:
+        url = f"wss://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        broker = BrokerSettings(url=url, ca_file=f"{keys}/broker.crt")
+        async with asyncio.timeout(10), connected_by(Session, broker) as session:
+            assert session.packets.resumed is False
 
 
 def test_passwords_come_from_the_environment_or_a_file(mosquitto, tmp_path, monkeypatch, caplog):

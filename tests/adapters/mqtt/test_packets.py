@@ -66,6 +66,7 @@ def test_an_oversized_payload_is_never_held():
     assert peak < 1 << 20
 
 
-def test_a_length_of_five_bytes_ends_the_connection():
+@pytest.mark.parametrize("wire", [b"\x30\xff\xff\xff\xff\x01", b"<html>" * 99, b"HTTP/1.1" * 99])
+def test_what_is_no_packet_ends_the_connection(wire):
     with pytest.raises(ConnectionError, match="malformed"):
-        Packets(LARGEST).feed(b"\x30\xff\xff\xff\xff\x01")
+        Packets(LARGEST).feed(wire)

@@ -14,6 +14,7 @@ from support.fleet import Receiver, ServiceProcess, publish, until_readings
 from support.live import until
 
 from stream_kde.adapters.aio import Settings, watch
+from stream_kde.adapters.mqtt.session import Session
 from stream_kde.adapters.settings.overrides import with_overrides
 from stream_kde.adapters.storage.recovery import saved_reports
 
@@ -47,7 +48,7 @@ async def test_topic_payload_qos_and_retain_flag_arrive_as_they_left(mosquitto, 
         aiomqtt.Client(far.host, far.port, protocol=aiomqtt.ProtocolVersion.V5) as receiver,
     ):
         as_published = aiomqtt.client.SubscribeOptions(2, retainAsPublished=True)
-        await receiver.subscribe("#", options=as_published)
+        await receiver.subscribe("plant/#", options=as_published)
         for message in sent:
             await sensor.publish(*message)
             got = await anext(receiver.messages)
@@ -108,6 +109,7 @@ async def test_on_one_broker_by_any_name_it_never_feeds_on_itself(mosquitto, hos
 
 async def test_what_the_far_broker_refuses_holds_up_nothing_else(mosquitto, far, monkeypatch):
     monkeypatch.setattr("stream_kde.adapters.mqtt.connection._LONGEST_WAIT", 0.1)
+    monkeypatch.setattr("stream_kde.adapters.mqtt.outbox._BETWEEN_TRIES", 0)
     far.restart("max_packet_size 500", "max_qos 1")
     with Receiver(far) as receiver:
         async with (
@@ -158,15 +160,57 @@ async def test_one_broker_is_known_whatever_its_access_list(mosquitto):
             assert reports.service.relay.total.messages_in == 1
 
 
-async def test_it_does_not_feed_on_itself_through_a_bridge(mosquitto, far):
+async def takes_a_command_once(reports, near):
+    """Whether the relay leaves out its own copy of a command, when that comes back to it."""
+    await until(lambda: reports.service.forwarder.connected)
+    before, relay = reports.skipped.get("own_output", 0), reports.service.relay
+    publish(near, [("door/set", b"TOGGLE")])
+    await until(lambda: reports.service.pipeline.messages > before + 1)
+    return relay.total.messages_in == 1
+
+
+@pytest.mark.parametrize("direction", ["both", "in"])
+async def test_it_does_not_feed_on_itself_through_a_bridge(mosquitto, far, direction):
     with Receiver(far, "$SYS/broker/connection/#") as bridge:
-        mosquitto.restart("connection up", f"address {far.host}:{far.port}", "topic # both 1")
+        mosquitto.restart("connection up", f"address {far.host}:{far.port}", f"topic # {direction}")
         await until(lambda: bridge.got)
         async with relaying(mosquitto, far.url, "#") as reports:
-            await until(lambda: reports.service.forwarder.connected)
-            publish(mosquitto, [("door/set", b"TOGGLE")])
-            await until(lambda: reports.skipped.get("own_output", 0) > 1)  # the probe, and this
-            assert reports.service.relay.total.messages_in == 1
+            assert await takes_a_command_once(reports, mosquitto)
+
+
+async def test_one_broker_is_known_although_it_takes_only_known_ids(mosquitto, monkeypatch):
+    enter = Session.__aenter__
+
+    async def refusing_other_ids(session):
+        if session._paho._client_id not in (b"near", b"far"):
+            raise aiomqtt.MqttError("it hung up")
+        return await enter(session)
+
+    monkeypatch.setattr(Session, "__aenter__", refusing_other_ids)
+    keys = {"broker.client_id": "near", "relay.to.client_id": "far"}
+    keys |= {"broker.exact_id": True, "relay.to.exact_id": True}
+    async with relaying(mosquitto, f"mqtt://localhost:{mosquitto.port}", "#", keys) as reports:
+        assert await takes_a_command_once(reports, mosquitto)
+
+
+async def test_a_web_server_s_answer_is_no_acknowledgement(mosquitto, monkeypatch):
+    monkeypatch.setattr("stream_kde.adapters.mqtt.connection._LONGEST_WAIT", 0.02)
+    calls = []
+
+    async def refuse(reader, writer):
+        calls.append(await reader.read(1))
+        writer.write(b"HTTP/1.1 400 Bad Request\r\n\r\n" + b"This is no MQTT. " * 200)
+        await asyncio.sleep(0.05)
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as server:
+        url = f"mqtt://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with relaying(mosquitto, url, keys={"relay.prefix": "up"}) as reports:
+            publish(mosquitto, [("plant/door/set", b"TOGGLE")])
+            await until(lambda: reports.service.relay.total.messages_in)
+            calls.clear()
+            await until(lambda: len(calls) > 3)
+            assert reports.service.forwarder.queue.waiting == 1
 
 
 async def test_each_end_has_its_own_password(mosquitto, far, monkeypatch):

@@ -19,12 +19,8 @@ from aiomqtt.exceptions import MqttConnectError
 from msgspec.structs import replace
 
 from stream_kde.adapters.errors import UserError
-from stream_kde.adapters.mqtt.packets import Outgoing
 from stream_kde.adapters.mqtt.session import Session
-from stream_kde.adapters.names import OUTPUT_PREFIX
-from stream_kde.adapters.readings import Delivery
-from stream_kde.adapters.runtime.tasks import until, within
-from stream_kde.adapters.settings.broker import BrokerSettings, new_client_id
+from stream_kde.adapters.settings.broker import BrokerSettings
 
 Result = TypeVar("Result")
 Connection = TypeVar("Connection")
@@ -32,7 +28,6 @@ log = logging.getLogger("stream_kde")
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 15.0
 _SUSPICIOUS_CUTS = 5
-_TO_CROSS = 0.5  # seconds for a message to cross a bridge
 
 
 class BrokerError(UserError):
@@ -90,32 +85,27 @@ async def stay_connected(
         await _back_off(cuts)
 
 
-async def are_joined(first: BrokerSettings, second: BrokerSettings) -> bool:
-    """Whether two addresses lead to one broker, or to two that a bridge joins.
+async def are_one_broker(first: BrokerSettings, second: BrokerSettings) -> bool:
+    """Whether two addresses lead to one broker. False too if it takes only known client ids.
 
-    One broker ends a connection when another brings the same client id, whatever its access list.
-    A bridge carries a message across. A broker that takes only known ids cannot be tested.
+    A broker ends a connection when another brings the same client id, whatever its access list.
     """
     same_id: dict[str, Any] = {"identifier": replace(first, exact_id=False).passing_id()}
-    heard, taken_over = list[Delivery](), False
-    probe = Outgoing(f"{OUTPUT_PREFIX}/probe-{new_client_id()}", b"", qos=0)
+    taken_over = False
     with suppress(aiomqtt.MqttError):
         async with (
             Session(**await _keywords(first) | same_id) as earlier,
-            Session(heard.extend, **await _keywords(second) | same_id) as later,
+            Session(**await _keywords(second) | same_id),
         ):
             taken_over = True
             await earlier.ping()
             taken_over = False
-            await later.subscribe([probe.topic])
-            await earlier.publish([probe])
-            await within(_TO_CROSS, until(lambda: heard))
-    return taken_over or bool(heard)
+    return taken_over
 
 
 class _Client(aiomqtt.Client):
     async def publish(self, *arguments: Any, **keywords: Any) -> None:
-        self.pending_calls_threshold = sys.maxsize  # batches are no cause for a warning
+        self.pending_calls_threshold = sys.maxsize  # or aiomqtt warns of many calls at once
         # Before Python 3.12, aiomqtt's own timeout loses a Ctrl-C that comes with the answer.
         keywords["timeout"] = math.inf
         try:

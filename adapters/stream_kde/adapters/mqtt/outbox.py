@@ -1,9 +1,10 @@
 """Messages on their way to a broker, kept until it has acknowledged them.
 
 In MQTT 3.1.1 a broker refuses a message by hanging up, so one bad message could block all others.
-After a hang-up, the messages that were in flight are sent again one at a time. One that is hung up
-on three times is tried at QoS 1 if it had 2, and then without its retain flag. If that works, all
-messages are sent so for a day. If not, messages of its size or more on its topic are left out.
+After a hang-up, the messages that were in flight are sent again one at a time. If one causes three
+hang-ups (*strikes*), it is tried at QoS 1 if it had 2, and then without its retain flag. If that
+works, every message is sent that way for a day. If not, the message is dropped, and for a day so
+are those on its topic that are at least as large.
 """
 
 import asyncio
@@ -23,16 +24,18 @@ _IN_FLIGHT = 20  # as many as Mosquitto takes at QoS 2
 _MOST_QUEUED, _MOST_TRIED = 100_000, 1_000
 _STRIKES = 3
 _PROMPTLY = 2.0  # seconds; a later hang-up is not blamed on the message
+_BETWEEN_TRIES = 10.0  # seconds, in a lossless outbox, so that a brief fault drops nothing
 _DAY = 86_400.0
 
 _Batch = dict[str | int, Outgoing]
 
 
 class Outbox:
-    """A retained message replaces an unsent one on its topic, unless the outbox is `lossless`.
+    """A queue of messages to publish. `fitted` maps each one's topic to the topic that is sent.
 
-    A lossless outbox also blames no message for a hang-up until the broker has taken a copy of
-    another. So a broker that hangs up on everything for a while costs it nothing.
+    A retained message replaces an unsent one on its topic, unless the outbox is `lossless`.
+    A lossless outbox blames a message for a hang-up only if the broker has just accepted a copy of
+    another. So no message is dropped while a broker hangs up on everything.
     """
 
     def __init__(
@@ -47,7 +50,10 @@ class Outbox:
         self._queued, self._moved = asyncio.Event(), asyncio.Event()
         self._suspects = 0  # messages at the head that were in flight when a connection ended
         self._strikes = 0  # hang-ups that are blamed on the first message
-        self._unexplained = 0  # hang-ups on the first message, since the broker last took any
+        # Hang-ups since the broker last accepted anything, if lossless. While the number is odd,
+        # the next try is with a copy of another message.
+        self._unexplained = 0
+        self._just_took_another = False
         self._last_taken: list[Outgoing] = []
         self._banned: dict[str, tuple[float, int]] = {}  # by topic: until when, and from what size
 
@@ -64,13 +70,16 @@ class Outbox:
         key = message.topic if message.retain and not self._lossless else next(self._serial)
         if replaced := self._messages.get(key):
             replaced.done()
-            if not message.payload:  # a withdrawal must not overtake those that came before it
+            if not message.payload:  # it clears the topic, so it goes after all earlier messages
                 del self._messages[key]
         self._messages[key] = message
         self._queued.set()
 
     async def wait_for_room(self, most: int = 3 * _IN_FLIGHT) -> None:
-        """The room grows while the broker takes nothing, so that there are others to try it on."""
+        """Wait until at most `most` messages are queued.
+
+        Each hang-up allows one more, so that `_try_another` has more messages to choose from.
+        """
         while len(self._messages) > most + min(self._unexplained, _MOST_TRIED):
             self._moved.clear()
             await self._moved.wait()
@@ -82,20 +91,22 @@ class Outbox:
                 self._queued.clear()
                 await self._queued.wait()
             if self._unexplained % 2:
+                await asyncio.sleep(_BETWEEN_TRIES if self._strikes else 0)
                 await self._try_another(session)
             batch = dict(islice(self._messages.items(), 1 if self._suspects else _IN_FLIGHT))
             await self._publish(session, batch)
             self._remove(batch)
 
     async def _try_another(self, session: Session) -> None:
-        """Send a copy of the last message taken or of a waiting one, in its plainest form."""
+        """Test whether the broker accepts anything: send a copy of some message, unretained."""
         other = random.choice([*self._last_taken, random.choice([*self._messages.values()])])
         self._unexplained += 1
         await session.publish([Outgoing(self._fitted(other.topic), other.payload)])
-        self._unexplained, self._strikes = 0, 1
+        self._unexplained, self._just_took_another = 0, True
 
     async def _publish(self, session: Session, batch: _Batch) -> None:
         began, first = time.monotonic(), next(iter(batch.values()))
+        may_blame, self._just_took_another = self._just_took_another or not self._lossless, False
         lower_qos = first.qos == 2 and self._strikes >= _STRIKES
         unretained = self._strikes >= _STRIKES + (first.qos == 2)
         qos = 1 if lower_qos or began < self._qos_2_from else 2
@@ -108,7 +119,7 @@ class Outbox:
             )
         except BaseException:
             if time.monotonic() < began + _PROMPTLY:
-                self._note_hang_up(batch)
+                self._note_hang_up(batch, may_blame)
             raise
         if unretained:
             self.stop_retaining()
@@ -122,13 +133,13 @@ class Outbox:
         until, size = self._banned.get(message.topic, (-math.inf, 0))
         return now < until and len(message.payload) >= size
 
-    def _note_hang_up(self, batch: _Batch) -> None:
+    def _note_hang_up(self, batch: _Batch, may_blame: bool) -> None:
         self._suspects = max(self._suspects, len(batch))
         if len(batch) > 1:
             return
-        if self._lossless and not self._strikes:
-            self._unexplained += 1
-            self._moved.set()
+        self._unexplained += self._lossless
+        self._moved.set()
+        if not may_blame:
             return
         self._strikes += 1
         ((key, message),) = batch.items()

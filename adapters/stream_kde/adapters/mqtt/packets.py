@@ -15,11 +15,14 @@ _CONNACK, _PINGREQ, _DISCONNECT = 0x20, 0xC0, 0xE0
 _SUBSCRIBE, _SUBACK, _UNSUBSCRIBE = 0x82, 0x90, 0xA2
 _PUBLISH, _DUP, _QOS, _RETAIN = 0x30, 0b1000, 0b110, 0b1
 _PUBACK, _PUBREC, _PUBREL, _PUBCOMP = 0x40, 0x50, 0x62, 0x70
+_UNSUBACK, _PINGRESP = 0xB0, 0xD0
+_ANSWERS = _CONNACK, _SUBACK, _UNSUBACK, _PUBACK, _PUBCOMP, _PINGRESP
 _RECEIPT_BY_QOS = b"", bytes([_PUBACK, 2]), bytes([_PUBREC, 2])
+_MALFORMED = "the broker sent a malformed packet"
 
 
 class Outgoing(NamedTuple):
-    """A message to publish. A trial run never retains one."""
+    """A message to publish. Under `--trial`, `retain` is ignored."""
 
     topic: str
     payload: bytes
@@ -67,7 +70,10 @@ class Packets:
         self._write(_DISCONNECT, b"", is_request=False)
 
     def feed(self, data: bytes) -> tuple[list[Delivery], bytearray]:
-        """The messages in a broker's bytes, however they are cut, and their acknowledgements."""
+        """Parse the next bytes from the broker, which may end in the middle of a packet.
+
+        Returns the complete messages, and the acknowledgements to send once they are stored.
+        """
         deliveries: list[Delivery] = []
         acknowledgements = bytearray()
         if self._surplus:
@@ -87,6 +93,8 @@ class Packets:
             if is_message and body + 2 <= size:
                 topic_end = body + 2 + (data[body] << 8 | data[body + 1])
                 payload = topic_end + 2 if flags & _QOS else topic_end
+                if payload > end:
+                    raise ConnectionError(_MALFORMED)
                 kept = end - payload <= self._largest
                 needed = end if kept else payload
             elif is_message:
@@ -111,10 +119,12 @@ class Packets:
         return deliveries, acknowledgements
 
     def _take_control(self, kind: int, body: bytes) -> None:
-        """Any packet but a message: a middle step of QoS 2, or else the answer to a request."""
+        """Handle any packet but PUBLISH: a step of the QoS 2 handshake, or a request's answer."""
         if kind in (_PUBREC, _PUBREL):
             self._write(_PUBREL if kind == _PUBREC else _PUBCOMP, body, is_request=False)
             return
+        if kind not in _ANSWERS:  # a web server's error page must not pass for acknowledgements
+            raise ConnectionError(_MALFORMED)
         self.unanswered -= 1
         if kind == _CONNACK:
             self.resumed, self.codes = body[:1] == b"\1", body[1:]
@@ -145,5 +155,5 @@ def _long_length(data: bytes, start: int) -> tuple[int, int]:
         if byte < 128:
             return length, start + index + 1
     if start + 4 <= len(data):
-        raise ConnectionError("the broker sent a malformed packet")
+        raise ConnectionError(_MALFORMED)
     return 0, len(data) + 1

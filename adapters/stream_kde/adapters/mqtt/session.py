@@ -26,10 +26,10 @@ _PAUSE = 0.01  # seconds between looks at whether there is room again
 class Session:
     """One connection, with the keywords and errors of `aiomqtt.Client`. Make one request at a time.
 
-    Messages go to `take` in batches, and a batch is acknowledged unless `take` returns False.
-    Nothing is read while `is_full`, so the broker has to queue. It is pinged when it has been
-    silent for `ping_after` seconds. Only in Mosquitto's `bridge` mode does it pass on the retain
-    flag of a live message.
+    Incoming messages go to `take` in batches, and a batch is acknowledged unless `take` returns
+    False. Nothing is read while `is_full()`, so the broker has to queue. The broker is pinged after
+    `ping_after` seconds of silence. `bridge` asks for Mosquitto's bridge mode, in which live
+    messages keep the retain flag that their publisher set.
     """
 
     def __init__(
@@ -93,7 +93,7 @@ class Session:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """If the session ended in an error, no goodbye is said, so the broker sends the will."""
+        """After an error no DISCONNECT is sent, so the broker publishes our last will."""
         self.packets.disconnect()
         self._write()
         self._end(self._failure)
@@ -120,7 +120,7 @@ class Session:
         for each in messages:
             self.packets.publish(each.topic, each.payload, each.retain, min(each.qos, self.qos))
             lowest = min(lowest, each.qos)
-        # QoS 0 has no acknowledgement, but a broker reads packets in order.
+        # QoS 0 has no acknowledgement, but the answer to a later ping shows that it was read.
         await (self._answers(leaving) if lowest else self.ping())
 
     async def ping(self) -> None:
@@ -146,7 +146,7 @@ class Session:
 
     def _end(self, error: Exception) -> None:
         if not self._ended.is_set():
-            hint = "; does it want TLS, a client certificate, or another client id?"
+            hint = "; does it want TLS, WebSockets, a client certificate, or another client id?"
             hung_up = MqttError("it hung up" + hint * (self.packets.resumed is None))
             self._failure = hung_up if isinstance(error, OSError) else error
             self._loop.remove_reader(self._socket.fileno())
@@ -166,7 +166,7 @@ class Session:
             self._loop.call_later(1, self._keep_alive, second + 1)
 
     def _read_on(self) -> None:
-        """Watch the socket again, as soon as there is room for what it may hold."""
+        """Resume reading the socket, as soon as the owner has room for more messages."""
         self.silent_for = 0
         if self._ended.is_set():
             return
@@ -178,11 +178,12 @@ class Session:
 
     def _read(self) -> None:
         try:
-            with suppress(*_NOT_YET):
-                self._take_bytes(self._socket.recv(_CHUNK))
-                # TLS may hold bytes that the event loop cannot see.
-                while hasattr(self._socket, "pending") and self._socket.pending():
+            is_readable = True
+            while is_readable:
+                with suppress(*_NOT_YET):  # as after a partial TLS record, or a WebSocket ping
                     self._take_bytes(self._socket.recv(_CHUNK))
+                # TLS may hold decrypted bytes, for which the event loop would not wake us.
+                is_readable = hasattr(self._socket, "pending") and self._socket.pending() > 0
         except Exception as error:
             self._end(error)
         self._write()
@@ -203,7 +204,7 @@ class Session:
             return
         try:
             with suppress(*_NOT_YET):
-                del unsent[: self._socket.send(bytes(unsent))]
+                del unsent[: self._socket.send(unsent[:_CHUNK])]
         except OSError as error:
             self._end(error)
             return

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any
 
@@ -17,7 +17,7 @@ _PATIENCE = 2.0  # seconds, at exit, for a reader to take one more write
 
 
 class _Spool(io.FileIO):
-    """A thread does the writing. While too much waits for it, further writes are dropped whole."""
+    """A file whose writes a thread carries out. If too many wait, the oldest are dropped whole."""
 
     def __init__(self, descriptor: int, on_closed: Callable[[], None]) -> None:
         super().__init__(descriptor, "w", closefd=False)
@@ -28,12 +28,14 @@ class _Spool(io.FileIO):
         self._thread.start()
 
     def write(self, data: Any) -> int:
-        if self._given - self._written < _MOST_BYTES:
-            self._given += len(data)
-            self._writes.put(bytes(data))
-        elif not self._has_dropped:
-            self._has_dropped = True
-            log.warning("The output is not being read, so lines are dropped.")
+        with suppress(Empty):
+            while self._given - self._written > _MOST_BYTES:
+                self._given -= len(self._writes.get_nowait() or b"")
+                if not self._has_dropped:
+                    self._has_dropped = True
+                    log.warning("The output is not being read, so its oldest lines are dropped.")
+        self._given += len(data)
+        self._writes.put(bytes(data))
         return len(data)
 
     def drain(self) -> None:

@@ -24,7 +24,8 @@ from stream_kde.adapters.storage.folder import service_name, status_topic
 
 log = logging.getLogger("stream_kde")
 
-# After a crash, downtime is counted from the last record. So a quiet link writes one this often.
+# After a crash, downtime is counted from the journal's last record. So while no messages come, an
+# empty record is written this often, in seconds.
 _HEARTBEAT = 30
 # A last will's retain flag and QoS, in order of preference. MQTT 3.1.1 gives no reason for
 # refusing a connection, so each is tried in turn, and last no will.
@@ -59,15 +60,17 @@ class Link:
         self.connections = 0
         self.outbox = Outbox(settings.broker.fitted, may_retain=not settings.service.trial)
         self.on_connect: Callable[[], None] = lambda: None
+        self.on_roll_call: Callable[[list[Delivery]], None] = lambda _: None
+        """Takes the messages on the roll call's topic, which never reach the inbox."""
         self.taking = True
-        """Clear this to leave further messages unacknowledged, for the next run."""
+        """Set this to False to leave further messages unacknowledged, for the next run."""
         self._settings, self._broker, self._inbox = settings, settings.broker, inbox
         self._client_id, self._relaying = client_id, relaying
         self._dropped_filters = sorted(set(old_filters).difference(self._broker.topics))
         self._status = status_topic(settings) if announce else ""
         self._will = _WILLS[0] if announce else None
         self._answer = roll_call.answer_of(service_name(settings), client_id or new_client_id())
-        self._on_the_roll = False  # whether we answer roll calls
+        self._on_the_roll = False  # whether we answer services that are starting: see roll_call.py
 
     @property
     def answering(self) -> bool:
@@ -124,8 +127,9 @@ class Link:
     def _take(self, deliveries: list[Delivery]) -> bool:
         if not self.taking:
             return False
-        if calls := [each.payload for each in deliveries if each.topic == roll_call.TOPIC]:
-            if roll_call.QUESTION in calls and self._on_the_roll:
+        if calls := [each for each in deliveries if each.topic == roll_call.TOPIC]:
+            self.on_roll_call(calls)
+            if self._on_the_roll and any(each.payload == roll_call.QUESTION for each in calls):
                 self.outbox.put(Outgoing(roll_call.TOPIC, self._answer))
             deliveries = [each for each in deliveries if each.topic != roll_call.TOPIC]
         if self._relaying:
@@ -137,10 +141,11 @@ class Link:
         return True
 
     def _interpret_retain_flags(self, deliveries: list[Delivery]) -> None:
-        """Only a topic's first flagged message on a connection is a replay of unknown age.
+        """Work out which messages the relay must publish as retained (`retained_at_source`).
 
-        In bridge mode, later flags are the publisher's own. Otherwise no later message is flagged,
-        so a topic that had a retained message is assumed to retain all of them.
+        A topic's first message with the retain flag is the broker's stored copy, of unknown age, so
+        it keeps `retain`. Later ones are live. In bridge mode their flag is the publisher's own.
+        Otherwise they have none, and a topic that had a stored copy is assumed to retain them all.
         """
         known = self._retained_topics
         for each in deliveries:
@@ -161,7 +166,7 @@ class Link:
             self.subscribed.clear()
 
     async def _watch(self, session: Session) -> None:
-        """Record in the journal that the broker has hung, or now and then that it is only quiet."""
+        """Journal a gap if the broker stops answering, and a heartbeat if it has no messages."""
         inbox, was_hung = self._inbox, False
         for second in count(1):
             await asyncio.sleep(1)
@@ -178,7 +183,7 @@ class Link:
         """Subscribe, announce that we are online, and then publish the outbox."""
         broker = self._broker
         await session.unsubscribe(self._dropped_filters)
-        # Only a bridge asks for QoS 2, since AWS IoT Core never answers such a request.
+        # QoS 2 is asked for only in bridge mode, since AWS IoT Core never answers such a request.
         if refused := ", ".join(await session.subscribe(broker.topics, 2 if self._bridge else 1)):
             raise BrokerError(
                 f"the broker refused the subscription to {refused}; check its access list"
