@@ -7,7 +7,7 @@ here, since each carries its own version.
 HISTORY_FILE = "history.sqlite"
 """Version 2's second file. If it is there, the caller attaches it under the name `history`."""
 
-# That file held one clock for each series, and could still hold a series that had been reset.
+# That file kept `clock` once a series, in the table `filed`. Series that were reset are left out.
 _OLD_SPANS = """
 SELECT series, start, length, clock, data FROM history.spans JOIN history.filed USING (series)
 WHERE series IN (SELECT name FROM saved WHERE kind = 'series' AND length(data) > 0)

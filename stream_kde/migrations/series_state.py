@@ -10,14 +10,14 @@ from stream_kde.history.calendar import DAY, HOUR, WEEK
 from stream_kde.migrations.decoder_state import migrate_decoder
 from stream_kde.state import decode, encode
 
-_HABITS_IN_PATIENCE = 4  # version 2 called a series overdue after so many habits
+_HABITS_IN_PATIENCE = 4  # in version 2, a silence of so many habits made a series overdue
 _ARRIVALS = 1000  # more than any `Pulse` needs to trust its habit
 
 
 def migrate_series(saved: dict[str, Any], version: int) -> dict[str, Any]:
     saved = _from_version_1(saved) if version == 1 else _from_version_2(saved)
-    # A direction within ±2π had a second estimator, in case it was in degrees. That one is right
-    # if the values were all whole or halves, which radians never are.
+    # An angle whose values were all within ±2π was estimated both in radians and in degrees. Keep
+    # the estimator in degrees if the values were all multiples of 0.5, which radians never are.
     in_degrees = saved.pop("in_degrees", None)
     if in_degrees and all(grain for _, _, grain in saved["ranges"]):
         saved["estimator"] = in_degrees
@@ -25,7 +25,7 @@ def migrate_series(saved: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def migrate_registry(saved: dict[str, Any], version: int) -> dict[str, Any]:
-    """Version 2's registry had only the wait until each series was overdue. That gives a pulse."""
+    """Derive each series' pulse from what version 2 saved: the wait until it was overdue."""
     pulses = {
         name: _pulse(heard, wait / _HABITS_IN_PATIENCE)
         for name, (heard, wait) in saved.pop("waits", {}).items()

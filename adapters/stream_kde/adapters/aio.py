@@ -33,7 +33,7 @@ __all__ = [
 ]
 
 _MOST_REPORTS, _MOST_EVENTS = 100, 100_000  # unread
-_EVERY_WHEN_PACED = 10.0  # seconds of the wall's clock
+_EVERY_WHEN_PACED = 10.0  # real seconds between reports, when a recording is played at a `speed`
 
 
 @asynccontextmanager
@@ -67,7 +67,7 @@ async def watch(
     settings = with_overrides(settings or Settings(), given)
     reports = Reports()
     listeners = [*configured_listeners(settings), *listeners, reports]
-    # After the listeners are chosen, since to ask for events here is not to publish them.
+    # Set after the listeners are chosen, so that `events=True` does not publish events on MQTT.
     settings = with_overrides(settings, {"events.enabled": events or None})
     if recorded := isinstance(items, Playback):
         items = _by_recorded_time(items, reports)
@@ -84,7 +84,7 @@ async def watch(
         try:
             await asyncio.wait([running])
         finally:
-            running.cancel()  # a second cancellation cuts the tidy ending short
+            running.cancel()  # if we were cancelled while waiting, cut the shutdown short
         failure = None if running.cancelled() else running.exception()
     if failure and not reports.has_ended:
         raise failure
@@ -93,7 +93,10 @@ async def watch(
 async def _by_recorded_time(
     playback: Playback[Any], reports: "Reports"
 ) -> AsyncIterator[Reading | Message]:
-    """Has reports made and read at each multiple of `every`, as `replay --every` makes them."""
+    """Yield a recording's items, and pause at each multiple of `every` in its own time.
+
+    In each pause reports are made, and the reader takes them. They match those of `replay --every`.
+    """
     service, period = reports.service, None
     every = service.settings.service.every or _EVERY_WHEN_PACED * (playback.speed or math.inf)
     async with aclosing(playback):

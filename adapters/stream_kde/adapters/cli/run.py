@@ -98,6 +98,7 @@ def run_service(settings: "Settings", as_json: bool) -> None:
 
     # A large fleet is millions of long-lived objects, which the collector would scan too often.
     gc.set_threshold(50_000)
-    # While a report is made in a thread, the event loop waits this long after each system call.
+    # While a thread makes a report, the event loop waits this long for the GIL after each system
+    # call. Python's default of 5 ms would delay messages.
     sys.setswitchinterval(0.001)
     run_loop(serve())

@@ -15,7 +15,7 @@ from stream_kde.adapters.mqtt.session import Session
 from stream_kde.adapters.names import OUTPUT_PREFIX
 from stream_kde.adapters.settings import Settings
 
-# A log may hold commands, so by default nothing goes out on the topic it came in on.
+# A recording may hold commands that devices would obey, so by default its topics get a prefix.
 PREFIX = "replay"
 _UNACKNOWLEDGED = 200
 

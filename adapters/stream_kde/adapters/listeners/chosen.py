@@ -1,4 +1,4 @@
-"""A capped choice of series, for outputs that cost another system something for each."""
+"""Limits how many series are exported to Prometheus or Home Assistant, where each has a cost."""
 
 import logging
 from typing import TypeVar

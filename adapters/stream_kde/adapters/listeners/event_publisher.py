@@ -17,10 +17,10 @@ from stream_kde.changes.events import LINK, Drift, Event, Silence, kind_of
 
 class _Saved(msgspec.Struct, array_like=True):
     drifting: set[str] = set()
-    unsent: dict[str, msgspec.Raw] = {}  # only the first release left any
+    unsent: dict[str, msgspec.Raw] = {}  # only in states saved by version 0.1
     told: dict[str, dict[str, float]] = {}  # by series and `_key`, the `_moment` of the last event
     pending: dict[int, tuple[str, bytes]] = {}  # the topic and payload, until acknowledged
-    link: Silence | None = None  # an open outage of the broker, which a replay cannot find again
+    link: Silence | None = None  # the broker's outage, if open; recovery cannot find it again
 
 
 class Events(Listener):
@@ -50,7 +50,7 @@ class Events(Listener):
         return self._pipeline.settings.events.drift or series in self._saved.drifting
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
-        """Drift is a status, which only a report has. "learning" neither raises nor clears it."""
+        """Raise an event when the status becomes or stops being "drifting". Ignore "learning"."""
         known, drifting = self._saved.drifting, report.status == "drifting"
         wanted = self._pipeline.settings.events.drift or not drifting
         if wanted and report.status != "learning" and drifting != (report.series in known):
@@ -95,7 +95,7 @@ class Events(Listener):
 
     def _take(self, event: Event) -> None:
         told = self._earlier.told.get(event.series, {}).get(_key(event), -math.inf)
-        # A silence is found again by the passing of time, after the journal has been read.
+        # Most repeats come during recovery. A silence comes later, when a timer finds it again.
         if _moment(event) <= told and (isinstance(event, Silence) or not self._ready.is_set()):
             return
         self._saved.told.setdefault(event.series, {})[_key(event)] = _moment(event)

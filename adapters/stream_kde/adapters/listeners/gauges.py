@@ -42,7 +42,7 @@ class _Latest(msgspec.Struct, frozen=True):
 
 
 class Gauges(Listener, Collector):
-    """From each series' latest report. They are saved, so a silent one shows after a restart."""
+    """Figures from each series' last report. They are saved, so a restart hides no silent one."""
 
     name = "gauges"
 
@@ -88,7 +88,7 @@ class Gauges(Listener, Collector):
                 self._latest[series] = latest
 
     def collect(self) -> Iterator[Metric]:
-        """Two names may read alike, so the label `series` has the exact one."""
+        """The label `name` is for people, and may not be unique. `series` is the exact name."""
         figures: dict[str, dict[tuple[str, ...], float | None]] = {key: {} for key in _MEANINGS}
         now = time.time()
         for series, latest in self._latest.items():
@@ -97,7 +97,7 @@ class Gauges(Listener, Collector):
                 figures[key][names] = figure
             figures["value"] |= {(*names, share): x for share, x in latest.quantiles.items()}
             figures["incident"] |= {(*names, *key): x for key, x in latest.incidents.items()}
-            # A silence is given once, under the name of its branch, however many series it covers.
+            # If all series under a topic such as plant/a fall silent, plant/a gets one incident.
             for each in self._pipeline.silences.covering(series):
                 key_of_branch = each.series, readable(each.series), "silence", each.severity
                 figures["incident"][key_of_branch] = now - each.since

@@ -128,7 +128,7 @@ class HomeAssistant(Listener):
             **self._availability,
         }
         for key, sensor in sensors.items():
-            # The service knows its own entities by these ids, should they be published back.
+            # If Home Assistant republishes these sensors, we recognise them by these ids.
             own = f"{node}_{key}".lower()
             ids = {
                 "unique_id": f"{node}_{key}",
@@ -146,7 +146,7 @@ class HomeAssistant(Listener):
         return [Outgoing(self._topic(node, key), b"", retain=True) for key in keys]
 
     def save(self) -> bytes:
-        """So that a restart does not let other series in, beyond the limit."""
+        """The announced series. Without them, each restart could announce `limit` more."""
         return msgspec.msgpack.encode(sorted(self._announced))
 
     def load(self, data: bytes) -> None:

@@ -31,7 +31,7 @@ def family(name: str, meaning: str, figures: Any, *labels: str) -> Metric:
 
 
 class Metrics(Listener, Collector):
-    """Read when scraped, so they cost ingestion nothing. No label holds a series' name."""
+    """The service's own metrics, computed at each scrape. No label holds a series' name."""
 
     name = "metrics"
 
@@ -45,7 +45,7 @@ class Metrics(Listener, Collector):
         self._service = service
 
     def follows(self, series: str) -> bool:
-        return False  # a change in its incidents brings a report all the same
+        return False  # a series is reported on anyway when its incidents change
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
         self._incidents[report.series] = {(kind_of(x), x.severity) for x in report.incidents}

@@ -1,4 +1,4 @@
-"""Asks a Sparkplug edge node for its births again, when its messages have been missed."""
+"""Asks a Sparkplug node to resend the birth messages that name its metrics, if we missed them."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from stream_kde.adapters.decoding.sparkplug import rebirth_request
 from stream_kde.adapters.service.listener import Listener, Outgoing
 from stream_kde.adapters.service.service import Service
 
-# Every host on the broker gets each rebirth, so they are asked for seldom.
+# Every Sparkplug application on the broker receives the node's answer, so ask seldom.
 _SECONDS_BETWEEN = 300.0
 
 

@@ -25,7 +25,7 @@ class Overlaps:
             lambda topic: sum(matches(each, topic) for each in distinct)
         )
         self._runs: dict[str, tuple[int, float, int]] = {}  # the hash of a payload, when, how often
-        self._doubt = 0  # complete sets that are still needed
+        self._doubt = 0  # complete sets of copies still to be seen before any is dropped again
 
     def originals(self, deliveries: list[Delivery], now: float) -> list[Delivery]:
         if not self._possible:
@@ -33,7 +33,7 @@ class Overlaps:
         return [each for each in deliveries if not self._is_copy(each, now)]
 
     def _is_copy(self, delivery: Delivery, now: float) -> bool:
-        # Every broker sends a retained message for each filter, and it is no reading.
+        # Every broker replays a retained message once a filter, so that shows nothing of its kind.
         if delivery.retain or (covering := self._covering(delivery.topic)) < 2:
             return False
         content, time, length = self._runs.get(delivery.topic, (0, now, 0))

@@ -52,7 +52,7 @@ class _Saved(msgspec.Struct):
 
 
 class Disk(NamedTuple):
-    """Reads either part of a saved series. Unlike `recall`, it leaves the series on disk."""
+    """Reads the parts that `export_parts` gave. Unlike `recall`, it leaves the series evicted."""
 
     rest: Callable[[str], bytes | None]
     sums: Callable[[str], bytes]
@@ -62,9 +62,9 @@ class Registry:
     """Holds series up to the limit, and counts what they leave out.
 
     A series is *resident* while it is in memory, and *evicted* while it is only on disk.
-    `recall(name)` returns what `export_series`, or the first of `export_parts`, gave for a series
-    that is not in memory, or None to start it afresh. With `history` each series records its hours,
-    and with `archived` it keeps the closed ones until they are saved elsewhere.
+    `recall(name)` loads an evicted one: it returns the bytes that `export_series` gave (or the
+    first part from `export_parts`), or None to start it afresh. With `history`, each series records
+    its distribution by the hour. With `archived`, it keeps past hours until the caller saves them.
     """
 
     def __init__(
@@ -79,13 +79,13 @@ class Registry:
         _check_estimators(self.settings)
         self.messages = 0
         self.changed: set[str] = set()
-        """Series with news. The caller removes those it has dealt with."""
+        """Series that have changed. The caller removes those it has dealt with."""
         self.alarmed: set[str] = set()
         """Series whose open incidents have changed. The caller removes these too."""
         self.withdrawn: set[str] = set()
         """Series that the pipeline has itself discarded. The caller removes these too."""
         self.foreseen: dict[str, Floats] = {}
-        """Values that are about to come. A new series finds its fault codes and circle by them."""
+        """Values known in advance, by series. A new one detects fault codes and angles in them."""
         self.paused: set[str] = set()
         """Evicted series that take no input, while a journal older than their state is replayed."""
         self.observers: list[Observer] = []
@@ -182,7 +182,10 @@ class Registry:
                 yield report
 
     def advance(self, now: float, listening_since: float = -math.inf) -> None:
-        """Let time pass, so that series fall overdue. While the link is down, give infinity."""
+        """Move the clock to `now`, so that silent series fall overdue.
+
+        `listening_since` is when the connection to the broker came up, or infinity if it is down.
+        """
         self._now, news = now, self.silences.news
         self.silences.advance(now, listening_since)
         on_disk = (name for name in news if name in self._evicted and name not in self.paused)
@@ -192,7 +195,7 @@ class Registry:
         news -= woken
 
     def finish(self) -> None:
-        """The record ends here, at the last arrival of any series."""
+        """End a recording: move the clock to the last arrival of any series."""
         pulses = self.silences.pulses.values()
         self.advance(max((pulse.heard for pulse in pulses), default=self._now))
 
@@ -212,7 +215,7 @@ class Registry:
         return self._loaded(name).to_bytes()
 
     def export_parts(self, name: str) -> tuple[bytes, bytes | None]:
-        """A series without its sums; and those, if the saved ones no longer hold."""
+        """A series' state without its sums, and the sums, or None if they need no saving."""
         return self._loaded(name).to_parts()
 
     def import_series(self, name: str, data: bytes) -> None:
@@ -238,7 +241,7 @@ class Registry:
             self._devices.pop(source, None)
 
     def resume(self, names: list[str]) -> None:
-        """End a pause. For a series that was reset, forget what was learnt of it meanwhile."""
+        """Unpause series. If one was reset, forget what the records from before that taught us."""
         self.paused.difference_update(names)
         for name in names:
             if name not in self._evicted and name not in self._resident:
@@ -252,7 +255,7 @@ class Registry:
         return encode(_Saved(self.messages, self.skipped, self.notes, series, *rest))
 
     def import_state(self, data: bytes) -> None:
-        """Take up the counts. The series that are not in memory count as evicted."""
+        """Restore what `export_state` gave. Its series that are not in memory count as evicted."""
         saved = decode(data, _Saved, migrate_registry)
         self.messages, self.traffic = saved.messages, saved.traffic
         self.decoder = Decoder(
@@ -273,7 +276,7 @@ class Registry:
             self._evicted[name] = interruption
 
     def add_skipped(self, name: str, reason: str, number: int = 1) -> None:
-        """Show in a series' report what a reader left out of it, if there is such a series."""
+        """Add skipped readings to the counts in a series' report, if the series exists."""
         self._deliver(name, math.nan, number, Series.add_skipped, reason, number)
 
     def _count_decoded(self, reason: str, where: str, number: int) -> None:
@@ -311,8 +314,9 @@ class Registry:
     ) -> bool:
         """Call `take(series, *given)`, loading or creating the series first.
 
-        A new series learns its fault codes and circle from its `first` values. A gap alone creates
-        no series, and then False is returned. On a failure, so many `readings` are counted as lost.
+        A new series looks at its `first` values for fault codes, and for whether it is an angle. A
+        gap (NaN) creates no series, and then False is returned. If `take` fails or there is no
+        room for the series, `readings` is the number that are counted as lost.
         """
         series = self._resident.get(name)
         try:
@@ -330,7 +334,7 @@ class Registry:
                     return True
             self.changed.add(name)
             take(series, *given)
-        except OutgrownError:
+        except OutgrownError:  # it was taken for an angle, but has left that range
             self.count("no_angle", name)
             series, on_a_line = self._resident[name], new_estimator(self.settings.for_series(name))
             series.estimator = series.estimator.with_settings_of(on_a_line)

@@ -1,4 +1,4 @@
-"""A series that is in memory without its sums, which are most of its state and stay on disk.
+"""Lets a series take readings while its sums (its estimator's large arrays) stay on disk.
 
 Loading and saving the sums for each reading would be slow. So new readings wait in a small buffer,
 and the sums are loaded only when it is full. An estimator buffers single readings in the same way,
@@ -36,7 +36,7 @@ class Shelf(NamedTuple):
 
     read: Callable[[], bytes]
     taken: Callable[[], None]
-    """Called when they come into memory to stay."""
+    """Called when the sums are loaded and kept in memory, rather than read for one report."""
 
 
 class Stub(msgspec.Struct):
@@ -45,13 +45,13 @@ class Stub(msgspec.Struct):
     settings: Settings
     dimensions: int
     told: dict[str, int]
-    """The estimator's counts, as the pipeline last heard them."""
+    """The estimator's counts of late or repeated readings that the pipeline has tallied so far."""
     rows: bytearray = msgspec.field(default_factory=bytearray)
     """The estimator's buffer: the values and the time of each waiting row, as doubles."""
 
 
 class StandIn:
-    """Acts as the `StreamKDE`. Whatever is not defined here brings that into memory."""
+    """A proxy for a `StreamKDE` on disk. Using any attribute that is not defined here loads it."""
 
     __slots__ = ("_newest", "_recorder", "_row", "_shelf", "settings", "stub", "whole")
 
@@ -62,7 +62,7 @@ class StandIn:
         self._recorder: Recorder | None = None
 
     def update(self, x: Any, t: float) -> None:
-        # A reading out of order may be a repeat, and only the sums can say, so that it is counted.
+        # A reading out of order is not buffered: only the estimator can tell if it is a duplicate.
         if self.whole is None and t > self._newest and self._waits(x, t):
             self._newest = t
         else:
@@ -73,12 +73,12 @@ class StandIn:
             (self.whole or self._take())._mark(kind, time)
 
     def estimate(self) -> "Estimate":
-        """From a throwaway copy, so that a report leaves nothing to save."""
+        """Made from a temporary copy of the estimator, so that the sums need no saving again."""
         return (self.whole or self._read()).estimate()
 
     @property
     def recorder(self) -> "Recorder | None":
-        """Until the sums are loaded: an empty one if history is on, and otherwise None."""
+        """The history's recorder. Until the sums are loaded it is empty, or None if that is off."""
         return self.whole.recorder if self.whole else self._recorder
 
     @recorder.setter

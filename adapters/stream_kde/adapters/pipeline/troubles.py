@@ -11,7 +11,7 @@ _MOST_REMEMBERED, _MOST_NAMED = 100_000, 1_000
 
 
 class FailureError(UserError):
-    """The program failed, so its results are not whole."""
+    """The program failed on some readings, so its results are incomplete."""
 
 
 class Troubles:

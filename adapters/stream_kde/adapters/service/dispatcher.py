@@ -29,7 +29,7 @@ class Dispatcher:
         self.outbox: Outbox | None = None
         self.failures = 0
         self.topics: set[str] = set()
-        """Those that listeners have published on."""
+        """The topics that listeners have published on, so that we do not read them back."""
         self._active: set[str] = set()  # listeners that have sent something since they were saved
         self._saved: dict[str, tuple[float, int, int]] = {}  # when, and the state's size and hash
 
@@ -55,7 +55,7 @@ class Dispatcher:
         return time.monotonic() >= saved_at + max(usual_wait, size / _BYTES_A_SECOND)
 
     def rows(self, wanted: Callable[[Listener], bool]) -> Iterator[Row]:
-        """The states of the `wanted` listeners, where they differ from the last ones given."""
+        """A row to save for each `wanted` listener whose state has changed since its last row."""
         for listener in self.listeners:
             with self._guarded(listener):
                 if (name := listener.name) and wanted(listener):

@@ -17,7 +17,7 @@ class Listener:
     """
 
     name = ""
-    """The key of its saved state. With none, nothing is saved."""
+    """The key under which `save` is stored. If it is empty, nothing is saved."""
 
     @property
     def pressing(self) -> bool:
@@ -36,14 +36,14 @@ class Listener:
         return ()
 
     def follows(self, series: str) -> bool:
-        """Whether it wants a report on all of a series' news.
+        """Whether it wants a report whenever this series has new readings, at most every 10 s.
 
-        If no listener does, a report is made only when it is worth publishing.
+        If no listener does, a report is built only when it is to be published on the broker.
         """
         return type(self).on_report is not Listener.on_report
 
     def on_report(self, report: Report, now: float) -> Iterable[Outgoing]:
-        """Do not keep many reports: each holds a copy of its series' state."""
+        """Called with each report. Do not keep many: each holds a copy of its series' state."""
         return ()
 
     def on_tick(self, now: float) -> Iterable[Outgoing]:
@@ -68,4 +68,4 @@ class Listener:
         return b""
 
     def load(self, data: bytes) -> None:
-        """Take up what `save` last returned."""
+        """Restore the state that `save` last returned. Called before `on_start`."""

@@ -13,15 +13,15 @@ from stream_kde.adapters.pipeline.report import Snapshot
 
 _DAY = 86_400.0
 _MOST_CREDIT = 3.0  # reports
-_READINGS_A_CREDIT = 10_000  # about 30 times the bytes of a report
+_READINGS_A_CREDIT = 10_000  # whose messages are about 30 times the size of a report
 _SHARE_OF_AGE, _LEAST_PACE = 0.1, 10.0
 _INTERVAL_RATIO, _SHARE_OF_SPREAD = 1.25, 0.05
-# While a record grows by this share, no probability in it can move by more than that.
+# If a series' observed time grows by 2%, no probability in its estimate can move by more than 0.02.
 _NOTABLE_GROWTH, _LONGEST_REST = 0.02, 600.0
 
 
 class Answer(msgspec.Struct, gc=False):
-    """The parts of a report by which a change is judged. They cost about half as much as all."""
+    """The figures by which a change is judged. They take half as long to compute as a report."""
 
     alarm: object
     verdict: object
@@ -58,7 +58,7 @@ class Answer(msgspec.Struct, gc=False):
 
 
 def unchanged_for(snapshot: Snapshot) -> float:
-    """Seconds for which new readings can hardly change a series' answer."""
+    """Seconds until new readings could noticeably change a series' answer."""
     remembered = min(snapshot.estimate.observed, snapshot.estimate.settings.window or math.inf)
     return min(_NOTABLE_GROWTH * remembered, _LONGEST_REST)
 

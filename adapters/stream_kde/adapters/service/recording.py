@@ -89,7 +89,7 @@ def open_log(path: str) -> Iterator[BinaryIO]:
 
 
 def _resume(output: BinaryIO, path: str) -> None:
-    """Mark the end of an earlier recording as a gap, so that no value is held until now."""
+    """Mark the end of an earlier recording as a gap, so its last values do not count until now."""
     output.seek(0)
     if not is_log([output.readline(1 << 24)]):
         raise FileError(f"{path} exists and is not a recording, so it is left as it is")

@@ -1,8 +1,9 @@
 """Decides when each series is reported on, and keeps that work from crowding out the rest.
 
-A series with news is looked at once it has rested since the last look. Its report is then built
-only if it is worth publishing, or a listener follows the series. Looks are made a few at a time in
-a thread, so while the event loop is busy with messages they come less often.
+A series that has changed is queued for a *look*: its key figures (its `Answer`) are computed, and
+compared with those last published. The full report is built only if it is worth publishing, or a
+listener follows the series. The series then *rests*, for 10 seconds or more, before its next look.
+Looks are made a few at a time in a thread, so they come less often while the event loop is busy.
 """
 
 import asyncio
@@ -69,7 +70,7 @@ class Reporter:
         self._every = applier.pipeline.settings.service.every
         self._waiting: set[str] = set()
         self._current: set[str] = set()
-        self._rested: dict[str, float] = {}  # on the monotonic clock, as are the queue's times
+        self._rested: dict[str, float] = {}  # when each rest ends (monotonic); 0 during a look
         self._queue: list[tuple[float, str]] = []
         self._woken = asyncio.Event()
 
@@ -96,13 +97,13 @@ class Reporter:
             names.discard(series)
         for table in self._rested, self.held, self.published:
             table.pop(series, None)
-        # Listeners go first, so that an entity is withdrawn before its topic is cleared.
+        # Listeners go first, so that Home Assistant removes its sensors before their topic empties.
         self._dispatcher.tell(methodcaller("on_reset", series))
         if self._outbox:
             self._outbox.put(Outgoing(report_topic(series), b"", retain=True))
 
     async def run(self) -> None:
-        free_at = 0.0  # when the time taken so far will have been paid for with rest
+        free_at = 0.0  # when the looks so far will have used no more than `_SHARE` of the time
         while True:
             now = time.monotonic()
             if (wait := self._queue[0][0] - now if self._queue else _EVERY) > 0:
@@ -112,7 +113,7 @@ class Reporter:
             known = len(self._rested)
             await self._look_at(self._due())
             if len(self._rested) <= known:  # each series' first look after a start is not rationed
-                # A far longer time is numba compiling, which should not delay later looks.
+                # The time is capped, so that a pause while numba compiles delays no later look.
                 free_at = max(free_at, now) + min(time.monotonic() - now, _BURST / 8) / _SHARE
                 await asyncio.sleep(free_at - _BURST - time.monotonic())
 
@@ -134,11 +135,11 @@ class Reporter:
             _, name = heapq.heappop(self._queue)
             if name in self._waiting and self._rested.get(name, now) <= now:
                 yield name
-            elif name in self._waiting:  # its news came during its last look
+            elif name in self._waiting:  # it changed during its last look, and is still resting
                 self._enqueue([name], now)
 
     async def _look_at(self, names: Iterator[str]) -> None:
-        """Take as many as fit in one turn, since a trip to a thread is slow."""
+        """Snapshot as many series as fit in one time slice, and judge them in one thread call."""
         turn, looks = Turn(), dict[str, _Look]()
         for name in names:
             self._waiting.discard(name)
@@ -179,7 +180,7 @@ class Reporter:
         if report and due <= now:
             del self.held[name]
             self.published[name] = Published.after(self.published.get(name), answer, now)
-            if self._outbox:  # first, since a listener may announce an entity that reads this topic
+            if self._outbox:  # before the listeners, since Home Assistant's sensors read this topic
                 self._outbox.put(Outgoing(report.topic, report.to_json(), retain=True))
         if report:
             self.reports += 1

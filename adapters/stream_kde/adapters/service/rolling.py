@@ -54,7 +54,7 @@ class RollingRecorder:
                 link = self._open(stack, broker)
             except OSError as error:
                 raise StoreError(f"cannot record into {self._folder}: {error}") from None
-            # Threads cannot be cancelled, so every roll is waited for.
+            # A log file is written in a thread, which cannot be cancelled, so wait for it.
             ended = asyncio.Event()
             rolling = asyncio.create_task(self._keep_rolling(ended))
             try:
@@ -87,7 +87,7 @@ class RollingRecorder:
     async def _sync(self) -> None:
         while True:
             await asyncio.sleep(_SYNC_EVERY)
-            while self._inbox.pop():  # a roll reads them from the journal
+            while self._inbox.pop():  # discard them: log files are written from the journal
                 pass
             with suppress(OSError):
                 await asyncio.to_thread(self._journal.sync)

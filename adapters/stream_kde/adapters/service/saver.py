@@ -90,7 +90,8 @@ class Saver:
     async def _checkpoint(self) -> None:
         applier, reporter, end = self._applier, self._reporter, self._inbox.position
         self.checkpointer.journal.start_file(end)
-        # Catch up, so that the earlier files can go. An overdue checkpoint waits for no backlog.
+        # Wait until the older journal files are applied, so that the checkpoint can delete them.
+        # Under a long backlog, stop waiting once a crash would repeat too much work.
         await until(lambda: applier.position >= end or self._work > _MOST_WORK)
         async with self._saving:
             position, work = applier.position, self._work
@@ -99,7 +100,10 @@ class Saver:
                 self._last_time, self._last_position = time.monotonic(), position
 
     def _before_writing(self) -> None:
-        """Once a series is saved, a replay does not raise its events or relay its messages."""
+        """Save unsent events and relayed messages before any series is saved.
+
+        Recovery skips the records that a saved series includes, so it would not produce them again.
+        """
         self.checkpointer.pending += self._dispatcher.rows(lambda listener: listener.pressing)
         if self._queue:
             self._queue.flush()

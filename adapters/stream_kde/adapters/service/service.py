@@ -40,7 +40,7 @@ from stream_kde.adapters.storage.relay_queue import RelayQueue
 log = logging.getLogger("stream_kde")
 
 _LAST_WORDS = 5.0  # seconds allowed at exit for the last reports, and again to send them
-_HELD_EVERY = 10  # ticks between searches for unpublished answers that have fallen due
+_HELD_EVERY = 10  # seconds between checks for reports that were held back and are now due
 
 
 class Service:
@@ -107,7 +107,7 @@ class Service:
         return await asyncio.to_thread(self.applier.snapshot(series).report)
 
     async def report_all(self, *, last: bool = False) -> None:
-        """Report on each series with news, of all that has arrived. The record ends if `last`."""
+        """Process all that has arrived, and report on what changed. `last` ends the recording."""
         await self._catch_up()
         if last:
             self.pipeline.finish()
@@ -226,7 +226,7 @@ class Service:
         self.dispatcher.tell(methodcaller("on_connect"))
 
     async def _tick(self) -> None:
-        """Let time pass each second: for overdue sensors, listeners and unpublished answers."""
+        """Each second: look for silent sensors, call the listeners, and queue delayed reports."""
         listening_since, reporter = math.inf, self.reporter
         for ticks in count():
             await asyncio.sleep(1)
@@ -243,7 +243,7 @@ class Service:
                 reporter.note({series for series, due in reporter.held.items() if due <= now})
 
     async def _finish(self, taking: asyncio.Task[None], *, sound: bool) -> None:
-        """Shut down. Last reports and a checkpoint are made only if the pipeline is `sound`."""
+        """Shut down. If the worker failed or was not ready (not `sound`), skip the checkpoint."""
         link, far = self.link, self.forwarder
         if link:
             link.taking = False

@@ -15,7 +15,8 @@ _CONTENT = re.compile(
     rb'"gamma_star"|sensor\.stream_kde_'
     rb'|"event": ?"(?:anomaly|drift|change|silence|limit|stuck)", ?"series"'
 )
-# Home Assistant's statestream. Entities that version 0.1 announced are named after their series.
+# Topics on which Home Assistant's `mqtt_statestream` republishes our sensors. Those that version
+# 0.1 announced lack the prefix, and are named after their series, as in /sensor/tank_level_median/.
 _ENTITY = re.compile(
     r"/sensor/(?:stream_kde_|([^/]+)_(?:9?5th_percentile|median|advised_interval)(?:_\d+)?/)"
 )
@@ -41,7 +42,7 @@ def unwanted(
 
     @lru_cache(50_000)
     def is_ignored(topic: str) -> object:
-        if settings.relay.to:  # it passes commands and the like on, although they hold no readings
+        if settings.relay.to:  # a relay passes on commands too, which are ignored by default
             return settings.asks_to_ignore(topic)
         return settings.for_topic(topic).ignore
 

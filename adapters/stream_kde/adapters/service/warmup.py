@@ -15,7 +15,7 @@ from stream_kde.adapters.pipeline.series import Series
 from stream_kde.adapters.runtime.tasks import until
 from stream_kde.adapters.settings import Settings, TopicSettings
 
-_READINGS = 6500  # enough for the first review
+_READINGS = 6500  # enough to reach the code that an estimator runs only every few thousand
 _warmed: set[tuple[str, int]] = set()
 
 
@@ -78,7 +78,7 @@ def _exercise_changes() -> None:
 
 
 def load_estimator(table: TopicSettings | None = None, dimensions: int = 1) -> Series:
-    """What an ordinary stream needs. Loading it from numba's cache takes about a second."""
+    """Compile the code that an ordinary stream needs, or load it from the cache in a second."""
     from stream_kde.adapters.runtime.compiling import compiling_explained
 
     walk = np.random.default_rng(0).normal(size=(_READINGS, dimensions)).cumsum(axis=0).squeeze()
@@ -90,11 +90,11 @@ def load_estimator(table: TopicSettings | None = None, dimensions: int = 1) -> S
 
 
 def _exercise(table: TopicSettings, dimensions: int) -> None:
-    """That, and then what only a saved, interrupted, quantised or disordered stream needs."""
+    """`load_estimator`, then the code for a saved, interrupted, quantised or unordered stream."""
     steps = np.random.default_rng(0).integers(-1, 2, (_READINGS, dimensions)).squeeze()
     times = 2.0 * _READINGS + (np.arange(_READINGS) ^ 1)  # each pair is swapped
     times[_READINGS // 2 :] += 100
-    # A failure is the pipeline's to count and log, if a real series meets it too.
+    # Errors are ignored here. If a real series meets the same one, the pipeline logs it.
     with suppress(Exception):
         saved = load_estimator(table, dimensions).to_bytes()
         series = Series("warm-up", table, Surroundings(), saved)

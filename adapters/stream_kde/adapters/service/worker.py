@@ -17,7 +17,7 @@ from stream_kde.adapters.storage.journal import Record
 
 log = logging.getLogger("stream_kde")
 
-# Seconds for which records collect, since a batch costs less than its parts. A relay waits less.
+# Seconds to wait for more records, since they are cheaper to apply in batches. A relay waits less.
 _GATHER = 0.02
 
 
@@ -35,7 +35,10 @@ class Worker:
         self._dimensions = {1}  # of the readings that numba has been warmed up for
 
     async def run(self, ready: asyncio.Event, *, is_live: bool) -> None:
-        """Set `ready` once the journal is recovered. If `is_live`, records bear the wall's time."""
+        """Recover the journal, set `ready`, and then apply records as they come.
+
+        `is_live` says that records carry the present time, so the relay's timers can follow it.
+        """
         inbox, relay = self._inbox, self._applier.relay
         await warm_up(self._pipeline.settings)
         if self._saver:
@@ -57,7 +60,10 @@ class Worker:
                 await asyncio.sleep(1)
 
     def take_news(self) -> None:
-        """Pass on what has changed in the pipeline. Call this before any other task gets to run."""
+        """Tell the reporter and the forwarder what has changed in the pipeline.
+
+        Call this before the next `await`, or a checkpoint could miss a series that has changed.
+        """
         pipeline = self._pipeline
         if pipeline.withdrawn:
             self.reset(sorted(pipeline.withdrawn.difference(pipeline.resident)))

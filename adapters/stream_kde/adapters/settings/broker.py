@@ -101,7 +101,10 @@ class BrokerSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
         return self.client_id if self.exact_id else self.client_id + secrets.token_hex(3)
 
     def fitted(self, topic: str) -> str:
-        """One of our topics, with any levels beyond the broker's limit joined by %2F."""
+        """Fit a topic of ours to the broker's limit on levels, by joining some with %2F.
+
+        With a limit of 3, stream_kde/a/b/estimate becomes stream_kde/a%2Fb/estimate.
+        """
         aws = self.address.host.endswith((".amazonaws.com", ".amazonaws.com.cn"))
         most, levels = self.topic_levels or (aws and _AWS_LEVELS), topic.split("/")
         if not most or len(levels) <= most or levels[0] != OUTPUT_PREFIX:

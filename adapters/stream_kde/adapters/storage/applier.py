@@ -36,7 +36,7 @@ class Applier:
         self.on_relayed: Callable[[int, list[Delivery]], None] = lambda position, messages: None
         """Takes the messages that a record has made the relay send."""
         self.position = 0
-        """The next record to apply."""
+        """The position (the serial number in the journal) of the next record to apply."""
         self.time = 0.0
         """The time of the last record applied."""
         self.receipts = Receipts()
@@ -72,7 +72,7 @@ class Applier:
                     relay.take(delivery, pipeline.decoder, received)
             except Exception as error:
                 pipeline.count("failed", source_name(delivery.topic), error=error)
-                if relay:  # a fault of ours must not cost the receiver a message
+                if relay:  # pass it on unthinned, so that a bug here loses no message
                     relay.going.append(delivery)
         for reading in record.readings:
             pipeline.add(reading)

@@ -23,9 +23,9 @@ from stream_kde.adapters.storage.set_aside import set_aside_unfit
 from stream_kde.adapters.storage.store import Row, Store, StoreError, row_of
 from stream_kde.history.spans import Span
 
-_MOST_WHOLE = 250  # series with their sums in memory, all of which a checkpoint may have to write
+_MOST_WHOLE = 250  # series with their large sums in memory; a checkpoint may have to write them all
 _TRANSACTION_BYTES, _TRANSACTION_ROWS = 8 << 20, 2_000
-_VERIFIED_BYTES, _VERIFIED_SERIES = 64 << 20, 5_000  # well under a second's reading
+_VERIFIED_BYTES, _VERIFIED_SERIES = 64 << 20, 5_000  # checked at a start, in under a second
 
 
 class Checkpointer:
@@ -40,7 +40,7 @@ class Checkpointer:
         self.before_writing: Callable[[], None] = lambda: None
         """Adds to `pending` what must be saved no later than a series, such as unsent events."""
         self.sync_first: list[Callable[[], None]] = []
-        """Files that must reach the disk before a row does, or a power cut would leave a hole."""
+        """Calls that sync other files before each write, so a power cut cannot leave them older."""
         self._writing = asyncio.Lock()
         self._relay_rows: dict[str, Row] = {}
         with ExitStack() as stack:
@@ -102,7 +102,7 @@ class Checkpointer:
                 self.before_writing()
                 pipeline, position = self.applier.pipeline, self.applier.position
                 rows, written = self.pending.copy(), len(self.pending)
-                if position >= self.recovery.end:  # or else the saved counts are the later ones
+                if position >= self.recovery.end:  # during recovery, the saved counts are newer
                     rows.append(row_of(Counts(pipeline.skipped, pipeline.notes), position))
                 await asyncio.wrap_future(self._thread.submit(self._commit, rows))
                 del self.pending[:written]
@@ -141,7 +141,7 @@ class Checkpointer:
                 self._writer.shrink()
 
     def _export_relay(self) -> Iterator[None]:
-        """Yields after each topic."""
+        """Make a row for each changed topic of the relay. Yields after each, to allow a pause."""
         if relay := self.applier.relay:
             for topic in list(relay.unsaved):
                 relay.unsaved.discard(topic)

@@ -1,4 +1,4 @@
-"""Which state folder is whose: a service's name, its folder, and what the folder says of it."""
+"""Names a service, finds and locks its state folder, and defines the identity saved there."""
 
 import hashlib
 import re
@@ -33,7 +33,7 @@ class Identity(msgspec.Struct):
         return msgspec.msgpack.decode(self.settings, type=Settings)
 
     def under(self, settings: Settings) -> "Identity":
-        """A folder keeps its name and its session, unless the settings give others."""
+        """The identity under new settings. The name and client id stay, unless those set them."""
         broker, filters = settings.broker, sorted(set(settings.broker.topics))
         client_id = self.client_id or new_client_id()
         name = self.name or _default_name(broker, self.topics or filters)
@@ -55,7 +55,7 @@ class Identity(msgspec.Struct):
 
 
 def service_name(settings: Settings) -> str:
-    """Once a service has opened its folder, its settings hold the name that is saved there."""
+    """The name in the settings, or a default. A running service puts its saved name in them."""
     return settings.service.name or _default_name(settings.broker, settings.broker.topics)
 
 

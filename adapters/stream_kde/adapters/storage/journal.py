@@ -1,8 +1,8 @@
 """The journal: everything that was acknowledged and may not be in a checkpoint yet.
 
-It is a run of files, each named after the position of its first record. A record is a marker, a
-length, a CRC-32 and MessagePack. Nothing is repaired in place: a reader steps over a torn or
-damaged record to the next marker, so that it costs no other record.
+A record's *position* is its serial number. The journal is a sequence of files, each named after the
+position of its first record. A record is a marker, a length, a CRC-32 and MessagePack. Nothing is
+repaired in place: a reader skips a torn or damaged record to the next marker, and loses no other.
 """
 
 import os
@@ -80,7 +80,10 @@ def read(file: FileIO, on_damage: Callable[[int], None] = lambda _: None) -> Ite
 
 
 def end_of(opened: dict[int, FileIO], position: int, time: float) -> tuple[int, float]:
-    """The next record's position and the last one's time, or those given if they are later."""
+    """Where the journal ends: the next free position, and the last record's time.
+
+    `position` and `time` are the checkpoint's. They are returned if the journal has nothing newer.
+    """
     for file in reversed(opened.values()):
         if records := list(read(file)):
             if records[-1].position >= position:

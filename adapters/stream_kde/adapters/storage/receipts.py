@@ -1,7 +1,8 @@
 """Recognises the messages that a broker delivers again, by their packet ids and checksums.
 
-There are two cases. If our acknowledgement was lost, the broker sets the DUP flag. The flag alone
-is not enough, since the first copy may never have reached us, so its receipt must be on record too.
+Such a pair is a message's *receipt*. There are two cases. If our acknowledgement was lost, the
+broker sets the DUP flag. The first copy may never have reached us, so a flagged message counts as a
+repeat only if we also have its receipt.
 
 If the broker crashed, it starts from its last save and sets no flag: the session resumes with a run
 of old messages in their old order. Packet ids are reused and sensors repeat their values, so a run
@@ -55,7 +56,11 @@ class Receipts(msgspec.Struct):
         return False
 
     def _was_unacknowledged(self, receipt: bytes) -> bool:
-        """Whether it equals the last receipt with its id, and the ids have not wrapped since."""
+        """Whether a message flagged DUP has reached us before.
+
+        It must equal the last receipt with its packet id. Ids wrap round at 65,535, so the steps
+        between the ids since then must also add up to 0, and not to a whole turn.
+        """
         lately = np.frombuffer(self.kept[-_SIZE * _LATELY :] + receipt, _RECEIPT)
         packets = lately["packet"]
         earlier = np.flatnonzero(packets[:-1] == packets[-1])

@@ -39,7 +39,7 @@ class Checkpoint(msgspec.Struct):
 class Counts(msgspec.Struct):
     """The counts of skipped readings, saved along with each batch of series.
 
-    A saved series ignores the journal's earlier records, so replay would not count its skips again.
+    In recovery a series skips the records from before it was saved, so these cannot be recounted.
     """
 
     skipped: dict[str, int] = {}
@@ -73,13 +73,14 @@ class Recovery:
         # If the journal's tail was lost, do not reuse positions that a saved series has passed.
         self.end = max([end, *(position for position, _ in positions.values())])
         self._place_series(positions | dict.fromkeys(self.resets, (self.end, False)))
-        if not identity.name:  # version 1, whose retained reports are outdated
+        if not identity.name:  # a folder of version 1: publish its reports again in today's form
             self.unreported += positions
 
     def records(self) -> Iterator[Record]:
         """The records since the checkpoint. Apply each one before asking for the next."""
         applier, damaged = self.applier, list[int]()
-        # The last file's end is not checked beside a running service, which may be ahead of it.
+        # Each file should reach the next one's first position. Only a service checks the last file:
+        # under `show`, a running service may have saved series past the files that were opened.
         ends = [*self._files, self.end if self._serving else 0][1:]
         for (start, file), end in zip(self._files.items(), ends, strict=True):
             empty = True

@@ -1,7 +1,7 @@
 """The relay's messages that the far broker has not acknowledged yet, in a database of their own.
 
 Each message is caused by a record of the service's journal. After a crash that journal is replayed
-and causes its messages again, so the queue remembers which records it has already heard from.
+and yields the same messages again, so the queue saves how far it has got, and ignores those.
 """
 
 import logging
@@ -26,7 +26,7 @@ _SHARE_DROPPED = 1 / 8  # of a full queue, at a time
 
 
 class RelayQueue:
-    """It is in the state folder or, without one, in a temporary file.
+    """The queue is kept in the state folder or, without one, in a temporary file.
 
     `replay_end` is the position at which the service's journal ended when it started. `rules` is a
     checksum of the settings that decide what is sent.
@@ -57,7 +57,7 @@ class RelayQueue:
         self._changed = True
 
     def add(self, cause: int, messages: list[Delivery]) -> None:
-        """Call `flush` soon after."""
+        """Queue what the journal's record at position `cause` sends. Call `flush` soon after."""
         if cause >= self._next_cause:
             self._unwritten += (
                 (number, each.topic, each.payload or b"", each.retained_at_source, each.qos)

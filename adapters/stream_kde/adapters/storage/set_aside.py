@@ -1,4 +1,4 @@
-"""When settings change, keeps the series whose sums no longer apply in a folder of their own."""
+"""Keeps the old state of series that must start afresh, because a setting has changed."""
 
 import logging
 import tempfile
@@ -17,7 +17,10 @@ log = logging.getLogger("stream_kde")
 
 
 def set_aside_unfit(store: Store, identity: Identity, settings: Settings) -> None:
-    """Copy each such series, up to date with the journal, to a new folder, and reset it."""
+    """Copy to a new folder, and then reset, each series that cannot be loaded under `settings`.
+
+    For example, sums that were made with other `bounds` cannot be converted.
+    """
     old = identity.read_settings()
     if (old.topic, old.override) == (settings.topic, settings.override):
         return

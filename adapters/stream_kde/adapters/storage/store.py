@@ -1,9 +1,9 @@
 """A state folder's SQLite database: checkpoints and history, written in the same transactions.
 
 A series is saved with the journal position that it had reached. So series can be saved one by one,
-only when they have changed, and while readings keep coming. A series' sums have a row of their own,
-since they are large and change less often. Its closed hours move to the table `spans` as its sums
-are written, so each hour is in exactly one of the two.
+only when they have changed, and while readings keep coming. A series' sums (its estimator's state)
+have a row of their own, since they are large and change less often. Its finished hours of history
+move from that row to the table `spans` as it is written, so each hour is in exactly one of the two.
 """
 
 import math
@@ -64,7 +64,7 @@ class Row(NamedTuple):
 
 
 def row_of(record: msgspec.Struct, position: int = 0) -> Row:
-    """The row of a record of which a folder has just one. It is named after the record's class."""
+    """A row for a struct that a folder has one of, such as `Identity`, named after its class."""
     return Row("service", type(record).__name__, position, msgspec.msgpack.encode(record))
 
 
@@ -127,7 +127,7 @@ class Store:
         return None
 
     def load(self, kind: type[Saved]) -> tuple[Saved, int]:
-        """The record that `row_of` gave, or else a blank one, and its position."""
+        """The struct that was saved by `row_of`, or else a blank one, and its position."""
         row = self.read("service", kind.__name__)
         return (msgspec.msgpack.decode(row.data, type=kind), row.position) if row else (kind(), 0)
 
@@ -156,7 +156,7 @@ class Store:
                     self._db.execute(f"DELETE FROM {rest} = ?", (row.name,))
 
     def drop_empty(self, before: int) -> None:
-        """Delete the rows that mark resets, once a checkpoint has passed them."""
+        """Delete the empty rows that mark resets, once a checkpoint has passed their position."""
         with explained(self.path), self._db:
             self._db.execute(f"DELETE FROM saved WHERE {_EMPTY} AND position < ?", (before,))
 
@@ -169,7 +169,7 @@ class Store:
                 self._db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def request_resets(self, names: Iterable[str]) -> None:
-        """Left for the service to carry out, so that it works whether or not one is running."""
+        """Ask the service to reset these series: within a second, or else at its next start."""
         with explained(self.path), self._db:
             self._db.executemany("REPLACE INTO resets VALUES (?)", zip(names))
 
@@ -181,10 +181,10 @@ class Store:
             return self._db.execute(query, values).fetchall()
 
     def _add_spans(self, series: str, spans: Sequence[Span]) -> None:
-        """Merge new spans into those on file, and age any that they make old."""
+        """Store new spans of history, and merge old ones into longer ones, as hours into days."""
         query = "SELECT start, length, clock FROM spans WHERE series = ?"
         filed = {Slot(*cell): clock for *cell, clock in self._db.execute(query, (series,))}
-        # Version 2 filed a span first, and only later took it out of its series.
+        # Skip spans that are stored already. Version 2 could leave one in its series as well.
         newest = max(filed.values(), default=-math.inf)
         if not (spans := [span for span in spans if span.clock > newest]):
             return
