@@ -82,7 +82,7 @@ def recordings_in(
     from stream_kde.adapters.files.sequences import files_in
     from stream_kde.adapters.files.spool import Spool
 
-    # Importing numba makes many objects that never die, which the collector need not visit.
+    # A command ends soon, so collecting garbage often, or at its exit, would only waste time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     files, meanwhile = list(dict.fromkeys(files_in(paths))), _load if estimating else None
@@ -121,7 +121,11 @@ def answers_from(
 def _load() -> None:
     from stream_kde.adapters.service.warmup import load_estimator
 
+    """Load the estimator, and keep the garbage collector from ever scanning numba's objects."""
+    gc.disable()
     load_estimator()
+    gc.freeze()
+    gc.enable()
 
 
 def _account(recordings: Sequence["Stored"], files: int) -> Iterator[str]:
