@@ -198,7 +198,10 @@ class Timeline(msgspec.Struct):
         return self._ordered(rows, plain=False, final=True) if rows.size > self.placed else rows
 
     def _ordered(self, rows: Rows, plain: bool, final: bool) -> Rows:
-        """Let `order` place what it can. The rows are `plain` if none of them is a mark."""
+        """The rows whose place in time is now certain, in order; or all of them, if `final`.
+
+        Pass `plain` only if every row is known to be a reading, and not a mark such as OFFLINE.
+        """
         before, forgotten = self.placed, self.order.forgotten
         self.order.coarse |= self.untimed
         parts, rest, moved = self.order.advance(rows.only(slice(before, None)), final)

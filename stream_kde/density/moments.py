@@ -31,7 +31,7 @@ class Moments(msgspec.Struct, frozen=True):
         return Moments(starts, table)
 
     def behind(self, earlier: "Moments", delay: float) -> "Moments":
-        """Joined to a record that came before this one, and was observed for `delay` seconds."""
+        """The moments of the record `earlier`, which lasted `delay` seconds, and then this one."""
         # Add this record to the earlier one as two readings at mean ± std, which match its moments.
         (seconds, mean, variance), table = self.table[0], earlier.table.copy()
         values = mean + np.sqrt(variance) * np.array([-1.0, 1.0])

@@ -25,8 +25,8 @@ _LANES = 7
 # The lanes' cadences, in steps of 2^¼ from where the smooth inflation curve meets the limit. Five
 # measure the inflation around δ*, and two serve the pairs (r, γ) that have slower cadences.
 _FROM_THE_TIME_UNIT = (0, 1, -1, 2, -2, 4, 7)
-# A lane starts this share of a cadence late. It is irrational, so that no tick falls exactly on a
-# reading's time, where rounding would decide which reading it takes.
+# A new lane's first tick is delayed by this share of the interval between its ticks. The share is
+# irrational, so no tick falls exactly on a reading's time, where rounding would pick the reading.
 _OFF_BEAT = math.sqrt(0.2)
 # The pilot is replaced once the chosen kernel's width differs from its own by about this share.
 _PILOT_SLACK = 0.18

@@ -34,8 +34,9 @@ class Outbox:
     """A queue of messages to publish. `fitted` maps each one's topic to the topic that is sent.
 
     A retained message replaces an unsent one on its topic, unless the outbox is `lossless`.
-    A lossless outbox blames a message for a hang-up only if the broker has just accepted a copy of
-    another. So no message is dropped while a broker hangs up on everything.
+    After a hang-up, a lossless outbox tests the broker by sending a copy of some recent message.
+    Only if that is accepted does the next hang-up count against the message that is being retried.
+    So no message is dropped while a broker hangs up on everything.
     """
 
     def __init__(

@@ -60,7 +60,10 @@ class _Spool(io.FileIO):
 
 @contextmanager
 def spooled_output(on_closed: Callable[[], None]) -> Iterator[None]:
-    """`on_closed` is called, in another thread, when standard output's reader has gone."""
+    """Within this block, threads write standard output and error, so printing never blocks.
+
+    `on_closed` is called, in one of those threads, when standard output's reader has gone.
+    """
     with ExitStack() as stack:
         for stream, redirect in (sys.stderr, redirect_stderr), (sys.stdout, redirect_stdout):
             with suppress(AttributeError, OSError):  # it may be closed, or no real file

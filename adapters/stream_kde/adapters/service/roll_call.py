@@ -28,7 +28,11 @@ def answer_of(name: str, client_id: str) -> bytes:
 
 
 async def call_roll(own: bytes, keywords: dict[str, Any]) -> bool:
-    """Raises BrokerError if a service has our name or id. False if the broker forbids the topic."""
+    """Ask the running services who they are, and raise BrokerError if one has our name or id.
+
+    `own` is our own answer, and `keywords` are for the `Session`. Returns whether TOPIC could be
+    subscribed to, which a broker may forbid.
+    """
     online, id_by_name = set[bytes](), dict[bytes, bytes]()
 
     def take(deliveries: list[Delivery]) -> None:
