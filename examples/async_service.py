@@ -25,7 +25,8 @@ async def main():
     async with watch(thermometer(), every=0.1) as reports:
         async for report in reports:
             print(f"{report.series}: {report.status} after {report.readings:,} readings")
-            if report.status == "ready" and report.advice.settled:
+            # The advice keeps longer periods as the record grows, so give it ten minutes.
+            if report.observed > 600 and report.advice.settled:
                 print(f"Above 76 °C for {1 - report.estimate.cdf(76):.0%} of the time.")
                 print(report.summary[0])
                 break
