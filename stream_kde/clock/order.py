@@ -140,7 +140,10 @@ class Order(msgspec.Struct):
         return self._set_back(rows, placed) if set_back else rows
 
     def _without_place(self, waiting: Rows, stamps: Floats) -> Flags:
-        """Which stamps lie before the floor, and in no hole."""
+        """Which stamps are too old to place: before the last placed reading, and in no hole.
+
+        This also forgets any hole that these stamps show to have been made by a wrong clock.
+        """
         passed = waiting.size and waiting.times[-1] > self.floor
         old = stamps <= self.floor if passed else stamps < self.floor
         if old.any() and waiting.size and waiting.times[0] >= self.floor:

@@ -132,8 +132,8 @@ class Judge(msgspec.Struct):
             outages += [] if counted else [length]
             if doubtful and start >= since:
                 seconds, left_out = seconds + length, left_out + length * (not counted)
-        # A sensor that sends only rare, irregular bursts may be woken by events, so that they are
-        # not typical, and all is in doubt. Regular bursts are a duty cycle, which samples fairly.
+        # Rare bursts at irregular times may be triggered by events, so their readings may not be
+        # typical: count the whole record as doubtful. Bursts on a regular timer are a fair sample.
         if len(outages) >= _BURSTS and observed < _HARDLY_HEARD * span:
             shorter, longer = np.quantile(outages, (0.25, 0.75))
             if longer > _IRREGULAR * shorter:

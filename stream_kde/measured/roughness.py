@@ -39,7 +39,8 @@ def add_increments(sums: Floats, values: Floats, times: Floats) -> None:
     usual, pause = _usual_step(values), _WILD * _usual_step(times)
     if not 1e-300 < usual < 1e300:
         return
-    # Each run is in units of its own usual step, so no single one can outweigh the rest.
+    # Divide this call's increments by their usual size, so that a call whose values swing widely
+    # cannot outweigh the others.
     scale, jump, start = 1 / usual, _WILD * usual, 0
     for i in range(1, values.size):
         if not (abs(values[i] - values[i - 1]) <= jump and times[i] - times[i - 1] <= pause):

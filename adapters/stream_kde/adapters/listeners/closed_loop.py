@@ -136,9 +136,10 @@ class ClosedLoop(Listener):
         return self._devices[key]
 
     def _inherited(self, series: str, dry_run: bool, policy: Policy) -> Pacer:
-        """The pacer that the series had under a command that was since edited, or a new one.
+        """A copy of the series' pacer from before its command was edited, or else a new pacer.
 
-        A new pacer would take a paced device's slow interval for its own, and never check it.
+        The device may still be slowed. A new pacer would mistake that for the device's full rate,
+        and so would never return it to the real one.
         """
         if not (saved := self._saved.get((series, dry_run))):
             return Pacer(policy)
