@@ -23,6 +23,7 @@ log = logging.getLogger("stream_kde")
 _IN_FLIGHT = 20  # as many as Mosquitto takes at QoS 2
 _MOST_QUEUED, _MOST_TRIED = 100_000, 1_000
 _STRIKES = 3
+_IN_ORDER_FOR = 10  # hang-ups in a row; see `_try_another`
 _PROMPTLY = 2.0  # seconds; a later hang-up is not blamed on the message
 _BETWEEN_TRIES = 10.0  # seconds, in a lossless outbox, so that a brief fault drops nothing
 _DAY = 86_400.0
@@ -99,8 +100,16 @@ class Outbox:
             self._remove(batch)
 
     async def _try_another(self, session: Session) -> None:
-        """Test whether the broker accepts anything: send a copy of some message, unretained."""
-        other = random.choice([*self._last_taken, random.choice([*self._messages.values()])])
+        """Test whether the broker accepts anything: send a copy of some message, unretained.
+
+        The copy must not overtake a message on its topic. So it is of the last one accepted, or of
+        the first that waits on some topic. Only if the broker has accepted none, however many
+        were tried, may it be of any, since the queue would otherwise be blocked for good.
+        """
+        waiting = [*self._messages.values()]
+        if self._last_taken or self._unexplained < _IN_ORDER_FOR:
+            waiting = [*{each.topic: each for each in reversed(waiting)}.values()]
+        other = random.choice([*self._last_taken, random.choice(waiting)])
         self._unexplained += 1
         await session.publish([Outgoing(self._fitted(other.topic), other.payload)])
         self._unexplained, self._just_took_another = 0, True
@@ -135,10 +144,10 @@ class Outbox:
         return now < until and len(message.payload) >= size
 
     def _note_hang_up(self, batch: _Batch, may_blame: bool) -> None:
-        self._suspects = max(self._suspects, len(batch))
+        is_retry, self._suspects = self._suspects > 0, max(self._suspects, len(batch))
         if len(batch) > 1:
             return
-        self._unexplained += self._lossless
+        self._unexplained += self._lossless and is_retry  # one hang-up may be a mere restart
         self._moved.set()
         if not may_blame:
             return
