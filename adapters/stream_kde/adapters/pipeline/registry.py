@@ -361,7 +361,7 @@ class Registry:
         source, is_field, _ = name.partition("/.")
         device = self._devices.setdefault(source, Device()) if is_field else None
         events, page = self.settings.events, self.settings.page.enabled
-        shown = page or self.settings.gauges.enabled or self.settings.home_assistant.enabled
+        shown = self.settings.shows_incidents
         read = self.disk.sums if self.disk and data else None
         around = Surroundings(
             self.count,

@@ -28,8 +28,7 @@ async def warm_up(settings: Settings, dimensions: int | None = None) -> None:
                 if (repr(table), size) not in _warmed:
                     _exercise(table, size)
                     _warmed.add((repr(table), size))
-        with_alerts = settings.events, settings.page, settings.gauges, settings.home_assistant
-        if any(section.enabled for section in with_alerts):
+        if settings.events.enabled or settings.shows_incidents:
             _exercise_changes()
         if settings.relay.to:
             _exercise_relay()

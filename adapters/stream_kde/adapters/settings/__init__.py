@@ -155,6 +155,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
                     f"[topic.{pattern!r}] names a field, but {min(keys)} applies to whole topics"
                 )
 
+    @property
+    def shows_incidents(self) -> bool:
+        """Whether the page, the gauges or Home Assistant is on. They need every series' alerts."""
+        return self.page.enabled or self.gauges.enabled or self.home_assistant.enabled
+
     def for_topic(self, topic: str) -> TopicSettings:
         """All the `[topic]` tables whose pattern matches, merged. A later table's keys win."""
         return self._merged(topic, None)
