@@ -107,7 +107,7 @@ def _device(
             # The rows are audited as they were sent: all of them, and a counter's as counts.
             advice = replace(advice, readings=estimate.readings)
             fields[name] = fields[name]._replace(advice=advice, record=track)
-    topic = unquote(topic_of(name))
+    topic = unquote(topic_of(next(iter(fields))))  # a device's series all share one
     traffic = pipeline.traffic.get(topic, rows.traffic)
 
     def decided(own: Mapping[str, Field], unthinned: str | None = None) -> Decision:

@@ -35,7 +35,7 @@ class Outbox:
     """A queue of messages to publish. `fitted` maps each one's topic to the topic that is sent.
 
     A retained message replaces an unsent one on its topic, unless the outbox is `lossless`.
-    After a hang-up, a lossless outbox tests the broker by sending a copy of some recent message.
+    After a hang-up, a lossless outbox tests the broker with a copy of a message: `_try_another`.
     Only if that is accepted does the next hang-up count against the message that is being retried.
     So no message is dropped while a broker hangs up on everything.
     """
